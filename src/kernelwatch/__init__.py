@@ -1,0 +1,1 @@
+"""GPU performance tracking for asv. Its interface is the commands; every module is private."""

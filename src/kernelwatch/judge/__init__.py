@@ -1,0 +1,1 @@
+"""Verdicts, change points and causes: pure functions over numbers. Never imports torch."""

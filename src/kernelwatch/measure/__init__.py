@@ -1,0 +1,1 @@
+"""Runs benchmark cases in fresh processes and returns their evidence."""

@@ -1,0 +1,1 @@
+"""Turns verdicts into text, Markdown and JSON."""

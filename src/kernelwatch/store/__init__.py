@@ -1,0 +1,1 @@
+"""Reads and safely writes asv results and their evidence. Never imports torch."""
