@@ -1,0 +1,68 @@
+"""RMSNorm over the last dimension, alone or fused with a residual addition."""
+
+import torch
+from torch import Tensor
+
+from llm_kernels._backends import Backend
+from llm_kernels.rmsnorm import _eager, _ops
+from llm_kernels.rmsnorm._arguments import check_arguments
+
+__all__ = ["fused_add_rms_norm", "rms_norm"]
+
+# Only these hold plain memory. Fake and wrapper tensors go through torch's dispatcher.
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def rms_norm(
+    x: Tensor, weight: Tensor, eps: float = 1e-6, *, backend: Backend | None = None
+) -> Tensor:
+    """`x * rsqrt(mean(x**2) + eps) * weight`, computed in fp32 and rounded once.
+
+    `x` is `[..., hidden]` and `weight` `[hidden]`, both fp16, bf16 or fp32. The result is a new
+    contiguous tensor, differentiable in `x` and `weight`.
+    """
+    if (
+        not torch.compiler.is_compiling()
+        and type(x) in _PLAIN
+        and type(weight) in _PLAIN
+        and not ((x.requires_grad or weight.requires_grad) and torch.is_grad_enabled())
+    ):
+        return _eager.rms_norm(x, weight, eps, backend)
+    check_arguments(x, {"weight": weight}, eps, backend)
+    y: Tensor = _ops.rms_norm(x, weight, eps, backend)
+    return y
+
+
+def fused_add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    eps: float = 1e-6,
+    *,
+    backend: Backend | None = None,
+) -> tuple[Tensor, Tensor]:
+    """In place: `residual` becomes `x + residual`, and `x` the RMSNorm of that rounded sum.
+
+    Returns `(x, residual)`. The three tensors must not share memory. For inference: it has no
+    gradient, and raises where one would be needed.
+    """
+    if (
+        not torch.compiler.is_compiling()
+        and type(x) in _PLAIN
+        and type(residual) in _PLAIN
+        and type(weight) in _PLAIN
+        and not (
+            (x.requires_grad or residual.requires_grad or weight.requires_grad)
+            and torch.is_grad_enabled()
+        )
+    ):
+        _eager.fused_add_rms_norm(x, residual, weight, eps, backend)
+        return x, residual
+    check_arguments(x, {"residual": residual, "weight": weight}, eps, backend)
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (x, residual, weight)):
+        raise RuntimeError(
+            "fused_add_rms_norm works in place and has no gradient, but an input requires one: "
+            "call it under torch.no_grad(), or use rms_norm(x + residual, weight)"
+        )
+    _ops.fused_add_rms_norm(x, residual, weight, eps, backend)
+    return x, residual

@@ -1,0 +1,33 @@
+"""What a GPU backend is asked to do, once views and leading dimensions are dealt with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from llm_kernels._memory_layout import VECTOR_BYTES
+
+# (out, x, residual, weight). In the fused form `out` is `x`; in the plain one `residual` is unused.
+Launcher = Callable[[Tensor, Tensor, Tensor, Tensor], None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Dense rows, a stride apart in elements. Every base address is 16-byte aligned."""
+
+    rows: int
+    hidden: int
+    dtype: torch.dtype
+    device: torch.device
+    eps: float
+    fused: bool
+    out_stride: int
+    x_stride: int
+    residual_stride: int
+
+    @property
+    def width(self) -> int:
+        """Elements per memory access. It divides the hidden size and every stride."""
+        per_vector = VECTOR_BYTES // self.dtype.itemsize
+        return per_vector if self.hidden % per_vector == 0 else 1

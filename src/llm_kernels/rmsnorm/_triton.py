@@ -1,0 +1,155 @@
+"""RMSNorm in Triton."""
+
+import contextlib
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from llm_kernels.rmsnorm._problem import Launcher, Problem
+
+_MOST_HELD_BYTES = 65536
+_STREAMED_BLOCK = 4096
+# No new token count or stride recompiles. Strides count accesses of WIDTH elements, which is how
+# the compiler knows that every row is aligned.
+_SIZES = ["rows", "out_stride", "x_stride", "residual_stride"]
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _round(wide: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    if _INTERPRETED and dtype == tl.bfloat16:
+        # The interpreter truncates where a GPU rounds to nearest even.
+        bits = wide.to(tl.uint32, bitcast=True)
+        bits = tl.where(wide == wide, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FFF)
+        rounded = bits.to(tl.uint16).to(dtype, bitcast=True)
+    else:
+        rounded = wide.to(dtype)
+    return rounded
+
+
+@triton.jit
+def _load_input(
+    x: tl.tensor,
+    residual: tl.tensor,
+    columns: tl.tensor,
+    mask: tl.tensor,
+    FUSED: tl.constexpr,
+) -> tl.tensor:
+    """The values to normalise, in the input's dtype: x, or the rounded x + residual."""
+    values = tl.load(x + columns, mask, other=0.0)
+    if FUSED:
+        addend = tl.load(residual + columns, mask, other=0.0)
+        values = _round(values.to(tl.float32) + addend.to(tl.float32), values.dtype)
+    return values
+
+
+@triton.jit
+def _squares(values: tl.tensor) -> tl.tensor:
+    wide = values.to(tl.float32)
+    return wide * wide
+
+
+@triton.jit
+def _normalise(values: tl.tensor, scale: tl.tensor, weights: tl.tensor) -> tl.tensor:
+    return _round(values.to(tl.float32) * scale * weights.to(tl.float32), values.dtype)
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def rms_norm_held(
+    out: tl.tensor,
+    x: tl.tensor,
+    residual: tl.tensor,
+    weight: tl.tensor,
+    rows: tl.int64,
+    eps: tl.float32,
+    out_stride: tl.int64,
+    x_stride: tl.int64,
+    residual_stride: tl.int64,
+    WIDTH: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    FUSED: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """ROWS rows stay in registers between the sum and the scaling: one read, one write."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns = tl.arange(0, BLOCK)[None, :]
+    mask = columns < HIDDEN
+    if ROWS > 1:
+        mask = mask & (row < rows)
+    residual += row * residual_stride * WIDTH
+    values = _load_input(x + row * x_stride * WIDTH, residual, columns, mask, FUSED)
+    # Loaded before the reduction, so that its latency overlaps the row's.
+    weights = tl.load(weight + columns, columns < HIDDEN, eviction_policy="evict_last")
+    if FUSED:
+        tl.store(residual + columns, values, mask)
+    scale = tl.rsqrt(tl.sum(_squares(values), 1, keep_dims=True) * (1.0 / HIDDEN) + eps)
+    tl.store(
+        out + row * out_stride * WIDTH + columns,
+        _normalise(values, scale, weights),
+        mask,
+    )
+
+
+@triton.jit(do_not_specialize=_SIZES)
+def rms_norm_streamed(
+    out: tl.tensor,
+    x: tl.tensor,
+    residual: tl.tensor,
+    weight: tl.tensor,
+    rows: tl.int64,
+    eps: tl.float32,
+    out_stride: tl.int64,
+    x_stride: tl.int64,
+    residual_stride: tl.int64,
+    WIDTH: tl.constexpr,
+    HIDDEN: tl.constexpr,
+    FUSED: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """A row too long for registers is read twice, the second time mostly from L2."""
+    row = tl.program_id(0).to(tl.int64)
+    out += row * out_stride * WIDTH
+    x += row * x_stride * WIDTH
+    residual += row * residual_stride * WIDTH
+    squares = tl.zeros([BLOCK], tl.float32)
+    for start in tl.range(0, HIDDEN, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        squares += _squares(_load_input(x, residual, columns, columns < HIDDEN, FUSED))
+    scale = tl.rsqrt(tl.sum(squares) * (1.0 / HIDDEN) + eps)
+    for start in tl.range(0, HIDDEN, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        mask = columns < HIDDEN
+        values = _load_input(x, residual, columns, mask, FUSED)
+        if FUSED:
+            tl.store(residual + columns, values, mask)
+        tl.store(out + columns, _normalise(values, scale, tl.load(weight + columns, mask)), mask)
+
+
+def specialisation(problem: Problem) -> tuple[Any, dict[str, int], int]:
+    """The kernel, its compile-time arguments and its warps."""
+    constants = {"WIDTH": problem.width, "HIDDEN": problem.hidden, "FUSED": problem.fused}
+    block = triton.next_power_of_2(problem.hidden)
+    row_bytes = block * problem.dtype.itemsize
+    if row_bytes > _MOST_HELD_BYTES:
+        return rms_norm_streamed, {**constants, "BLOCK": _STREAMED_BLOCK}, 16
+    rows = max(1, 2048 // row_bytes)
+    warps = min(max(4, row_bytes // 1024), 32)
+    return rms_norm_held, {**constants, "ROWS": rows, "BLOCK": block}, warps
+
+
+def launcher(problem: Problem) -> Launcher:
+    kernel, constants, warps = specialisation(problem)
+    run = kernel[(triton.cdiv(problem.rows, constants.get("ROWS", 1)),)]
+    strides = problem.out_stride, problem.x_stride, problem.residual_stride
+    scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
+    on_gpu = problem.device.type == "cuda"
+
+    def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor) -> None:
+        with torch.cuda.device(problem.device.index) if on_gpu else contextlib.nullcontext():
+            run(out, x, residual, weight, *scalars, **constants, num_warps=warps)
+
+    return launch
