@@ -23,7 +23,7 @@ class Launch:
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
     registers: int = 0
-    spill_bytes: int = 0
+    spill_bytes: int | None = 0
     shared_bytes: int = 0
 
 

@@ -1,0 +1,60 @@
+"""Reads the GPU's state from NVML. Nothing here changes it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pynvml
+
+from kernelwatch.store.evidence import GpuState
+
+# NVML's clock event reasons, less "idle" (0x1), which holds back nothing that runs.
+_THROTTLE_REASONS = {
+    0x2: "application clocks",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "software thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+    0x100: "display clocks",
+}
+
+
+class GpuMonitor:
+    """Found by UUID, since NVML's numbering ignores CUDA_VISIBLE_DEVICES."""
+
+    def __init__(self, uuid: str) -> None:
+        _ask(pynvml.nvmlInit)
+        self._handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+
+    def driver(self) -> str | None:
+        version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
+        return version
+
+    def process_count(self) -> int | None:
+        """Compute processes on the GPU, the caller's included if it has a context there."""
+        if self._handle is None:
+            return None
+        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
+        return None if processes is None else len(processes)
+
+    def state(self) -> GpuState:
+        """Call it while this process has work on the GPU."""
+        if self._handle is None:
+            return GpuState()
+        clock = _ask(pynvml.nvmlDeviceGetClockInfo, self._handle, pynvml.NVML_CLOCK_SM)
+        bits = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, self._handle) or 0
+        processes = self.process_count()
+        return GpuState(
+            sm_clock_mhz=clock,
+            throttle_reasons=tuple(name for bit, name in _THROTTLE_REASONS.items() if bits & bit),
+            # Counted, not matched by id: in a container NVML may report the host's ids.
+            other_processes=processes - 1 if processes else None,
+        )
+
+
+def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,57 @@
+"""What the timers need from a benchmark, whichever framework defined it."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+
+class Instance(Protocol):
+    """A benchmark at one parameter combination, after its own `setup`."""
+
+    call: Callable[[], Any]
+
+    def attribute(self, name: str) -> Any:
+        """From the method, the instance or the module; None if unset."""
+
+    def members(self) -> list[Any]:
+        """The values of the instance's and its class's attributes."""
+
+    def check(self) -> None:
+        """Raises if the last call's output is wrong."""
+
+    def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
+        """The framework's own measurement: a number, or a dict with "samples" and "number"."""
+
+    def teardown(self) -> None: ...
+
+
+InstanceFactory = Callable[[], Instance]
+
+
+class Suite(Protocol):
+    """The benchmarks of one folder, inside a worker."""
+
+    def describe(self) -> list[dict[str, Any]]: ...
+
+    def fill_cache(self, benchmark: str, folder: str) -> None:
+        """Runs the benchmark's `setup_cache` in `folder`."""
+
+    def factory(self, benchmark: str, index: int, cache_folder: str | None) -> InstanceFactory: ...
+
+
+class Skipped(Exception):
+    """The case does not apply here. The message says why."""
+
+
+class WrongOutput(Exception):
+    """The benchmark's `check` raised."""
+
+
+class CaptureFailed(Exception):
+    """The code cannot run in a CUDA graph. The attempt leaves torch's CUDA state unusable."""
+
+
+def verify(instance: Instance) -> None:
+    try:
+        instance.check()
+    except Exception as error:
+        raise WrongOutput(f"{type(error).__name__}: {error}".rstrip(": ")) from error

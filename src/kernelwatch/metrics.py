@@ -1,0 +1,42 @@
+"""The series that follow from one measurement of a `time_` method."""
+
+from dataclasses import dataclass
+
+from kernelwatch.store.evidence import Record
+
+
+@dataclass(frozen=True)
+class Metric:
+    unit: str
+    # A rate restates the time: higher is better, and it takes the time's verdict.
+    is_rate: bool
+    # The benchmark gets this series if its code mentions one of these names.
+    mentions: frozenset[str]
+
+
+_WORK = frozenset({"bytes_moved", "flops"})
+
+METRICS = {
+    "bandwidth": Metric("GB/s", True, frozenset({"bytes_moved"})),
+    "tflops": Metric("TFLOP/s", True, frozenset({"flops"})),
+    "limit_share": Metric("%", True, _WORK),
+    "host_time": Metric("seconds", False, _WORK | {"torch"}),
+    "peak_memory": Metric("bytes", False, _WORK | {"torch"}),
+}
+
+
+def is_rate(metric: str | None) -> bool:
+    return metric in METRICS and METRICS[metric].is_rate
+
+
+def process_values(record: Record, metric: str) -> list[float]:
+    """One number per process, or none if the record lacks the metric. "value" is the method's."""
+    times = record.values.get("value", [])
+    if metric == "bandwidth":
+        return [record.bytes_moved / t / 1e9 for t in times if t] if record.bytes_moved else []
+    if metric == "tflops":
+        return [record.flops / t / 1e12 for t in times if t] if record.flops else []
+    if metric == "limit_share":
+        least = record.values.get("limit_time", [])
+        return [100 * best / t for best, t in zip(least, times, strict=False)]
+    return record.values.get(metric, [])
