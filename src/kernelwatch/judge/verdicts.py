@@ -1,0 +1,67 @@
+"""Faster, slower, same or undecided: one metric of one case, between two commits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelwatch.judge.intervals import Interval, ratio_interval
+from kernelwatch.store.evidence import Record
+
+Kind = Literal["faster", "slower", "same", "undecided"]
+
+# The chance that identical code is called slower anywhere in a suite.
+SUITE_ALPHA = 0.01
+# Each side of the 99% interval that is shown, and on which "same" rests.
+CASE_ALPHA = 0.005
+# An undecided case blocks a verdict while a change of this many thresholds fits its interval.
+BLOCKING_MULTIPLE = 3
+
+_MEMORY_BOUND, _COMPUTE_BOUND, _HOST_TIMED = 0.01, 0.03, 0.10
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    change: Interval  # after / before
+    threshold: float
+    higher_is_better: bool = False
+
+    @property
+    def cost(self) -> Interval:
+        """The change, turned so that above 1 is worse."""
+        return self.change.inverse() if self.higher_is_better else self.change
+
+    @property
+    def blocks(self) -> bool:
+        return self.kind == "undecided" and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
+
+
+def judge(
+    before: Sequence[float],
+    after: Sequence[float],
+    threshold: float,
+    higher_is_better: bool = False,
+    alpha: float = CASE_ALPHA,
+) -> Verdict:
+    """A change must be certain at `alpha` and reach the threshold. "same" must rule one out."""
+    shown = Verdict(
+        "undecided", ratio_interval(before, after, CASE_ALPHA), threshold, higher_is_better
+    )
+    strict = Verdict("undecided", ratio_interval(before, after, alpha), threshold, higher_is_better)
+    worse, better = 1 + threshold, 1 / (1 + threshold)
+    kind: Kind = "undecided"
+    if strict.cost.low > 1 and shown.cost.ratio >= worse:
+        kind = "slower"
+    elif strict.cost.high < 1 and shown.cost.ratio <= better:
+        kind = "faster"
+    elif better < shown.cost.low and shown.cost.high < worse:
+        kind = "same"
+    return Verdict(kind, shown.change, threshold, higher_is_better)
+
+
+def default_threshold(record: Record, metric: str) -> float:
+    if metric == "peak_memory":
+        return _MEMORY_BOUND
+    if metric == "host_time" or record.method in ("host", None):
+        return _HOST_TIMED
+    return _COMPUTE_BOUND if record.bound == "compute" else _MEMORY_BOUND

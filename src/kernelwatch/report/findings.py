@@ -1,0 +1,46 @@
+"""Findings and comparisons in words, shared by the gate and `asv compare`."""
+
+from kernelwatch.judge.comparisons import Comparison
+from kernelwatch.judge.findings import Finding
+from kernelwatch.report.names import case_name
+from kernelwatch.report.units import format_change
+
+
+def status_of(comparison: Comparison) -> str:
+    is_time = comparison.series.unit == "seconds"
+    status = comparison.status
+    word = status if is_time else {"slower": "worse", "faster": "better"}.get(status, status)
+    return word + " (accepted)" * comparison.accepted + " (peer)" * comparison.series.is_peer
+
+
+def name_of(comparison: Comparison) -> str:
+    return case_name(comparison.series.name, comparison.series.params)
+
+
+def change_of(comparison: Comparison) -> str:
+    return format_change(comparison.verdict.change.ratio) if comparison.verdict else ""
+
+
+def interval_of(comparison: Comparison) -> str:
+    if comparison.verdict is None:
+        return ""
+    change = comparison.verdict.change
+    return f"{format_change(change.low)} to {format_change(change.high)}"
+
+
+def headline(finding: Finding) -> str:
+    """Such as "slower +4.1%, in 8 cases; also host_time"."""
+    worst = finding.worst
+    text = f"{status_of(worst)} {change_of(worst)}".strip()
+    if finding.case_count > 1:
+        text += f", {'the most of' if worst.verdict else 'one of'} {finding.case_count} cases"
+    if worst.verdict:
+        others = {each.series.metric for each in finding.comparisons} - {worst.series.metric}
+        if others:
+            text += f"; also {', '.join(sorted(others)).replace('_', ' ')}"
+    return text
+
+
+def finding_as_text(finding: Finding) -> str:
+    lines = [f"{name_of(finding.worst)}: {headline(finding)}"]
+    return "\n".join(lines + [f"    {cause}" for cause in finding.causes])

@@ -1,0 +1,37 @@
+"""Numbers for people: four digits, so that a change of a percent shows."""
+
+import math
+
+_SCALES = {
+    "seconds": ((1e-9, "ns"), (1e-6, "μs"), (1e-3, "ms"), (1.0, "s")),
+    "bytes": ((1.0, "B"), (1e3, "kB"), (1e6, "MB"), (1e9, "GB")),
+}
+# What asv calls a number without a unit.
+_NO_UNIT = ("unit", "", None)
+
+
+def format_value(value: float | None, unit: str | None, error: float | None = None) -> str:
+    """As asv stores them, None is a failed case and NaN a skipped one."""
+    if value is None:
+        return "failed"
+    if math.isnan(value):
+        return "n/a"
+    scale, suffix = 1.0, "" if unit in _NO_UNIT else str(unit)
+    if scales := _SCALES.get(suffix):
+        scale, suffix = max((each for each in scales if each[0] <= abs(value)), default=scales[0])
+    elif suffix[:1].isalpha() and (" " in suffix or suffix.islower()):
+        suffix = f" {suffix}"
+    spread = f"±{_digits(error / scale, 1)}" if error else ""
+    return f"{_digits(value / scale, 4)}{spread}{suffix}"
+
+
+def format_change(ratio: float) -> str:
+    """A ratio of new to old, as a signed percentage or, when large, a factor."""
+    if math.isinf(ratio):
+        return "+inf%" if ratio > 0 else "-inf%"
+    return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.1%}"
+
+
+def _digits(number: float, count: int) -> str:
+    rounded = float(f"{number:.{count}g}")
+    return f"{rounded:.0f}" if 1 <= abs(rounded) < 1e9 and rounded.is_integer() else f"{rounded:g}"
