@@ -1,0 +1,47 @@
+"""The `kernelwatch` command."""
+
+import argparse
+import importlib
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import metadata
+
+from kernelwatch.errors import UsageError
+
+_COMMANDS = {
+    "gate": "measure two commits in alternation and say whether the second got worse",
+    "changes": "list the steps in a results folder",
+}
+_NO_VERDICT, _INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    parser = argparse.ArgumentParser(prog="kernelwatch", description="GPU benchmarks on asv.")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        # Only the chosen command pays for its imports.
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"kernelwatch.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(arguments)
+    try:
+        return int(args.run(args))
+    except UsageError as error:
+        print(f"kernelwatch: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except Exception:
+        # Python's own exit code, 1, would read as a regression.
+        traceback.print_exc()
+    return _NO_VERDICT
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("kernelwatch", metadata.version("kernelwatch"))
+        parser.exit()

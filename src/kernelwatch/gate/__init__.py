@@ -1,0 +1,1 @@
+"""`kernelwatch gate`: measures two commits in alternation until each case has a verdict."""

@@ -1,0 +1,72 @@
+"""What the gate concluded, and the exit code that follows."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from kernelwatch.judge.comparisons import REGRESSIONS, Comparison
+from kernelwatch.judge.findings import Finding, findings
+from kernelwatch.report.names import case_name
+from kernelwatch.store.evidence import System
+
+PASS, REGRESSION, NO_VERDICT = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class Outcome:
+    base: str
+    head: str
+    comparisons: Sequence[Comparison] = ()
+    system: System | None = None
+    rounds: int = 0
+    seconds: float = 0.0
+    error: str | None = None  # why there is no verdict at all
+
+    @property
+    def own(self) -> list[Comparison]:
+        return [c for c in self.comparisons if not c.series.is_peer and c.status != "skipped"]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Everything that a reader should look at: regressions first."""
+        notable = [
+            c for c in self.comparisons if c.status != "undecided" or c.blocks or c.series.is_peer
+        ]
+        return findings(notable, (*REGRESSIONS, "undecided", "broken", "faster", "fixed", "new"))
+
+    @property
+    def conclusion(self) -> tuple[int, str]:
+        if self.error is not None:
+            return NO_VERDICT, f"No verdict: {self.error}"
+        if count := sum(finding.worst.is_regression for finding in self.findings):
+            return REGRESSION, f"Failed: {count} regression{'s' * (count != 1)}"
+        if count := len({each.series.case for each in self.comparisons if each.blocks}):
+            return NO_VERDICT, (
+                f"No verdict: {count} undecided case{'s' * (count != 1)} may hide a real slowdown. "
+                'Quieten the machine, or raise "gate_rounds" or the threshold'
+            )
+        if not any(
+            each.accepted or (each.after and each.after.status == "ok") for each in self.own
+        ):
+            reasons = {c.after.reason for c in self.comparisons if c.after and c.after.reason}
+            return (
+                NO_VERDICT,
+                f"No verdict: nothing was measured ({'; '.join(sorted(reasons)[:3])})",
+            )
+        return PASS, "Passed: nothing got worse" + " that was not accepted" * any(
+            c.accepted for c in self.own
+        )
+
+
+def accept(
+    comparisons: Iterable[Comparison], patterns: Sequence[re.Pattern[str]]
+) -> list[Comparison]:
+    """Marks intended slowdowns and removals. A failure cannot be accepted."""
+
+    def is_accepted(comparison: Comparison) -> bool:
+        series = comparison.series
+        names = case_name(series.name, series.params), case_name(*series.case)
+        is_acceptable = comparison.status in ("slower", "missing") or comparison.blocks
+        return is_acceptable and any(p.search(name) for p in patterns for name in names)
+
+    return [replace(comparison, accepted=is_accepted(comparison)) for comparison in comparisons]

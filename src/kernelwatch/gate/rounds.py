@@ -1,0 +1,161 @@
+"""Decides which cases to measure next, and when a verdict stands.
+
+Screening measures both commits until each case is decided or the rounds run out. Whatever looks
+slower is then measured again, and only those fresh processes can convict it. They had no part in
+picking the suspects, so dividing the suite's false-alarm rate among the suspects is enough,
+however large the suite and however often screening looked.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from kernelwatch.judge.comparisons import Comparison, Series, compare
+from kernelwatch.judge.verdicts import SUITE_ALPHA, judge
+from kernelwatch.metrics import process_values
+from kernelwatch.store.evidence import CaseKey, Record
+
+_FEWEST_ROUNDS = 3
+_CONTROLS = 4
+
+
+class Side(Protocol):
+    """One commit."""
+
+    records: dict[CaseKey, Record]
+
+    def measure(self, cases: Iterable[CaseKey]) -> None:
+        """Adds one fresh process to each case's record, taking the cases one by one."""
+
+
+class Gate:
+    def __init__(
+        self,
+        base: Side,
+        head: Side,
+        series: Sequence[Series],
+        most_rounds: int,
+        progress: Callable[[str], None],
+    ) -> None:
+        """The peers among `series` are candidates for the few controls."""
+        self._base, self._head = base, head
+        self._own = [each for each in series if not each.is_peer]
+        self._peers = [each for each in series if each.is_peer]
+        self._most_rounds = most_rounds
+        self._progress = progress
+        self.rounds = 0
+
+    def run(self) -> list[Comparison]:
+        controls = self._screen()
+        convicted: set[Series] = set()
+        tried: set[Series] = set()
+        alpha = SUITE_ALPHA
+        # Confirming one metric adds values to the case's others, which can raise new suspects.
+        while suspects := [
+            c.series for c in self._judged() if c.status == "slower" and c.series not in tried
+        ]:
+            tried.update(suspects)
+            alpha /= 2
+            convicted |= self._confirm(suspects, controls, alpha)
+
+        comparisons = []
+        for comparison in self._judged():
+            if comparison.verdict and (comparison.status == "slower") != (
+                comparison.series in convicted
+            ):
+                verdict = replace(comparison.verdict, kind="undecided")
+                comparison = replace(comparison, status="undecided", verdict=verdict)
+            comparisons.append(comparison)
+        return comparisons + [self._compare(each) for each in self._peers if each.case in controls]
+
+    def _screen(self) -> list[CaseKey]:
+        """Returns the controls."""
+        controls: list[CaseKey] = []
+        self._progress(f"Round 1: {len(_cases(self._own))} cases")
+        self._base.measure(self._own_then_controls(controls))
+        self._head.measure(_cases(self._own) + controls)
+        self.rounds = 1
+        while self.rounds < _FEWEST_ROUNDS:
+            # Also what only HEAD can run: a new case that fails now and then is failing.
+            if not any(record.status == "ok" for record in self._head.records.values()):
+                break
+            self._round(_cases(self._own), controls, "")
+        while self.rounds < self._most_rounds:
+            judged = self._judged()
+            suspects = {each.series.case for each in judged if each.status == "slower"}
+            undecided = _cases(each.series for each in judged if _deserves_more(each))
+            if not (cases := [case for case in undecided if case not in suspects]):
+                break
+            self._round(cases, [], "undecided ")
+        return controls
+
+    def _own_then_controls(self, controls: list[CaseKey]) -> Iterator[CaseKey]:
+        """Fills `controls` on the way: only measuring shows which peers this machine has."""
+        yield from _cases(self._own)
+        shapes = {(each.source, each.shape) for each in self._own if self._is_ok(each.case)}
+        candidates = _cases(each for each in self._peers if (each.source, each.shape) in shapes)
+        step = max(1, len(candidates) // _CONTROLS)
+        for index in sorted(range(len(candidates)), key=lambda index: index % step):
+            if len(controls) == _CONTROLS:
+                return
+            yield candidates[index]
+            if self._is_ok(candidates[index]):
+                controls.append(candidates[index])
+
+    def _confirm(
+        self, suspects: list[Series], controls: list[CaseKey], alpha: float
+    ) -> set[Series]:
+        looks = sorted(
+            {min(n, self._most_rounds) for n in (_FEWEST_ROUNDS + 1, 7, self._most_rounds)}
+        )
+        alpha /= len(suspects) * len(looks)
+        convicted = set()
+        for fresh in range(1, looks[-1] + 1):
+            self._round(_cases(suspects), controls, "suspected ")
+            if fresh not in looks:
+                continue
+            for series in list(suspects):
+                pooled = self._compare(series).verdict
+                if pooled is None or pooled.kind in ("same", "faster"):
+                    suspects = [each for each in suspects if each != series]
+                    continue
+                before, after = (
+                    process_values(side.records[series.case], series.metric)[-fresh:]
+                    for side in (self._base, self._head)
+                )
+                verdict = judge(before, after, pooled.threshold, series.higher_is_better, alpha)
+                if verdict.kind == pooled.kind == "slower":
+                    convicted.add(series)
+                    suspects = [each for each in suspects if each != series]
+            if not suspects:
+                break
+        return convicted
+
+    def _round(self, cases: list[CaseKey], controls: list[CaseKey], adjective: str) -> None:
+        cases = [case for case in cases if self._head.records[case].status == "ok"]
+        self.rounds += 1
+        self._progress(
+            f"Round {self.rounds}: {len(cases)} {adjective}case{'s' * (len(cases) != 1)}"
+        )
+        # Base, head, head, base, ...: a steady drift then weighs on both alike.
+        for side in (self._base, self._head)[:: 1 if self.rounds % 2 else -1]:
+            side.measure(cases + controls)
+
+    def _is_ok(self, case: CaseKey) -> bool:
+        return self._base.records[case].status == "ok"
+
+    def _judged(self) -> list[Comparison]:
+        return [self._compare(series) for series in self._own]
+
+    def _compare(self, series: Series) -> Comparison:
+        return compare(
+            series, self._base.records.get(series.case), self._head.records.get(series.case)
+        )
+
+
+def _deserves_more(comparison: Comparison) -> bool:
+    return comparison.status == "undecided"
+
+
+def _cases(series: Iterable[Series]) -> list[CaseKey]:
+    return list(dict.fromkeys(each.case for each in series))

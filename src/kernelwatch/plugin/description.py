@@ -1,0 +1,84 @@
+"""Writes the entries of benchmarks.json: asv's own, plus direction, peers and derived series."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from asv_runner.benchmarks._base import _get_first_attr
+
+from kernelwatch.measure.protocol import TIMING_PROTOCOL
+from kernelwatch.metrics import METRICS
+from kernelwatch.plugin.fingerprint import fingerprint
+from kernelwatch.settings import is_threshold
+
+_SHARED_WITH_DERIVED = ("code", "params", "param_names", "version", "peers", "rounds", "timeout")
+# They change what is measured without appearing in any method.
+_TIMING_ATTRIBUTES = ("mutates", "number", "bytes_moved", "flops", "unit")
+
+
+def owner_of(benchmark: Any) -> Any:
+    """The instance that a method benchmark is bound to; None for a function."""
+    source = benchmark._attr_sources[-2]
+    return None if source is benchmark.func else source
+
+
+def describe_all(benchmarks: Iterable[Any], root: Path) -> list[dict[str, Any]]:
+    entries: dict[str, dict[str, Any]] = {}
+    for benchmark in benchmarks:
+        entry, names = _describe(benchmark, root)
+        entries[entry["name"]] = entry
+        if entry["type"] == "time" and not benchmark.name.rpartition(".")[2].startswith("timeraw"):
+            for derived in _derived(entry, names):
+                # A method of the same name, written by the user, wins.
+                entries.setdefault(derived["name"], derived)
+    return list(entries.values())
+
+
+def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
+    """The entry, and every name that the benchmark's code mentions."""
+
+    def attribute(name: str) -> Any:
+        return _get_first_attr(benchmark._attr_sources, name, None)
+
+    entry = {
+        name: value
+        for name, value in vars(benchmark).items()
+        if isinstance(value, str | int | float | list | dict) and not name.startswith("_")
+    }
+    owner = owner_of(benchmark)
+    functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
+    fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
+    code_hash, names = fingerprint(functions, type(owner), fixed, root)
+    explicit = attribute("version")
+    has_version = explicit is not None and not isinstance(explicit, ModuleType)
+    entry["version"] = f"{explicit if has_version else code_hash}+p{TIMING_PROTOCOL}"
+
+    entry.pop("rounds", None)
+    if rounds := attribute("rounds") or attribute("processes"):
+        entry["rounds"] = int(rounds)
+    if attribute("higher_is_better"):
+        entry["higher_is_better"] = True
+    if (threshold := attribute("threshold")) is not None:
+        if not is_threshold(threshold):
+            raise ValueError(f"{entry['name']}: threshold must be a fraction such as 0.02")
+        entry["threshold"] = threshold
+    if peers := attribute("peers"):
+        entry["peers"] = [repr(peer) for peer in ([peers] if isinstance(peers, str) else peers)]
+    return entry, names | set(fixed)
+
+
+def _derived(source: dict[str, Any], mentioned: set[str]) -> Iterable[dict[str, Any]]:
+    stem = re.sub(r"(^|\.)(time_|Time)([^.]+)$", r"\1track_\3", source["name"])
+    for name, metric in METRICS.items():
+        if not metric.mentions & mentioned:
+            continue
+        entry = {key: source[key] for key in _SHARED_WITH_DERIVED if key in source}
+        entry |= {"name": f"{stem}_{name}", "type": "track", "unit": metric.unit}
+        entry |= {"derived_from": source["name"], "metric": name}
+        if metric.is_rate:
+            entry["higher_is_better"] = True
+            if "threshold" in source:
+                entry["threshold"] = source["threshold"]
+        yield entry

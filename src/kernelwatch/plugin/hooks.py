@@ -1,0 +1,140 @@
+"""Every replacement that the plugin makes in asv, in one place."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.benchmarks import Benchmarks
+from asv.commands import Command, compare, continuous, find, make_argparser, publish, run
+from asv.machine import Machine, iter_machine_files
+from asv.repo import get_repo
+
+from kernelwatch.errors import UsageError
+from kernelwatch.plugin import context, discovery, machine, results
+from kernelwatch.plugin.branches import known_branches, known_name
+from kernelwatch.plugin.compare import print_table
+from kernelwatch.plugin.environment import CallerEnvironment
+from kernelwatch.plugin.run import run_benchmarks
+from kernelwatch.report.units import format_value
+
+Original = Callable[..., Any]
+
+_CASES_FAILED = 2
+
+
+@functools.cache
+def install() -> None:
+    util.write_json = results.write_json
+    util.human_value = functools.partial(_human_value, util.human_value)
+    for command in (run, find):
+        command.run_benchmarks = run_benchmarks
+        command.Results = results.MergingResults
+    compare.Compare.print_table = staticmethod(print_table)
+    _wrap(Machine, "load", _load_machine)
+    _wrap(Benchmarks, "_disc_benchmarks", _discover)
+    _wrap(run.Run, "run", _run)
+    _wrap(continuous.Continuous, "run", _continuous)
+    _wrap(compare.Compare, "run", _compare)
+    _wrap(publish.Publish, "run", _publish)
+    for command in util.iter_subclasses(Command):
+        if "run_from_conf_args" in vars(command):
+            _wrap(command, "run_from_conf_args", _start_command)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a class method by `wrapper(original, ...)`."""
+    original = vars(owner)[name].__func__
+
+    def replacement(cls: type, *arguments: Any, **keywords: Any) -> Any:
+        return wrapper(functools.partial(original, cls), *arguments, **keywords)
+
+    setattr(owner, name, classmethod(replacement))
+
+
+@contextlib.contextmanager
+def _as_user_errors() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise util.UserError(str(error)) from error
+    except KeyboardInterrupt:
+        raise util.UserError("Interrupted. The cases that finished are saved.") from None
+
+
+def _start_command(original: Original, conf: Any, args: Any, **keywords: Any) -> Any:
+    with _as_user_errors():
+        context.begin(conf).factor_is_explicit = hasattr(args, "factor") and _factor_was_typed()
+        return original(conf, args, **keywords)
+
+
+def _factor_was_typed() -> bool:
+    # asv has parsed the command line before it loads plugins, and filled in its default.
+    parser, subparsers = make_argparser()
+    for command in (compare.Compare, continuous.Continuous):
+        subparsers.choices[command.__name__.lower()].set_defaults(factor=None)
+    return parser.parse_args().factor is not None
+
+
+def _load_machine(original: Original, **keywords: Any) -> Any:
+    if "force_interactive" in keywords:
+        # `asv machine`, which only edits ~/.asv-machine.json.
+        return original(**keywords)
+    return machine.load_machine(context.current(), keywords.get("machine_name"))
+
+
+def _discover(
+    original: Original, conf: Any, repo: Any, environments: Any, commits: Any, check: bool
+) -> Any:
+    if check:
+        return original(conf, repo, environments, commits, check)
+    return discovery.discover(context.current(), repo, environments, commits)
+
+
+def _run(original: Original, conf: Any, **keywords: Any) -> Any:
+    if conf.environment_type == CallerEnvironment.tool_name:
+        # Only the process that installs a commit knows it, and a copy gains nothing from a pool.
+        keywords["parallel"] = 1
+    if not any("existing" in spec or spec == ":same" for spec in keywords.get("env_spec") or ()):
+        conf.branches = known_branches(conf)
+        if keywords.get("range_spec") is None:
+            # So that `asv compare main HEAD` has both sides, while only `branches` are published.
+            conf.branches.append("HEAD")
+    exit_code = original(conf, **keywords)
+    if exit_code == _CASES_FAILED and "_returns" in keywords:
+        # `asv continuous` would stop here, without the table that says which cases they are.
+        context.current().cases_failed = True
+        return None
+    return exit_code
+
+
+def _continuous(original: Original, **keywords: Any) -> Any:
+    repo = get_repo(keywords["conf"])
+    for side in ("base", "branch"):
+        keywords[side] = keywords[side] and (known_name(repo, keywords[side]) or keywords[side])
+    exit_code = original(**keywords)
+    return _CASES_FAILED if context.current().cases_failed else exit_code
+
+
+def _compare(original: Original, conf: Any, **keywords: Any) -> Any:
+    machines = {Path(path).parent.name for path in iter_machine_files(conf.results_dir)}
+    if keywords["machine"] is None and len(machines) > 1:
+        this_one = machine.machine_name(context.current())
+        keywords["machine"] = this_one if this_one in machines else None
+    repo = get_repo(conf)
+    for side in ("hash_1", "hash_2"):
+        keywords[side] = known_name(repo, keywords[side]) or keywords[side]
+    return original(conf, **keywords)
+
+
+def _publish(original: Original, conf: Any, **keywords: Any) -> Any:
+    conf.branches = known_branches(conf)
+    return original(conf, **keywords)
+
+
+def _human_value(original: Original, value: Any, unit: str, err: float | None = None) -> Any:
+    if isinstance(value, float) and unit not in ("seconds", "bytes"):
+        return format_value(value, unit, err)
+    return original(value, unit, err=err)
