@@ -1,0 +1,32 @@
+"""What every workload's benchmarks share."""
+
+import importlib
+import os
+from types import ModuleType
+
+import torch
+
+FULL_SWEEP = os.environ.get("KERNELWATCH_FULL") == "1"
+
+# On a shared CPU, a thread pool's spinning makes some processes fifty times slower than others.
+torch.set_num_threads(1)
+
+
+def device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def require_gpu(what: str) -> None:
+    if not torch.cuda.is_available():
+        raise NotImplementedError(f"{what} needs a GPU")
+
+
+def import_peer(module: str) -> ModuleType:
+    """Skips the case if the peer is not installed. One that is installed but broken fails it."""
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        raise NotImplementedError(f"{package} is not installed") from error

@@ -1,0 +1,118 @@
+"""RMSNorm, with and without the fused residual addition."""
+
+from collections.abc import Callable
+
+import torch
+
+from .._common import FULL_SWEEP, device, require_gpu
+from . import _oracle, _providers
+
+_EPS = 1e-5
+_MOST_CPU_ELEMENTS = 256 * 5120
+_PROVIDERS = ["triton", "cuda", "torch", "vllm", "F.rms_norm"]
+_FULL_PROVIDERS = [*_PROVIDERS, "liger", "torch.compile"]
+
+_SHAPES = ["bf16 4096x4096"]
+_FULL_SHAPES = [
+    *_SHAPES,
+    "bf16 1x4096",
+    "bf16 256x8192",
+    "bf16 16384x8192",
+    "fp16 4096x128",
+    "bf16 131072x128",
+]
+_DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+class _RMSNorm:
+    peers = ("vllm", "F.rms_norm", "liger", "torch.compile")
+
+    def prepare(self, provider: str, fused: bool, tokens: int, hidden: int, dtype: str) -> None:
+        self.kernel: Callable[..., object] = _providers.load(provider, fused)
+        if tokens * hidden > _MOST_CPU_ELEMENTS:
+            require_gpu("a shape this large")
+        self.source = _oracle.inputs(tokens, hidden, _DTYPES[dtype], device())
+        self.x, self.weight = self.source.x.clone(), self.source.weight.clone()
+        if fused:
+            self.residual = self.source.residual.clone()
+            self.arguments = (self.x, self.residual, self.weight, _EPS)
+        else:
+            self.arguments = (self.x, self.weight, _EPS)
+        self.mutates = ("x", "residual") if fused else ()
+        self.bytes_moved = (4 if fused else 2) * self.x.nbytes + self.weight.nbytes
+
+    def time_forward(self, *params: object) -> None:
+        self.output = self.kernel(*self.arguments)
+
+    def check(self) -> None:
+        _oracle.check(self.output, self.source, _EPS)
+
+    def track_error(self, *params: object) -> float:
+        """Root-mean-square error against float64, relative to the output's size."""
+        return _oracle.relative_error(self.kernel(*self.arguments), self.source, _EPS)
+
+    track_error.unit = "relative"
+    # The inputs are seeded and the kernels deterministic.
+    track_error.rounds = 2
+
+
+class Tokens(_RMSNorm):
+    """RMSNorm of fp16 rows of 5120 elements, eps 1e-5, from decode to prefill sizes.
+
+    provider: our backends triton, cuda and torch (on a CPU only), or a peer.
+    residual: whether a residual is added first, and both results are written in place.
+    tokens: the number of rows.
+    """
+
+    param_names = ["provider", "residual", "tokens"]
+    params = [
+        _FULL_PROVIDERS if FULL_SWEEP else _PROVIDERS,
+        [False, True],
+        [1, *range(128, 1025, 128), 16384],
+    ]
+
+    def setup(self, provider: str, residual: bool, tokens: int) -> None:
+        self.prepare(provider, residual, tokens, 5120, "fp16")
+
+
+class Shapes(_RMSNorm):
+    """RMSNorm at other widths and in bf16, eps 1e-5.
+
+    provider: our backends triton, cuda and torch (on a CPU only), or a peer.
+    residual: whether a residual is added first, and both results are written in place.
+    shape: the dtype, then tokens x hidden size.
+    """
+
+    param_names = ["provider", "residual", "shape"]
+    params = [
+        _FULL_PROVIDERS if FULL_SWEEP else _PROVIDERS,
+        [False, True],
+        _FULL_SHAPES if FULL_SWEEP else _SHAPES,
+    ]
+
+    def setup(self, provider: str, residual: bool, shape: str) -> None:
+        dtype, size = shape.split()
+        tokens, hidden = map(int, size.split("x"))
+        self.prepare(provider, residual, tokens, hidden, dtype)
+
+
+class Copy:
+    """A bare copy that moves the same bytes as the cases of Tokens: their yardstick.
+
+    residual: whether it stands for the fused form, which moves twice as much.
+    tokens: the number of rows.
+    """
+
+    param_names = ["provider", "residual", "tokens"]
+    params = [["Tensor.copy_"], [False, True], Tokens.params[2] if FULL_SWEEP else [16384]]
+    peers = ("Tensor.copy_",)
+
+    def setup(self, provider: str, residual: bool, tokens: int) -> None:
+        require_gpu("the copy yardstick")
+        rows = tokens * (2 if residual else 1)
+        self.source = torch.randn(rows, 5120, dtype=torch.float16, device="cuda")
+        self.target = torch.empty_like(self.source)
+        self.bytes_moved = 2 * self.source.nbytes
+
+    def time_copy(self, *params: object) -> None:
+        self.target.copy_(self.source)

@@ -1,0 +1,36 @@
+"""The evidence that `asv run` left for HEAD, for the scripts that judge it."""
+
+import ast
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.store.evidence import Record, read_evidence
+
+PROJECT = Path(__file__).resolve().parents[1]
+
+
+def timed_records() -> list[Record]:
+    """Every run's GPU-timed cases, oldest run first."""
+    head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=PROJECT, text=True)[:8]
+    paths = sorted(PROJECT.glob(f".asv/results/*/{head}-*.evidence.jsonl"))
+    records = [record for path in paths for record in read_evidence(path)[0]]
+    timed = [r for r in records if r.status == "ok" and r.method == "graph" and not r.quick]
+    if not timed:
+        sys.exit(f"No GPU results for {head}: run `asv run HEAD` first")
+    return timed
+
+
+def last_run() -> list[Record]:
+    records = timed_records()
+    return [record for record in records if record.run == records[-1].run]
+
+
+def median(record: Record, metric: str = "value") -> float:
+    return statistics.median(record.values[metric])
+
+
+def params_of(record: Record) -> tuple[Any, ...]:
+    return tuple(map(ast.literal_eval, record.params))

@@ -1,0 +1,52 @@
+"""Sets the times that the last `asv run` of HEAD reported beside CUPTI's kernel durations."""
+
+import argparse
+import sys
+
+import cupti
+from stored_run import PROJECT, last_run, median, params_of
+from tabulate import tabulate
+
+from kernelwatch.store.evidence import Record
+
+sys.path.insert(0, str(PROJECT))
+from benchmarks.rmsnorm import Tokens
+
+SHORTEST_SECONDS = 8e-6
+
+
+def cupti_seconds(record: Record, eager: bool) -> float:
+    def make() -> Tokens:
+        instance = Tokens()
+        instance.setup(*params_of(record))
+        return instance
+
+    return cupti.kernel_seconds(make, Tokens.time_forward, eager)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--eager", action="store_true", help="CUPTI watches launches, not a graph")
+    eager = parser.parse_args().eager
+    rows = []
+    for record in last_run():
+        provider, _, size = params_of(record)
+        wanted = provider in ("triton", "cuda", "vllm", "F.rms_norm") and size in (
+            128,
+            512,
+            1024,
+            16384,
+        )
+        if wanted and median(record) >= SHORTEST_SECONDS:
+            reported, yardstick = median(record), cupti_seconds(record, eager)
+            rows.append(
+                [*record.params, reported * 1e6, yardstick * 1e6, 100 * (reported / yardstick - 1)]
+            )
+    headers = ["provider", "residual", "tokens", "reported us", "CUPTI us", "difference %"]
+    print(tabulate(rows, headers, floatfmt=".2f"))
+    differences = [row[-1] for row in rows]
+    print(f"{len(rows)} cases: {min(differences):+.2f}% to {max(differences):+.2f}%")
+
+
+if __name__ == "__main__":
+    main()
