@@ -1,0 +1,29 @@
+# PYTHON is the interpreter whose packages, torch above all, the environment reuses.
+PYTHON ?= python3
+VENV ?= .venv
+SET_UP = $(PYTHON) scripts/set_up.py $(VENV)
+RUN = $(VENV)/bin/python -m
+
+.PHONY: bench test lint peers
+
+bench:
+	@$(SET_UP)
+	@# Exit code 2 means that some cases failed: the others are still worth publishing.
+	@$(RUN) asv run; status=$$?; \
+	if [ $$status -ne 0 ] && [ $$status -ne 2 ]; then exit $$status; fi; \
+	$(RUN) asv publish || exit; \
+	echo "The site is in $(CURDIR)/.asv/html. Serve it with: $(VENV)/bin/asv preview"; \
+	exit $$status
+
+test:
+	@$(SET_UP) test
+	$(RUN) pytest --numprocesses=auto --maxprocesses=8
+
+lint:
+	@$(SET_UP) lint
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+
+peers:
+	@$(SET_UP) peers

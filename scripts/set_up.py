@@ -1,0 +1,74 @@
+"""Creates the virtual environment and installs the project: set_up.py FOLDER [EXTRA ...]
+
+If the interpreter that runs this has torch, the environment sees its packages instead of
+downloading them again. Once set up, running this again does nothing and needs no network.
+"""
+
+import hashlib
+import importlib.util
+import shutil
+import site
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[1]
+# The release that the tests run against on machines without a GPU.
+TORCH_WITHOUT_GPU = "torch==2.13.0"
+TORCH_BUILD = "import torch; print('cuda' if torch.version.cuda else 'cpu')"
+
+
+def main(folder: Path, extras: list[str]) -> None:
+    python = folder / "bin" / "python"
+    if not (folder / "bin" / "pip").exists():
+        venv.create(folder, with_pip=True, symlinks=True)
+        if importlib.util.find_spec("torch") is not None:
+            share_packages(python)
+
+    recipe = (PROJECT / "pyproject.toml").read_bytes() + bytes(PROJECT)
+    stamp = folder / f"installed-{'-'.join(extras) or 'base'}"
+    digest = hashlib.sha256(recipe).hexdigest()
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+
+    has_gpu = shutil.which("nvidia-smi") is not None and output("nvidia-smi", "-L") != ""
+    if not has_gpu and not output(python, "-c", TORCH_BUILD):
+        install(python, TORCH_WITHOUT_GPU)
+    build = output(python, "-c", TORCH_BUILD)
+    if "test" in extras and build == "cpu":
+        extras = [*extras, "nvrtc"]
+    install(python, "--editable", f"{PROJECT}[{','.join(extras)}]" if extras else str(PROJECT))
+    if has_gpu and output(python, "-c", TORCH_BUILD) == "cpu":
+        print(
+            "This machine has a GPU, but its torch is a CPU build: install a CUDA build to use it."
+        )
+    stamp.write_text(digest)
+
+
+def share_packages(python: Path) -> None:
+    # --system-site-packages would miss a caller that is itself a virtual environment.
+    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    own = output(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
+    # Last in the alphabet, so that this checkout's editable install comes before any other.
+    lines = "".join(f"import site; site.addsitedir({folder!r})\n" for folder in folders)
+    Path(own, "zz-shared-packages.pth").write_text(lines)
+
+
+def install(python: Path, *arguments: str) -> None:
+    print("Installing", arguments[-1], flush=True)
+    command = [str(python), "-m", "pip", "install", "--quiet", "--no-input", *arguments]
+    if code := subprocess.run(command, check=False).returncode:
+        sys.exit(code)
+
+
+def output(*command: str | Path) -> str:
+    """What the command prints, or nothing if it fails."""
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return done.stdout.strip() if done.returncode == 0 else ""
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("kernelwatch needs Python 3.11 or newer: try `make PYTHON=python3.12 ...`")
+    main(Path(sys.argv[1]).absolute(), sys.argv[2:])
