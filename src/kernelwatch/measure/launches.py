@@ -35,8 +35,9 @@ def _kernel(node: Any) -> Launch:
     def attribute(which: Any) -> int:
         return int(_checked(driver.cuFuncGetAttribute(which, function)))
 
+    name = _checked(driver.cuFuncGetName(function)).decode()
     return Launch(
-        name=torch._C._demangle(_checked(driver.cuFuncGetName(function)).decode()),
+        name=torch._C._demangle(name) if name.startswith("_Z") else name,
         grid=(node.gridDimX, node.gridDimY, node.gridDimZ),
         block=(node.blockDimX, node.blockDimY, node.blockDimZ),
         registers=attribute(_Attribute.CU_FUNC_ATTRIBUTE_NUM_REGS),
