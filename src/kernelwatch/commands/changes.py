@@ -1,0 +1,160 @@
+"""List the commits at which a benchmark's results stepped."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import json5
+
+from kernelwatch.errors import UsageError
+from kernelwatch.judge.changes import find_changes
+from kernelwatch.report.changes import Timeline, as_json, as_text, printable
+from kernelwatch.store.history import History, read_histories
+from kernelwatch.store.history_evidence import EvidenceLookup
+from kernelwatch.store.history_git import Mainline, read_mainline
+
+
+@dataclass(frozen=True)
+class _Project:
+    """What asv.conf.json says about where things are."""
+
+    results: Path
+    repositories: tuple[Path, ...] = ()
+    branch: str | None = None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--results",
+        type=Path,
+        metavar="DIR",
+        help="an asv results folder (default: results_dir of ./asv.conf.json)",
+    )
+    parser.add_argument("--json", action="store_true", help="print every step as JSON")
+    parser.add_argument(
+        "--repo",
+        type=Path,
+        metavar="DIR",
+        help="the measured project's git repository (default: found from the configuration, "
+        "the results folder or the current folder)",
+    )
+    parser.add_argument(
+        "--branch", help="the branch to follow (default: the first of the configured branches)"
+    )
+    parser.add_argument(
+        "--order",
+        choices=["history", "date", "measured"],
+        default="history",
+        help="order commits by git history, by author date, or by when they were measured "
+        "(default: history, and date without a repository)",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    project = _project(args.results)
+    if not project.results.is_dir():
+        raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
+    histories, problems = read_histories(project.results)
+    _warn(problems)
+    if not any(history.series for history in histories):
+        raise UsageError(f"{project.results} holds no readable asv results")
+
+    mainline = _mainline(args, project, histories) if args.order == "history" else None
+    evidence = EvidenceLookup()
+    timelines = []
+    for history in histories:
+        ranks = _ranks(history, mainline, args.order)
+        ordered = history if ranks is None else history.reordered(ranks)
+        changes = find_changes(ordered, evidence.hardware_changed)
+        if mainline and ranks:
+            timelines.append(Timeline(ordered, changes, mainline.branch, ranks, mainline.commits))
+        else:
+            timelines.append(Timeline(ordered, changes, "run time" if ranks else "date"))
+
+    if args.json:
+        output = json.dumps(as_json(timelines), indent=2, allow_nan=False)
+    else:
+        output = as_text(timelines, evidence)
+    _warn(evidence.problems.values())
+    print(output)
+    return 0
+
+
+def _project(results: Path | None) -> _Project:
+    """The configuration counts only if it is about these results."""
+    if results is None:
+        project = _configured(Path())
+        if project is None:
+            raise UsageError("no asv.conf.json here; name the results folder with --results")
+        return project
+    for folder in (Path(), *results.resolve().parents[:2]):
+        try:
+            project = _configured(folder)
+        except UsageError:
+            continue
+        if project and project.results.resolve() == results.resolve():
+            return project
+    return _Project(results)
+
+
+def _configured(folder: Path) -> _Project | None:
+    paths = [folder / name for name in ("asv.conf.json", "asv.conf.jsonc")]
+    path = next((path for path in paths if path.is_file()), None)
+    if path is None:
+        return None
+    try:
+        config = json5.loads(path.read_text(encoding="utf-8-sig"))
+        # asv keeps its clone of a remote repository in a folder named after the project.
+        clones = [config.get("repo") or ".", config.get("project") or "project"]
+        branch = (config.get("branches") or [None])[0]
+        return _Project(
+            results=folder / config.get("results_dir", "results"),
+            repositories=tuple(folder / clone for clone in clones),
+            branch=str(branch) if branch else None,
+        )
+    except (OSError, ValueError, TypeError, AttributeError, KeyError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from error
+
+
+def _mainline(
+    args: argparse.Namespace, project: _Project, histories: list[History]
+) -> Mainline | None:
+    measured = {run.commit for history in histories for run in history.runs}
+    repositories = [args.repo] if args.repo else [*project.repositories, project.results, Path()]
+    # A CI checkout often lacks the configured branch.
+    branches = [args.branch] if args.branch else dict.fromkeys([project.branch, None])
+    for repository in repositories:
+        for branch in branches:
+            mainline = read_mainline(repository, branch, measured)
+            if mainline and measured & mainline.reachable:
+                return mainline
+    if args.repo or args.branch:
+        wanted = f"the branch {args.branch} and " if args.branch else ""
+        place = args.repo or "this folder"
+        raise UsageError(f"no git repository at {place} has {wanted}any of the measured commits")
+    return None
+
+
+def _ranks(history: History, mainline: Mainline | None, order: str) -> dict[str, int] | None:
+    """None leaves the runs in date order."""
+    if order == "measured":
+        runs = sorted(history.runs, key=lambda run: run.started_at or run.date)
+        return {run.commit: rank for rank, run in enumerate(runs)}
+    ranks = mainline.ranks(history.runs) if mainline else None
+    if mainline and ranks and len(ranks) < len(history.runs):
+        _warn(
+            [
+                f"{history.machine}, {history.environment}: left out "
+                f"{len(history.runs) - len(ranks)} of {len(history.runs)} results, whose commits "
+                f"are not on {mainline.branch}; --order date takes them all"
+            ]
+        )
+    return ranks or None
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        print(f"warning: {printable(message)}", file=sys.stderr)
