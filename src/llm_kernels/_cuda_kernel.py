@@ -2,7 +2,8 @@
 
 import contextlib
 import ctypes
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ import torch
 from cuda.bindings import driver
 
 from llm_kernels._nvrtc import compile_cubin
+
+_STREAMS_REMEMBERED = 64
 
 
 class CudaKernel:
@@ -27,17 +30,43 @@ class CudaKernel:
             (module,) = _checked(driver.cuModuleLoadData(cubin))
             (self._function,) = _checked(driver.cuModuleGetFunction(module, name.encode()))
 
-    def launch(self, blocks: int, threads: int, arguments: bytes) -> None:
-        # A pointer to the one argument is the whole parameter array. Built per call: thread-safe.
-        parameters = ctypes.c_char_p(arguments)
-        stream = torch._C._cuda_getCurrentRawStream(self._device)
-        address = ctypes.addressof(parameters)
-        launch = (self._function, blocks, 1, 1, threads, 1, 1, 0, stream, address, 0)
-        if torch._C._cuda_getDevice() == self._device and not driver.cuLaunchKernel(*launch)[0]:
-            return
-        # Another device is current, or this thread has no context yet.
-        with self._own_context():
-            _checked(driver.cuLaunchKernel(*launch))
+    def launcher(self, blocks: int, threads: int) -> Callable[[bytes], None]:
+        """A function that launches this grid. It is the host's whole cost, so it does little."""
+        device, function = self._device, ctypes.c_void_p(int(self._function))
+        # Through ctypes, whose call converts nothing, where cuda-bindings builds several objects.
+        launch_kernel = _driver_library().cuLaunchKernelEx
+        current_stream, current_device = (
+            torch._C._cuda_getCurrentRawStream,
+            torch._C._cuda_getDevice,
+        )
+        byref, pointer_to = ctypes.byref, ctypes.c_char_p
+
+        @functools.lru_cache(maxsize=_STREAMS_REMEMBERED)
+        def configuration_for(stream: int) -> tuple[ctypes.c_void_p, Any]:
+            """Its address, and the object that owns the memory there."""
+            configuration = driver.CUlaunchConfig()
+            configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = blocks, 1, 1
+            configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = (
+                threads,
+                1,
+                1,
+            )
+            configuration.hStream = driver.CUstream(stream)
+            return ctypes.c_void_p(configuration.getPtr()), configuration
+
+        def launch(arguments: bytes) -> None:
+            address, _owner = configuration_for(current_stream(device))
+            # A pointer to the one argument is the whole parameter array.
+            parameters = byref(pointer_to(arguments))
+            if current_device() == device and not launch_kernel(
+                address, function, parameters, None
+            ):
+                return
+            # Another device is current, or this thread has no context yet.
+            with self._own_context():
+                _checked((driver.CUresult(launch_kernel(address, function, parameters, None)),))
+
+        return launch
 
     @contextlib.contextmanager
     def _own_context(self) -> Iterator[None]:
@@ -46,6 +75,11 @@ class CudaKernel:
             yield
         finally:
             driver.cuCtxPopCurrent()
+
+
+@functools.cache
+def _driver_library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -55,8 +55,8 @@ def tiling(problem: Problem) -> Tiling:
 
 def launcher(problem: Problem) -> Launcher:
     tiles = tiling(problem)
-    launch_kernel = _kernel(tiles, problem.device.index).launch
     blocks, threads = -(-problem.rows // tiles.rows), tiles.threads * tiles.rows
+    launch_kernel = _kernel(tiles, problem.device.index).launcher(blocks, threads)
     size = problem.dtype.itemsize
     constants = _pack_constants(
         problem.out_stride * size,
@@ -68,11 +68,11 @@ def launcher(problem: Problem) -> Launcher:
         problem.eps,
     )
 
-    def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor) -> None:
-        arguments = _pack_arguments(
-            out.data_ptr(), x.data_ptr(), residual.data_ptr(), weight.data_ptr(), constants
-        )
-        launch_kernel(blocks, threads, arguments)
+    def launch(
+        out: Tensor, x: Tensor, residual: Tensor, weight: Tensor,
+        out_at: int, x_at: int, residual_at: int, weight_at: int,
+    ) -> None:  # fmt: skip
+        launch_kernel(_pack_arguments(out_at, x_at, residual_at, weight_at, constants))
 
     return launch
 

@@ -39,10 +39,12 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Tens
         chosen, launch, spans = _plans[key]
     except (KeyError, TypeError):
         chosen, launch, spans = _remember(key, _plan(x, None, weight, eps, backend))
-    if launch is not None and not (x.data_ptr() | weight.data_ptr()) % VECTOR_BYTES:
-        y = torch.empty_like(x, memory_format=torch.contiguous_format)
-        launch(y, x, x, weight)
-        return y
+    if launch is not None:
+        x_at, weight_at = x.data_ptr(), weight.data_ptr()
+        if not (x_at | weight_at) % VECTOR_BYTES:
+            y = torch.empty_like(x, memory_format=torch.contiguous_format)
+            launch(y, x, x, weight, y.data_ptr(), x_at, x_at, weight_at)
+            return y
     if not spans:
         return x.new_empty(x.shape)
     if chosen == "torch":
@@ -74,7 +76,7 @@ def fused_add_rms_norm(
     ):
         check_separate(x=x, residual=residual, weight=weight)
     if launch is not None and not (x_at | residual_at | weight_at) % VECTOR_BYTES:
-        launch(x, x, residual, weight)
+        launch(x, x, residual, weight, x_at, x_at, residual_at, weight_at)
         # Lets autograd notice if it had saved the old values.
         torch._C._increment_version((x, residual))
     elif chosen == "torch":

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from llm_kernels._memory_layout import VECTOR_BYTES
 
-# (out, x, residual, weight). In the fused form `out` is `x`; in the plain one `residual` is unused.
-Launcher = Callable[[Tensor, Tensor, Tensor, Tensor], None]
+# out, x, residual and weight, then their four addresses, which the caller has at hand.
+# In the fused form `out` is `x`; in the plain one `residual` is unused.
+Launcher = Callable[[Tensor, Tensor, Tensor, Tensor, int, int, int, int], None]
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ def launcher(problem: Problem) -> Launcher:
     scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
     on_gpu = problem.device.type == "cuda"
 
-    def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor) -> None:
+    def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor, *addresses: int) -> None:
         with torch.cuda.device(problem.device.index) if on_gpu else contextlib.nullcontext():
             run(out, x, residual, weight, *scalars, **constants, num_warps=warps)
 
