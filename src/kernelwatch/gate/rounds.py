@@ -17,6 +17,7 @@ from kernelwatch.store.evidence import CaseKey, Record
 
 _FEWEST_ROUNDS = 3
 _CONTROLS = 4
+_SIDE_METRIC_MULTIPLE = 1.5
 
 
 class Side(Protocol):
@@ -154,7 +155,12 @@ class Gate:
 
 
 def _deserves_more(comparison: Comparison) -> bool:
-    return comparison.status == "undecided"
+    verdict = comparison.verdict
+    if verdict is None or verdict.kind != "undecided":
+        return False
+    # Host time is noisy: telling "same" from "slightly off" would double the gate's time.
+    is_side_metric = comparison.series.metric != "value"
+    return not is_side_metric or verdict.cost.high >= 1 + _SIDE_METRIC_MULTIPLE * verdict.threshold
 
 
 def _cases(series: Iterable[Series]) -> list[CaseKey]:

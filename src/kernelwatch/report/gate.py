@@ -114,13 +114,13 @@ def _is_informative(comparison: Comparison) -> bool:
 
 
 def _listed(outcome: Outcome) -> list[Comparison]:
-    """Each case once, plus its other metrics where they are not the same."""
+    """Each case once, plus its other metrics where they changed or block the verdict."""
     listed = [
         each
         for each in outcome.comparisons
-        if each.status != "skipped"
-        and (each.series.metric == "value" or (each.verdict and each.status != "same"))
-        and (each.series.metric == "value" or not each.series.is_peer)
+        if (each.series.metric == "value" and each.status != "skipped")
+        or (each.status in ("slower", "faster") and not each.series.is_peer)
+        or each.blocks
     ]
     return sorted(worst_first(listed), key=lambda each: each.series.is_peer)
 
