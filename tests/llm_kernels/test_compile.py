@@ -13,12 +13,13 @@ from llm_kernels.rmsnorm import _cuda
 from llm_kernels.rmsnorm._problem import Problem
 
 TRITON_TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
-# Scalar and vector access; several rows per block, one, and a row too long for registers.
-HIDDEN_SIZES = [1, 123, 128, 5120, 65536]
+# Scalar and vector access; several rows per block, one, and a row too long for registers; and a
+# batch that crowds the GPU.
+SHAPES = [(64, 1), (64, 123), (64, 128), (64, 5120), (64, 65536), (1024, 5120)]
 PROBLEMS = [
-    Problem(64, hidden, dtype, torch.device("cuda", 0), 1e-6, fused, hidden, hidden, hidden)
+    Problem(rows, hidden, dtype, torch.device("cuda", 0), 1e-6, fused, hidden, hidden, 132)
     for dtype in TRITON_TYPES
-    for hidden in HIDDEN_SIZES
+    for rows, hidden in SHAPES
     for fused in (False, True)
 ]
 ELF = b"\x7fELF"

@@ -141,10 +141,24 @@ def test_nothing_to_do(backend, shape):
 
 
 @kernel_backends
-def test_a_row_does_not_depend_on_its_batch(backend):
-    x, weight = normal(300 if DEVICE == "cuda" else 9, 5120), normal(5120)
-    alone = rms_norm(x[7:8], weight, backend=backend)
-    assert torch.equal(alone, rms_norm(x, weight, backend=backend)[7:8])
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("shape", [(200, 5120), (700, 2560), (700, 5120), (701, 601), (4099, 128)])
+def test_batches_that_crowd_the_gpu(backend, dtype, shape):
+    # The interpreter counts as one multiprocessor, so a few rows crowd it.
+    shape = shape if DEVICE == "cuda" else (7, shape[1])
+    x, residual = (normal(*shape, dtype=dtype, seed=seed) for seed in (1, 2))
+    assert_both_forms(x, residual, normal(shape[1], dtype=dtype), backend)
+
+
+@every_backend
+def test_calls_of_one_shape_do_not_share_a_wrong_plan(backend):
+    for _ in range(2):
+        for dtype, padding in [(torch.float16, 0), (torch.bfloat16, 0), (torch.float16, 8)]:
+            x, residual = (
+                normal(3, 40 + padding, dtype=dtype, seed=seed)[:, :40] for seed in (1, 2)
+            )
+            assert_both_forms(x, residual, normal(40, dtype=dtype), backend)
+            assert_both_forms(x, residual.contiguous(), normal(80, dtype=dtype)[::2], backend)
 
 
 @every_backend

@@ -37,6 +37,9 @@ MISTAKES = [
 @pytest.mark.parametrize(("mistake", "error", "message"), MISTAKES, ids=[m[2] for m in MISTAKES])
 def test_a_mistake_is_named(backend, mistake, error, message):
     good = {"x": ones(2, 8), "residual": ones(2, 8), "weight": ones(8), "backend": backend}
+    # A correct call first: its plan must not be taken for the wrong one.
+    fused_add_rms_norm(ones(2, 8), ones(2, 8), ones(8), backend=backend)
+    rms_norm(ones(2, 8), ones(8), backend=backend)
     with pytest.raises(error, match=message):
         fused_add_rms_norm(**good | mistake)
     assert (good["x"] == 1).all() and (good.pop("residual") == 1).all()

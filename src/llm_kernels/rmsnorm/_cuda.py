@@ -15,21 +15,25 @@ SOURCE = Path(__file__).with_name("rmsnorm.cu")
 
 _ELEMENTS = {torch.float16: "Half", torch.bfloat16: "Bfloat", torch.float32: "Single"}
 # `Arguments` in the source: four pointers, then what is the same on every call.
-_pack_arguments = struct.Struct("4Q48s").pack
-_pack_constants = struct.Struct("4qi2f").pack
+_pack_arguments = struct.Struct("4Q16s").pack
+_pack_constants = struct.Struct("2Iif").pack
 _WARP = 32
 _MOST_THREADS = 1024
-_MOST_HELD = 4
+_MOST_HELD_ACCESSES = 4 * _MOST_THREADS
+_SHORT_ROW_BLOCK = 256
+_REGISTERS_PER_MULTIPROCESSOR = 65536
 
 
 class Tiling(NamedTuple):
     """The source's definitions; its header explains them."""
 
     element: str
+    hidden: int
     width: int
     threads: int
     rows: int
     held: int
+    resident: int
     fused: int
 
     def defines(self) -> dict[str, int | str]:
@@ -37,19 +41,29 @@ class Tiling(NamedTuple):
 
 
 def tiling(problem: Problem) -> Tiling:
+    """Two accesses per thread, and as many rows at once as the registers allow.
+
+    Rows that must wait for a multiprocessor cost a second trip to memory, about a microsecond.
+    """
     accesses = problem.hidden // problem.width
     if accesses <= _WARP:
         threads = 1 << (accesses - 1).bit_length()
+    elif problem.fused and 512 < accesses <= 640 and problem.rows > 2 * problem.multiprocessors:
+        # Only with fewer threads, each holding more, do eight such rows fit at once.
+        threads = 128
     else:
-        threads = min(_MOST_THREADS, -(-accesses // (2 * _WARP)) * _WARP)
-    held = -(-accesses // threads)
+        threads = min(-(-accesses // (2 * _WARP)) * _WARP, _MOST_THREADS)
+    rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
+    held = -(-accesses // threads) if accesses <= _MOST_HELD_ACCESSES else 0
+
+    resident = 1
+    if held and rows == 1 and problem.rows > problem.multiprocessors:
+        # Each access needs four registers for either operand; the rest is addresses and sums.
+        registers = 32 if held <= 2 else 64
+        resident = _REGISTERS_PER_MULTIPROCESSOR // (threads * registers)
+    element = _ELEMENTS[problem.dtype]
     return Tiling(
-        element=_ELEMENTS[problem.dtype],
-        width=problem.width,
-        threads=threads,
-        rows=128 // threads if threads <= _WARP else 1,
-        held=held if held <= _MOST_HELD else 0,
-        fused=int(problem.fused),
+        element, problem.hidden, problem.width, threads, rows, held, resident, int(problem.fused)
     )
 
 
@@ -57,16 +71,8 @@ def launcher(problem: Problem) -> Launcher:
     tiles = tiling(problem)
     blocks, threads = -(-problem.rows // tiles.rows), tiles.threads * tiles.rows
     launch_kernel = _kernel(tiles, problem.device.index).launcher(blocks, threads)
-    size = problem.dtype.itemsize
-    constants = _pack_constants(
-        problem.out_stride * size,
-        problem.x_stride * size,
-        problem.residual_stride * size,
-        problem.rows,
-        problem.hidden // tiles.width,
-        1 / problem.hidden,
-        problem.eps,
-    )
+    strides = problem.x_stride // tiles.width, problem.residual_stride // tiles.width
+    constants = _pack_constants(*strides, problem.rows, problem.eps)
 
     def launch(
         out: Tensor, x: Tensor, residual: Tensor, weight: Tensor,

@@ -23,9 +23,13 @@ class Problem:
     device: torch.device
     eps: float
     fused: bool
-    out_stride: int
     x_stride: int
     residual_stride: int
+    multiprocessors: int
+
+    @property
+    def out_stride(self) -> int:
+        return self.x_stride if self.fused else self.hidden
 
     @property
     def width(self) -> int:

@@ -1,6 +1,7 @@
 """RMSNorm in Triton."""
 
 import contextlib
+import math
 from typing import Any
 
 import torch
@@ -11,9 +12,10 @@ from torch import Tensor
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536
+_SMALLEST_TILE_BYTES = 4096
 _STREAMED_BLOCK = 4096
-# No new token count or stride recompiles. Strides count accesses of WIDTH elements, which is how
-# the compiler knows that every row is aligned.
+# The compiler does not specialise on these. Strides count accesses of WIDTH elements, which is how
+# it knows that every row is aligned.
 _SIZES = ["rows", "out_stride", "x_stride", "residual_stride"]
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
@@ -73,6 +75,7 @@ def rms_norm_held(
     FUSED: tl.constexpr,
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
+    WEIGHTS_FIRST: tl.constexpr,
 ) -> None:
     """ROWS rows stay in registers between the sum and the scaling: one read, one write."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
@@ -86,7 +89,13 @@ def rms_norm_held(
     weights = tl.load(weight + columns, columns < HIDDEN, eviction_policy="evict_last")
     if FUSED:
         tl.store(residual + columns, values, mask)
-    scale = tl.rsqrt(tl.sum(_squares(values), 1, keep_dims=True) * (1.0 / HIDDEN) + eps)
+    squares = _squares(values)
+    if WEIGHTS_FIRST:
+        # Adds zeros that depend on the weights. Otherwise the compiler delays their load.
+        bits: tl.constexpr = tl.int32 if weights.dtype == tl.float32 else tl.int16
+        zeros = weights.to(bits, bitcast=True).to(tl.int32) & (rows >> 62).to(tl.int32)
+        squares += zeros.to(tl.float32, bitcast=True)
+    scale = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) * (1.0 / HIDDEN) + eps)
     tl.store(
         out + row * out_stride * WIDTH + columns,
         _normalise(values, scale, weights),
@@ -136,9 +145,15 @@ def specialisation(problem: Problem) -> tuple[Any, dict[str, int], int]:
     row_bytes = block * problem.dtype.itemsize
     if row_bytes > _MOST_HELD_BYTES:
         return rms_norm_streamed, {**constants, "BLOCK": _STREAMED_BLOCK}, 16
-    rows = max(1, 2048 // row_bytes)
-    warps = min(max(4, row_bytes // 1024), 32)
-    return rms_norm_held, {**constants, "ROWS": rows, "BLOCK": block}, warps
+    rows = max(1, _SMALLEST_TILE_BYTES // row_bytes)
+    # Two 16-byte accesses per thread; four in the fused form, whose rows then all fit at once.
+    warp_bytes = 2048 if problem.fused else 1024
+    warps = 2 ** round(math.log2(problem.hidden * problem.dtype.itemsize / warp_bytes))
+    warps = 8 if rows > 1 else min(max(warps, 4), 32)
+    # The extra arithmetic pays once rows queue for a multiprocessor.
+    weights_first = rows == 1 and not problem.fused and problem.rows > 5 * problem.multiprocessors
+    tile = {"ROWS": rows, "BLOCK": block, "WEIGHTS_FIRST": weights_first}
+    return rms_norm_held, constants | tile, warps
 
 
 def launcher(problem: Problem) -> Launcher:

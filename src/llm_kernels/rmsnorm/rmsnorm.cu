@@ -1,30 +1,21 @@
 // RMSNorm over rows, optionally after adding a residual in place.
 //
 // Defined by the launcher:
-//   ELEMENT  Half, Bfloat or Single
-//   WIDTH    elements per memory access: 16 bytes' worth, or 1
-//   THREADS  threads per row: a multiple of 32, or a power of two below it
-//   ROWS     rows per block; 1 if THREADS > 32
-//   HELD     accesses that a thread keeps in registers; 0 reads a long row twice instead
-//   FUSED    1 adds the residual
+//   ELEMENT   Half, Bfloat or Single
+//   HIDDEN    elements per row
+//   WIDTH     elements per memory access: 16 bytes' worth, or 1
+//   THREADS   threads per row: a multiple of 32, or a power of two below it
+//   ROWS      rows per block; 1 if THREADS > 32
+//   HELD      accesses that a thread keeps in registers; 0 reads a long row twice instead
+//   RESIDENT  blocks that must fit on a multiprocessor, which caps the registers; 1 for no cap
+//   FUSED     1 adds the residual
 //
 // It includes no header, so NVRTC alone compiles it.
 
-struct Arguments {
-  char* out;
-  const char* x;
-  char* residual;
-  const char* weight;
-  long long out_stride, x_stride, residual_stride;  // bytes
-  long long rows;
-  int accesses;  // per row
-  float inverse_hidden;
-  float eps;
-};
-
-// Each element type converts between a 32-bit word and the floats in it.
+// Each element type converts between a 32-bit word and the floats in it. `add` rounds once, so it
+// equals the sum in fp32, rounded.
 struct Half {
-  static constexpr int kPerWord = 2;
+  using Scalar = unsigned short;
   static __device__ void widen(unsigned word, float* values) {
     asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
         : "=f"(values[0]), "=f"(values[1])
@@ -35,10 +26,14 @@ struct Half {
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(values[0]), "f"(values[1]));
     return word;
   }
+  static __device__ unsigned add(unsigned a, unsigned b) {
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
 };
 
 struct Bfloat {
-  static constexpr int kPerWord = 2;
+  using Scalar = unsigned short;
   static __device__ void widen(unsigned word, float* values) {
     values[0] = __uint_as_float(word << 16);
     values[1] = __uint_as_float(word & 0xffff0000u);
@@ -48,77 +43,89 @@ struct Bfloat {
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(values[0]), "f"(values[1]));
     return word;
   }
+  static __device__ unsigned add(unsigned a, unsigned b) {
+    // a * 1 + b: Ampere has no bf16 addition.
+    asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(a) : "r"(b), "r"(0x3f803f80u));
+    return a;
+  }
 };
 
 struct Single {
-  static constexpr int kPerWord = 1;
+  using Scalar = unsigned;
   static __device__ void widen(unsigned word, float* values) { values[0] = __uint_as_float(word); }
   static __device__ unsigned narrow(const float* values) { return __float_as_uint(values[0]); }
+  static __device__ unsigned add(unsigned a, unsigned b) {
+    return __float_as_uint(__uint_as_float(a) + __uint_as_float(b));
+  }
 };
 
-constexpr int kPerWord = ELEMENT::kPerWord;
-constexpr int kAccessBytes = WIDTH * 4 / kPerWord;
-constexpr int kWords = (kAccessBytes + 3) / 4;
+constexpr int kPerWord = 4 / sizeof(ELEMENT::Scalar);
+constexpr int kAccesses = HIDDEN / WIDTH;
 
 // One access, still packed: half the registers of its floats. A lone 16-bit element has a zero
 // beside it, which adds nothing to the sum of squares.
-struct alignas(4 * kWords) Packed {
-  unsigned words[kWords];
+struct Packed {
+  unsigned words[WIDTH == 1 ? 1 : 4];
+};
+constexpr int kWords = sizeof(Packed) / 4;
+
+#if WIDTH == 1
+using Access = ELEMENT::Scalar;
+__device__ Packed packed(Access access) { return {access}; }
+__device__ Access stored(const Packed& value) { return value.words[0]; }
+#else
+using Access = uint4;
+__device__ Packed packed(Access access) { return {access.x, access.y, access.z, access.w}; }
+__device__ Access stored(const Packed& value) {
+  return {value.words[0], value.words[1], value.words[2], value.words[3]};
+}
+#endif
+
+struct Arguments {
+  Access* out;
+  const Access* x;
+  Access* residual;
+  const Access* weight;
+  unsigned x_stride, residual_stride;  // in accesses
+  int rows;
+  float eps;
 };
 
-__device__ Packed load(const char* row, int access) {
-  const char* at = row + static_cast<long long>(access) * kAccessBytes;
-  if constexpr (kAccessBytes == 2) return {*reinterpret_cast<const unsigned short*>(at)};
-  return *reinterpret_cast<const Packed*>(at);
-}
-
-__device__ void store(char* row, int access, const Packed& packed) {
-  char* at = row + static_cast<long long>(access) * kAccessBytes;
-  if constexpr (kAccessBytes == 2) {
-    *reinterpret_cast<unsigned short*>(at) = packed.words[0];
-  } else {
-    *reinterpret_cast<Packed*>(at) = packed;
-  }
-}
-
-// Combines two accesses element by element in fp32, and rounds once.
-template <typename Operation>
-__device__ Packed combine(const Packed& first, const Packed& second, Operation operation) {
-  Packed result;
+__device__ Packed add(Packed x, const Packed& residual) {
 #pragma unroll
   for (int word = 0; word < kWords; ++word) {
-    float a[kPerWord], b[kPerWord];
-    ELEMENT::widen(first.words[word], a);
-    ELEMENT::widen(second.words[word], b);
-#pragma unroll
-    for (int i = 0; i < kPerWord; ++i) a[i] = operation(a[i], b[i]);
-    result.words[word] = ELEMENT::narrow(a);
+    x.words[word] = ELEMENT::add(x.words[word], residual.words[word]);
   }
-  return result;
+  return x;
 }
 
-__device__ Packed add(const Packed& x, const Packed& residual) {
-  return combine(x, residual, [](float a, float b) { return a + b; });
-}
-
-__device__ Packed normalise(const Packed& x, const Packed& weight, float scale) {
-  return combine(x, weight, [scale](float a, float w) { return a * scale * w; });
-}
-
-__device__ float sum_of_squares(const Packed& packed) {
+__device__ float sum_of_squares(const Packed& x) {
   float sum = 0.0f;
 #pragma unroll
   for (int word = 0; word < kWords; ++word) {
     float values[kPerWord];
-    ELEMENT::widen(packed.words[word], values);
+    ELEMENT::widen(x.words[word], values);
 #pragma unroll
     for (int i = 0; i < kPerWord; ++i) sum += values[i] * values[i];
   }
   return sum;
 }
 
-// The row's total, in every one of its threads, after at most one barrier.
-__device__ float row_total(float sum) {
+__device__ Access normalised(Packed x, const Packed& weight, float scale) {
+#pragma unroll
+  for (int word = 0; word < kWords; ++word) {
+    float values[kPerWord], weights[kPerWord];
+    ELEMENT::widen(x.words[word], values);
+    ELEMENT::widen(weight.words[word], weights);
+#pragma unroll
+    for (int i = 0; i < kPerWord; ++i) values[i] = values[i] * scale * weights[i];
+    x.words[word] = ELEMENT::narrow(values);
+  }
+  return stored(x);
+}
+
+// 1 / rms of the row, in every one of its threads, after at most one barrier.
+__device__ float row_scale(float sum, float eps) {
 #pragma unroll
   for (int distance = (THREADS < 32 ? THREADS : 32) / 2; distance > 0; distance /= 2) {
     sum += __shfl_xor_sync(0xffffffffu, sum, distance);
@@ -131,55 +138,83 @@ __device__ float row_total(float sum) {
 #pragma unroll
   for (int warp = 1; warp < THREADS / 32; ++warp) sum += warp_sums[warp];
 #endif
-  return sum;
+  return rsqrtf(sum * (1.0f / HIDDEN) + eps);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS* ROWS) rms_norm(const Arguments arguments) {
+// Visits this thread's accesses within the row, unrolled so that `slot` can index registers.
+template <typename Visit>
+__device__ void for_each_held(int lane, Visit visit) {
+#pragma unroll
+  for (int slot = 0; slot < HELD; ++slot) {
+    const int access = slot * THREADS + lane;
+    if ((slot + 1) * THREADS <= kAccesses || access < kAccesses) visit(slot, access);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
+    rms_norm(const Arguments arguments) {
   const int lane = ROWS == 1 ? threadIdx.x : threadIdx.x % THREADS;
-  const long long row = 1LL * blockIdx.x * ROWS + (ROWS == 1 ? 0 : threadIdx.x / THREADS);
-  // Threads past the last row do no access, but stay for the shuffles.
-  const int accesses = ROWS == 1 || row < arguments.rows ? arguments.accesses : 0;
-  const char* x = arguments.x + row * arguments.x_stride;
-  char* residual = arguments.residual + row * arguments.residual_stride;
-  char* out = arguments.out + row * arguments.out_stride;
+  const unsigned row = blockIdx.x * ROWS + (ROWS == 1 ? 0 : threadIdx.x / THREADS);
+  if (ROWS > 1 && row >= arguments.rows) return;
+  const Access* x = arguments.x + 1ULL * row * arguments.x_stride;
+  Access* residual = arguments.residual + 1ULL * row * arguments.residual_stride;
+  Access* out = arguments.out + 1ULL * row * (FUSED ? arguments.x_stride : kAccesses);
   float sum = 0.0f;
 
 #if HELD > 0
-  // Every load is in flight before the first use, so a row waits for memory once.
+  // A zero that the compiler cannot see through, for making one value wait for another.
+  const unsigned zero = arguments.rows >> 31;
+  // Under a register cap, the weights take the residual's registers once it has been added.
+  constexpr bool kWeightsFirst = !FUSED || RESIDENT == 1;
   Packed values[HELD] = {}, residuals[HELD] = {}, weights[HELD] = {};
-#pragma unroll
-  for (int i = 0, access = lane; i < HELD; ++i, access += THREADS) {
-    if (access < accesses) values[i] = load(x, access);
-    if (FUSED && access < accesses) residuals[i] = load(residual, access);
-    if (access < accesses) weights[i] = load(arguments.weight, access);
+  const auto load_weight = [&](int slot, int access) {
+    weights[slot] = packed(__ldg(arguments.weight + access));
+  };
+
+  // Rows pass through once, so they are marked as streaming and leave the weights in the caches.
+  for_each_held(lane, [&](int slot, int access) {
+    values[slot] = packed(__ldcs(x + access));
+    if (FUSED) residuals[slot] = packed(__ldcs(residual + access));
+  });
+  if (kWeightsFirst) {
+    for_each_held(lane, load_weight);
+    // Otherwise the compiler delays these loads, and the row waits for memory twice.
+    unsigned after_weights = zero;
+    for_each_held(lane, [&](int slot, int) { after_weights &= weights[slot].words[0]; });
+    sum = __uint_as_float(after_weights);
   }
-#pragma unroll
-  for (int i = 0, access = lane; i < HELD; ++i, access += THREADS) {
-    if (FUSED) values[i] = add(values[i], residuals[i]);
-    if (FUSED && access < accesses) store(residual, access, values[i]);
-    sum += sum_of_squares(values[i]);
-  }
-  const float scale = rsqrtf(row_total(sum) * arguments.inverse_hidden + arguments.eps);
-#pragma unroll
-  for (int i = 0, access = lane; i < HELD; ++i, access += THREADS) {
-    if (access < accesses) store(out, access, normalise(values[i], weights[i], scale));
-  }
+  for_each_held(lane, [&](int slot, int access) {
+    if (FUSED) {
+      values[slot] = add(values[slot], residuals[slot]);
+      __stcs(residual + access, stored(values[slot]));
+    }
+    sum += sum_of_squares(values[slot]);
+  });
+  if (!kWeightsFirst) for_each_held(lane, load_weight);
+
+  const float scale = row_scale(sum, arguments.eps);
+  // Otherwise the compiler keeps the widened floats across the barrier, and spills them.
+  const unsigned after_scale = RESIDENT > 1 ? __float_as_uint(scale) & zero : 0;
+  for_each_held(lane, [&](int slot, int access) {
+    for (unsigned& word : values[slot].words) word |= after_scale;
+    __stcs(out + access, normalised(values[slot], weights[slot], scale));
+  });
 #else
 #pragma unroll 4
-  for (int access = lane; access < accesses; access += THREADS) {
-    Packed value = load(x, access);
+  for (int access = lane; access < kAccesses; access += THREADS) {
+    Packed value = packed(x[access]);
     if (FUSED) {
-      value = add(value, load(residual, access));
-      store(residual, access, value);
+      value = add(value, packed(residual[access]));
+      residual[access] = stored(value);
     }
     sum += sum_of_squares(value);
   }
-  const float scale = rsqrtf(row_total(sum) * arguments.inverse_hidden + arguments.eps);
+  const float scale = row_scale(sum, arguments.eps);
   // Each thread reads back only what it read or wrote itself, mostly from L2.
 #pragma unroll 4
-  for (int access = lane; access < accesses; access += THREADS) {
-    const Packed value = load(FUSED ? residual : x, access);
-    store(out, access, normalise(value, load(arguments.weight, access), scale));
+  for (int access = lane; access < kAccesses; access += THREADS) {
+    const Packed value = packed(FUSED ? residual[access] : x[access]);
+    out[access] = normalised(value, packed(__ldg(arguments.weight + access)), scale);
   }
 #endif
 }

@@ -1,0 +1,83 @@
+"""Settles all that follows from shapes, strides and dtypes: the checks, the backend, the tiling."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from llm_kernels._backends import Backend, choose_backend
+from llm_kernels._memory_layout import overlaps_itself, row_stride, span_bytes
+from llm_kernels.rmsnorm._arguments import check_arguments
+from llm_kernels.rmsnorm._problem import Launcher, Problem
+
+_FASTEST_FIRST: tuple[Backend, ...] = ("cuda", "triton")
+# Of rows, of elements in a row and between rows. Their products are 64-bit.
+_MOST = 2**31 - 1
+
+
+class Plan(NamedTuple):
+    backend: str
+    launch: Launcher | None  # None: the layout needs a packed copy, or no kernel is to run
+    spans: tuple[int, ...]  # bytes of x, residual and weight; empty when there is nothing to do
+
+
+def plain(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Plan:
+    check_arguments(x, {"weight": weight}, eps, backend)
+    return _plan(x, x, weight, eps, backend, is_fused=False)
+
+
+def fused(x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None) -> Plan:
+    check_arguments(x, {"residual": residual, "weight": weight}, eps, backend)
+    for name, written in {"x": x, "residual": residual}.items():
+        if written.numel() and overlaps_itself(written):
+            raise ValueError(f"elements of {name} share memory, and the kernel works in place")
+    return _plan(x, residual, weight, eps, backend, is_fused=True)
+
+
+def _plan(
+    x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None, is_fused: bool
+) -> Plan:
+    chosen = choose_backend(backend, x.device, _FASTEST_FIRST)
+    if x.numel() == 0 or x.is_meta:
+        return Plan(chosen, None, ())
+    spans = span_bytes(x), span_bytes(residual), span_bytes(weight)
+    if chosen == "torch":
+        return Plan(chosen, None, spans)
+
+    hidden = x.shape[-1]
+    rows = x.numel() // hidden
+    if max(rows, hidden) > _MOST:
+        raise ValueError(f"x has shape {tuple(x.shape)}: over 2**31 - 1 rows, or elements in a row")
+    x_stride, residual_stride = row_stride(x), row_stride(residual)
+    if x_stride is None or residual_stride is None or row_stride(weight) is None:
+        return Plan(chosen, None, spans)
+    if max(x_stride, residual_stride) > _MOST:
+        return Plan(chosen, None, spans)
+    problem = Problem(
+        rows=rows,
+        hidden=hidden,
+        dtype=x.dtype,
+        device=x.device,
+        eps=float(eps),
+        fused=is_fused,
+        x_stride=x_stride,
+        residual_stride=residual_stride,
+        multiprocessors=_multiprocessors(x.device),
+    )
+    return Plan(chosen, _launcher(chosen, problem), spans)
+
+
+def _multiprocessors(device: torch.device) -> int:
+    is_gpu = device.type == "cuda"
+    return torch.cuda.get_device_properties(device).multi_processor_count if is_gpu else 1
+
+
+def _launcher(backend: str, problem: Problem) -> Launcher:
+    # Imported on first use: each backend needs a package that the other does not.
+    if backend == "cuda":
+        from llm_kernels.rmsnorm import _cuda
+
+        return _cuda.launcher(problem)
+    from llm_kernels.rmsnorm import _triton
+
+    return _triton.launcher(problem)
