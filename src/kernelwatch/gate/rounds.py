@@ -17,6 +17,7 @@ from kernelwatch.store.evidence import CaseKey, Record
 
 _FEWEST_ROUNDS = 3
 _CONTROLS = 4
+_GOLDEN_RATIO = 0.618034
 _SIDE_METRIC_MULTIPLE = 1.5
 
 
@@ -95,8 +96,8 @@ class Gate:
         yield from _cases(self._own)
         shapes = {(each.source, each.shape) for each in self._own if self._is_ok(each.case)}
         candidates = _cases(each for each in self._peers if (each.source, each.shape) in shapes)
-        step = max(1, len(candidates) // _CONTROLS)
-        for index in sorted(range(len(candidates)), key=lambda index: index % step):
+        # Spread over providers and sizes alike, which an even stride through a product is not.
+        for index in sorted(range(len(candidates)), key=lambda index: index * _GOLDEN_RATIO % 1):
             if len(controls) == _CONTROLS:
                 return
             yield candidates[index]
