@@ -17,7 +17,7 @@ from llm_kernels import fused_add_rms_norm, rms_norm
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 FEW_ROWS = [(5, hidden) for hidden in (1, 8, 123, 128, 1000, 3584, 5120, 8191, 32768, 65536)]
-SHAPES = [*FEW_ROWS, (140, 5120), (270, 2560), (270, 5120), (270, 601)]
+SHAPES = [*FEW_ROWS, (140, 5120), (270, 2560), (270, 5120), (270, 601), (140, 8192)]
 
 
 def main() -> None:

@@ -142,7 +142,9 @@ def test_nothing_to_do(backend, shape):
 
 @kernel_backends
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("shape", [(200, 5120), (700, 2560), (700, 5120), (701, 601), (4099, 128)])
+@pytest.mark.parametrize(
+    "shape", [(200, 5120), (200, 8200), (700, 2880), (700, 5120), (701, 601), (4099, 128)]
+)
 def test_batches_that_crowd_the_gpu(backend, dtype, shape):
     # The interpreter counts as one multiprocessor, so a few rows crowd it.
     shape = shape if DEVICE == "cuda" else (7, shape[1])

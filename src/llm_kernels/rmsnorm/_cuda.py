@@ -41,23 +41,18 @@ class Tiling(NamedTuple):
 
 
 def tiling(problem: Problem) -> Tiling:
-    """Two accesses per thread, and as many rows at once as the registers allow.
+    """As many rows at once as the registers allow.
 
     Rows that must wait for a multiprocessor cost a second trip to memory, about a microsecond.
     """
     accesses = problem.hidden // problem.width
-    if accesses <= _WARP:
-        threads = 1 << (accesses - 1).bit_length()
-    elif problem.fused and 512 < accesses <= 640 and problem.rows > 2 * problem.multiprocessors:
-        # Only with fewer threads, each holding more, do eight such rows fit at once.
-        threads = 128
-    else:
-        threads = min(-(-accesses // (2 * _WARP)) * _WARP, _MOST_THREADS)
+    rows_each = problem.rows / problem.multiprocessors
+    threads = _threads_per_row(accesses, rows_each, problem.fused)
     rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
     held = -(-accesses // threads) if accesses <= _MOST_HELD_ACCESSES else 0
 
     resident = 1
-    if held and rows == 1 and problem.rows > problem.multiprocessors:
+    if held and rows == 1 and rows_each > (1 if problem.fused else 2):
         # Each access needs four registers for either operand; the rest is addresses and sums.
         registers = 32 if held <= 2 else 64
         resident = _REGISTERS_PER_MULTIPROCESSOR // (threads * registers)
@@ -65,6 +60,20 @@ def tiling(problem: Problem) -> Tiling:
     return Tiling(
         element, problem.hidden, problem.width, threads, rows, held, resident, int(problem.fused)
     )
+
+
+def _threads_per_row(accesses: int, rows_each: float, fused: bool) -> int:
+    if accesses <= _WARP:
+        return 1 << (accesses - 1).bit_length()
+    per_thread = 2
+    if fused and accesses > 640 and rows_each > 1:
+        per_thread = 4
+    elif fused and accesses > 512 and rows_each > 2:
+        # Only with four warps, each thread holding five accesses, do eight such rows fit at once.
+        return 4 * _WARP
+    elif not fused and accesses <= 512 and rows_each <= 1:
+        per_thread = 1
+    return min(-(-accesses // (per_thread * _WARP)) * _WARP, _MOST_THREADS)
 
 
 def launcher(problem: Problem) -> Launcher:

@@ -151,6 +151,17 @@ __device__ void for_each_held(int lane, Visit visit) {
   }
 }
 
+// The same for loads, without a branch, which would make them wait for each other. Slots past the
+// row's end load its last access, and nothing uses them.
+template <typename Load>
+__device__ void for_each_load(int lane, Load load) {
+#pragma unroll
+  for (int slot = 0; slot < HELD; ++slot) {
+    const int access = slot * THREADS + lane;
+    load(slot, (slot + 1) * THREADS <= kAccesses ? access : min(access, kAccesses - 1));
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
     rms_norm(const Arguments arguments) {
   const int lane = ROWS == 1 ? threadIdx.x : threadIdx.x % THREADS;
@@ -166,21 +177,21 @@ extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
   const unsigned zero = arguments.rows >> 31;
   // Under a register cap, the weights take the residual's registers once it has been added.
   constexpr bool kWeightsFirst = !FUSED || RESIDENT == 1;
-  Packed values[HELD] = {}, residuals[HELD] = {}, weights[HELD] = {};
+  Packed values[HELD], residuals[HELD], weights[HELD];
   const auto load_weight = [&](int slot, int access) {
     weights[slot] = packed(__ldg(arguments.weight + access));
   };
 
   // Rows pass through once, so they are marked as streaming and leave the weights in the caches.
-  for_each_held(lane, [&](int slot, int access) {
+  for_each_load(lane, [&](int slot, int access) {
     values[slot] = packed(__ldcs(x + access));
     if (FUSED) residuals[slot] = packed(__ldcs(residual + access));
   });
   if (kWeightsFirst) {
-    for_each_held(lane, load_weight);
+    for_each_load(lane, load_weight);
     // Otherwise the compiler delays these loads, and the row waits for memory twice.
     unsigned after_weights = zero;
-    for_each_held(lane, [&](int slot, int) { after_weights &= weights[slot].words[0]; });
+    for_each_load(lane, [&](int slot, int) { after_weights &= weights[slot].words[0]; });
     sum = __uint_as_float(after_weights);
   }
   for_each_held(lane, [&](int slot, int access) {
@@ -190,7 +201,7 @@ extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
     }
     sum += sum_of_squares(values[slot]);
   });
-  if (!kWeightsFirst) for_each_held(lane, load_weight);
+  if (!kWeightsFirst) for_each_load(lane, load_weight);
 
   const float scale = row_scale(sum, arguments.eps);
   // Otherwise the compiler keeps the widened floats across the barrier, and spills them.
