@@ -13,6 +13,7 @@ from kernelwatch.errors import UsageError
 _COMMANDS = {
     "gate": "measure two commits in alternation and say whether the second got worse",
     "changes": "list the steps in a results folder",
+    "export": "write results as CSV",
 }
 _NO_VERDICT, _INTERRUPTED = 2, 130
 

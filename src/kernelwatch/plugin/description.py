@@ -1,5 +1,6 @@
 """Writes the entries of benchmarks.json: asv's own, plus direction, peers and derived series."""
 
+import inspect
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +14,16 @@ from kernelwatch.metrics import METRICS
 from kernelwatch.plugin.fingerprint import fingerprint
 from kernelwatch.settings import is_threshold
 
-_SHARED_WITH_DERIVED = ("code", "params", "param_names", "version", "peers", "rounds", "timeout")
+_SHARED_WITH_DERIVED = (
+    "code",
+    "doc",
+    "params",
+    "param_names",
+    "version",
+    "peers",
+    "rounds",
+    "timeout",
+)
 # They change what is measured without appearing in any method.
 _TIMING_ATTRIBUTES = ("mutates", "number", "bytes_moved", "flops", "unit")
 
@@ -55,6 +65,9 @@ def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
     has_version = explicit is not None and not isinstance(explicit, ModuleType)
     entry["version"] = f"{explicit if has_version else code_hash}+p{TIMING_PROTOCOL}"
 
+    docstrings = [type(owner).__doc__ if owner is not None else None, benchmark.func.__doc__]
+    if doc := "\n\n".join(inspect.cleandoc(text) for text in docstrings if text):
+        entry["doc"] = doc
     entry.pop("rounds", None)
     if rounds := attribute("rounds") or attribute("processes"):
         entry["rounds"] = int(rounds)

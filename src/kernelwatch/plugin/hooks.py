@@ -8,12 +8,14 @@ from typing import Any
 
 from asv import util
 from asv.benchmarks import Benchmarks
-from asv.commands import Command, compare, continuous, find, make_argparser, publish, run
+from asv.commands import Command, compare, continuous, find, make_argparser, run
+from asv.commands.preview import Preview
+from asv.commands.publish import Publish
 from asv.machine import Machine, iter_machine_files
 from asv.repo import get_repo
 
 from kernelwatch.errors import UsageError
-from kernelwatch.plugin import context, discovery, machine, results
+from kernelwatch.plugin import context, discovery, machine, publish, results
 from kernelwatch.plugin.branches import known_branches, known_name
 from kernelwatch.plugin.compare import print_table
 from kernelwatch.plugin.environment import CallerEnvironment
@@ -38,7 +40,8 @@ def install() -> None:
     _wrap(run.Run, "run", _run)
     _wrap(continuous.Continuous, "run", _continuous)
     _wrap(compare.Compare, "run", _compare)
-    _wrap(publish.Publish, "run", _publish)
+    _wrap(Publish, "run", publish.publish)
+    _wrap(Preview, "run", publish.preview)
     for command in util.iter_subclasses(Command):
         if "run_from_conf_args" in vars(command):
             _wrap(command, "run_from_conf_args", _start_command)
@@ -126,11 +129,6 @@ def _compare(original: Original, conf: Any, **keywords: Any) -> Any:
     repo = get_repo(conf)
     for side in ("hash_1", "hash_2"):
         keywords[side] = known_name(repo, keywords[side]) or keywords[side]
-    return original(conf, **keywords)
-
-
-def _publish(original: Original, conf: Any, **keywords: Any) -> Any:
-    conf.branches = known_branches(conf)
     return original(conf, **keywords)
 
 
