@@ -8,6 +8,7 @@ RUN = $(VENV)/bin/python -m
 
 bench:
 	@$(SET_UP)
+	@$(RUN) kernelwatch.plugin.config
 	@# Exit code 2 means that some cases failed: the others are still worth publishing.
 	@$(RUN) asv run; status=$$?; \
 	if [ $$status -ne 0 ] && [ $$status -ne 2 ]; then exit $$status; fi; \

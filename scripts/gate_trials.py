@@ -119,9 +119,7 @@ def identical(clone: Clone, runs: int) -> None:
         matmul = [
             (c["verdict"], c["interval"]) for c in time_verdicts(report, "time_product").values()
         ]
-        print(
-            f"{report['summary']}; {report['rounds']} rounds, {report['seconds']:.1f} s; matmul {matmul}"
-        )
+        print(f"{report['summary']}; {report['seconds']:.1f} s; matmul {matmul}")
     verdicts = [case["verdict"] for report in reports for case in time_verdicts(report).values()]
     print(f"exit 0 in {sum(report['exit_code'] == 0 for report in reports)} of {runs} runs")
     print(f"memory-bound cases: {verdicts.count('same')} of {len(verdicts)} same")
@@ -140,9 +138,7 @@ def slowdowns(clone: Clone, delays: list[int]) -> None:
     before, rows = clone.cupti_seconds(), []
     anchor = "  float sum = 0.0f;\n\n#if HELD > 0"
     for cycles in delays:
-        wait = (
-            f"  for (const unsigned start = clock(); unsigned(clock()) - start < {cycles};) {{}}\n"
-        )
+        wait = f"  for (const unsigned t = clock(); unsigned(clock()) - t < {cycles};) {{}}\n"
         head = clone.branch(f"Wait {cycles} cycles", (KERNEL, anchor, wait + anchor))
         after = clone.cupti_seconds()
         report = clone.gate(head, r"Tokens.time_forward\('cuda', \w+, (\d{3}|1024)\)")
@@ -180,9 +176,7 @@ def causes(clone: Clone) -> None:
         print(f"{name}: exit {report['exit_code']}, {report['summary']}; {report['seconds']:.1f} s")
         for finding in report["findings"]:
             worst = report["cases"][finding["cases"][0]]
-            print(
-                f"    {finding['verdict']} {worst['benchmark']} {worst['ratio']}: {finding['causes']}"
-            )
+            print("   ", finding["verdict"], worst["benchmark"], worst["ratio"], finding["causes"])
 
 
 def main() -> None:
@@ -191,7 +185,7 @@ def main() -> None:
     )
     parser.add_argument("trial", choices=["identical", "slowdowns", "causes"])
     parser.add_argument("--runs", type=int, default=10, help="of the identical trial")
-    parser.add_argument("--cycles", type=int, nargs="+", default=[100, 400], help="the delays")
+    parser.add_argument("--cycles", type=int, nargs="+", default=[300, 450], help="the delays")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         clone = Clone(Path(scratch, "clone"))

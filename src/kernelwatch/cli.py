@@ -13,6 +13,10 @@ from kernelwatch.errors import UsageError
 _COMMANDS = {
     "gate": "measure two commits in alternation and say whether the second got worse",
     "changes": "list the steps in a results folder",
+    "doctor": "say whether this machine can measure, and how to fix what is wrong",
+    "catch-up": "measure the commits that have no result yet, newest first",
+    "results": "fetch results from, or store them on, the results branch",
+    "comment": "post the gate's report on a pull request, or update it",
     "export": "write results as CSV",
 }
 _NO_VERDICT, _INTERRUPTED = 2, 130
@@ -27,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=summary)
         # Only the chosen command pays for its imports.
         if arguments[:1] == [name]:
-            module = importlib.import_module(f"kernelwatch.commands.{name}")
+            module = importlib.import_module(f"kernelwatch.commands.{name.replace('-', '_')}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     args = parser.parse_args(arguments)

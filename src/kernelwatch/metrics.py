@@ -1,6 +1,8 @@
 """The series that follow from one measurement of a `time_` method."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from kernelwatch.store.evidence import Record
 
@@ -27,6 +29,15 @@ METRICS = {
 
 def is_rate(metric: str | None) -> bool:
     return metric in METRICS and METRICS[metric].is_rate
+
+
+def higher_is_better(entry: Mapping[str, Any]) -> bool:
+    """As an entry of benchmarks.json declares it; failing that, true of units such as GB/s."""
+    declared = entry.get("higher_is_better")
+    per_second = (
+        str(entry.get("unit")).lower().endswith(("/s", "/sec", "/second", "per second", "flops"))
+    )
+    return declared if isinstance(declared, bool) else per_second
 
 
 def process_values(record: Record, metric: str) -> list[float]:

@@ -4,6 +4,7 @@ Exit 0: nothing got worse. 1: slower, wrong, newly failing or newly missing. 2: 
 """
 
 import argparse
+import contextlib
 import re
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from kernelwatch.gate.rounds import Gate, Side
 from kernelwatch.gate.sides import MeasuredSide, UnbuiltSide, require_idle_gpu
 from kernelwatch.judge.comparisons import Comparison, Series
 from kernelwatch.measure.protocol import Failure
+from kernelwatch.measure.turns import gpu_turn
 from kernelwatch.plugin.project import Project
 from kernelwatch.report import gate as report
 from kernelwatch.report.names import case_name
@@ -50,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
         # Now, so that a wrong path costs no measurement and no stale verdict outlives a crash.
         _write(path, "")
     try:
-        outcome = _judge(args)
+        with contextlib.ExitStack() as turns:
+            outcome = _judge(args, turns)
     except UsageError as error:
         outcome = Outcome(args.base, args.head, error=str(error))
     print(report.as_text(outcome), file=sys.stderr if outcome.error else sys.stdout)
@@ -59,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     return outcome.conclusion[0]
 
 
-def _judge(args: argparse.Namespace) -> Outcome:
+def _judge(args: argparse.Namespace, turns: contextlib.ExitStack) -> Outcome:
     started = time.monotonic()
 
     def progress(message: str) -> None:
@@ -71,6 +74,7 @@ def _judge(args: argparse.Namespace) -> Outcome:
     trailers = repository.accepted_patterns(project.repository, base, head)
     accepted = _compiled(args.accept, "--accept") + _compiled(trailers, repository.ACCEPT_TRAILER)
     system = project.system()
+    turns.enter_context(gpu_turn(system.gpu_uuid, progress))
     require_idle_gpu(system)
     progress(f"{base[:8]} against {head[:8]} on {system.gpu or system.cpu}")
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from kernelwatch.judge.verdicts import CASE_ALPHA, Kind, Verdict, default_threshold, judge
-from kernelwatch.metrics import is_rate, process_values
+from kernelwatch.metrics import higher_is_better, is_rate, process_values
 from kernelwatch.store.evidence import CaseKey, Record
 
 Status = Kind | Literal["failing", "missing", "new", "fixed", "broken", "skipped"]
@@ -39,7 +39,7 @@ class Series:
             source=entry.get("derived_from", entry["name"]),
             metric=entry.get("metric", "value"),
             unit=entry.get("unit"),
-            higher_is_better=bool(entry.get("higher_is_better")),
+            higher_is_better=higher_is_better(entry),
             threshold=entry.get("threshold"),
             provider=provider,
             is_peer=provider in entry.get("peers", ()),

@@ -103,8 +103,8 @@ def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
 
 
 def _share_p_value(groups: list[list[float]]) -> float:
-    # Imported here: it takes a second, and few comparisons get this far.
-    from scipy.stats import fisher_exact
-
-    counts = [len(group) for group in groups]
-    return float(fisher_exact([counts[:2], counts[2:]]).pvalue)
+    """Fisher's exact test. scipy.stats has it, but takes a second to import."""
+    old_fast, new_fast, old_slow, new_slow = map(len, groups)
+    old, new, fast = old_fast + old_slow, new_fast + new_slow, old_fast + new_fast
+    ways = [math.comb(old, count) * math.comb(new, fast - count) for count in range(fast + 1)]
+    return sum(each for each in ways if each <= ways[old_fast]) / sum(ways)

@@ -30,6 +30,8 @@ InstanceFactory = Callable[[], Instance]
 class Suite(Protocol):
     """The benchmarks of one folder, inside a worker."""
 
+    skip_error: type[Exception]  # the framework's own way to skip a case from anywhere
+
     def describe(self) -> list[dict[str, Any]]: ...
 
     def fill_cache(self, benchmark: str, folder: str) -> None:

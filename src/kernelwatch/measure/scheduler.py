@@ -3,7 +3,7 @@
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,9 +35,18 @@ class Scheduler:
         self.records: dict[CaseKey, Record] = {}
         self._server = server
         self._target = replace(target, gpu_uuid=system.gpu_uuid)
-        self._stamp: dict[str, Any] = {"run": self.run, "system": system, "quick": quick}
+        self._system, self._quick = system, quick
         self._worker: Worker | None = None
         self._caches: dict[str, tempfile.TemporaryDirectory[str] | Failure] = {}
+
+    def resume(self, records: Sequence[Record]) -> None:
+        """Becomes the run that these records belong to."""
+        self.run = records[0].run
+        self.records.update({record.key: record for record in records})
+
+    def processes(self, case: Case) -> int:
+        record = self.records.get(case.key)
+        return len(record.values.get("value", ())) if record else 0
 
     def run_round(self, cases: Iterable[Case]) -> Iterator[Outcome]:
         """Yields each case as it finishes. One that failed or was skipped is not tried again."""
@@ -48,7 +57,9 @@ class Scheduler:
                     continue
                 started = time.time()
                 record, output = self._measure(case, earlier)
-                record = replace(record, started_at=started, **self._stamp)
+                record = replace(
+                    record, run=self.run, started_at=started, quick=self._quick, system=self._system
+                )
                 self.records[case.key] = earlier.joined(record) if earlier else record
                 yield Outcome(case, self.records[case.key], output, time.time() - started)
         finally:

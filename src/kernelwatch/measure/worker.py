@@ -80,7 +80,11 @@ class _Worker:
                     _forbid_triton_interpreter()
                 return made[-1]
 
-            record = self._measure(record, make, request)
+            measured = self._measure(record, make, request)
+            if _forbid_triton_interpreter():
+                # The call itself loaded it.
+                measured = self._measure(record, make, request)
+            record = measured
             _tear_down(made)
         except CaptureFailed:
             return Reply(record, retire=True, capture_failed=True)
@@ -120,7 +124,7 @@ class _Worker:
         return host_case.measure(record, make, request.case.timed, torch.cuda.synchronize)
 
     def _explain(self, error: BaseException) -> Failure:
-        if isinstance(error, Skipped):
+        if isinstance(error, Skipped | self._suite.skip_error):
             return Failure(str(error) or "skipped by the benchmark", absent=True)
         if absent := absent_from_commit(error, list(self._target.pins)):
             return Failure(absent, absent=True)
@@ -136,14 +140,14 @@ def _tear_down(instances: list[Instance]) -> None:
         instances.pop().teardown()
 
 
-def _forbid_triton_interpreter() -> None:
-    if os.environ.get("TRITON_INTERPRET", "0").lower() in ("", "0", "false", "off", "no"):
-        return
+def _forbid_triton_interpreter() -> bool:
+    """Triton loads its interpreter only to use it. True if it was loaded and still allowed."""
+    interpreter = sys.modules.get("triton.runtime.interpreter")
+    if interpreter is None or interpreter.InterpretedFunction.run is _refuse_to_interpret:
+        return False
+    interpreter.InterpretedFunction.run = _refuse_to_interpret
+    return True
 
-    def refuse(*arguments: Any, **keywords: Any) -> None:
-        raise Skipped("TRITON_INTERPRET is set, and the interpreter is never timed")
 
-    with contextlib.suppress(ImportError):
-        from triton.runtime.interpreter import InterpretedFunction
-
-        InterpretedFunction.run = refuse
+def _refuse_to_interpret(*arguments: Any, **keywords: Any) -> None:
+    raise Skipped("TRITON_INTERPRET is set, and the interpreter is never timed")

@@ -71,8 +71,8 @@ def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
     entry.pop("rounds", None)
     if rounds := attribute("rounds") or attribute("processes"):
         entry["rounds"] = int(rounds)
-    if attribute("higher_is_better"):
-        entry["higher_is_better"] = True
+    if (direction := attribute("higher_is_better")) is not None:
+        entry["higher_is_better"] = bool(direction)
     if (threshold := attribute("threshold")) is not None:
         if not is_threshold(threshold):
             raise ValueError(f"{entry['name']}: threshold must be a fraction such as 0.02")

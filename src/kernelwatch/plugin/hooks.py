@@ -1,6 +1,7 @@
 """Every replacement that the plugin makes in asv, in one place."""
 
 import contextlib
+import errno
 import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,10 +12,13 @@ from asv.benchmarks import Benchmarks
 from asv.commands import Command, compare, continuous, find, make_argparser, run
 from asv.commands.preview import Preview
 from asv.commands.publish import Publish
+from asv.console import log
 from asv.machine import Machine, iter_machine_files
 from asv.repo import get_repo
+from asv.results import Results
 
 from kernelwatch.errors import UsageError
+from kernelwatch.measure.turns import gpu_turn, results_turn
 from kernelwatch.plugin import context, discovery, machine, publish, results
 from kernelwatch.plugin.branches import known_branches, known_name
 from kernelwatch.plugin.compare import print_table
@@ -25,6 +29,7 @@ from kernelwatch.report.units import format_value
 Original = Callable[..., Any]
 
 _CASES_FAILED = 2
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @functools.cache
@@ -34,10 +39,15 @@ def install() -> None:
     for command in (run, find):
         command.run_benchmarks = run_benchmarks
         command.Results = results.MergingResults
+    # What `--skip-existing` and the range NEW count as done.
+    run.iter_results_for_machine_and_hash = results.finished_results_of
+    run.get_existing_hashes = results.finished_commits
     compare.Compare.print_table = staticmethod(print_table)
+    _wrap(Results, "load", results.load)
     _wrap(Machine, "load", _load_machine)
     _wrap(Benchmarks, "_disc_benchmarks", _discover)
     _wrap(run.Run, "run", _run)
+    _wrap(find.Find, "run", _find)
     _wrap(continuous.Continuous, "run", _continuous)
     _wrap(compare.Compare, "run", _compare)
     _wrap(Publish, "run", publish.publish)
@@ -63,6 +73,11 @@ def _as_user_errors() -> Iterator[None]:
         yield
     except UsageError as error:
         raise util.UserError(str(error)) from error
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        advice = "The cases that finished are saved: make room, then run this again"
+        raise util.UserError(f"Cannot write: {error.strerror}. {advice}.") from error
     except KeyboardInterrupt:
         raise util.UserError("Interrupted. The cases that finished are saved.") from None
 
@@ -105,12 +120,32 @@ def _run(original: Original, conf: Any, **keywords: Any) -> Any:
         if keywords.get("range_spec") is None:
             # So that `asv compare main HEAD` has both sides, while only `branches` are published.
             conf.branches.append("HEAD")
-    exit_code = original(conf, **keywords)
+    with _taking_turns(conf):
+        exit_code = original(conf, **keywords)
     if exit_code == _CASES_FAILED and "_returns" in keywords:
         # `asv continuous` would stop here, without the table that says which cases they are.
         context.current().cases_failed = True
         return None
     return exit_code
+
+
+def _find(original: Original, conf: Any, *arguments: Any, **keywords: Any) -> Any:
+    with _taking_turns(conf):
+        return original(conf, *arguments, **keywords)
+
+
+@contextlib.contextmanager
+def _taking_turns(conf: Any) -> Iterator[None]:
+    with (
+        results_turn(Path(conf.results_dir), _say_now),
+        gpu_turn(context.current().system().gpu_uuid, _say_now),
+    ):
+        yield
+
+
+def _say_now(message: str) -> None:
+    log.warning(message)
+    log.flush()
 
 
 def _continuous(original: Original, **keywords: Any) -> Any:

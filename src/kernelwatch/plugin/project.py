@@ -1,13 +1,10 @@
 """An asv project as the gate needs it: commits, their suites, and schedulers for them."""
 
 import itertools
-import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from asv import util
-from asv.config import Config
 from asv.environment import get_environments
 from asv.repo import get_repo
 
@@ -17,6 +14,7 @@ from kernelwatch.measure.protocol import Case, Failure
 from kernelwatch.measure.scheduler import Scheduler
 from kernelwatch.plugin import context, discovery
 from kernelwatch.plugin.branches import known_name
+from kernelwatch.plugin.config import load_conf
 from kernelwatch.plugin.environment import CallerEnvironment
 from kernelwatch.store.evidence import CaseKey, System
 
@@ -25,11 +23,9 @@ class Project:
     """Changes into the configuration's folder, as asv does."""
 
     def __init__(self, config: Path | None, environment: str | None) -> None:
+        conf = load_conf(config)
+        self._context = context.begin(conf)
         try:
-            conf = Config.load(config)
-            if config is not None:
-                os.chdir(config.absolute().parent)
-            self._context = context.begin(conf)
             self._repo = get_repo(conf)
             self._repo.pull()
             environments = list(
@@ -37,9 +33,6 @@ class Project:
             )
         except util.UserError as error:
             raise UsageError(str(error)) from error
-        except ValueError as error:
-            place = re.sub(r"^<string>:", "line ", str(error))
-            raise UsageError(f"{config or 'asv.conf.json'} is not valid JSON: {place}") from error
         if not environments or not isinstance(environments[0], CallerEnvironment):
             raise UsageError('the gate needs "environment_type": "kernelwatch" in asv.conf.json')
         if len(environments) > 1:

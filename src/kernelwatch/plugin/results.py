@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import uuid
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,10 +12,11 @@ from typing import Any
 
 from asv import util
 from asv.console import log
-from asv.results import Results
+from asv.results import Results, iter_results, iter_results_for_machine_and_hash
 from asv.runner import BenchmarkResult
 
 from kernelwatch.store.files import folder_lock, write_atomically
+from kernelwatch.store.unfinished import read_unfinished
 
 _COLUMNS = ("_results", "_samples", "_stats")
 
@@ -25,6 +27,28 @@ def write_json(path: str, data: Any, api_version: int | None = None, compact: bo
         data = {**data, "version": api_version}
     text = json.dumps(data) if compact else json.dumps(data, indent=4, sort_keys=True)
     write_atomically(Path(path), text)
+
+
+def load(original: Callable[..., Any], path: str, **options: Any) -> Any:
+    """asv passes over a result that raises its UserError, and stops at any other damage."""
+    try:
+        return original(path, **options)
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise util.UserError(f"Error loading results file '{path}': {error}") from error
+
+
+def finished_results_of(results_dir: str, machine: str, commit: str) -> list[Any]:
+    return _finished(results_dir, iter_results_for_machine_and_hash(results_dir, machine, commit))
+
+
+def finished_commits(results_dir: str) -> list[str]:
+    return list(
+        {result.commit_hash for result in _finished(results_dir, iter_results(results_dir))}
+    )
+
+
+def _finished(results_dir: str, results: Iterable[Any]) -> list[Any]:
+    return [r for r in results if read_unfinished(Path(results_dir, r._filename)) is None]
 
 
 @dataclass(frozen=True)
@@ -98,8 +122,9 @@ class MergingResults(Results):
         durations = {name: value for name, value in self.duration.items() if name.startswith("<")}
         try:
             super().load_data(self.results_dir)
-        except (util.UserError, ValueError, TypeError, AttributeError) as error:
-            if "format" in str(error):
+        except util.UserError as error:
+            if "is stored in" in str(error):
+                # Whole, but in another of asv's formats.
                 raise
             aside = self.path.with_suffix(f".damaged-{uuid.uuid4().hex[:8]}")
             self.path.rename(aside)
@@ -116,9 +141,7 @@ class MergingResults(Results):
 
     def _apply(self, update: Update) -> None:
         entry, name = update.entry, update.entry["name"]
-        old = self.stored(entry, update.params, "_results")
-        is_earlier_number = not util.is_na(old) and (name, update.params) not in self._own_numbers
-        if update.tentative and is_earlier_number:
+        if update.tentative and self._would_replace_a_number(update):
             return
         self._own_numbers.add((name, update.params))
 
@@ -142,6 +165,14 @@ class MergingResults(Results):
         )
         if not update.keep_samples:
             self.remove_samples(name, [index])
+
+    def _would_replace_a_number(self, update: Update) -> bool:
+        name = update.entry["name"]
+        if self.benchmark_version.get(name) != update.entry["version"]:
+            # A series holds one version, so all of the other's numbers would go.
+            return not all(map(util.is_na, self._results.get(name) or ()))
+        old = self.stored(update.entry, update.params, "_results")
+        return not util.is_na(old) and (name, update.params) not in self._own_numbers
 
     def _widen(self, entry: dict[str, Any]) -> list[list[str]]:
         """Makes room for the entry's parameter values. asv would drop the ones it lacks."""

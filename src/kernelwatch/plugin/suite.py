@@ -6,7 +6,7 @@ import functools
 import inspect
 import pickle
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from types import MethodType, SimpleNamespace
 from typing import Any
@@ -26,6 +26,8 @@ _HOST_DEFAULTS = {"warmup_time": 0.02, "repeat": (1, 100, 0.08)}
 
 
 class AsvSuite:
+    skip_error: type[Exception] = SkipNotImplemented
+
     def __init__(self, target: Target) -> None:
         self._root = target.benchmark_dir
         self._overrides = target.overrides
@@ -37,7 +39,7 @@ class AsvSuite:
         return describe_all(disc_benchmarks(self._root), Path(self._root))
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
-        with contextlib.chdir(folder), _skipping(SkipNotImplemented):
+        with contextlib.chdir(folder):
             Path(_CACHE_FILE).write_bytes(pickle.dumps(self._load(benchmark).do_setup_cache()))
 
     def factory(self, benchmark: str, index: int, cache_folder: str | None) -> InstanceFactory:
@@ -61,14 +63,13 @@ class _AsvInstance:
         self._arguments = benchmark._build_params()
         self.call: Callable[[], Any] = functools.partial(benchmark.func, *self._arguments)
         try:
-            with _skipping(NotImplementedError):
-                for setup in benchmark._setups:
-                    setup(*self._arguments)
-        except Skipped:
+            for setup in benchmark._setups:
+                setup(*self._arguments)
+        except NotImplementedError as error:
             # asv tears down after a skip too, when little may have been set up.
             with contextlib.suppress(Exception):
                 self.teardown()
-            raise
+            raise Skipped(str(error)) from error
 
     def attribute(self, name: str) -> Any:
         return _get_first_attr(self._benchmark._attr_sources, name, None)
@@ -117,11 +118,3 @@ def _with_new_owner(template: Any) -> Any:
     for name in ("_setups", "_teardowns", "_attr_sources"):
         setattr(benchmark, name, [rebound(item) for item in getattr(template, name)])
     return benchmark
-
-
-@contextlib.contextmanager
-def _skipping(kind: type[Exception]) -> Iterator[None]:
-    try:
-        yield
-    except kind as error:
-        raise Skipped(str(error)) from error
