@@ -43,6 +43,11 @@ class Scratch:
         self.conf.update(options)
         self.write({"asv.conf.json": json.dumps(self.conf, indent=1)})
 
+    def hide_torch(self):
+        """For tests that do not need it: importing it is most of a small run's time."""
+        self.write({"notes/sitecustomize.py": "import sys\nsys.modules['torch'] = None"})
+        self.environ["PYTHONPATH"] = str(self.root / "notes")
+
     def write(self, files):
         for name, text in files.items():
             path = self.root / name

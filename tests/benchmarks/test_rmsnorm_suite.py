@@ -1,0 +1,43 @@
+"""The RMSNorm benchmarks reject wrong kernels, and run through asv without a GPU."""
+
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.rmsnorm import Tokens
+from tests.scratch import Scratch
+
+PROJECT = Path(__file__).parents[2]
+
+
+def spoil_last_row(output):
+    output[-1, 7] = torch.nan
+
+
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("spoil", [spoil_last_row, lambda output: output.mul_(1.004)])
+def test_the_check_rejects_a_slightly_wrong_output(residual, spoil):
+    for index in range(1 + residual):
+        case = Tokens()
+        case.setup("F.rms_norm", residual, 128)
+        case.time_forward()
+        case.check()
+        spoil(case.output[index] if residual else case.output)
+        with pytest.raises(AssertionError, match="times the tolerance"):
+            case.check()
+
+
+def test_a_cpu_times_the_torch_path_and_says_what_it_skips(tmp_path):
+    project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"])
+    for folder in ("benchmarks", "src/llm_kernels"):
+        shutil.copytree(PROJECT / folder, tmp_path / folder, dirs_exist_ok=True)
+    commit = project.commit("Kernels")
+    output = project.asv("run", "--bench", r"rmsnorm\.", TRITON_INTERPRET="1")
+    times = {k[1:]: v for k, v in project.values(commit).items() if k[0].endswith("time_forward")}
+    measured = {params for params, value in times.items() if not math.isnan(value)}
+    assert {provider for provider, *_ in measured} == {"'torch'", "'F.rms_norm'"}
+    assert {tokens for *_, tokens in measured} == {"1", "128", "256"}
+    assert "the triton backend needs a GPU" in output and "vLLM needs a GPU" in output

@@ -1,0 +1,109 @@
+"""The gate's procedure on simulated processes, whose true change is known."""
+
+import random
+
+import pytest
+
+from kernelwatch.gate.outcome import Outcome
+from kernelwatch.gate.rounds import Gate
+from kernelwatch.judge.comparisons import Series
+from kernelwatch.report.gate import as_markdown
+from kernelwatch.store.evidence import Record, System
+
+
+class Simulated:
+    def __init__(self, name, draw, log):
+        self.records, self._name, self._draw, self._log = {}, name, draw, log
+
+    def measure(self, cases):
+        self._log.append((self._name, []))
+        for key in cases:
+            self._log[-1][1].append(key)
+            record = Record(
+                *key, method="graph", values={"value": [self._draw(key, len(self._log))]}
+            )
+            self.records[key] = self.records[key].joined(record) if key in self.records else record
+
+
+def gate(base, head, cases=20, name="b.time_it"):
+    """`base` and `head` give a process's value from the case and the process's number."""
+    log, series = [], [Series(name, (str(i),), name, unit="seconds") for i in range(cases)]
+    sides = Simulated("base", base, log), Simulated("head", head, log)
+    comparisons = Gate(*sides, series, 12, lambda message: None).run()
+    return Outcome("base", "head", comparisons, System()), log
+
+
+def noisy(seed, noise, factor=1.0):
+    chance = random.Random(seed)
+    return lambda key, process: factor * chance.gauss(1, noise)
+
+
+@pytest.mark.parametrize("noise", [0.002, 0.02])
+def test_false_alarms_are_rare_over_a_whole_suite(noise):
+    exits = [gate(noisy(s, noise), noisy(-s, noise), 40)[0].conclusion[0] for s in range(1, 31)]
+    assert 1 not in exits
+    # With noise of twice the threshold, a real slowdown still fits some intervals.
+    assert set(exits) == {0} if noise < 0.01 else 2 in exits
+
+
+def test_one_and_a_half_percent_is_caught():
+    outcomes = [gate(noisy(s, 0.003), noisy(-s, 0.003, 1.015))[0] for s in range(1, 11)]
+    caught = [each.status == "slower" for outcome in outcomes for each in outcome.comparisons]
+    assert sum(caught) >= 0.95 * len(caught)
+    assert all(outcome.conclusion == (1, "Failed: 1 regression") for outcome in outcomes)
+
+
+def test_two_valued_timings_pass_and_still_show_a_shift():
+    def two_valued(seed, factor=1.0):
+        chance = random.Random(seed)
+        return lambda key, process: factor * chance.choice([22.5, 25.5]) * chance.gauss(1, 0.001)
+
+    def exits(factor):
+        return [
+            gate(two_valued(s), two_valued(-s, factor), 1)[0].conclusion[0] for s in range(1, 101)
+        ]
+
+    assert exits(1.0).count(0) >= 98 and 1 not in exits(1.0)
+    assert exits(1.03).count(0) <= 5 and exits(1.03).count(1) >= 80
+
+
+def test_an_outlying_process_does_not_decide():
+    quiet = noisy(1, 0.001)
+    outcome, _ = gate(
+        noisy(2, 0.001), lambda key, process: 1.5 if process == 3 else quiet(key, 0), 3
+    )
+    assert {each.status for each in outcome.comparisons} == {"same"}
+
+
+def test_a_slowdown_that_fresh_processes_do_not_repeat_is_no_failure():
+    quiet = noisy(1, 0.001)
+    outcome, _ = gate(
+        noisy(2, 0.001), lambda key, process: quiet(key, 0) * (1.05 if process <= 6 else 1), 3
+    )
+    assert outcome.conclusion[0] != 1
+
+
+def test_alternation_cancels_drift():
+    def drifting(key, process):
+        return 1 + 0.001 * process
+
+    outcome, log = gate(drifting, drifting)
+    assert [name for name, _ in log[:6]] == ["base", "head", "head", "base", "base", "head"]
+    assert outcome.conclusion[0] == 0
+
+
+def test_further_rounds_go_to_undecided_cases_alone():
+    loud = noisy(1, 0.01)
+    _, log = gate(
+        lambda key, process: 1.0, lambda key, process: loud(key, 0) if key[1] == ("7",) else 1.0
+    )
+    assert len(log) > 6
+    assert all(cases == [("b.time_it", ("7",))] for _, cases in log[6:])
+
+
+def test_a_huge_report_fits_a_comment():
+    outcome, _ = gate(lambda key, process: 1.0, lambda key, process: 2.0, 400, name="é|" * 100)
+    comment = as_markdown(outcome)
+    assert len(comment.encode()) < 65536 and "more rows did not fit" in comment
+    rows = [line for line in comment.splitlines() if line.startswith("| slower")]
+    assert rows and all(row.replace("\\|", "").count("|") == 7 for row in rows)

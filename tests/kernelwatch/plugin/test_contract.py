@@ -1,0 +1,56 @@
+"""The internals of asv that the plugin replaces. These fail first when asv changes."""
+
+import inspect
+
+import pytest
+from asv import results, runner, util
+from asv.benchmarks import Benchmarks
+from asv.commands import compare, continuous, find, run
+from asv.environment import Environment
+from asv.machine import Machine
+
+from kernelwatch.plugin import compare as our_compare
+from kernelwatch.plugin import results as our_results
+from kernelwatch.plugin import run as our_run
+from kernelwatch.plugin.environment import CallerEnvironment
+
+
+def parameters(function):
+    return list(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (runner.run_benchmarks, our_run.run_benchmarks),
+        (compare.Compare.print_table, our_compare.print_table),
+        (util.write_json, our_results.write_json),
+        (Environment.install_project, CallerEnvironment.install_project),
+        (results.Results.save, our_results.MergingResults.save),
+        (results.Results.load_data, our_results.MergingResults.load_data),
+    ],
+)
+def test_a_replacement_takes_the_same_arguments(theirs, ours):
+    assert parameters(ours) == parameters(theirs)
+
+
+@pytest.mark.parametrize(
+    ("method", "needed"),
+    [
+        (Machine.load, {"force_interactive", "machine_name"}),
+        (Benchmarks._disc_benchmarks, {"conf", "repo", "environments", "commit_hashes", "check"}),
+        (run.Run.run, {"range_spec", "env_spec", "parallel", "_returns"}),
+        (continuous.Continuous.run, {"conf", "base", "branch"}),
+        (compare.Compare.run, {"hash_1", "hash_2", "machine"}),
+        (results.Results.load, {"path"}),
+    ],
+)
+def test_a_wrapped_class_method_has_the_arguments_that_the_wrapper_reads(method, needed):
+    assert inspect.ismethod(method) and needed <= set(parameters(method))
+
+
+def test_commands_look_up_the_replaced_names_in_their_own_modules():
+    for module in (run, find):
+        assert (module.run_benchmarks, module.Results) == (runner.run_benchmarks, results.Results)
+    assert run.get_existing_hashes is results.get_existing_hashes
+    assert run.iter_results_for_machine_and_hash is results.iter_results_for_machine_and_hash
