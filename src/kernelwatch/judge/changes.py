@@ -16,6 +16,7 @@ from kernelwatch.store.history_files import Run
 
 HardwareChanged = Callable[[Series, Run, Run], bool]
 
+_HOST_TIME_THRESHOLD = 0.10
 _SPAN_COVERAGE = 0.9
 _NEARBY = 20
 _PEER_WINDOW = 9
@@ -74,9 +75,10 @@ def find_changes(history: History, hardware_changed: HardwareChanged) -> list[Ch
     return changes
 
 
-def _threshold(series: Series) -> float:
-    threshold = series.benchmark.threshold
-    return DEFAULT_THRESHOLD if threshold is None else threshold
+def threshold_of(series: Series) -> float:
+    if series.benchmark.threshold is not None:
+        return series.benchmark.threshold
+    return _HOST_TIME_THRESHOLD if series.benchmark.metric == "host_time" else DEFAULT_THRESHOLD
 
 
 def _strays(history: History) -> Mask:
@@ -86,12 +88,12 @@ def _strays(history: History) -> Mask:
 
 def _steps(series: Series, strays: Mask) -> list[Step]:
     """The steps that show through all runs, and the finer ones seen on the usual host alone."""
-    steps = find_steps(series.values, _threshold(series))
+    steps = find_steps(series.values, threshold_of(series))
     if not strays.any():
         return steps
     visits = set(_visits_to_other_hosts(series, steps, strays))
     steps = [step for step in steps if step not in visits]
-    finer = find_steps(np.where(strays, np.nan, series.values), _threshold(series))
+    finer = find_steps(np.where(strays, np.nan, series.values), threshold_of(series))
     return steps + [
         step for step in finer if step.confirmed and not any(_same(step, each) for each in steps)
     ]
@@ -180,7 +182,7 @@ def _peer_ratio(
         if shifts:
             ours, theirs = math.log(step.new / step.old), float(np.median(shifts))
             along = theirs if ours > 0 else -theirs
-            slack = max(_threshold(series), 3 * step.error / step.old)
+            slack = max(threshold_of(series), 3 * step.error / step.old)
             alike = abs(ours) <= min(2 * along, _PEER_LEEWAY * along + slack)
             return math.exp(theirs) if alike else None
     return None

@@ -121,3 +121,17 @@ def test_a_few_runs_in_a_row_on_another_host_are_no_change(visit):
     assert find_steps(blind)
     rows = [blind, *(stepping(1, count=300, seed=seed) * hosts for seed in range(1, 12))]
     assert changes_of(suite(rows)) == []
+
+
+@pytest.mark.parametrize(
+    ("metric", "threshold", "ratio", "found"),
+    [
+        ("host_time", None, 1.05, 0),
+        ("host_time", None, 1.15, 1),
+        ("host_time", 0.02, 1.05, 1),
+        (None, None, 1.05, 1),
+    ],
+)
+def test_host_time_must_move_by_a_tenth_by_default(metric, threshold, ratio, found):
+    benchmark = Benchmark("track", "seconds", threshold=threshold, metric=metric)
+    assert len(changes_of([Series(benchmark, (), None, stepping(ratio))])) == found
