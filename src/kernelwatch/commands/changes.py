@@ -4,26 +4,15 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
-
-import json5
 
 from kernelwatch.errors import UsageError
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.report.changes import Timeline, as_json, as_text, printable
 from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_git import Mainline, read_mainline
-
-
-@dataclass(frozen=True)
-class _Project:
-    """What asv.conf.json says about where things are."""
-
-    results: Path
-    repositories: tuple[Path, ...] = ()
-    branch: str | None = None
+from kernelwatch.store.history_git import Mainline
+from kernelwatch.store.history_project import Project, find_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    project = _project(args.results)
+    project = find_project(args.results)
     if not project.results.is_dir():
         raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
     histories, problems = read_histories(project.results)
@@ -83,59 +72,15 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _project(results: Path | None) -> _Project:
-    """The configuration counts only if it is about these results."""
-    if results is None:
-        project = _configured(Path())
-        if project is None:
-            raise UsageError("no asv.conf.json here; name the results folder with --results")
-        return project
-    for folder in (Path(), *results.resolve().parents[:2]):
-        try:
-            project = _configured(folder)
-        except UsageError:
-            continue
-        if project and project.results.resolve() == results.resolve():
-            return project
-    return _Project(results)
-
-
-def _configured(folder: Path) -> _Project | None:
-    paths = [folder / name for name in ("asv.conf.json", "asv.conf.jsonc")]
-    path = next((path for path in paths if path.is_file()), None)
-    if path is None:
-        return None
-    try:
-        config = json5.loads(path.read_text(encoding="utf-8-sig"))
-        # asv keeps its clone of a remote repository in a folder named after the project.
-        clones = [config.get("repo") or ".", config.get("project") or "project"]
-        branch = (config.get("branches") or [None])[0]
-        return _Project(
-            results=folder / config.get("results_dir", "results"),
-            repositories=tuple(folder / clone for clone in clones),
-            branch=str(branch) if branch else None,
-        )
-    except (OSError, ValueError, TypeError, AttributeError, KeyError) as error:
-        raise UsageError(f"cannot read {path}: {error}") from error
-
-
 def _mainline(
-    args: argparse.Namespace, project: _Project, histories: list[History]
+    args: argparse.Namespace, project: Project, histories: list[History]
 ) -> Mainline | None:
-    measured = {run.commit for history in histories for run in history.runs}
-    repositories = [args.repo] if args.repo else [*project.repositories, project.results, Path()]
-    # A CI checkout often lacks the configured branch.
-    branches = [args.branch] if args.branch else dict.fromkeys([project.branch, None])
-    for repository in repositories:
-        for branch in branches:
-            mainline = read_mainline(repository, branch, measured)
-            if mainline and measured & mainline.reachable:
-                return mainline
-    if args.repo or args.branch:
+    mainline = project.mainline(histories, args.repo, args.branch)
+    if mainline is None and (args.repo or args.branch):
         wanted = f"the branch {args.branch} and " if args.branch else ""
         place = args.repo or "this folder"
         raise UsageError(f"no git repository at {place} has {wanted}any of the measured commits")
-    return None
+    return mainline
 
 
 def _ranks(history: History, mainline: Mainline | None, order: str) -> dict[str, int] | None:

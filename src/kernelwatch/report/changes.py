@@ -97,13 +97,13 @@ def _commit(timeline: Timeline, changes: list[Change], evidence: EvidenceLookup)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row, (verdict, size, values, cases) in zip(rows, table, strict=False):
         yield f"  {verdict:<{widths[0]}}  {size:>{widths[1]}}  {values:<{widths[2]}}  {cases}"
-        notes = [note for note in _notes(row[0], evidence) if note not in told]
+        notes = [note for note in explain(row[0], evidence) if note not in told]
         told.update(notes)
         yield from (f"      {note}" for note in notes)
     if rest := [change for row in rows[_ROWS_PER_COMMIT:] for change in row]:
         verdicts = _grouped(rest, _verdict)
         yield "  and " + ", ".join(f"{len(same)} more {_verdict(same[0])}" for same in verdicts)
-    if _sweeps_the_suite(timeline.history, changes):
+    if sweeps_the_suite(timeline.history, changes):
         yield "  so many benchmarks moved at once that the machine or a dependency may be the cause"
 
 
@@ -137,7 +137,7 @@ def _verdict(change: Change) -> str:
     return direction if change.step.confirmed else f"suspected {direction}"
 
 
-def _notes(change: Change, evidence: EvidenceLookup) -> list[str]:
+def explain(change: Change, evidence: EvidenceLookup) -> list[str]:
     before, after = change.span if change.by_machine else (change.before, change.after)
     old, new = evidence.record(change.series, before), evidence.record(change.series, after)
     if old and new:
@@ -166,7 +166,7 @@ def _without_restatements(changes: list[Change]) -> list[Change]:
     return [same[0] for same in _grouped(time_first, quantity)]
 
 
-def _sweeps_the_suite(history: History, changes: list[Change]) -> bool:
+def sweeps_the_suite(history: History, changes: list[Change]) -> bool:
     """Without peers, this is the only sign of a new machine."""
     moved = {change.series.benchmark.method for change in changes}
     if len(moved) < _FEWEST_FOR_A_SWEEP:

@@ -27,6 +27,19 @@ _NAMED_PER_BENCHMARK = 3
 
 
 @dataclass(frozen=True, eq=False)
+class Details:
+    """Per run: the quartiles of the samples behind a value, and whether the case failed."""
+
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    failed: NDArray[np.bool_]
+
+    @classmethod
+    def blank(cls, length: int) -> "Details":
+        return cls(np.full(length, np.nan), np.full(length, np.nan), np.zeros(length, bool))
+
+
+@dataclass(frozen=True, eq=False)
 class Series:
     """One case at one benchmark version: a value per run, NaN where there is none."""
 
@@ -34,6 +47,11 @@ class Series:
     params: tuple[str, ...]
     version: str | None
     values: NDArray[np.float64]
+    details: Details | None = None
+
+    def at(self, order: list[int]) -> "Series":
+        details = self.details and Details(*(each[order] for each in vars(self.details).values()))
+        return replace(self, values=self.values[order], details=details)
 
     @property
     def provider(self) -> str | None:
@@ -60,7 +78,7 @@ class History:
         return replace(
             self,
             runs=tuple(self.runs[index] for index in order),
-            series=tuple(replace(each, values=each.values[order]) for each in self.series),
+            series=tuple(each.at(order) for each in self.series),
         )
 
 
@@ -77,10 +95,15 @@ def _without_cycle_collection() -> Iterator[None]:
 
 
 @_without_cycle_collection()
-def read_histories(folder: Path) -> tuple[list[History], list[str]]:
-    """The histories in order of commit date, and a message for whatever was passed over."""
+def read_histories(folder: Path, *, details: bool = False) -> tuple[list[History], list[str]]:
+    """The histories in order of commit date, and a message for whatever was passed over.
+
+    With `details`, each series has them, and a case that never did anything but fail is one too.
+    """
     problems: list[str] = []
-    collected: defaultdict[tuple[str, str], _Collector] = defaultdict(lambda: _Collector(problems))
+    collected: defaultdict[tuple[str, str], _Collector] = defaultdict(
+        lambda: _Collector(problems, details)
+    )
     for path in result_paths(folder, problems):
         try:
             run, rows = read_result(path)
@@ -112,13 +135,28 @@ class _Block:
     cases: list[tuple[str, ...]]
     runs: list[Run] = field(default_factory=list)
     cells: list[Any] = field(default_factory=list)
+    lows: list[Any] = field(default_factory=list)
+    highs: list[Any] = field(default_factory=list)
+
+    def table(self, cells: list[Any]) -> NDArray[np.float64]:
+        """A row per run and a column per case."""
+        numbers = np.array([c if type(c) is float else _number(c) for c in cells], float)
+        return numbers.reshape(len(self.runs), len(self.cases))
+
+    def details(self) -> Details:
+        low, high = self.table(self.lows), self.table(self.highs)
+        unusable = ~(np.isfinite(low) & np.isfinite(high))
+        low[unusable] = high[unusable] = np.nan
+        failed = np.array([cell is None for cell in self.cells], bool)
+        return Details(low, high, failed.reshape(low.shape))
 
 
 class _Collector:
     """Gathers the files of one history. Cells are checked a block at a time, for speed."""
 
-    def __init__(self, problems: list[str]) -> None:
+    def __init__(self, problems: list[str], details: bool) -> None:
         self._problems = problems
+        self._details = details
         self._runs: dict[str, Run] = {}
         self._blocks: defaultdict[str, list[_Block]] = defaultdict(list)
         self._faults: defaultdict[str, list[str]] = defaultdict(list)
@@ -129,16 +167,21 @@ class _Collector:
         other = self._runs.setdefault(run.commit, run)
         if run.started_at > other.started_at:
             self._runs[run.commit] = run
-        for name, (result, params, version, _) in rows.items():
-            if result is None:
+        for name, (result, params, version, _, low, high) in rows.items():
+            if result is None and not self._details:
                 continue
-            cells = result if isinstance(result, list) else [result]
             block = self._block(name, params, version)
+            # asv stores one null where all cases failed.
+            copies = len(block.cases) if block and result is None else 1
+            cells = result if isinstance(result, list) else [result] * copies
             if block is None or len(cells) != len(block.cases):
                 self._faults[name].append(f"{run.path}: {name} does not match its parameters")
             else:
                 block.runs.append(run)
                 block.cells += cells
+                if self._details:
+                    block.lows += _as_long_as(cells, low)
+                    block.highs += _as_long_as(cells, high)
 
     def history(self, benchmarks: dict[str, Benchmark]) -> History:
         runs = sorted(self._runs.values(), key=lambda run: (run.date, run.started_at, run.commit))
@@ -163,25 +206,32 @@ class _Collector:
         return self._blocks[name][-1]
 
     def _series(self, benchmark: Benchmark, columns: dict[str, int]) -> list[Series]:
-        found: dict[tuple[tuple[str, ...], str | None], NDArray[np.float64]] = {}
+        found: dict[tuple[tuple[str, ...], str | None], Series] = {}
         for block in self._blocks.pop(benchmark.name):
             # As in asv, a result without a version fits the current one.
             version = benchmark.version if block.version is None else str(block.version)
             numbers = self._numbers(benchmark.name, block)
             counted = [i for i, run in enumerate(block.runs) if self._runs[run.commit] is run]
             where = [columns[block.runs[index].commit] for index in counted]
-            for case, column in zip(block.cases, numbers[counted].T, strict=True):
-                if np.isfinite(column).any():
-                    values = found.setdefault((case, version), np.full(len(columns), np.nan))
-                    values[where] = column
-        return [Series(benchmark, *key, values) for key, values in found.items()]
+            details = block.details() if self._details else None
+            for column, case in enumerate(block.cases):
+                values = numbers[counted, column]
+                ever_failed = details and details.failed[counted, column].any()
+                if not (np.isfinite(values).any() or ever_failed):
+                    continue
+                if (case, version) not in found:
+                    blanks = np.full(len(columns), np.nan), details and Details.blank(len(columns))
+                    found[case, version] = Series(benchmark, case, version, *blanks)
+                series = found[case, version]
+                series.values[where] = values
+                for name, table in vars(details).items() if details else ():
+                    getattr(series.details, name)[where] = table[counted, column]
+        return list(found.values())
 
     def _numbers(self, name: str, block: _Block) -> NDArray[np.float64]:
-        """A row per run and a column per case."""
-        width = len(block.cases)
-        numbers = np.array([c if type(c) is float else _number(c) for c in block.cells], float)
-        numbers = numbers.reshape(len(block.runs), width)
-        ever_measured = np.isfinite(numbers).any(axis=0)
+        """The block's values, with each fault noted and made NaN."""
+        width, numbers = len(block.cases), block.table(block.cells)
+        ever_measured = np.isfinite(numbers).sum(axis=0) > 0
         for row, column in np.argwhere(~np.isfinite(numbers)).tolist():
             cell, case = block.cells[row * width + column], block.cases[column]
             is_nan = isinstance(cell, float) and math.isnan(cell)
@@ -203,6 +253,11 @@ class _Collector:
         if self._lapses:
             others = f", as are {len(self._lapses) - 1} more" if len(self._lapses) > 1 else ""
             self._problems.append(f"{self._lapses[0]} is NaN (skipped){others}; passed over")
+
+
+def _as_long_as(cells: list[Any], column: Any) -> list[Any]:
+    fits = isinstance(column, list) and len(column) == len(cells)
+    return column if fits else [math.nan] * len(cells)
 
 
 def _number(cell: Any) -> float:

@@ -29,7 +29,12 @@ class EvidenceLookup:
                 except ValueError as error:
                     self.problems.setdefault(path, f"{path}, line {number}: {error}; passed over")
         matches = [record for record in reversed(records) if record.key == key]
-        return min(matches, key=lambda record: record.quick, default=None)
+        # A quick or skipped run leaves the earlier number in place.
+        return min(
+            matches,
+            key=lambda r: (r.version != series.version, r.status == "skipped", r.quick),
+            default=None,
+        )
 
     def hardware_changed(self, series: Series, before: Run, after: Run) -> bool:
         """By the evidence, or by what asv noted about the machine."""

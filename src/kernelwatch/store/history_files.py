@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,12 @@ class Benchmark:
     peers: tuple[str, ...] = ()
     derived_from: str | None = None
     metric: str | None = None
+    params: tuple[tuple[str, ...], ...] = ()
+    pretty_name: str | None = None
+    doc: str | None = None
+    code: str | None = None
+    listed: bool = True
+    """False for a benchmark that only the results still know."""
 
     @property
     def method(self) -> str:
@@ -60,6 +67,8 @@ class Row(NamedTuple):
     params: Any
     version: Any
     started_at: Any
+    stats_q_25: Any = None
+    stats_q_75: Any = None
 
 
 def result_paths(folder: Path, problems: list[str]) -> Iterator[Path]:
@@ -118,14 +127,14 @@ def unlisted_benchmark(name: str) -> Benchmark:
     """What the name alone tells."""
     prefix = name.rpartition(".")[2].partition("_")[0]
     units = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
-    return Benchmark(name, unit=units.get(prefix, ""))
+    return Benchmark(name, unit=units.get(prefix, ""), listed=False)
 
 
 def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:
     def typed(key: str, kind: type) -> Any:
         return entry[key] if isinstance(entry.get(key), kind) else None
 
-    unit = typed("unit", str) or ""
+    unit, axes = typed("unit", str) or "", typed("params", list) or ()
     declared, threshold = typed("higher_is_better", bool), entry.get("threshold", -1)
     per_second = unit.lower().endswith(("/s", "/sec", "/second", "per second", "flops"))
     return Benchmark(
@@ -138,6 +147,10 @@ def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:
         peers=tuple(map(str, typed("peers", list) or ())),
         derived_from=typed("derived_from", str),
         metric=typed("metric", str),
+        params=tuple(tuple(map(str, axis)) for axis in axes if isinstance(axis, list)),
+        pretty_name=typed("pretty_name", str),
+        doc=typed("doc", str),
+        code=typed("code", str),
     )
 
 
@@ -145,12 +158,9 @@ def _rows(data: dict[str, Any]) -> dict[str, Row]:
     columns, rows = list(data["result_columns"]), {}
     # asv trims the empty cells at a row's end; one more cell stands in for absent columns.
     padding = [None] * (len(columns) + 1)
-    result, params, version, started_at = (
-        columns.index(name) if name in columns else -1 for name in Row._fields
-    )
+    pick = itemgetter(*(columns.index(name) if name in columns else -1 for name in Row._fields))
     for name, cells in data["results"].items():
-        cells = (cells or []) + padding
-        rows[name] = Row(cells[result], cells[params], cells[version], cells[started_at])
+        rows[name] = Row(*pick((cells or []) + padding))
     return rows
 
 

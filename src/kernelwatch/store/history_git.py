@@ -69,6 +69,22 @@ def read_mainline(repository: Path, branch: str | None, measured: Set[str]) -> M
     return Mainline(name, line, frozenset(_git(repository, "rev-list", "--all").split()))
 
 
+def read_branch(repository: Path, branch: str) -> Mainline | None:
+    """Exactly `branch`, without any work on top of it. None without git or such a branch."""
+    line = _first_parents(repository, branch)
+    reachable = frozenset(_git(repository, "rev-list", "--all").split())
+    return Mainline(branch, line, reachable) if line else None
+
+
+def is_shallow(repository: Path) -> bool:
+    return _git(repository, "rev-parse", "--is-shallow-repository").strip() == "true"
+
+
+def commit_named(repository: Path, name: str) -> str | None:
+    found = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    return found.strip() or None
+
+
 def _count(commits: Sequence[Commit], measured: Set[str]) -> int:
     return sum(commit.hash in measured for commit in commits)
 

@@ -1,0 +1,70 @@
+"""Finds a project's results and repository from asv.conf.json, without asv."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+import json5
+
+from kernelwatch.errors import UsageError
+from kernelwatch.store.history import History
+from kernelwatch.store.history_git import Mainline, read_mainline
+
+
+@dataclass(frozen=True)
+class Project:
+    """What asv.conf.json says about where things are."""
+
+    results: Path
+    repositories: tuple[Path, ...] = ()
+    branch: str | None = None
+
+    def mainline(
+        self, histories: list[History], repository: Path | None = None, branch: str | None = None
+    ) -> Mainline | None:
+        """From the first repository that holds any of the measured commits."""
+        measured = {run.commit for history in histories for run in history.runs}
+        repositories = [repository] if repository else [*self.repositories, self.results, Path()]
+        # A CI checkout often lacks the configured branch.
+        branches = [branch] if branch else dict.fromkeys([self.branch, None])
+        for folder, name in itertools.product(repositories, branches):
+            mainline = read_mainline(folder, name, measured)
+            if mainline and measured & mainline.reachable:
+                return mainline
+        return None
+
+
+def find_project(results: Path | None) -> Project:
+    """The configuration counts only if it is about these results."""
+    if results is None:
+        project = _configured(Path())
+        if project is None:
+            raise UsageError("no asv.conf.json here; name the results folder with --results")
+        return project
+    for folder in (Path(), *results.resolve().parents[:2]):
+        try:
+            project = _configured(folder)
+        except UsageError:
+            continue
+        if project and project.results.resolve() == results.resolve():
+            return project
+    return Project(results)
+
+
+def _configured(folder: Path) -> Project | None:
+    paths = [folder / name for name in ("asv.conf.json", "asv.conf.jsonc")]
+    path = next((path for path in paths if path.is_file()), None)
+    if path is None:
+        return None
+    try:
+        config = json5.loads(path.read_text(encoding="utf-8-sig"))
+        # asv keeps its clone of a remote repository in a folder named after the project.
+        clones = [config.get("repo") or ".", config.get("project") or "project"]
+        branch = (config.get("branches") or [None])[0]
+        return Project(
+            results=folder / config.get("results_dir", "results"),
+            repositories=tuple(folder / clone for clone in clones),
+            branch=str(branch) if branch else None,
+        )
+    except (OSError, ValueError, TypeError, AttributeError, KeyError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from error
