@@ -1,0 +1,78 @@
+"""Keeps from asv's own publisher the files and values that would crash or hang it."""
+
+import math
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.commands import publish
+from asv.console import log
+from asv.machine import iter_machine_files
+from asv.plugins import regressions
+from asv.results import Results, iter_results_paths
+
+# asv squares and sums its values.
+_LARGEST = 1e100
+
+
+@contextmanager
+def only_sound_results(paths: Set[Path]) -> Iterator[None]:
+    """While this lasts, asv reads only `paths`, and takes their faulty values as skipped."""
+    wanted = {path.resolve() for path in paths}
+
+    def sound_results(folder: str) -> Iterator[Any]:
+        for root, name, machine in iter_results_paths(folder):
+            path = Path(root, name).resolve()
+            if path not in wanted:
+                continue
+            try:
+                results = Results.load(str(Path(root, name)), machine_name=machine)
+                _clean(results)
+            except (util.UserError, ValueError, TypeError, AttributeError, LookupError) as error:
+                log.warning(f"asv's own pages leave out {Path(root, name)}: {error}")
+                wanted.remove(path)
+            else:
+                yield results
+
+    replaced = [
+        (publish, "iter_results", sound_results),
+        (regressions, "iter_results", sound_results),
+        (publish, "iter_machine_files", _sound_machine_files),
+    ]
+    originals = [(module, name, getattr(module, name)) for module, name, _ in replaced]
+    try:
+        for module, name, function in replaced:
+            setattr(module, name, function)
+        yield
+    finally:
+        for module, name, function in originals:
+            setattr(module, name, function)
+
+
+def _sound_machine_files(folder: str) -> Iterator[str]:
+    for path in iter_machine_files(folder):
+        try:
+            is_sound = isinstance(util.load_json(path)["machine"], str)
+        except (util.UserError, ValueError, TypeError, KeyError):
+            is_sound = False
+        if is_sound:
+            yield path
+        else:
+            log.warning(f"{path} is damaged; asv's own pages leave its machine out")
+
+
+def _clean(results: Any) -> None:
+    # asv puts these in sets.
+    hash((*results.params.values(), *results.env_vars.values()))
+    for name, cells in list(results._results.items()):
+        if cells is None:
+            continue
+        axes = results._benchmark_params[name] = results._benchmark_params[name] or []
+        if not isinstance(cells, list) or len(cells) != math.prod(map(len, axes)):
+            del results._results[name]
+            continue
+        for index, cell in enumerate(cells):
+            if cell is not None and not (isinstance(cell, int | float) and abs(cell) < _LARGEST):
+                cells[index] = math.nan

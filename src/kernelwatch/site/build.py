@@ -1,0 +1,100 @@
+"""Writes the site's pages and data into a folder."""
+
+import importlib.util
+import os
+import shutil
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.report.changes import Timeline
+from kernelwatch.site.changes import changes_of
+from kernelwatch.site.data import DataWriter, write_script
+from kernelwatch.site.overview import Overview
+from kernelwatch.site.project import Project
+from kernelwatch.site.timelines import timelines
+from kernelwatch.store.history import read_histories
+from kernelwatch.store.history_evidence import EvidenceLookup
+from kernelwatch.store.history_methods import Method, methods_of
+
+_STATIC = Path(__file__).with_name("static")
+_ASSETS = "kernelwatch"
+_MOST_PROBLEMS_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Built:
+    readable: dict[Path, str]
+    """The commit of each result file that is sound."""
+    problems: list[str]
+
+
+def build_site(project: Project, folder: Path) -> Built:
+    """Writes index.html and a folder beside it, and touches nothing else in `folder`."""
+    histories, problems = read_histories(project.results, details=True)
+    assets = folder / _ASSETS
+    _copy_pages(folder)
+    has_charts = _copy_plotly(assets)
+    if not has_charts:
+        problems.append("Plotly is not installed, so the site has no charts: pip install plotly")
+
+    # A new folder each time, so that a page left open never mixes two publications.
+    published = time.time()
+    data = f"data-{int(1000 * published):x}"
+    machines: list[dict[str, Any]] = []
+    for timeline in timelines(project, histories, problems):
+        if methods := methods_of(timeline.history):
+            place = f"{data}/{len(machines)}"
+            machine = _write_timeline(assets / place, timeline, methods, problems)
+            machines.append({**machine, "folder": place})
+
+    problems = list(dict.fromkeys(problems))
+    # The site is public, and where the results lie on this disk is not.
+    shown = [each.replace(f"{project.results}{os.sep}", "") for each in problems]
+    is_link = project.commit_url.lower().startswith(("https://", "http://"))
+    site = {
+        "project": project.name,
+        "published": published,
+        "hasCharts": has_charts,
+        "commitUrl": project.commit_url if is_link else None,
+        "machines": sorted(machines, key=lambda each: -each["overview"]["latest"]["date"]),
+        "problems": shown[:_MOST_PROBLEMS_SHOWN],
+        "problemCount": len(problems),
+    }
+    write_script(assets / "site.js", site)
+    return Built({run.path: run.commit for each in histories for run in each.runs}, problems)
+
+
+def _write_timeline(
+    folder: Path, timeline: Timeline, methods: list[Method], problems: list[str]
+) -> dict[str, Any]:
+    evidence = EvidenceLookup()
+    timeline = replace(timeline, changes=changes_of(timeline.history, evidence))
+    overview = Overview(timeline, methods, evidence)
+    DataWriter(folder, timeline, methods, evidence).write(overview.records, problems)
+    machine = {
+        "name": timeline.history.machine,
+        "environment": timeline.history.environment,
+        "branch": timeline.order if timeline.commits else None,
+        "overview": overview.as_data(),
+    }
+    problems += evidence.problems.values()
+    return machine
+
+
+def _copy_pages(folder: Path) -> None:
+    (folder / _ASSETS).mkdir()
+    for source in _STATIC.iterdir():
+        place = folder if source.suffix == ".html" else folder / _ASSETS
+        shutil.copyfile(source, place / source.name)
+
+
+def _copy_plotly(assets: Path) -> bool:
+    # Found without importing it: only its script is needed.
+    plotly = importlib.util.find_spec("plotly")
+    if plotly is None or plotly.origin is None:
+        return False
+    script = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
+    shutil.copyfile(script, assets / script.name)
+    return True

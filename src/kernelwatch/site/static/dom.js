@@ -1,0 +1,55 @@
+// Builds elements. Strings only ever become text nodes, so no name or subject is read as HTML.
+"use strict";
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+  }
+  element.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+function html(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+const muted = (...children) => html("span", { class: "muted" }, children);
+const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
+const notice = (...children) => html("p", { class: "notice" }, children);
+const remark = (...children) => html("p", { class: "muted" }, children);
+const bullets = (items, attributes = {}) => html("ul", attributes, items.map((item) => html("li", {}, item)));
+const folded = (summary, ...children) => html("details", {}, html("summary", {}, summary), children);
+const heading = (...children) => html("h1", { id: "title", tabindex: -1 }, children);
+
+function section(id, title, ...children) {
+  return html("section", { id }, title && html("h2", {}, title), children);
+}
+
+/** A column is its title, or `{number: title}` to align it right. A row is `{cells, ...attributes}`. */
+function table(label, columns, rows, attributes = {}) {
+  const style = (column) => (column?.number === undefined ? null : "number");
+  const head = columns.map((column) => html("th", { scope: "col", class: style(column) }, column.number ?? column));
+  const body = rows.map(({ cells, ...rest }) =>
+    html("tr", rest, cells.map((cell, at) => html("td", { class: style(columns[at]) }, cell))),
+  );
+  return html(
+    "div",
+    { class: "scroll", role: "region", "aria-label": label, tabindex: 0 },
+    html("table", attributes, head.length > 0 && html("thead", {}, html("tr", {}, head)), html("tbody", {}, body)),
+  );
+}
+
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return [...groups.values()];
+}
