@@ -1,0 +1,79 @@
+"""Keep results on a branch of origin. Every action merges; none drops a measurement."""
+
+import argparse
+import functools
+import sys
+from collections.abc import Sized
+from pathlib import Path
+
+from kernelwatch.errors import UsageError
+from kernelwatch.measure.turns import results_turn
+from kernelwatch.plugin.config import load_conf
+from kernelwatch.runner.branch import ResultsBranch
+from kernelwatch.runner.copies import Archive, Folder, differing, updates, write_archive
+from kernelwatch.runner.git import Git
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
+    fetch = actions.add_parser("fetch", help="add the branch's results to the results folder")
+    store = actions.add_parser("store", help="add the folder's or an archive's to the branch")
+    pack = actions.add_parser("pack", help="archive what the branch lacks, for another job")
+    fetch.set_defaults(archive=None)
+    store.add_argument("archive", metavar="ARCHIVE", type=Path, nargs="?", help="made by pack")
+    pack.add_argument("archive", metavar="ARCHIVE", type=Path, help="the zip file to write")
+    for action in (fetch, store, pack):
+        action.add_argument("--branch", default="results", help="default: results")
+        action.add_argument("--config", metavar="FILE", type=Path, help="default: asv.conf.json")
+
+
+def run(args: argparse.Namespace) -> int:
+    archive = args.archive and args.archive.absolute()
+    conf = load_conf(args.config)
+    if args.branch in conf.branches:
+        raise UsageError(f"the branch {args.branch} holds the project, not its results")
+    root = Path(conf.results_dir)
+    branch = ResultsBranch(Git(Path(Git(Path())("rev-parse", "--show-toplevel"))), args.branch)
+    try:
+        with results_turn(root, print):
+            if args.action == "fetch":
+                _fetch(branch, Folder(root))
+            elif args.action == "pack":
+                _pack(branch, Folder(root), archive)
+            else:
+                source = Archive(archive, _warn) if archive else Folder(root)
+                if not (archive or source.ids):
+                    raise UsageError(f"{root} holds no results; `asv run` writes them")
+                print(f"Stored {_count(branch.store(source, _warn))} on origin/{branch.name}")
+    except OSError as error:
+        raise UsageError(f"{error.filename or root}: {error.strerror}") from error
+    return 0
+
+
+def _fetch(branch: ResultsBranch, folder: Folder) -> None:
+    snapshot = branch.fetch()
+    if snapshot.commit is None:
+        print(f"origin has no branch {branch.name} yet: the first store creates it")
+        return
+    written = []
+    for path, content in updates(folder, snapshot, _warn):
+        folder.write(path, content, _warn)
+        written.append(path)
+    print(f"Fetched {_count(written)} from origin/{branch.name}")
+
+
+def _pack(branch: ResultsBranch, folder: Folder, archive: Path) -> None:
+    groups = differing(branch.fetch(), folder)
+    files = {path: content for _, _, ours in groups for path, content in ours.items()}
+    write_archive(archive, files)
+    print(f"Packed {_count(files)} into {archive}")
+
+
+def _count(paths: Sized) -> str:
+    return f"{len(paths)} file{'s' * (len(paths) != 1)}"
+
+
+@functools.cache
+def _warn(message: str) -> None:
+    """Each message once: a push that is tried again merges again."""
+    print(f"warning: {message}", file=sys.stderr)

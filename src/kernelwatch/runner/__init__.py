@@ -1,0 +1,1 @@
+"""What an unattended runner does: catch up, keep results on a branch, and comment."""
