@@ -1,0 +1,51 @@
+"""Measure the commits that have no result yet, newest first, and recheck suspected steps.
+
+Exit 0: done, or nothing new. 1: a case failed; the others are saved. 2: it cannot measure.
+"""
+
+import argparse
+import math
+import time
+from pathlib import Path
+
+from kernelwatch.errors import UsageError
+from kernelwatch.plugin.runner import RunnerProject
+from kernelwatch.runner.catch_up import CatchUp
+from kernelwatch.runner.summary import Summary
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    budget = "the time budget; one commit is always finished (default: 60)"
+    add("--minutes", metavar="N", type=float, default=60, help=budget)
+    add("--strict", action="store_true", help="fail on a missing or busy GPU, or a missing peer")
+    add("--markdown", metavar="FILE", type=Path, help="write a job summary")
+    add("--config", metavar="FILE", type=Path, help="default: asv.conf.json")
+    add("--environment", "-E", metavar="NAME", help="which one, if the matrix has several")
+
+
+def run(args: argparse.Namespace) -> int:
+    started = time.monotonic()
+    if math.isnan(args.minutes) or args.minutes < 0:
+        raise UsageError(f"--minutes must be 0 or more, got {args.minutes:g}")
+    markdown = args.markdown and args.markdown.absolute()
+    # Now, so that a wrong path costs no measurement.
+    _write(markdown, "")
+    summary = Summary()
+    try:
+        project = RunnerProject(args.config, args.environment)
+        CatchUp(project, args.strict, summary).run(started, 60 * args.minutes)
+    except UsageError as error:
+        summary.error = str(error)
+    print(f"\n{summary.as_text()}")
+    _write(markdown, summary.as_markdown())
+    return summary.conclusion[0]
+
+
+def _write(path: Path | None, text: str) -> None:
+    try:
+        if path is not None:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
