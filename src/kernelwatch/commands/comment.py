@@ -1,0 +1,91 @@
+"""Post the gate's reports on the pull request that a GitHub Actions event is about."""
+
+import argparse
+import json
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.errors import UsageError
+from kernelwatch.runner.comment import MARKER, MOST_BYTES, comment_body
+from kernelwatch.runner.github import GitHub, Unavailable
+
+_PAUSES = (1, 10)
+
+
+@dataclass(frozen=True)
+class _Run:
+    """What GitHub says was judged. A report comes from the pull request, so it has no say."""
+
+    owner: str
+    branch: str
+    commit: str
+    url: str
+    failed: bool
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    about = "a file from `gate --markdown`, or a folder with one *.md for each GPU"
+    parser.add_argument("reports", metavar="REPORTS", type=Path, help=about)
+
+
+def run(args: argparse.Namespace) -> int:
+    github = GitHub(*map(_variable, ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")))
+    gate = _gate_run(Path(_variable("GITHUB_EVENT_PATH")))
+    body = comment_body(_read_reports(args.reports), gate.commit, gate.url, gate.failed)
+    for pause in _PAUSES:
+        try:
+            return _post(github, gate, body)
+        except Unavailable as error:
+            # From the start, since a comment may have been created although the answer was lost.
+            print(f"{error}; trying again in {pause} s", flush=True)
+            time.sleep(pause)
+    return _post(github, gate, body)
+
+
+def _post(github: GitHub, gate: _Run, body: str) -> int:
+    # The event lists no pull request if it comes from a fork.
+    pulls = github.open_pull_requests(gate.owner, gate.branch)
+    numbers = [pull["number"] for pull in pulls if pull["head"]["sha"] == gate.commit]
+    for number in numbers:
+        print("Commented:", github.put_comment(number, MARKER, body))
+    if not numbers:
+        print(f"No open pull request ends at {gate.commit[:8]} any longer, so nothing was posted")
+    return 0
+
+
+def _gate_run(event_path: Path) -> _Run:
+    try:
+        event = json.loads(event_path.read_bytes())
+        if past := event.get("workflow_run"):
+            owner, failed = (
+                past["head_repository"]["owner"]["login"],
+                past["conclusion"] == "failure",
+            )
+            return _Run(owner, past["head_branch"], past["head_sha"], past["html_url"], failed)
+        head = event["pull_request"]["head"]
+        url = f"{event['repository']['html_url']}/actions/runs/{_variable('GITHUB_RUN_ID')}"
+        return _Run(head["repo"]["owner"]["login"], head["ref"], head["sha"], url, failed=False)
+    except OSError as error:
+        raise UsageError(f"cannot read {event_path}: {error.strerror}") from error
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(f"{event_path} is no pull_request or workflow_run event") from error
+
+
+def _read_reports(path: Path) -> dict[str, str]:
+    if not path.exists():
+        raise UsageError(f"there is no file or folder {path}")
+    reports = {}
+    for file in path.glob("*.md") if path.is_dir() else [path]:
+        # A link could make a comment of any file that this job can read.
+        if file.is_file() and not file.is_symlink():
+            with file.open("rb") as content:
+                reports[file.stem] = content.read(2 * MOST_BYTES).decode(errors="replace")
+    return reports
+
+
+def _variable(name: str) -> str:
+    if not (value := os.environ.get(name, "").strip()):
+        raise UsageError(f"{name} is not set: this command runs in GitHub Actions")
+    return value
