@@ -1,0 +1,16 @@
+name: Set up kernelwatch
+description: Puts kernelwatch and asv on the PATH.
+inputs:
+  role:
+    description: '"measure" for the pinned GPU stack with the peers, "publish" for no torch at all.'
+    required: true
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+      with:
+        python-version: "3.12"
+    - shell: bash
+      env:
+        ROLE: ${{ inputs.role }}
+      run: python scripts/runner_set_up.py "$ROLE"

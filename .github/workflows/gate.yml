@@ -1,0 +1,87 @@
+# A pull request can edit this file. docs/runner.md lists the settings that it cannot edit.
+name: Gate
+
+on:
+  pull_request:
+
+permissions: {}
+
+concurrency:
+  group: gate-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+
+jobs:
+  # An approval is for one run, and a run is for one commit.
+  approve:
+    name: Approve a fork's commit
+    if: github.event.pull_request.head.repo.full_name != github.repository
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    environment: gpu-for-forks
+    permissions:
+      actions: read # to read this run's approvals
+    steps:
+      - name: Refuse if the environment has no required reviewers
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          gh api "repos/$GITHUB_REPOSITORY/actions/runs/$GITHUB_RUN_ID/approvals" \
+            --jq 'any(.[]; .state == "approved")' | grep --line-regexp true
+
+  measure:
+    name: ${{ matrix.gpu }}
+    needs: approve
+    if: >-
+      !cancelled() && (needs.approve.result == 'success'
+      || github.event.pull_request.head.repo.full_name == github.repository)
+    strategy:
+      fail-fast: false
+      matrix:
+        gpu: [h100] # runner labels, as in history.yml
+    runs-on: [self-hosted, "${{ matrix.gpu }}"]
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    env:
+      GPU: ${{ matrix.gpu }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          ref: ${{ github.sha }} # this run's merge commit, wherever the branch has moved since
+          fetch-depth: 0
+          persist-credentials: false
+      - uses: ./.github/actions/set-up
+        with:
+          role: measure
+      - name: Check the runner
+        run: kernelwatch doctor --strict
+      - name: Compare with the merge base
+        id: gate
+        env:
+          HEAD: ${{ github.event.pull_request.head.sha }}
+        run: |
+          base=$(git merge-base "origin/$GITHUB_BASE_REF" "$HEAD")
+          kernelwatch gate "$base" "$HEAD" \
+            --markdown "$RUNNER_TEMP/gate/$GPU.md" --json "$RUNNER_TEMP/gate/$GPU.json"
+      - name: Write the job summary
+        if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}
+        run: cat "$RUNNER_TEMP/gate/$GPU.md" >> "$GITHUB_STEP_SUMMARY"
+      - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7
+        if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}
+        with:
+          name: gate-${{ matrix.gpu }}
+          path: ${{ runner.temp }}/gate
+          overwrite: true
+
+  # The check to require. A skipped job would count as passed, so this one always runs.
+  verdict:
+    name: Performance
+    needs: measure
+    if: always()
+    runs-on: ubuntu-24.04
+    timeout-minutes: 5
+    steps:
+      - name: Pass if every GPU did
+        env:
+          RESULT: ${{ needs.measure.result }}
+        run: test "$RESULT" = success

@@ -1,0 +1,36 @@
+name: History
+
+on:
+  push:
+    branches: [main]
+  schedule:
+    - cron: "23 2 * * *"
+  workflow_dispatch:
+    inputs:
+      minutes:
+        description: Time budget in minutes, under 300
+        default: "60"
+
+permissions: {}
+
+jobs:
+  # A pipeline for each GPU, so that one that is offline holds back no other's results.
+  history:
+    name: ${{ matrix.gpu }}
+    if: github.ref == 'refs/heads/main'
+    strategy:
+      fail-fast: false
+      matrix:
+        gpu: [h100] # runner labels, as in gate.yml
+    # GitHub drops all but the newest pending run. That one measures the others' commits too.
+    concurrency:
+      group: history-${{ matrix.gpu }}
+    # The most that any job of the pipeline gets. The one on the GPU can only read.
+    permissions:
+      contents: write # to push the results branch
+      id-token: write # to prove to Pages where the site comes from
+      pages: write # to publish the site
+    uses: ./.github/workflows/history-of-one-gpu.yml
+    with:
+      gpu: ${{ matrix.gpu }}
+      minutes: ${{ inputs.minutes || '60' }}

@@ -1,0 +1,4 @@
+rules:
+  # It asks for `uses: $/...`, which actionlint rejects.
+  self-repository:
+    disable: true
