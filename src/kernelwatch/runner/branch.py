@@ -17,9 +17,10 @@ from kernelwatch.runner.merge import Files, Warn, is_stored
 _MOST_PUSHES = 30
 _MOST_REFUSALS = 3
 _REGULAR_FILE = "100644"
+_ROLES = ("AUTHOR", "COMMITTER")
 _IDENTITY = {
     f"GIT_{role}_{key}": value
-    for role in ("AUTHOR", "COMMITTER")
+    for role in _ROLES
     for key, value in (("NAME", "kernelwatch"), ("EMAIL", "kernelwatch@example.invalid"))
 }
 
@@ -94,6 +95,7 @@ class ResultsBranch:
             tree = git("write-tree", stdin=b"", **index)
         machines = sorted({path.partition("/")[0] for path in changes if "/" in path})
         message = f"Store results of {', '.join(machines)}" if machines else "Store the suite"
-        identity = {} if git.succeeds("var", "GIT_COMMITTER_IDENT") else _IDENTITY
+        is_known = all(git.succeeds("var", f"GIT_{role}_IDENT") for role in _ROLES)
+        identity = {} if is_known else _IDENTITY
         parents = ["-p", parent] if parent else []
         return git("commit-tree", *parents, tree, stdin=os.fsencode(message), **identity)

@@ -110,8 +110,11 @@ class CatchUp:
             if not rechecks:
                 self._summary.notes.append(f"{step} is left for the next run")
             self._summary.rechecks += rechecks
-            if refuted := [each for each in rechecks if each.verdict == "same"]:
-                rechecker.measure_again(refuted, deadline)
+            refuted = [each for each in rechecks if each.verdict == "same"]
+            if refuted and not rechecker.measure_again(refuted, deadline):
+                self._summary.notes.append(
+                    f"{step} is an outlier, but replacing it did not succeed"
+                )
 
     def _require_gpu_and_peers(self) -> None:
         """Before any commit is measured: a result without its controls would count as done."""

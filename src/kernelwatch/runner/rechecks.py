@@ -96,12 +96,12 @@ class Rechecker:
         self._append(rechecks)
         return rechecks
 
-    def measure_again(self, refuted: Sequence[Recheck], deadline: float) -> None:
-        """Replaces the outliers that looked like a step. The evidence keeps them."""
+    def measure_again(self, refuted: Sequence[Recheck], deadline: float) -> bool:
+        """Replaces the outliers that looked like a step, if it can. The evidence keeps them."""
         keys = {(each.benchmark, each.params) for each in refuted}
         cases = {series.case for series in self._suite if (series.name, series.params) in keys}
         patterns = _patterns(series for series in self._suite if series.case in cases)
-        run_until(self._project.run_command(refuted[0].after, patterns), deadline)
+        return run_until(self._project.run_command(refuted[0].after, patterns), deadline) == 0
 
     def _judged(self) -> Iterator[tuple[str, tuple[str, ...], str, str]]:
         for line in self._text().splitlines():

@@ -57,7 +57,7 @@ class Summary:
 
     def _sections(self) -> dict[str, list[str]]:
         sections = {
-            "Measured": [commit[:8] for commit in self.measured],
+            "New results": [commit[:8] for commit in self.measured],
             "Suspected steps, as the gate judged them": list(map(_verdict, self.rechecks)),
             "Results kept of commits that no branch has": [c[:8] for c in self.rewritten],
             "Notes": self.notes,

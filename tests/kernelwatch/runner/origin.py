@@ -47,13 +47,8 @@ class Origin:
         self.author = Scratch(root / "author", preload=[], machine="box", rounds=1, gate_rounds=4)
         self.author.git("remote", "add", "origin", self.path.as_uri())
         self.author.write({"benchmarks/cost.py": BENCHMARKS})
-        # Each command asks torch whether there is a GPU, and the real one takes seconds to load.
-        (root / "torch.py").write_text("class version:\n    cuda = None\n")
-        self.author.environ |= {
-            "PYTHONPATH": str(root),
-            "GIT_CONFIG_GLOBAL": "/dev/null",
-            "GIT_CONFIG_NOSYSTEM": "1",
-        }
+        self.author.hide_torch()
+        self.author.environ |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
 
     def push(self, *costs):
         commits = [self.author.commit(f"Cost {cost}", costing(cost)) for cost in costs]

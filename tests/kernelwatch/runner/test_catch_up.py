@@ -17,7 +17,7 @@ def catch_up(checkout, *arguments, **options):
 
 def measured(output):
     """The short hashes in the summary, in the order of measurement."""
-    return output.partition("\nMeasured:\n")[2].partition(":")[0].split()[:-1]
+    return output.partition("\nNew results:\n")[2].partition(":")[0].split()[:-1]
 
 
 def short(*commits):
@@ -80,7 +80,7 @@ def test_damaged_and_unfinished_results_are_measured_again(origin):
     damaged, quick, whole = origin.push(10, 20, 30)
     checkout = origin.checkout()
     checkout.asv("run", f"{quick}^!", "--quick")
-    checkout.asv("run", f"{whole}^!")
+    checkout.asv("run", "HEAD")
     (path,) = checkout.results_dir.glob(f"box/{whole[:8]}-*.json")
     path.with_name(path.name.replace(whole[:8], damaged[:8])).write_text('{"commit_ha')
 
@@ -91,7 +91,7 @@ def test_damaged_and_unfinished_results_are_measured_again(origin):
 def test_results_of_rewritten_commits_are_kept_and_reported(origin):
     (old,) = origin.push(10)
     before = origin.checkout()
-    catch_up(before)
+    before.asv("run")
     before.run("kernelwatch", "results", "store")
     origin.author.git("commit", "--quiet", "--amend", "--message=Reworded")
     origin.push()
@@ -132,7 +132,7 @@ def test_the_deadline_stops_a_command():
 def test_suspected_steps_go_before_the_gate_once(origin):
     *_, level = origin.push(100, 100.1, 99.9, 100, 100.1)
     checkout = origin.checkout()
-    catch_up(checkout)
+    checkout.asv("run", "ALL")
 
     def advance(cost):
         (commit,) = origin.push(cost)
