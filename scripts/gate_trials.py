@@ -102,35 +102,41 @@ class Clone:
         return subprocess.check_output(command, cwd=self.folder, text=True).strip()
 
 
-def time_verdicts(
-    report: dict[str, Any], method: str = "time_forward"
-) -> dict[tuple[str, ...], Any]:
+def time_verdicts(report: dict[str, Any]) -> dict[tuple[str, ...], Any]:
     own = [case for case in report["cases"] if not case["peer"]]
-    return {tuple(case["params"]): case for case in own if case["benchmark"].endswith(method)}
+    return {
+        tuple(case["params"]): case for case in own if case["benchmark"].endswith("time_forward")
+    }
 
 
 def identical(clone: Clone, runs: int) -> None:
     shapes = r"(False, \d+|True, (?!1\))\d+)\)"
     bench = rf"Tokens.time_forward\('cuda', {shapes}|Matmul.time_product"
     head = clone.branch("Change nothing")
+    with_peers = rf"Tokens.\w*forward\w*\('(cuda|vllm|F.rms_norm)', {shapes}|Matmul"
+    # Twice, so that the timed run finds the compile caches as warm as the gates do.
+    for options in (["--quick"], []):
+        done, run_seconds = clone.python(
+            "-m", "asv", "run", f"{head}^!", "-b", with_peers, *options
+        )
+        done.check_returncode()
+    print(f"asv run with peers: {run_seconds:.1f} s", flush=True)
+
     reports = []
     for _ in range(runs):
-        reports.append(report := clone.gate(head, bench))
-        matmul = [
-            (c["verdict"], c["interval"]) for c in time_verdicts(report, "time_product").values()
+        reports.append(clone.gate(head, bench))
+        passed = sum(report["exit_code"] == 0 for report in reports)
+        verdicts = [
+            case["verdict"] for report in reports for case in time_verdicts(report).values()
         ]
-        print(f"{report['summary']}; {report['seconds']:.1f} s; matmul {matmul}")
-    verdicts = [case["verdict"] for report in reports for case in time_verdicts(report).values()]
-    print(f"exit 0 in {sum(report['exit_code'] == 0 for report in reports)} of {runs} runs")
-    print(f"memory-bound cases: {verdicts.count('same')} of {len(verdicts)} same")
-
-    with_peers = rf"Tokens.\w*forward\w*\('(cuda|vllm|F.rms_norm)', {shapes}|Matmul"
-    done, run_seconds = clone.python("-m", "asv", "run", f"{head}^!", "-b", with_peers)
-    done.check_returncode()
-    gate_seconds = statistics.median(report["seconds"] for report in reports)
-    print(
-        f"gate {gate_seconds:.1f} s, asv run {run_seconds:.1f} s: {gate_seconds / run_seconds:.2f}x"
-    )
+        seconds = statistics.median(report["seconds"] for report in reports)
+        # Totals after every run, so that a trial cut short still leaves its figures.
+        print(
+            f"exit 0 in {passed} of {len(reports)} runs;",
+            f"{verdicts.count('same')} of {len(verdicts)} memory-bound cases the same;",
+            f"median {seconds:.1f} s, {seconds / run_seconds:.2f}x asv run",
+            flush=True,
+        )
 
 
 def slowdowns(clone: Clone, delays: list[int]) -> None:
@@ -185,7 +191,7 @@ def main() -> None:
     )
     parser.add_argument("trial", choices=["identical", "slowdowns", "causes"])
     parser.add_argument("--runs", type=int, default=10, help="of the identical trial")
-    parser.add_argument("--cycles", type=int, nargs="+", default=[300, 450], help="the delays")
+    parser.add_argument("--cycles", type=int, nargs="+", default=[100, 400], help="the delays")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         clone = Clone(Path(scratch, "clone"))

@@ -12,27 +12,26 @@ from tabulate import tabulate
 CASES = r"Tokens.time_forward\('(cuda|triton)', \w+, (128|1024|16384)\)"
 
 
+def variation(values: list[float]) -> float:
+    return 100 * statistics.stdev(values) / statistics.mean(values)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=10)
+    parser.add_argument("--runs", type=int, default=10, choices=range(2, 101), metavar="N")
     times = defaultdict(list)
-    for run in range(parser.parse_args().runs):
+    for runs in range(1, parser.parse_args().runs + 1):
         command = [sys.executable, "-m", "asv", "run", "HEAD", "--bench", CASES]
         subprocess.run(command, cwd=PROJECT, check=True, stdout=subprocess.DEVNULL)
         for record in last_run():
             times[record.params].append(median(record) * 1e6)
-        print(f"run {run + 1} done", flush=True)
-    rows = [
-        [
-            *params,
-            statistics.median(values),
-            100 * statistics.stdev(values) / statistics.mean(values),
-        ]
-        for params, values in times.items()
-    ]
+        if runs > 1:
+            # After every run, so that one cut short still leaves a figure.
+            so_far = [variation(values) for values in times.values()]
+            middle, largest = statistics.median(so_far), max(so_far)
+            print(f"{runs} runs: median {middle:.3f}%, largest {largest:.3f}%", flush=True)
+    rows = [[*params, statistics.median(v), variation(v)] for params, v in times.items()]
     print(tabulate(rows, ["provider", "residual", "tokens", "us", "variation %"], floatfmt=".3f"))
-    variations = [row[-1] for row in rows]
-    print(f"median {statistics.median(variations):.3f}%, largest {max(variations):.3f}%")
 
 
 if __name__ == "__main__":
