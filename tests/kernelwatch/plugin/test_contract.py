@@ -49,6 +49,10 @@ def test_a_wrapped_class_method_has_the_arguments_that_the_wrapper_reads(method,
     assert inspect.ismethod(method) and needed <= set(parameters(method))
 
 
+def test_result_files_are_named_as_evidence_and_the_runner_expect():
+    assert results.get_filename("box", "0123456789", "env") == "box/01234567-env.json"
+
+
 def test_commands_look_up_the_replaced_names_in_their_own_modules():
     for module in (run, find):
         assert (module.run_benchmarks, module.Results) == (runner.run_benchmarks, results.Results)
