@@ -15,6 +15,7 @@ from asv.results import Results, iter_results_paths
 
 # asv squares and sums its values.
 _LARGEST = 1e100
+_LAST_TIMESTAMP = 1e14
 
 
 @contextmanager
@@ -66,6 +67,10 @@ def _sound_machine_files(folder: str) -> Iterator[str]:
 def _clean(results: Any) -> None:
     # asv puts these in sets.
     hash((*results.params.values(), *results.env_vars.values()))
+    # Its feed turns these into dates.
+    for stamp in (results.date, *filter(None, results.started_at.values())):
+        if not 0 <= stamp < _LAST_TIMESTAMP:
+            raise ValueError(f"{stamp} is no date")
     for name, cells in list(results._results.items()):
         if cells is None:
             continue
@@ -74,5 +79,17 @@ def _clean(results: Any) -> None:
             del results._results[name]
             continue
         for index, cell in enumerate(cells):
-            if cell is not None and not (isinstance(cell, int | float) and abs(cell) < _LARGEST):
+            if cell is not None and not _is_modest(cell):
                 cells[index] = math.nan
+        stats = results._stats[name]
+        if stats and (len(stats) != len(cells) or not all(map(_has_usable_interval, stats))):
+            results._stats[name] = None
+
+
+def _has_usable_interval(stats: dict[str, Any]) -> bool:
+    ends = stats.get("ci_99_a", 0.0), stats.get("ci_99_b", 0.0)
+    return type(ends[0]) is type(ends[1]) is float or all(map(_is_modest, ends))
+
+
+def _is_modest(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) < _LARGEST

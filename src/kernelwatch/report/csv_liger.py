@@ -13,7 +13,7 @@ from kernelwatch.metrics import process_values
 from kernelwatch.report.csv_text import Cell, utc_time
 from kernelwatch.report.csv_tidy import Selection
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_methods import Method, Track
+from kernelwatch.store.history_methods import PASSES, Method, Track
 
 _COLUMNS = (
     "kernel_name", "kernel_provider", "kernel_operation_mode", "metric_name", "metric_unit",
@@ -26,7 +26,6 @@ _METRICS = {
     "ms": ("speed", "ms", 1.0),
     "bytes": ("memory", "MB", 2.0**-20),
 }
-_MODES = {"forward", "backward", "full"}
 
 
 def liger_rows(
@@ -77,11 +76,11 @@ def _row(
 def _kernel_and_mode(method: Method, labels: dict[str, str]) -> tuple[str, str]:
     """The mode is a parameter, which is taken out of `labels`, or else the method's name."""
     for name, axis in zip(method.param_names, method.axes, strict=True):
-        if name in labels and set(axis.values()) <= _MODES:
+        if name in labels and set(axis.values()) <= PASSES:
             return method.name, labels.pop(name)
     owner, _, function = method.name.rpartition(".")
     mode = re.sub(r"^(time|track|peakmem|mem)_", "", function)
-    return (owner, mode) if owner and mode in _MODES else (method.name, "forward")
+    return (owner, mode) if owner and mode in PASSES else (method.name, "forward")
 
 
 def _typed(text: str) -> Any:

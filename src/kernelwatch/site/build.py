@@ -71,13 +71,12 @@ def _write_timeline(
 ) -> dict[str, Any]:
     evidence = EvidenceLookup()
     timeline = replace(timeline, changes=changes_of(timeline.history, evidence))
-    overview = Overview(timeline, methods, evidence)
-    DataWriter(folder, timeline, methods, evidence).write(overview.records, problems)
+    DataWriter(folder, timeline, methods, evidence).write(problems)
     machine = {
         "name": timeline.history.machine,
         "environment": timeline.history.environment,
         "branch": timeline.order if timeline.commits else None,
-        "overview": overview.as_data(),
+        "overview": Overview(timeline, methods, evidence).as_data(),
     }
     problems += evidence.problems.values()
     return machine

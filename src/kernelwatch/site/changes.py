@@ -29,7 +29,7 @@ def changes_of(history: History, evidence: EvidenceLookup) -> list[Change]:
     changes = find_changes(history, evidence.hardware_changed)
     for series in judged:
         changes += _early_changes(history, series, evidence)
-    return sorted(changes, key=lambda change: change.step.places[0].after)
+    return sorted(changes, key=lambda change: history.positions[change.after])
 
 
 def open_regressions(changes: Sequence[Change]) -> list[Change]:

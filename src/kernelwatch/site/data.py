@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,7 @@ class DataWriter:
             key = change.series.benchmark.name, change.series.params
             self._changes[key].append(self._change(change))
 
-    def write(self, records: Callable[[int], list[Record]], problems: list[str]) -> None:
+    def write(self, problems: list[str]) -> None:
         runs = self._timeline.history.runs
         scan = EvidenceScan(runs, problems)
         commits = [describe_commit(self._timeline, run) for run in runs]
@@ -54,8 +54,7 @@ class DataWriter:
                 write_script(self._folder / "evidence" / f"{index}.js", packed)
         self._write_commits()
         benchmarks = [
-            self._describe(method, self._write_series(method, scan), records(method.measured[-1]))
-            for method in self._methods
+            self._describe(method, self._write_series(method, scan)) for method in self._methods
         ]
         write_script(self._folder / "catalogue.js", {"commits": commits, "benchmarks": benchmarks})
 
@@ -86,8 +85,7 @@ class DataWriter:
 
     def _change(self, change: Change) -> dict[str, Any]:
         return {
-            "before": change.step.places[0].before,
-            "at": change.step.places[0].after,
+            "at": self._timeline.history.positions[change.after],
             "old": change.step.old,
             "new": change.step.new,
             "unit": change.series.benchmark.unit,
@@ -96,11 +94,10 @@ class DataWriter:
             "causes": explain(change, self._evidence),
         }
 
-    def _describe(
-        self, method: Method, files: dict[Track, int], records: list[Record]
-    ) -> dict[str, Any]:
+    def _describe(self, method: Method, files: dict[Track, int]) -> dict[str, Any]:
         own = method.benchmarks[0]
-        records = [record for record in records if record.benchmark == own.method]
+        latest = self._evidence.records(self._timeline.history.runs[method.measured[-1]])
+        records = [record for record in latest if record.benchmark == own.method]
         measured = {record.params: record for record in records if record.status == "ok"}
         positions = [{value: at for at, value in enumerate(axis)} for axis in method.axes]
         return {

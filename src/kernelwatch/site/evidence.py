@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwatch.judge.causes import system_differences
-from kernelwatch.store.evidence import Record, System, evidence_path
+from kernelwatch.store.evidence import System, evidence_path
+from kernelwatch.store.history_evidence import sound_record
 from kernelwatch.store.history_files import Run
 
 # A long history has too many lines to parse them all, and one line per run tells its system.
@@ -39,7 +40,7 @@ class EvidenceScan:
                 self._systems[index][found[1]] = by_run[found[2]]
             elif line:
                 try:
-                    record = Record.from_json(line)
+                    record = sound_record(line)
                 except ValueError as error:
                     faults.append(f"{path}, line {number}: {error}; passed over")
                     continue

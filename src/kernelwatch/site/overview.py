@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
 from typing import Any
 
 from kernelwatch.judge.changes import Change
@@ -12,7 +11,6 @@ from kernelwatch.report.changes import Timeline, explain, sweeps_the_suite
 from kernelwatch.site.changes import open_regressions
 from kernelwatch.site.standings import absent_providers, measures_speed, standings
 from kernelwatch.site.timelines import describe_commit
-from kernelwatch.store.evidence import Record, evidence_path, read_evidence
 from kernelwatch.store.history_evidence import EvidenceLookup
 from kernelwatch.store.history_methods import Method, Params, Track
 
@@ -26,9 +24,9 @@ class Overview:
     ) -> None:
         self._timeline = timeline
         self._runs = timeline.history.runs
+        self._positions = timeline.history.positions
         self._methods = [method for method in methods if method.is_current]
         self._evidence = evidence
-        self.records = cache(self._read_records)
         # What became of an earlier version of a benchmark is no longer anybody's to fix.
         self._current = {
             part: method
@@ -43,7 +41,7 @@ class Overview:
         changes = [change for change in self._timeline.changes if change.series in self._current]
         ours = [change for change in changes if not change.series.is_peer]
         since = len(self._runs) - _RECENT_COMMITS
-        recent = [change for change in ours if change.step.places[0].after >= since]
+        recent = [change for change in ours if self._positions[change.after] >= since]
         return {
             "latest": self._latest(),
             "commitCount": len(self._runs),
@@ -57,14 +55,8 @@ class Overview:
             "standings": list(self._standings()),
         }
 
-    def _read_records(self, index: int) -> list[Record]:
-        try:
-            return read_evidence(evidence_path(self._runs[index].path))[0]
-        except OSError:
-            return []
-
     def _latest(self) -> dict[str, Any]:
-        run, records = self._runs[-1], self.records(len(self._runs) - 1)
+        run, records = self._runs[-1], self._evidence.records(self._runs[-1])
         rank = self._timeline.rank(run)
         system = records[-1].system if records else None
         hardware = run.setup.get("gpu"), run.setup.get("cpu")
@@ -101,7 +93,7 @@ class Overview:
     def _by_commit(self, changes: Iterable[Change]) -> list[dict[str, Any]]:
         groups = defaultdict(list)
         for change in changes:
-            groups[change.step.places[0].after].append(change)
+            groups[self._positions[change.after]].append(change)
         return [self._commit(groups[index]) for index in sorted(groups, reverse=True)]
 
     def _commit(self, changes: list[Change]) -> dict[str, Any]:
@@ -149,7 +141,7 @@ class Overview:
                     "commit": self._runs[latest].commit,
                     "hasSizes": method.size_axis is not None,
                     "rows": rows,
-                    "absent": absent_providers(method, self.records(latest)),
+                    "absent": absent_providers(method, self._evidence.records(self._runs[latest])),
                 }
 
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,10 @@ class History:
     environment: str
     runs: tuple[Run, ...]
     series: tuple[Series, ...]
+
+    @cached_property
+    def positions(self) -> dict[Run, int]:
+        return {run: index for index, run in enumerate(self.runs)}
 
     def reordered(self, ranks: Mapping[str, int]) -> "History":
         """Only the commits in `ranks`, lowest rank first."""

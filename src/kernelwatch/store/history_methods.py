@@ -16,6 +16,8 @@ from kernelwatch.store.history_files import Benchmark
 
 Params = tuple[str, ...]
 
+PASSES = frozenset({"forward", "backward", "full"})
+
 
 @dataclass(frozen=True, eq=False)
 class Track:
@@ -90,7 +92,7 @@ class Method:
 
         def rank(position: int) -> tuple[bool, bool, int, int]:
             axis = self.axes[position]
-            is_switch = set(axis) <= {"False", "True"}
+            is_switch = set(axis.values()) <= {"False", "True", *PASSES}
             return not is_switch, len(axis) > 1 and are_numbers(axis), len(axis), position
 
         others = (each for each in range(len(self.axes)) if each != self.provider_axis)

@@ -25,7 +25,7 @@ function readDocstring(benchmark) {
 function benchmarkHeading(benchmark) {
   const [summary] = readDocstring(benchmark).paragraphs;
   return [
-    heading(benchmark.title ?? benchmark.name),
+    heading(benchmark.title ?? breakable(benchmark.name)),
     summary && remark(summary),
     !benchmark.isCurrent && notice("The suite no longer has this benchmark."),
   ];

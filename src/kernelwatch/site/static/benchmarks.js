@@ -15,7 +15,7 @@ async function benchmarksPage(view) {
     return {
       cells: [
         [
-          link("history", benchmark.name), " ",
+          link("history", breakable(benchmark.name)), " ",
           !benchmark.isCurrent && badge("muted", "removed"),
           html("div", { class: "muted" }, benchmark.title ?? readDocstring(benchmark).paragraphs[0]),
         ],

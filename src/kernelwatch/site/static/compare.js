@@ -115,7 +115,7 @@ function compareRow(view, commits, sides, { benchmark, track, unit, values, outc
   return {
     cells: [
       [
-        caseLink(view, { benchmark: benchmark.name, metric: track.metric }, params, hashes[1], benchmark.name), " ",
+        caseLink(view, { benchmark: benchmark.name, metric: track.metric }, params, hashes[1], breakable(benchmark.name)), " ",
         caseName(params),
         isPeer(benchmark, track) && muted(" (peer)"),
       ],

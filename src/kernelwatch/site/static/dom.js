@@ -26,6 +26,9 @@ const bullets = (items, attributes = {}) => html("ul", attributes, items.map((it
 const folded = (summary, ...children) => html("details", {}, html("summary", {}, summary), children);
 const heading = (...children) => html("h1", { id: "title", tabindex: -1 }, children);
 
+/** A dotted name that wraps at its dots. */
+const breakable = (name) => name.split(/(?<=\.)/).map((part, at) => [at > 0 && html("wbr"), part]);
+
 function section(id, title, ...children) {
   return html("section", { id }, title && html("h2", {}, title), children);
 }

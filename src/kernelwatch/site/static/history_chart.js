@@ -2,7 +2,7 @@
 "use strict";
 
 const MOST_MARKERS = 60;
-const MOST_NUMBERED_MARKS = 20;
+const PIXELS_PER_MARK = 45;
 const PIXELS_PER_TICK = 95;
 
 const changeWords = ({ kind, confirmed }) => (kind === "machine" ? "moved with the machine" : confirmed ? kind : `suspected ${kind}`);
@@ -12,6 +12,12 @@ const stretchesOf = (benchmark, indices) => groupBy(indices, (index) => benchmar
 
 /** Plotly lifts the pen at a null. */
 const withBreaks = (stretches, valueOf) => stretches.flatMap((stretch, at) => [...(at ? [null] : []), ...stretch.map(valueOf)]);
+
+/** Marks within `reach` commits of each other share one label. */
+function crowds(marks, reach) {
+  let start = -Infinity;
+  return groupBy(marks, ({ at }) => (start = at - start < reach ? start : at));
+}
 
 async function drawHistory(element, { view, benchmark, metric, commits, lines, marks, visible, point, isLog }) {
   const [yaxis, size] = valueAxis(metric, lines.flatMap(({ values }) => visible.map((index) => values[index])), isLog);
@@ -100,10 +106,10 @@ async function drawHistory(element, { view, benchmark, metric, commits, lines, m
       type: "line", x0: between(mark), x1: between(mark), yref: "paper", y0: 0, y1: 1, layer: "below",
       line: { color: themeColour("muted"), width: 1, dash: "dot" },
     })),
-    annotations: marks.length > MOST_NUMBERED_MARKS ? [] : marks.map((mark, position) => ({
-      x: between(mark), yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
-      text: `(${position + 1})`,
-      hovertext: mark.differences.map((text) => plainLabel(withArrows(text))).join("<br>"),
+    annotations: crowds(marks, (PIXELS_PER_MARK * visible.length) / element.clientWidth).map((crowd) => ({
+      x: between(crowd[0]), yref: "paper", y: 1, yanchor: "bottom", showarrow: false,
+      text: `(${[...new Set([crowd[0], crowd.at(-1)])].map((mark) => marks.indexOf(mark) + 1).join("–")})`,
+      hovertext: crowd[0].differences.map((text) => plainLabel(withArrows(text))).join("<br>"),
     })),
   });
 

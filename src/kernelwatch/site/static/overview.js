@@ -100,7 +100,7 @@ function failingEntry(view, group) {
   return html(
     "article",
     {},
-    html("h3", {}, badge("bad", "failing"), " ", group.benchmark),
+    html("h3", {}, badge("bad", "failing"), " ", breakable(group.benchmark)),
     html("p", {}, "Since ", commitLine(view.site, group.since)),
     group.reason && html("pre", {}, group.reason),
     first,
@@ -149,11 +149,11 @@ function changeRow(view, commit, row, [tone, word]) {
     html(
       "div",
       {},
-      link(lead, row.benchmark + metric),
+      link(lead, breakable(row.benchmark + metric)),
       html("div", {}, caseName(lead.params)),
       otherCases(row.count, others.map((each) => [link(each, caseName(each.params)), ` ${formatChange(each.old, each.new)}`])),
     ),
-    bullets(row.causes.map(withArrows), { class: "causes" }),
+    row.causes.length > 0 && bullets(row.causes.map(withArrows), { class: "causes" }),
   );
 }
 
@@ -169,7 +169,7 @@ function standingsSection(view) {
     providers.map(({ provider, isPeer, speedup, bestPeers, share }, position) => ({
       cells: [
         position === 0 && [
-          html("a", { href: view.link(hasSizes ? "sizes" : "history", { benchmark }) }, benchmark),
+          html("a", { href: view.link(hasSizes ? "sizes" : "history", { benchmark }) }, breakable(benchmark)),
           commit !== latest.hash && muted(` at ${shortHash(commit)}`),
         ],
         [provider, isPeer && muted(" (peer)")],
