@@ -16,6 +16,7 @@ CASE_ALPHA = 0.005
 # An undecided case blocks a verdict while a change of this many thresholds fits its interval.
 BLOCKING_MULTIPLE = 3
 
+_FEWEST_APART = 5
 _MEMORY_BOUND, _COMPUTE_BOUND, _HOST_TIMED = 0.01, 0.03, 0.10
 
 
@@ -57,6 +58,16 @@ def judge(
     elif better < shown.cost.low and shown.cost.high < worse:
         kind = "same"
     return Verdict(kind, shown.change, threshold, higher_is_better)
+
+
+def lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
+    """Whether a wide gap separates all processes of one side from all of the other.
+
+    With few processes, one outlier is enough to hide even that from the interval.
+    """
+    low, high = sorted((before, after), key=min)
+    enough = min(len(before), len(after)) >= _FEWEST_APART
+    return enough and 0 < max(low) * (1 + BLOCKING_MULTIPLE * threshold) <= min(high)
 
 
 def default_threshold(record: Record, metric: str) -> float:

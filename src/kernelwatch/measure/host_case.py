@@ -1,12 +1,27 @@
 """Measures a case that launches nothing, or that reports its own number."""
 
+import ctypes
 import math
+import platform
 import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
 from kernelwatch.measure.instance import InstanceFactory, Skipped, verify
 from kernelwatch.store.evidence import Record
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def steady_malloc() -> None:
+    """Keeps freed memory in the process.
+
+    glibc adapts these limits to what it has seen, so whether a call pays for page faults, which
+    can triple its time, would depend on the cases before it.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def measure(
@@ -26,7 +41,9 @@ def measure(
 
     calls = None
     if isinstance(result, dict) and "samples" in result:
-        result, calls = statistics.median(result["samples"]), result.get("number")
+        samples, calls = sorted(result["samples"]), result.get("number")
+        # Other work on the host only ever adds time, so the lower quartile is steadier.
+        result = samples[len(samples) // 4] if timed else statistics.median(samples)
     if result is None or isinstance(result, str | list | dict | tuple):
         raise TypeError(f"the benchmark returned {type(result).__name__}, not a number")
     value = float(result)

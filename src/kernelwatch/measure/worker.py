@@ -105,6 +105,8 @@ class _Worker:
 
     def _measure(self, record: Record, make: InstanceFactory, request: Request) -> Record:
         if self._target.gpu_uuid is None or request.case.alone:
+            if request.case.timed:
+                host_case.steady_malloc()
             return host_case.measure(record, make, request.case.timed, None)
         import torch
 

@@ -17,7 +17,7 @@ from kernelwatch.judge.causes import system_differences
 from kernelwatch.judge.comparisons import Comparison, Series, compare
 from kernelwatch.judge.findings import findings
 from kernelwatch.judge.intervals import Interval
-from kernelwatch.judge.verdicts import CASE_ALPHA, SUITE_ALPHA, Verdict
+from kernelwatch.judge.verdicts import CASE_ALPHA, SUITE_ALPHA, Verdict, lie_apart
 from kernelwatch.metrics import process_values
 from kernelwatch.plugin import context
 from kernelwatch.plugin.stored import ResultSet, Stored, read_stored, results_of_commit
@@ -125,15 +125,14 @@ def _marked(row: _Row, alpha: float, factor: float, by_factor: bool, use_stats: 
         return replace(row, comparison=comparison if comparison.status == "missing" else None)
 
     verdict = comparison.verdict
-    records = [side.record for side in (before, after) if side.record is not None]
-    has_spread = all(len(process_values(record, row.series.metric)) > 1 for record in records)
-    if verdict is not None and has_spread and not by_factor:
-        cost = verdict.cost.ratio
-        is_large = max(cost, 1 / cost if cost > 0 else math.inf) >= 1 + verdict.threshold
-        if use_stats:
-            mark = {"slower": "+", "faster": "-"}.get(verdict.kind, " ")
-        else:
-            mark = ("+" if cost > 1 else "-") if is_large else " "
+    values = [process_values(s.record, row.series.metric) for s in (before, after) if s.record]
+    if verdict is not None and min(map(len, values)) > 1 and not by_factor:
+        smaller, larger = sorted((abs(before.value), abs(after.value)))
+        is_large = larger > 0 and larger >= smaller * (1 + verdict.threshold)
+        mark = {"slower": "+", "faster": "-"}.get(verdict.kind, " ")
+        if not use_stats or lie_apart(values[0], values[1], verdict.threshold):
+            is_worse = (after.value > before.value) != row.series.higher_is_better
+            mark = ("+" if is_worse else "-") if is_large else " "
     else:
         mark = _mark_by_factor(row, factor, use_stats)
         is_large = _mark_by_factor(row, factor, use_stats=False) != " "

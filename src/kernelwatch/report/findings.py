@@ -29,9 +29,11 @@ def interval_of(comparison: Comparison) -> str:
 
 
 def headline(finding: Finding) -> str:
-    """Such as "slower +4.1%, in 8 cases; also host_time"."""
+    """Such as "slower +4.1%, the most of 8 cases; also host time"."""
     worst = finding.worst
     text = f"{status_of(worst)} {change_of(worst)}".strip()
+    if worst.status == "undecided":
+        text += f" ({interval_of(worst)})"
     if finding.case_count > 1:
         text += f", {'the most of' if worst.verdict else 'one of'} {finding.case_count} cases"
     if worst.verdict:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kernelwatch.judge.intervals import ratio_interval
-from kernelwatch.judge.verdicts import default_threshold, judge
+from kernelwatch.judge.verdicts import default_threshold, judge, lie_apart
 from kernelwatch.store.evidence import Record
 
 values = st.lists(st.floats(1e-9, 1e9), min_size=1, max_size=12)
@@ -62,6 +62,13 @@ def test_verdicts(before, after, kind, blocks):
     verdict = judge(before, after, 0.01)
     assert (verdict.kind, verdict.blocks) == (kind, blocks)
     assert not math.isnan(verdict.change.ratio)
+
+
+def test_a_wide_gap_shows_what_an_outlier_hides_from_the_interval():
+    before, after = [1.0, 1.0, 1.1, 1.0, 1.4], [2.0, 2.1, 2.0, 9.0, 2.0]
+    assert judge(before, after, 0.1).kind == "undecided"
+    assert lie_apart(before, after, 0.1) and lie_apart(after, before, 0.1)
+    assert not lie_apart(before, after, 0.2) and not lie_apart(before[:4], after, 0.1)
 
 
 def test_default_thresholds():
