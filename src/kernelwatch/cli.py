@@ -2,13 +2,12 @@
 
 import argparse
 import importlib
-import os
 import sys
 import traceback
 from collections.abc import Sequence
 from importlib import metadata
 
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import UsageError, drop_output
 
 _COMMANDS = {
     "gate": "measure two commits in alternation and say whether the second got worse",
@@ -40,8 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except UsageError as error:
         print(f"kernelwatch: {error}", file=sys.stderr)
     except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would complain once more at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        drop_output()
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception:

@@ -14,6 +14,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.measure.protocol import Call, Case, Failure
 from kernelwatch.measure.scheduler import call_once
 from kernelwatch.plugin.context import Context
+from kernelwatch.plugin.environment import CallerEnvironment
 
 Entry = dict[str, Any]  # one benchmark of benchmarks.json
 
@@ -28,6 +29,14 @@ def discover(
     log.info("Discovering benchmarks")
     reasons = []
     tips = _tips(repo, [*context.conf.branches, "HEAD"])
+    first = environments[0]
+    measures_head = not set(commits).isdisjoint(_tips(repo, ["HEAD"]))
+    if (
+        measures_head
+        and isinstance(first, CallerEnvironment)
+        and first.has_uncommitted_changes(repo)
+    ):
+        log.warning("Uncommitted changes to the measured packages are not measured")
     for env in environments:
         env.create()
         for commit in dict.fromkeys([*commits[:1], *tips, *commits[1:]]):

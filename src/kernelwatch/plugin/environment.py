@@ -46,14 +46,16 @@ class CallerEnvironment(Environment):
         self._commit: str | None = None
         super().__init__(conf, python, requirements, tagged_env_vars)
         checkout = Path(conf.repo, conf.repo_subdir)
+        self._in_checkout: list[Path] = []
         if Path(conf.repo, ".git").exists() and not conf.build_command:
             for package in self._packages:
                 # A misspelt name would leave the real package to be imported from the working tree.
-                if _locate(checkout, package) is None:
+                if (found := _locate(checkout, package)) is None:
                     raise util.UserError(
                         f"There is no package {package!r} in {checkout.resolve()} or its src/. "
                         'Name the measured packages in "kernelwatch.packages" in asv.conf.json.'
                     )
+                self._in_checkout.append(found)
 
     @classmethod
     def matches(cls, python: str) -> bool:
@@ -72,6 +74,11 @@ class CallerEnvironment(Environment):
         """Where each measured package of the last installed commit lies."""
         assert self._commit is not None
         return dict.fromkeys(self._packages, str(self._folder(self._commit)))
+
+    def has_uncommitted_changes(self, repo: Any) -> bool:
+        """In the measured packages, where a user may expect them to be measured."""
+        paths = [str(path.absolute()) for path in self._in_checkout]
+        return bool(paths and repo._run_git(["status", "--porcelain", "--", *paths]).strip())
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
         folder = self._folder(commit_hash)

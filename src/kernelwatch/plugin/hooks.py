@@ -17,7 +17,7 @@ from asv.machine import Machine, iter_machine_files
 from asv.repo import get_repo
 from asv.results import Results
 
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import UsageError, drop_output
 from kernelwatch.measure.turns import gpu_turn, results_turn
 from kernelwatch.plugin import context, discovery, machine, publish, results
 from kernelwatch.plugin.branches import known_branches, known_name
@@ -73,6 +73,9 @@ def _as_user_errors() -> Iterator[None]:
         yield
     except UsageError as error:
         raise util.UserError(str(error)) from error
+    except BrokenPipeError:
+        drop_output()
+        raise SystemExit(1) from None
     except OSError as error:
         if error.errno not in _NO_ROOM:
             raise

@@ -29,10 +29,10 @@ def write_json(path: str, data: Any, api_version: int | None = None, compact: bo
     write_atomically(Path(path), text)
 
 
-def load(original: Callable[..., Any], path: str, **options: Any) -> Any:
+def load(original: Callable[..., Any], path: str, machine_name: str | None = None) -> Any:
     """asv passes over a result that raises its UserError, and stops at any other damage."""
     try:
-        return original(path, **options)
+        return original(path, machine_name)
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise util.UserError(f"Error loading results file '{path}': {error}") from error
 

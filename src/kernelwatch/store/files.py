@@ -2,9 +2,8 @@
 
 import os
 import uuid
+from contextlib import AbstractContextManager
 from pathlib import Path
-
-from filelock import FileLock
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -22,7 +21,10 @@ def write_atomically(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def folder_lock(folder: Path) -> FileLock:
+def folder_lock(folder: Path) -> AbstractContextManager[object]:
     """Held around every read-modify-write of a file in `folder`."""
+    # Imported here: workers load this module, in environments that may lack it.
+    from filelock import FileLock
+
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / ".lock")

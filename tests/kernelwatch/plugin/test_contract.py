@@ -42,7 +42,7 @@ def test_a_replacement_takes_the_same_arguments(theirs, ours):
         (run.Run.run, {"range_spec", "env_spec", "parallel", "_returns"}),
         (continuous.Continuous.run, {"conf", "base", "branch"}),
         (compare.Compare.run, {"hash_1", "hash_2", "machine"}),
-        (results.Results.load, {"path"}),
+        (results.Results.load, {"path", "machine_name"}),
     ],
 )
 def test_a_wrapped_class_method_has_the_arguments_that_the_wrapper_reads(method, needed):

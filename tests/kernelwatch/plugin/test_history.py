@@ -75,6 +75,7 @@ def project(tmp_path_factory):
 def test_a_plain_run_measures_main_and_head_with_their_own_code(project):
     assert project.values(project.main)[OURS] == pytest.approx(1e-3, rel=0.002)
     assert project.values(project.head)[OURS] == pytest.approx(1.03e-3, rel=0.002)
+    assert "Uncommitted changes to the measured packages are not measured" in project.output
 
 
 def test_a_module_that_a_commit_lacks_is_not_taken_from_the_working_tree(project):
