@@ -9,6 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from kernelwatch.judge import comparisons
+from kernelwatch.judge.causes import causes
 from kernelwatch.judge.changes import Change, find_changes, threshold_of
 from kernelwatch.judge.steps import FEWEST_RESULTS, Place, Step
 from kernelwatch.judge.verdicts import SUITE_ALPHA
@@ -16,6 +17,7 @@ from kernelwatch.store.history import History, Series
 from kernelwatch.store.history_evidence import EvidenceLookup
 
 _RECOVERY_SIGMAS = 3
+_THRESHOLDS_WITHOUT_CAUSE = 3
 
 
 def changes_of(history: History, evidence: EvidenceLookup) -> list[Change]:
@@ -82,6 +84,11 @@ def _early_changes(history: History, series: Series, evidence: EvidenceLookup) -
             continue
         before, after = (evidence.record(series, run) for run in runs)
         alpha = SUITE_ALPHA / len(history.series)
-        if comparisons.compare(compared, before, after, alpha).status in ("slower", "faster"):
+        verdict = comparisons.compare(compared, before, after, alpha).verdict
+        if not (before and after and verdict and verdict.kind in ("slower", "faster")):
+            continue
+        # Two runs differ by more than the processes of one do, so a small change needs a cause.
+        least = _THRESHOLDS_WITHOUT_CAUSE * verdict.threshold * min(abs(old), abs(new))
+        if causes(before, after) or abs(new - old) >= least:
             step = Step((Place(first, second),), old, new, error=0.0, confirmed=False)
             yield Change(series, step, *runs, runs, places=1, peer_ratio=None, by_machine=False)

@@ -52,7 +52,7 @@ class Overview:
             "regressions": self._by_commit(open_regressions(ours)),
             "improvements": self._by_commit(c for c in recent if not (c.worse or c.by_machine)),
             "machineChanges": self._by_commit(c for c in recent if c.by_machine),
-            "standings": list(self._standings()),
+            "standings": sorted(self._standings(), key=lambda each: each["rows"][0]["isPeer"]),
         }
 
     def _latest(self) -> dict[str, Any]:

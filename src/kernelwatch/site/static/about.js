@@ -22,8 +22,14 @@ function readDocstring(benchmark) {
   return { paragraphs, meanings };
 }
 
+/** The class's docstring comes first and the method's last. */
+function summaryOf(benchmark) {
+  const { paragraphs } = readDocstring(benchmark);
+  return [...new Set([paragraphs[0], paragraphs.at(-1)])].join(" ");
+}
+
 function benchmarkHeading(benchmark) {
-  const [summary] = readDocstring(benchmark).paragraphs;
+  const summary = summaryOf(benchmark);
   return [
     heading(benchmark.title ?? breakable(benchmark.name)),
     summary && remark(summary),
@@ -36,7 +42,7 @@ function aboutSection(benchmark, chosen, record) {
   const rows = benchmark.axes.map(({ name, labels }, axis) => ({
     cells: [html("code", {}, name), meanings.get(name)?.join(" "), chosen[axis].map((index) => labels[index]).join(", ")],
   }));
-  const timing = record && timingOf(record);
+  const timing = record && timingOf({ ...record, calls: null });
   return section(
     "about",
     "About this benchmark",

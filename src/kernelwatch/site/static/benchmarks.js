@@ -17,7 +17,7 @@ async function benchmarksPage(view) {
         [
           link("history", breakable(benchmark.name)), " ",
           !benchmark.isCurrent && badge("muted", "removed"),
-          html("div", { class: "muted" }, benchmark.title ?? readDocstring(benchmark).paragraphs[0]),
+          html("div", { class: "muted" }, benchmark.title ?? summaryOf(benchmark)),
         ],
         tracks.length,
         [
@@ -29,7 +29,7 @@ async function benchmarksPage(view) {
       ],
     };
   });
-  const list = table("Benchmarks", ["Benchmark", { number: "Cases" }, { number: "At the latest commit" }, "Chart"], rows);
+  const list = table("Benchmarks", ["Benchmark", { number: "Cases" }, { number: "At the latest commit" }, "Chart"], rows, { class: "stacked" });
   const matches = html("p", { class: "muted", role: "status" });
   const narrow = (text) => {
     const entries = [...list.querySelectorAll("tbody tr")];

@@ -58,7 +58,11 @@ function lineTrace({ name, look }, points) {
 function valueAxis(metric, values, isLog) {
   const [size, unit] = scaleFor(median(values.filter(isNumber)), metric.unit);
   const title = metricName(metric) + (unit ? ` (${unit})` : "");
-  return [{ title: { text: plainLabel(title), standoff: 8 }, type: isLog ? "log" : "linear" }, size];
+  const positive = values.filter((value) => value > 0).sort((a, b) => a - b);
+  const decades = Math.log10(positive.at(-1) / positive[0]);
+  // Plotly would label every digit of up to three decades, on top of each other.
+  const dtick = isLog && decades > 1 && decades < 4 ? "D2" : undefined;
+  return [{ title: { text: plainLabel(title), standoff: 8 }, type: isLog ? "log" : "linear", dtick }, size];
 }
 
 function unloggable(values, isLog) {

@@ -44,6 +44,7 @@ async function comparePage(view) {
   ];
   const tallies = groupBy(rows, ({ outcome }) => outcome).map((group) => [html("strong", { class: OUTCOMES.get(group[0].outcome) }, group.length), ` ${group[0].outcome}`]);
   const columns = ["Case", { number: shortHash(first.hash) }, { number: shortHash(second.hash) }, { number: "Change" }, "Outcome", "Evidence"];
+  const cases = table("Cases", columns, listed.map((row) => compareRow(view, commits, sides, row)), { class: "stacked" });
   const content = [
     heading("Compare two commits"),
     section(
@@ -73,7 +74,7 @@ async function comparePage(view) {
         second.hasEvidence && ["For a verdict from fresh measurements, run ", html("code", {}, `kernelwatch gate ${shortHash(first.hash)} ${shortHash(second.hash)}`), "."],
       ),
     ),
-    section("cases", null, listed.length ? table("Cases", columns, listed.map((row) => compareRow(view, commits, sides, row))) : remark("No case matches.")),
+    section("cases", null, listed.length ? cases : remark("No case matches.")),
   ];
   return { title: `${shortHash(first.hash)} against ${shortHash(second.hash)}`, content };
 }

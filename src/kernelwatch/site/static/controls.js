@@ -54,7 +54,7 @@ function parameterFilters(view, benchmark, chosen) {
   return filters.length > 0 && controls(filters);
 }
 
-/** The narrowed filters, spelled out, so that changing one does not move another's default. */
+/** The narrowed filters, spelled out, so that changing one does not move the others' defaults. */
 function shown(benchmark, chosen) {
   const narrowed = benchmark.axes.flatMap(({ name, labels }, axis) =>
     chosen[axis].length && chosen[axis].length < labels.length ? [[name, chosen[axis].map((index) => labels[index])]] : [],
@@ -65,6 +65,6 @@ function shown(benchmark, chosen) {
 function absenceNotices(absent) {
   return groupBy(absent, (each) => each.reason).map((group) => {
     const names = group.map(({ provider, isPeer }) => provider + (isPeer ? " (peer)" : "")).join(", ");
-    return remark(`Not measured: ${names}`, group[0].reason ? `. ${group[0].reason}` : ".");
+    return remark(`No results for ${names}`, group[0].reason ? `: ${group[0].reason}` : ".");
   });
 }

@@ -36,9 +36,10 @@ function section(id, title, ...children) {
 /** A column is its title, or `{number: title}` to align it right. A row is `{cells, ...attributes}`. */
 function table(label, columns, rows, attributes = {}) {
   const style = (column) => (column?.number === undefined ? null : "number");
-  const head = columns.map((column) => html("th", { scope: "col", class: style(column) }, column.number ?? column));
+  const titleOf = (column) => column?.number ?? column;
+  const head = columns.map((column) => html("th", { scope: "col", class: style(column) }, titleOf(column)));
   const body = rows.map(({ cells, ...rest }) =>
-    html("tr", rest, cells.map((cell, at) => html("td", { class: style(columns[at]) }, cell))),
+    html("tr", rest, cells.map((cell, at) => html("td", { class: style(columns[at]), "data-column": titleOf(columns[at]) }, cell))),
   );
   return html(
     "div",

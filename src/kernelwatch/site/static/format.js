@@ -18,7 +18,7 @@ const SECONDS_PER_DAY = 86400;
 const isNumber = Number.isFinite;
 const shortHash = (hash) => hash.slice(0, 8);
 const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
-const withArrows = (text) => text.replaceAll(" -> ", " → ");
+const withArrows = (text) => text.replaceAll(" -> ", "\u00a0→\u00a0");
 
 function median(numbers) {
   const sorted = [...numbers].sort((a, b) => a - b);
@@ -32,15 +32,18 @@ function scaleFor(value, unit) {
   return scales.findLast(([size]) => size <= Math.abs(value)) ?? scales[0];
 }
 
+function fourDigits(number) {
+  const magnitude = Math.abs(number);
+  if (number !== 0 && (magnitude < 1e-3 || magnitude >= 1e9)) return number.toExponential(3);
+  const digits = number.toPrecision(4);
+  return magnitude >= 1000 || Number.isInteger(number) ? String(Number(digits)) : digits;
+}
+
 function formatValue(value, unit) {
   if (value === null) return "failed";
   if (!isNumber(value)) return "n/a";
   const [size, name] = scaleFor(value, unit);
-  const number = value / size;
-  const isExtreme = number !== 0 && (Math.abs(number) < 1e-3 || Math.abs(number) >= 1e9);
-  const rounded = Number(number.toPrecision(4));
-  const digits = isExtreme ? number.toExponential(3) : Math.abs(rounded) >= 1000 || Number.isInteger(number) ? rounded : number.toPrecision(4);
-  return `${digits}${["", "%", "×"].includes(name) ? "" : "\u00a0"}${name}`;
+  return `${fourDigits(value / size)}${["", "%", "×"].includes(name) ? "" : "\u00a0"}${name}`;
 }
 
 function formatChange(before, after) {
@@ -75,5 +78,5 @@ function commitLink(site, hash) {
 }
 
 function commitLine(site, commit) {
-  return [commitLink(site, commit.hash), " ", commit.subject, " ", muted(formatDay(commit.date))];
+  return [commitLink(site, commit.hash), " ", commit.subject, " ", html("time", { class: "muted" }, formatDay(commit.date))];
 }

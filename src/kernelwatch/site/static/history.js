@@ -145,7 +145,7 @@ function pointSection({ view, benchmark, metric, commits, lines, point }, record
       previous >= 0 && html("a", { href: view.link("compare", { ...elsewhere, before: commits[previous].hash, after: commit.hash }) }, "Compare with the result before"),
       benchmark.sizeAxis !== null && html("a", { href: view.link("sizes", { ...elsewhere, commit: commit.hash }) }, "All sizes at this commit"),
     ),
-    table("Values at this commit", ["Line", { number: metricName(metric) }, { number: "Quartiles" }, { number: "Since the result before" }], rows),
+    table("Values at this commit", ["Line", { number: metricName(metric) }, { number: "Quartiles" }, { number: "Since the result before" }], rows, { class: "stacked" }),
     html("h3", {}, `Evidence for ${caseName(paramsOf(benchmark, point.line.track)) || point.line.name}`),
     evidenceTable(benchmark, [record]),
     benchmark.isCurrent && [html("h3", {}, "Measure it again"), commandBox("command", reproduceCommand(benchmark, point.line.track, commit))],
@@ -166,11 +166,12 @@ function eventsSection({ view, metric, commits, lines, marks, visible }) {
       change.causes.map(withArrows).join("; "),
     ],
   }));
+  const columns = ["Commit", "Line", { number: metric.isRate ? "Change in time" : "Change" }, { number: "Level" }, "Cause"];
   const markItems = marks.map(({ at, differences }) => html("li", {}, commitLink(view.site, commits[at].hash), ` ${withArrows(differences.join("; "))}`));
   return section(
     "events",
     "Changes",
-    rows.length ? table("Changes", ["Commit", "Line", { number: metric.isRate ? "Change in time" : "Change" }, { number: "Level" }, "Cause"], rows) : remark("None found in these lines."),
+    rows.length ? table("Changes", columns, rows, { class: "stacked" }) : remark("None found in these lines."),
     marks.length > 0 && [html("h3", {}, "Dotted marks: what else changed"), html("ol", { id: "marks" }, markItems)],
   );
 }

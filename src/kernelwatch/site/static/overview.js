@@ -51,7 +51,7 @@ function machinesSection(view) {
     };
   });
   const columns = ["Machine", "Latest commit", "Measured", { number: "Failing cases" }, { number: "Regressing commits" }];
-  return section("machines", null, table("Machines", columns, rows));
+  return section("machines", null, table("Machines", columns, rows, { class: "stacked" }));
 }
 
 function latestSection({ site, machine }) {
@@ -189,7 +189,7 @@ function standingsSection(view) {
   return section(
     "standings",
     title,
-    table(title, columns, rows, { class: "standings" }),
+    table(title, columns, rows, { class: "standings stacked" }),
     remark("Speed-up is the geometric mean over the cases, each against its fastest peer. The share is the median over the cases."),
     absent.length > 0 && folded("Skipped providers", absenceNotices(absent)),
   );

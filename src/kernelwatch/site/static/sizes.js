@@ -27,6 +27,7 @@ async function sizesPage(view) {
   // A parameter of two values, such as a residual, becomes the dashed lines.
   const dashed = sizeAxes.find((axis) => axis !== across && (axes[axis].labels.length === 2 || providerAxis === null));
   const chosen = chooseValues(view, benchmark, [providerAxis, across, dashed], present);
+  if (!view.query.has(`p.${axes[across].name}`)) chosen[across] = mainSweep(axes[across]) ?? chosen[across];
   const tracks = present.filter((track) => isChosen(track, chosen));
   const baselines = baselinesOf(benchmark, present);
   const baseline = view.choose("baseline", baselines, (each) => each.key) ?? baselines[0];
@@ -86,6 +87,19 @@ async function sizesPage(view) {
   return { title: `${benchmark.name} by ${axis.name}`, content, draw: () => hasValues && drawSizes(chart, state) };
 }
 
+/** The evenly spaced sizes, if they are most of all and a few far-off ones would squash them. */
+function mainSweep({ labels, isNumeric }) {
+  if (!isNumeric) return null;
+  const sizes = labels.map(Number);
+  const sweeps = [...sizes.keys()].map((start) => {
+    const step = sizes[start + 1] - sizes[start];
+    return [...sizes.keys()].filter((at) => at >= start && sizes[at] === sizes[start] + (at - start) * step);
+  });
+  const longest = sweeps.reduce((best, sweep) => (sweep.length > best.length ? sweep : best));
+  const isSquashed = sizes.at(-1) > 4 * sizes[longest.at(-1)];
+  return isSquashed && longest.length >= Math.max(5, 0.75 * sizes.length) ? longest : null;
+}
+
 /** What a speed-up can be taken over: the best peer of each case, or one provider. */
 function baselinesOf(benchmark, present) {
   const { providerAxis, axes } = benchmark;
@@ -131,15 +145,17 @@ function pointAddress({ view, benchmark, commit }, track) {
 
 function sizesTable(state) {
   const { metric, axis, sizes, lines, limits } = state;
+  const [size, unit] = scaleFor(median(lines.flatMap(({ points }) => points.map(({ value }) => value)).filter(isNumber)), metric.unit);
   const rows = [...lines, ...limits].map(({ name, look, points }) => {
     const cells = sizes.map((at) => {
       const point = points.find((each) => each.at === at);
-      const text = formatValue(point ? point.value : NaN, metric.unit);
+      const text = formatValue(point ? point.value && point.value / size : NaN, "");
       return point?.track ? html("a", { href: pointAddress(state, point.track) }, text) : muted(text);
     });
     return { cells: [html("span", { class: "line-name" }, swatch(look), name), ...cells] };
   });
-  return table(metricName(metric), [axis.name, ...sizes.map((at) => ({ number: axis.labels[at] }))], rows);
+  const corner = `${metricName(metric)}${unit ? ` (${unit})` : ""} by ${axis.name}`;
+  return table(corner, [corner, ...sizes.map((at) => ({ number: axis.labels[at] }))], rows);
 }
 
 async function drawSizes(element, state) {
@@ -162,7 +178,9 @@ async function drawSizes(element, state) {
     return { ...trace, marker };
   });
   const ticks = axis.isNumeric ? spacedTicks(sizes, (at) => (isLogX ? Math.log(position(at)) : position(at)), element.clientWidth) : sizes;
-  await plot(element, [...limitTraces, ...lines.map((line) => traceOf(line, "line"))], {
+  const traces = lines.map((line) => traceOf(line, "line"));
+  // The first providers, which are ours, end up on top.
+  await plot(element, [...limitTraces, ...traces.toReversed()], {
     xaxis: {
       title: { text: plainLabel(axis.name), standoff: 8 },
       type: isLogX ? "log" : "linear",
@@ -170,11 +188,20 @@ async function drawSizes(element, state) {
       ticktext: ticks.map((at) => plainLabel(axis.labels[at])),
       fixedrange: true,
     },
-    yaxis: { ...yaxis, rangemode: "tozero" },
+    yaxis: { ...yaxis, range: valueRange(traces.flatMap(({ y }) => y), limitTraces.flatMap(({ y }) => y), isLog) },
   });
   element.on("plotly_click", ({ points: [{ customdata }] }) => {
     if (customdata) location.hash = customdata;
   });
+}
+
+/** At small sizes the limit is orders of magnitude off. It may leave the chart, not squash it. */
+function valueRange(values, limits, isLog) {
+  const usable = (numbers) => numbers.filter((number) => isNumber(number) && (number > 0 || !isLog));
+  const [least, most] = [Math.min(...usable(values)), Math.max(...usable(values))];
+  if (!(least > 0 && isNumber(least))) return undefined;
+  const shown = [least, most, ...usable(limits).map((limit) => Math.max(least / 2, Math.min(2 * most, limit)))];
+  return isLog ? [Math.log10(Math.min(...shown) / 1.1), Math.log10(1.1 * Math.max(...shown))] : [0, 1.05 * Math.max(...shown)];
 }
 
 /** The measured sizes whose labels do not touch. */
