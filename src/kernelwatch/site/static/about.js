@@ -7,7 +7,9 @@ function readDocstring(benchmark) {
   let current = null;
   for (const line of (benchmark.doc ?? "").split("\n")) {
     const [, names, meaning] = line.match(/^\s*(\w+(?:, \w+)*):\s+(.*)/) ?? [];
-    const explained = names?.split(", ").filter((name) => benchmark.axes.some((axis) => axis.name === name));
+    const explained = names
+      ?.split(", ")
+      .filter((name) => benchmark.axes.some((axis) => axis.name === name));
     if (explained?.length) {
       current = [meaning];
       for (const name of explained) meanings.set(name, current);
@@ -18,7 +20,11 @@ function readDocstring(benchmark) {
       prose.push(line);
     }
   }
-  const paragraphs = prose.join("\n").split(/\n\s*\n/).map((text) => text.trim()).filter(Boolean);
+  const paragraphs = prose
+    .join("\n")
+    .split(/\n\s*\n/)
+    .map((text) => text.trim())
+    .filter(Boolean);
   return { paragraphs, meanings };
 }
 
@@ -40,7 +46,11 @@ function benchmarkHeading(benchmark) {
 function aboutSection(benchmark, chosen, record) {
   const { paragraphs, meanings } = readDocstring(benchmark);
   const rows = benchmark.axes.map(({ name, labels }, axis) => ({
-    cells: [html("code", {}, name), meanings.get(name)?.join(" "), chosen[axis].map((index) => labels[index]).join(", ")],
+    cells: [
+      html("code", {}, name),
+      meanings.get(name)?.join(" "),
+      chosen[axis].map((index) => labels[index]).join(", "),
+    ],
   }));
   const timing = record && timingOf({ ...record, calls: null });
   return section(

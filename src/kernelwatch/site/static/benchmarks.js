@@ -11,17 +11,20 @@ async function benchmarksPage(view) {
     const numbers = latest.filter(isNumber);
     const failed = latest.filter((value) => value === null).length;
     const ends = numbers.length ? [Math.min(...numbers), Math.max(...numbers)] : [];
-    const link = (page, text) => html("a", { href: view.link(page, { benchmark: benchmark.name }) }, text);
+    const link = (page, text) =>
+      html("a", { href: view.link(page, { benchmark: benchmark.name }) }, text);
     return {
       cells: [
         [
-          link("history", breakable(benchmark.name)), " ",
+          link("history", breakable(benchmark.name)),
+          " ",
           !benchmark.isCurrent && badge("muted", "removed"),
           html("div", { class: "muted" }, benchmark.title ?? summaryOf(benchmark)),
         ],
         tracks.length,
         [
-          [...new Set(ends.map((value) => formatValue(value, metric.unit)))].join(" to "), " ",
+          [...new Set(ends.map((value) => formatValue(value, metric.unit)))].join(" to "),
+          " ",
           failed > 0 && badge("bad", `${failed} failing`),
           !ends.length && !failed && muted(`last at ${shortHash(commits[benchmark.latest].hash)}`),
         ],
@@ -29,11 +32,17 @@ async function benchmarksPage(view) {
       ],
     };
   });
-  const list = table("Benchmarks", ["Benchmark", { number: "Cases" }, { number: "At the latest commit" }, "Chart"], rows, { class: "stacked" });
+  const list = table(
+    "Benchmarks",
+    ["Benchmark", { number: "Cases" }, { number: "At the latest commit" }, "Chart"],
+    rows,
+    { class: "stacked" },
+  );
   const matches = html("p", { class: "muted", role: "status" });
   const narrow = (text) => {
     const entries = [...list.querySelectorAll("tbody tr")];
-    for (const row of entries) row.hidden = !row.cells[0].textContent.toLowerCase().includes(text.toLowerCase());
+    for (const row of entries)
+      row.hidden = !row.cells[0].textContent.toLowerCase().includes(text.toLowerCase());
     matches.textContent = `${entries.filter((row) => !row.hidden).length} of ${count(entries.length, "benchmark")}`;
   };
   const oninput = ({ target }) => {
@@ -41,6 +50,17 @@ async function benchmarksPage(view) {
     history.replaceState(null, "", view.changed({ search: target.value || null }));
   };
   narrow(view.get("search") ?? "");
-  const search = html("input", { id: "search", type: "search", value: view.get("search"), oninput });
-  return { title: "Benchmarks", content: [heading("Benchmarks"), section("list", null, controls(field("Search", search), matches), list)] };
+  const search = html("input", {
+    id: "search",
+    type: "search",
+    value: view.get("search"),
+    oninput,
+  });
+  return {
+    title: "Benchmarks",
+    content: [
+      heading("Benchmarks"),
+      section("list", null, controls(field("Search", search), matches), list),
+    ],
+  };
 }

@@ -1,14 +1,23 @@
 // Picks a benchmark and its cases. A track is one metric of one case; `at` indexes each axis.
 "use strict";
 
-const paramsOf = (benchmark, track) => benchmark.axes.map((axis, position) => [axis.name, axis.labels[track.at[position]]]);
-const storedParams = (benchmark, track) => benchmark.axes.map((axis, position) => axis.stored[track.at[position]]);
-const tracksOf = (benchmark, metric) => benchmark.tracks.filter((track) => track.metric === metric.key);
-const caseKey = (benchmark, track) => paramsOf(benchmark, track).map(([, label]) => label).join(", ");
-const versionAt = (benchmark, index) => benchmark.versions.findLast((each) => each.at <= index)?.version;
+const paramsOf = (benchmark, track) =>
+  benchmark.axes.map((axis, position) => [axis.name, axis.labels[track.at[position]]]);
+const storedParams = (benchmark, track) =>
+  benchmark.axes.map((axis, position) => axis.stored[track.at[position]]);
+const tracksOf = (benchmark, metric) =>
+  benchmark.tracks.filter((track) => track.metric === metric.key);
+const caseKey = (benchmark, track) =>
+  paramsOf(benchmark, track)
+    .map(([, label]) => label)
+    .join(", ");
+const versionAt = (benchmark, index) =>
+  benchmark.versions.findLast((each) => each.at <= index)?.version;
 
 function caseName(params) {
-  return params.map(([name, label]) => (name === "provider" ? label : `${name}=${label}`)).join(", ");
+  return params
+    .map(([name, label]) => (name === "provider" ? label : `${name}=${label}`))
+    .join(", ");
 }
 
 function isPeer(benchmark, track) {
@@ -17,12 +26,15 @@ function isPeer(benchmark, track) {
 
 /** The same case in another metric. */
 function sibling(benchmark, track, key) {
-  return benchmark.tracks.find((other) => other.metric === key && other.at.every((index, axis) => index === track.at[axis]));
+  return benchmark.tracks.find(
+    (other) => other.metric === key && other.at.every((index, axis) => index === track.at[axis]),
+  );
 }
 
 /** By default the current benchmark that has most to show: sizes, peers and cases. */
 function chooseBenchmark(view, benchmarks) {
-  const weight = (each) => (each.isCurrent ? each.tracks.length * (each.measuresSpeed ? 10 : 1) : 0);
+  const weight = (each) =>
+    each.isCurrent ? each.tracks.length * (each.measuresSpeed ? 10 : 1) : 0;
   const chosen =
     view.choose("benchmark", benchmarks, (each) => each.name) ??
     benchmarks.reduce((best, each) => (weight(each) > weight(best) ? each : best));
@@ -37,15 +49,26 @@ function chooseBenchmark(view, benchmarks) {
 function chooseValues(view, benchmark, open, candidates) {
   const named = benchmark.axes.map(({ name, labels }) => {
     const wanted = view.query.getAll(`p.${name}`);
-    view.unknown.push(...wanted.filter((label) => label && !labels.includes(label)).map((label) => `${name} ${label}`));
-    return wanted.length ? labels.flatMap((label, index) => (wanted.includes(label) ? [index] : [])) : null;
+    view.unknown.push(
+      ...wanted
+        .filter((label) => label && !labels.includes(label))
+        .map((label) => `${name} ${label}`),
+    );
+    return wanted.length
+      ? labels.flatMap((label, index) => (wanted.includes(label) ? [index] : []))
+      : null;
   });
-  const fitting = candidates.filter((track) => track.at.every((index, axis) => named[axis]?.includes(index) ?? true));
-  const groups = groupBy(fitting, (track) => track.at.filter((_, axis) => !open.includes(axis)).join());
+  const fitting = candidates.filter((track) =>
+    track.at.every((index, axis) => named[axis]?.includes(index) ?? true),
+  );
+  const groups = groupBy(fitting, (track) =>
+    track.at.filter((_, axis) => !open.includes(axis)).join(),
+  );
   const size = (group) => group[0].at[benchmark.sizeAxis] ?? 0;
   const example = groups.sort((a, b) => b.length - a.length || size(b) - size(a))[0]?.[0];
   return benchmark.axes.map(
-    ({ labels }, axis) => named[axis] ?? (open.includes(axis) ? [...labels.keys()] : [example?.at[axis] ?? 0]),
+    ({ labels }, axis) =>
+      named[axis] ?? (open.includes(axis) ? [...labels.keys()] : [example?.at[axis] ?? 0]),
   );
 }
 
@@ -58,17 +81,23 @@ const isChosen = (track, chosen) => track.at.every((index, axis) => chosen[axis]
 function linesOf(benchmark, tracks, ignoredAxis = null) {
   const { providerAxis } = benchmark;
   const varying = [...benchmark.axes.keys()].filter(
-    (axis) => axis !== ignoredAxis && (axis === providerAxis || tracks.some((track) => track.at[axis] !== tracks[0].at[axis])),
+    (axis) =>
+      axis !== ignoredAxis &&
+      (axis === providerAxis || tracks.some((track) => track.at[axis] !== tracks[0].at[axis])),
   );
   const inOrder = (a, b) => varying.map((axis) => a.at[axis] - b.at[axis]).find(Boolean) ?? 0;
-  const groups = groupBy([...tracks].sort(inOrder), (track) => varying.map((axis) => track.at[axis]).join());
+  const groups = groupBy([...tracks].sort(inOrder), (track) =>
+    varying.map((axis) => track.at[axis]).join(),
+  );
   const others = varying.filter((axis) => axis !== providerAxis);
   const variantOf = (track) => caseName(others.map((axis) => paramsOf(benchmark, track)[axis]));
   const variants = [...new Set(groups.map(([track]) => variantOf(track)))];
   const byProvider = varying.includes(providerAxis) && variants.length <= DASHES.length;
   return groups.map((members, position) => {
     const [track] = members;
-    const name = caseName(varying.map((axis) => paramsOf(benchmark, track)[axis])) || benchmark.method.split(".").at(-1);
+    const name =
+      caseName(varying.map((axis) => paramsOf(benchmark, track)[axis])) ||
+      benchmark.method.split(".").at(-1);
     return {
       tracks: members,
       name: name + (ignoredAxis !== providerAxis && isPeer(benchmark, track) ? " (peer)" : ""),

@@ -15,26 +15,46 @@ const MARKERS = [
 const DASHES = ["solid", "7px,4px", "2px,3px", "9px,3px,2px,3px"];
 const MOST_LINES = MARKERS.length * DASHES.length;
 
-const themeColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const themeColour = (name) =>
+  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 function lookOf(kind, variant) {
   const [symbol, outline] = MARKERS[kind % MARKERS.length];
-  return { colour: themeColour(`line-${kind % MARKERS.length}`), symbol, outline, dash: DASHES[variant % DASHES.length] };
+  return {
+    colour: themeColour(`line-${kind % MARKERS.length}`),
+    symbol,
+    outline,
+    dash: DASHES[variant % DASHES.length],
+  };
 }
 
 function swatch({ colour, outline, dash }) {
   return svg(
     "svg",
     { class: "swatch", viewBox: "-18 -7 36 14", "aria-hidden": "true" },
-    svg("path", { d: "M-18 0h36", stroke: colour, "stroke-width": 2, "stroke-dasharray": dash === "solid" ? null : dash }),
+    svg("path", {
+      d: "M-18 0h36",
+      stroke: colour,
+      "stroke-width": 2,
+      "stroke-dasharray": dash === "solid" ? null : dash,
+    }),
     outline && svg("path", { d: outline, fill: colour }),
   );
 }
 
-const legend = (lines) => bullets(lines.map(({ look, name }) => [swatch(look), name]), { class: "legend" });
+const legend = (lines) =>
+  bullets(
+    lines.map(({ look, name }) => [swatch(look), name]),
+    { class: "legend" },
+  );
 
 function tooManyLines(total) {
-  return total > MOST_LINES && notice(`Showing the first ${MOST_LINES} of ${total} lines. Narrow the filters to see the others.`);
+  return (
+    total > MOST_LINES &&
+    notice(
+      `Showing the first ${MOST_LINES} of ${total} lines. Narrow the filters to see the others.`,
+    )
+  );
 }
 
 /** Plotly reads a subset of HTML in every label. */
@@ -62,18 +82,32 @@ function valueAxis(metric, values, isLog) {
   const decades = Math.log10(positive.at(-1) / positive[0]);
   // Plotly would label every digit of up to three decades, on top of each other.
   const dtick = isLog && decades > 1 && decades < 4 ? "D2" : undefined;
-  return [{ title: { text: plainLabel(title), standoff: 8 }, type: isLog ? "log" : "linear", dtick }, size];
+  return [
+    { title: { text: plainLabel(title), standoff: 8 }, type: isLog ? "log" : "linear", dtick },
+    size,
+  ];
 }
 
 function unloggable(values, isLog) {
   const hidden = values.filter((value) => isNumber(value) && value <= 0).length;
-  return isLog && hidden > 0 && notice(`A log axis cannot show ${count(hidden, "value")} of zero or less.`);
+  return (
+    isLog &&
+    hidden > 0 &&
+    notice(`A log axis cannot show ${count(hidden, "value")} of zero or less.`)
+  );
 }
 
 const directionNote = (metric) => `${metric.higherIsBetter ? "Higher" : "Lower"} is better.`;
 
 async function plot(element, traces, { xaxis, yaxis, ...layout }) {
-  const axis = { gridcolor: themeColour("rule"), linecolor: themeColour("muted"), zeroline: false, automargin: true, exponentformat: "e", minexponent: 6 };
+  const axis = {
+    gridcolor: themeColour("rule"),
+    linecolor: themeColour("muted"),
+    zeroline: false,
+    automargin: true,
+    exponentformat: "e",
+    minexponent: 6,
+  };
   await Plotly.newPlot(
     element,
     traces,
@@ -84,7 +118,11 @@ async function plot(element, traces, { xaxis, yaxis, ...layout }) {
       font: { color: themeColour("text"), family: "system-ui, sans-serif", size: 13 },
       showlegend: false,
       hovermode: "closest",
-      hoverlabel: { bgcolor: themeColour("card"), font: { color: themeColour("text") }, align: "left" },
+      hoverlabel: {
+        bgcolor: themeColour("card"),
+        font: { color: themeColour("text") },
+        align: "left",
+      },
       dragmode: false,
       xaxis: { ...axis, ...xaxis },
       yaxis: { ...axis, minorloglabels: "complete", fixedrange: true, ...yaxis },

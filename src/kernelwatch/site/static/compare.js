@@ -3,8 +3,16 @@
 
 // Worst first, each with its tone.
 const OUTCOMES = new Map([
-  ["newly failing", "bad"], ["worse", "bad"], ["still failing", "bad"], ["missing", "warn"], ["better", "good"], ["fixed", "good"],
-  ["new", "muted"], ["benchmark changed", "muted"], ["within noise", "muted"], ["same", "muted"],
+  ["newly failing", "bad"],
+  ["worse", "bad"],
+  ["still failing", "bad"],
+  ["missing", "warn"],
+  ["better", "good"],
+  ["fixed", "good"],
+  ["new", "muted"],
+  ["benchmark changed", "muted"],
+  ["within noise", "muted"],
+  ["same", "muted"],
 ]);
 const UNCHANGED = ["within noise", "same"];
 
@@ -12,7 +20,13 @@ async function comparePage(view) {
   const { machine, site } = view;
   const { commits, benchmarks } = await loadCatalogue(machine);
   if (commits.length < 2) {
-    return { title: "Compare", content: [heading("Compare two commits"), notice("Only one commit has been measured, so there is nothing to compare yet.")] };
+    return {
+      title: "Compare",
+      content: [
+        heading("Compare two commits"),
+        notice("Only one commit has been measured, so there is nothing to compare yet."),
+      ],
+    };
   }
   const after = view.commit("after", commits, commits.length - 1);
   const sides = [view.commit("before", commits, after ? after - 1 : 1), after];
@@ -24,27 +38,71 @@ async function comparePage(view) {
   const only = view.choose("benchmark", benchmarks, (each) => each.name);
   const scope = only ? [only] : benchmarks;
   // Across benchmarks, the first metric is a time for one and an error for another.
-  const metrics = groupBy(scope.flatMap((each) => each.metrics), ({ key }) => key).map(([each]) => (only ? each : { key: each.key }));
+  const metrics = groupBy(
+    scope.flatMap((each) => each.metrics),
+    ({ key }) => key,
+  ).map(([each]) => (only ? each : { key: each.key }));
   const metric = view.choose("metric", metrics, (each) => each.key) ?? metrics[0];
   const chosen = only && chooseValues(view, only, [...only.axes.keys()], only.tracks);
   const order = [...OUTCOMES.keys()];
   const rows = scope
-    .flatMap((benchmark) => tracksOf(benchmark, metric).filter((track) => !chosen || isChosen(track, chosen)).map((track) => compareCase(benchmark, track, sides, results)))
+    .flatMap((benchmark) =>
+      tracksOf(benchmark, metric)
+        .filter((track) => !chosen || isChosen(track, chosen))
+        .map((track) => compareCase(benchmark, track, sides, results)),
+    )
     .filter(({ values }) => !values.every(Number.isNaN))
     .sort((a, b) => order.indexOf(a.outcome) - order.indexOf(b.outcome) || b.size - a.size);
   const showsAll = view.get("show") !== "changed";
   const listed = rows.filter(({ outcome }) => showsAll || !UNCHANGED.includes(outcome));
 
   const csvRows = () => [
-    ["machine", "environment", "benchmark", "metric", "case", "unit", "commit_before", "commit_after", "before", "after", "ratio", "outcome"],
+    [
+      "machine",
+      "environment",
+      "benchmark",
+      "metric",
+      "case",
+      "unit",
+      "commit_before",
+      "commit_after",
+      "before",
+      "after",
+      "ratio",
+      "outcome",
+    ],
     ...listed.map(({ benchmark, track, unit, values, outcome }) => [
-      machine.name, machine.environment, benchmark.name, metric.key, caseName(paramsOf(benchmark, track)), unit, first.hash, second.hash,
-      ...values, values.every(isNumber) ? values[1] / values[0] : null, outcome,
+      machine.name,
+      machine.environment,
+      benchmark.name,
+      metric.key,
+      caseName(paramsOf(benchmark, track)),
+      unit,
+      first.hash,
+      second.hash,
+      ...values,
+      values.every(isNumber) ? values[1] / values[0] : null,
+      outcome,
     ]),
   ];
-  const tallies = groupBy(rows, ({ outcome }) => outcome).map((group) => [html("strong", { class: OUTCOMES.get(group[0].outcome) }, group.length), ` ${group[0].outcome}`]);
-  const columns = ["Case", { number: shortHash(first.hash) }, { number: shortHash(second.hash) }, { number: "Change" }, "Outcome", "Evidence"];
-  const cases = table("Cases", columns, listed.map((row) => compareRow(view, commits, sides, row)), { class: "stacked" });
+  const tallies = groupBy(rows, ({ outcome }) => outcome).map((group) => [
+    html("strong", { class: OUTCOMES.get(group[0].outcome) }, group.length),
+    ` ${group[0].outcome}`,
+  ]);
+  const columns = [
+    "Case",
+    { number: shortHash(first.hash) },
+    { number: shortHash(second.hash) },
+    { number: "Change" },
+    "Outcome",
+    "Evidence",
+  ];
+  const cases = table(
+    "Cases",
+    columns,
+    listed.map((row) => compareRow(view, commits, sides, row)),
+    { class: "stacked" },
+  );
   const content = [
     heading("Compare two commits"),
     section(
@@ -53,12 +111,25 @@ async function comparePage(view) {
       controls(
         commitPicker(view, "before", "Before", commits, sides[0]),
         commitPicker(view, "after", "After", commits, sides[1]),
-        html("button", { id: "swap", onclick: () => view.go({ before: second.hash, after: first.hash }) }, "Swap"),
+        html(
+          "button",
+          { id: "swap", onclick: () => view.go({ before: second.hash, after: first.hash }) },
+          "Swap",
+        ),
       ),
       controls(
         benchmarkPicker(view, benchmarks, only, [["", "All"]]),
         metricPicker(view, metrics, metric),
-        setting(view, "show", "Show", [["all", "All cases"], ["changed", "Changed cases"]], showsAll ? "all" : "changed"),
+        setting(
+          view,
+          "show",
+          "Show",
+          [
+            ["all", "All cases"],
+            ["changed", "Changed cases"],
+          ],
+          showsAll ? "all" : "changed",
+        ),
         csvButton(`${shortHash(first.hash)}-${shortHash(second.hash)}`, csvRows),
       ),
       only && parameterFilters(view, only, chosen),
@@ -71,7 +142,11 @@ async function comparePage(view) {
       bullets(tallies, { class: "tallies" }),
       remark(
         "Worse and better mean that the medians differ by the case's threshold and the quartiles do not overlap. ",
-        second.hasEvidence && ["For a verdict from fresh measurements, run ", html("code", {}, `kernelwatch gate ${shortHash(first.hash)} ${shortHash(second.hash)}`), "."],
+        second.hasEvidence && [
+          "For a verdict from fresh measurements, run ",
+          html("code", {}, `kernelwatch gate ${shortHash(first.hash)} ${shortHash(second.hash)}`),
+          ".",
+        ],
       ),
     ),
     section("cases", null, listed.length ? cases : remark("No case matches.")),
@@ -81,19 +156,30 @@ async function comparePage(view) {
 
 function compareCase(benchmark, track, sides, results) {
   const { unit, higherIsBetter } = benchmark.metrics.find(({ key }) => key === track.metric);
-  const [values, low, high] = ["values", "low", "high"].map((column) => results.map((side) => side[column][track.id]));
+  const [values, low, high] = ["values", "low", "high"].map((column) =>
+    results.map((side) => side[column][track.id]),
+  );
   const [before, after] = values;
-  const size = before === after ? 0 : Math.abs(after - before) / Math.min(Math.abs(before), Math.abs(after));
+  const size =
+    before === after ? 0 : Math.abs(after - before) / Math.min(Math.abs(before), Math.abs(after));
   const outcome = () => {
     if (after === null) return before === null ? "still failing" : "newly failing";
     if (!isNumber(after)) return "missing";
     if (!isNumber(before)) return before === null ? "fixed" : "new";
-    if (versionAt(benchmark, sides[0]) !== versionAt(benchmark, sides[1])) return "benchmark changed";
+    if (versionAt(benchmark, sides[0]) !== versionAt(benchmark, sides[1]))
+      return "benchmark changed";
     if (size === 0 || size < track.threshold) return "same";
     if (low[0] <= high[1] && low[1] <= high[0]) return "within noise";
     return after > before === higherIsBetter ? "better" : "worse";
   };
-  return { benchmark, track, unit, values, size: Math.min(size || 0, Number.MAX_VALUE), outcome: outcome() };
+  return {
+    benchmark,
+    track,
+    unit,
+    values,
+    size: Math.min(size || 0, Number.MAX_VALUE),
+    outcome: outcome(),
+  };
 }
 
 function compareRow(view, commits, sides, { benchmark, track, unit, values, outcome }) {
@@ -110,20 +196,36 @@ function compareRow(view, commits, sides, { benchmark, track, unit, values, outc
     const cell = html("td", { colspan: 6 });
     details = html("tr", {}, cell);
     target.closest("tr").after(details);
-    const records = Promise.all(sides.map((index) => recordBehind(view.machine, benchmark, track, index)));
-    cell.append(await records.then((found) => evidenceTable(benchmark, found, hashes.map(shortHash)), (error) => notice(error.message)));
+    const records = Promise.all(
+      sides.map((index) => recordBehind(view.machine, benchmark, track, index)),
+    );
+    cell.append(
+      await records.then(
+        (found) => evidenceTable(benchmark, found, hashes.map(shortHash)),
+        (error) => notice(error.message),
+      ),
+    );
   };
   return {
     cells: [
       [
-        caseLink(view, { benchmark: benchmark.name, metric: track.metric }, params, hashes[1], breakable(benchmark.name)), " ",
+        caseLink(
+          view,
+          { benchmark: benchmark.name, metric: track.metric },
+          params,
+          hashes[1],
+          breakable(benchmark.name),
+        ),
+        " ",
         caseName(params),
         isPeer(benchmark, track) && muted(" (peer)"),
       ],
       ...values.map((value) => formatValue(value, unit)),
       values.every(isNumber) && outcome !== "benchmark changed" && formatChange(...values),
       badge(OUTCOMES.get(outcome), outcome),
-      sides.some((index) => commits[index].hasEvidence) ? html("button", { class: "plain", "aria-expanded": "false", onclick }, "evidence") : muted("none"),
+      sides.some((index) => commits[index].hasEvidence)
+        ? html("button", { class: "plain", "aria-expanded": "false", onclick }, "evidence")
+        : muted("none"),
     ],
   };
 }

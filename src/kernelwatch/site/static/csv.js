@@ -5,14 +5,17 @@ function csvCell(value) {
   if (typeof value === "number") return isNumber(value) ? String(value) : "";
   let text = value ?? "";
   // A spreadsheet would run such text as a formula, unless it is just a signed number.
-  if (/^(\s*[=+\-@]|[\t\r])/.test(text) && !/^[+-]\d+(\.\d*)?(e[+-]?\d+)?$/i.test(text)) text = `'${text}`;
+  if (/^(\s*[=+\-@]|[\t\r])/.test(text) && !/^[+-]\d+(\.\d*)?(e[+-]?\d+)?$/i.test(text))
+    text = `'${text}`;
   return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
 /** `rowsOf` gives the header, then the rows. */
 function csvButton(name, rowsOf) {
   const onclick = () => {
-    const text = rowsOf().map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
+    const text = rowsOf()
+      .map((row) => `${row.map(csvCell).join(",")}\r\n`)
+      .join("");
     const href = URL.createObjectURL(new Blob([text], { type: "text/csv;charset=utf-8" }));
     html("a", { href, download: `${name.replace(/[^\w.-]+/g, "_")}.csv` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -26,9 +29,29 @@ function tidyRows(machine, benchmark, metric, points) {
   const rows = points
     .filter(({ value }) => value === null || isNumber(value))
     .map(({ commit, track, value, low, high }) => [
-      machine.name, machine.environment, commit.hash, isoTime(commit.date), benchmark.name, metric.key,
+      machine.name,
+      machine.environment,
+      commit.hash,
+      isoTime(commit.date),
+      benchmark.name,
+      metric.key,
       ...paramsOf(benchmark, track).map(([, label]) => label),
-      value === null ? "failed" : "ok", value, metric.unit, low, high,
+      value === null ? "failed" : "ok",
+      value,
+      metric.unit,
+      low,
+      high,
     ]);
-  return [[...header, ...benchmark.axes.map(({ name }) => `param_${name}`), "status", "value", "unit", "q25", "q75"], ...rows];
+  return [
+    [
+      ...header,
+      ...benchmark.axes.map(({ name }) => `param_${name}`),
+      "status",
+      "value",
+      "unit",
+      "q25",
+      "q75",
+    ],
+    ...rows,
+  ];
 }

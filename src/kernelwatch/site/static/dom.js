@@ -4,7 +4,8 @@
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    else if (value != null && value !== false)
+      element.setAttribute(name, value === true ? "" : value);
   }
   element.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return element;
@@ -22,8 +23,14 @@ const muted = (...children) => html("span", { class: "muted" }, children);
 const badge = (tone, text) => html("span", { class: `badge ${tone}` }, text);
 const notice = (...children) => html("p", { class: "notice" }, children);
 const remark = (...children) => html("p", { class: "muted" }, children);
-const bullets = (items, attributes = {}) => html("ul", attributes, items.map((item) => html("li", {}, item)));
-const folded = (summary, ...children) => html("details", {}, html("summary", {}, summary), children);
+const bullets = (items, attributes = {}) =>
+  html(
+    "ul",
+    attributes,
+    items.map((item) => html("li", {}, item)),
+  );
+const folded = (summary, ...children) =>
+  html("details", {}, html("summary", {}, summary), children);
 const heading = (...children) => html("h1", { id: "title", tabindex: -1 }, children);
 
 /** A dotted name that wraps at its dots. */
@@ -37,14 +44,27 @@ function section(id, title, ...children) {
 function table(label, columns, rows, attributes = {}) {
   const style = (column) => (column?.number === undefined ? null : "number");
   const titleOf = (column) => column?.number ?? column;
-  const head = columns.map((column) => html("th", { scope: "col", class: style(column) }, titleOf(column)));
+  const head = columns.map((column) =>
+    html("th", { scope: "col", class: style(column) }, titleOf(column)),
+  );
   const body = rows.map(({ cells, ...rest }) =>
-    html("tr", rest, cells.map((cell, at) => html("td", { class: style(columns[at]), "data-column": titleOf(columns[at]) }, cell))),
+    html(
+      "tr",
+      rest,
+      cells.map((cell, at) =>
+        html("td", { class: style(columns[at]), "data-column": titleOf(columns[at]) }, cell),
+      ),
+    ),
   );
   return html(
     "div",
     { class: "scroll", role: "region", "aria-label": label, tabindex: 0 },
-    html("table", attributes, head.length > 0 && html("thead", {}, html("tr", {}, head)), html("tbody", {}, body)),
+    html(
+      "table",
+      attributes,
+      head.length > 0 && html("thead", {}, html("tr", {}, head)),
+      html("tbody", {}, body),
+    ),
   );
 }
 

@@ -9,14 +9,21 @@ const TIMING_METHODS = new Map([
 
 /** Not simply the last run: a quick or interrupted one leaves the earlier number in place. */
 async function recordBehind(machine, benchmark, track, index) {
-  const [records, { values }] = await Promise.all([loadEvidence(machine, index), loadCommit(machine, index)]);
+  const [records, { values }] = await Promise.all([
+    loadEvidence(machine, index),
+    loadCommit(machine, index),
+  ]);
   const stored = values[(sibling(benchmark, track, "value") ?? track).id];
   const status = stored === null ? "failed" : isNumber(stored) ? "ok" : "skipped";
   const params = JSON.stringify(storedParams(benchmark, track));
   const runs = records.filter(
-    (record) => record.benchmark === benchmark.method && record.status === status && JSON.stringify(record.params) === params,
+    (record) =>
+      record.benchmark === benchmark.method &&
+      record.status === status &&
+      JSON.stringify(record.params) === params,
   );
-  const gaveIt = (record) => Math.abs(median(record.values?.value ?? []) - stored) <= 1e-9 * Math.abs(stored);
+  const gaveIt = (record) =>
+    Math.abs(median(record.values?.value ?? []) - stored) <= 1e-9 * Math.abs(stored);
   return runs.findLast(gaveIt) ?? runs.findLast((record) => !record.quick) ?? runs.at(-1);
 }
 
@@ -44,7 +51,10 @@ function factsOf(record, unit) {
   const distinct = (items) => [...new Set(items.filter(Boolean))].join(", ");
   const clocks = distinct(states.map((state) => state.sm_clock_mhz));
   const others = states.map((state) => state.other_processes).filter(isNumber);
-  const work = [record.bytes_moved && `${formatValue(record.bytes_moved, "bytes")} moved`, record.flops && formatValue(record.flops / 1e9, "GFLOP")];
+  const work = [
+    record.bytes_moved && `${formatValue(record.bytes_moved, "bytes")} moved`,
+    record.flops && formatValue(record.flops / 1e9, "GFLOP"),
+  ];
   return [
     [record.status === "failed" ? "Failure" : "Skipped", record.reason],
     ["Each process", values.value?.map((value) => formatValue(value, unit)).join(", ")],
@@ -55,25 +65,38 @@ function factsOf(record, unit) {
     ["Peak memory", typical(values.peak_memory, "bytes")],
     ["Launches", record.launches?.map(launchText).join("\n")],
     ["SM clock", clocks && `${clocks} MHz`],
-    ["Throttled by", states.length && (distinct(states.flatMap((state) => state.throttle_reasons)) || "nothing")],
+    [
+      "Throttled by",
+      states.length && (distinct(states.flatMap((state) => state.throttle_reasons)) || "nothing"),
+    ],
     ["Other processes", others.length && String(Math.max(...others))],
     ["GPU", system.gpu && distinct([system.gpu, system.gpu_uuid])],
     ["Driver", system.driver],
     ["CPU", system.cpu],
-    ["Libraries", Object.entries(system.libraries ?? {}).map((pair) => pair.join(" ")).join(", ")],
+    [
+      "Libraries",
+      Object.entries(system.libraries ?? {})
+        .map((pair) => pair.join(" "))
+        .join(", "),
+    ],
     ["Measured", record.started_at && isoTime(record.started_at)],
   ].map(([label, text]) => [label, text || ""]);
 }
 
 /** One column per record. With two, the facts that differ are marked. */
 function evidenceTable(benchmark, records, titles = []) {
-  const columns = records.map((record) => new Map(record ? factsOf(record, benchmark.metrics[0].unit) : []));
+  const columns = records.map(
+    (record) => new Map(record ? factsOf(record, benchmark.metrics[0].unit) : []),
+  );
   const labels = [...new Set(columns.flatMap((facts) => [...facts.keys()]))];
   const alwaysDiffer = ["Each process", "At the limit", "Host time", "Measured"];
   const rows = labels.flatMap((label) => {
     const texts = columns.map((facts) => facts.get(label) ?? "");
-    const differs = records.every(Boolean) && new Set(texts).size > 1 && !alwaysDiffer.includes(label);
-    return texts.some(Boolean) ? [{ class: differs && "differs", cells: [[label, differs && " (differs)"], ...texts] }] : [];
+    const differs =
+      records.every(Boolean) && new Set(texts).size > 1 && !alwaysDiffer.includes(label);
+    return texts.some(Boolean)
+      ? [{ class: differs && "differs", cells: [[label, differs && " (differs)"], ...texts] }]
+      : [];
   });
   if (!rows.length) return remark("No evidence was stored with this result.");
   return table("Evidence", titles.length ? ["Fact", ...titles] : [], rows, { class: "facts" });
@@ -100,7 +123,10 @@ function commandBox(id, command) {
   const onclick = async (event) => {
     getSelection().selectAllChildren(box);
     // Browsers withhold the clipboard from plain http; the command is then at least selected.
-    const copied = await navigator.clipboard?.writeText(command).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(command).then(
+      () => true,
+      () => false,
+    );
     event.target.textContent = copied ? "Copied" : "Selected";
   };
   return [box, html("button", { onclick }, "Copy")];

@@ -2,8 +2,24 @@
 "use strict";
 
 const SCALES = new Map([
-  ["seconds", [[1e-9, "ns"], [1e-6, "μs"], [1e-3, "ms"], [1, "s"]]],
-  ["bytes", [[1, "B"], [1e3, "kB"], [1e6, "MB"], [1e9, "GB"]]],
+  [
+    "seconds",
+    [
+      [1e-9, "ns"],
+      [1e-6, "μs"],
+      [1e-3, "ms"],
+      [1, "s"],
+    ],
+  ],
+  [
+    "bytes",
+    [
+      [1, "B"],
+      [1e3, "kB"],
+      [1e6, "MB"],
+      [1e9, "GB"],
+    ],
+  ],
 ]);
 const METRIC_NAMES = new Map([
   ["bandwidth", "Bandwidth"],
@@ -69,14 +85,24 @@ function formatAge(seconds) {
 }
 
 function metricName({ key, unit }) {
-  return METRIC_NAMES.get(key) ?? (unit === "seconds" ? "Time" : unit === "bytes" ? "Memory" : "Value");
+  return (
+    METRIC_NAMES.get(key) ?? (unit === "seconds" ? "Time" : unit === "bytes" ? "Memory" : "Value")
+  );
 }
 
 function commitLink(site, hash) {
   const code = html("code", {}, shortHash(hash));
-  return site.commitUrl ? html("a", { href: site.commitUrl + encodeURIComponent(hash), rel: "noreferrer" }, code) : code;
+  return site.commitUrl
+    ? html("a", { href: site.commitUrl + encodeURIComponent(hash), rel: "noreferrer" }, code)
+    : code;
 }
 
 function commitLine(site, commit) {
-  return [commitLink(site, commit.hash), " ", commit.subject, " ", html("time", { class: "muted" }, formatDay(commit.date))];
+  return [
+    commitLink(site, commit.hash),
+    " ",
+    commit.subject,
+    " ",
+    html("time", { class: "muted" }, formatDay(commit.date)),
+  ];
 }

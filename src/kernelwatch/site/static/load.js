@@ -15,7 +15,9 @@ function load(path) {
         onload: () => resolve(script.provided),
         onerror: () => {
           loading.delete(path);
-          reject(new Error(`Could not load ${path}. If the site was published again, reload the page.`));
+          reject(
+            new Error(`Could not load ${path}. If the site was published again, reload the page.`),
+          );
         },
       });
       document.head.append(script);

@@ -20,10 +20,15 @@ function headerOf(view) {
   const links = [...PAGES].map(([page, [title]]) => {
     const isPair = [page, view.page].every((each) => ["history", "sizes"].includes(each));
     const href = view.link(page, { benchmark: isPair ? view.get("benchmark") : null });
-    return html("a", { id: `to-${page}`, href, "aria-current": page === view.page && "page" }, title);
+    return html(
+      "a",
+      { id: `to-${page}`, href, "aria-current": page === view.page && "page" },
+      title,
+    );
   });
   const options = site.machines.map((each) => [machineKey(each), machineKey(each)]);
-  const machines = options.length > 1 ? [setting(view, "machine", "Machine", options, machineKey(machine))] : [];
+  const machines =
+    options.length > 1 ? [setting(view, "machine", "Machine", options, machineKey(machine))] : [];
   return [name, html("nav", { "aria-label": "Pages" }, links), ...machines];
 }
 
@@ -33,10 +38,21 @@ function messagePage(title, ...content) {
 
 async function pageOf(view) {
   if (!view.machine) {
-    return messagePage("No results yet", notice("Measure a commit with ", html("code", {}, "asv run"), ", then publish again."), problemsSection(view.site));
+    return messagePage(
+      "No results yet",
+      notice("Measure a commit with ", html("code", {}, "asv run"), ", then publish again."),
+      problemsSection(view.site),
+    );
   }
   if (!PAGES.has(view.page)) {
-    return messagePage("No such page", notice("It may be one of ", html("a", { href: `asv.html${location.hash}` }, "asv's own pages"), "."));
+    return messagePage(
+      "No such page",
+      notice(
+        "It may be one of ",
+        html("a", { href: `asv.html${location.hash}` }, "asv's own pages"),
+        ".",
+      ),
+    );
   }
   view.pin("machine", machineKey(view.machine));
   return PAGES.get(view.page)[1](view);
@@ -53,17 +69,24 @@ async function showPage(main) {
   for (const chart of main.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
   document.title = `${page.title} · ${site.project}`;
   document.querySelector("header").replaceChildren(...headerOf(view));
-  document.getElementById("published").textContent = `Published ${formatAge(site.published)} by kernelwatch.`;
+  document.getElementById("published").textContent =
+    `Published ${formatAge(site.published)} by kernelwatch.`;
   document.getElementById("announcement").textContent = page.announcement ?? "";
   main.replaceChildren();
-  fill(main, {}, [view.unknown.length > 0 && notice(`This page has no ${view.unknown.join(", ")}.`), page.content]);
+  fill(main, {}, [
+    view.unknown.length > 0 && notice(`This page has no ${view.unknown.join(", ")}.`),
+    page.content,
+  ]);
 
   const isNewPage = shownPage !== null && shownPage !== view.page;
   document.getElementById(isNewPage ? "title" : focused)?.focus({ preventScroll: true });
   scrollTo(0, isNewPage ? 0 : scrolled);
   shownPage = view.page;
   if (site.hasCharts) await page.draw?.();
-  else document.getElementById("chart")?.replaceWith(notice("This site was published without Plotly, so it has no charts."));
+  else
+    document
+      .getElementById("chart")
+      ?.replaceWith(notice("This site was published without Plotly, so it has no charts."));
   main.dataset.shows = view.address;
 }
 

@@ -5,31 +5,57 @@ const STALE_AFTER_DAYS = 3;
 const COMMITS_UNFOLDED = 5;
 const ROWS_UNFOLDED = 5;
 
-const isStale = ({ overview }) => Date.now() / 1000 - overview.latest.measured > STALE_AFTER_DAYS * SECONDS_PER_DAY;
-const failingCount = ({ overview }) => overview.failing.reduce((sum, group) => sum + group.count, 0);
+const isStale = ({ overview }) =>
+  Date.now() / 1000 - overview.latest.measured > STALE_AFTER_DAYS * SECONDS_PER_DAY;
+const failingCount = ({ overview }) =>
+  overview.failing.reduce((sum, group) => sum + group.count, 0);
 
 function overviewPage(view) {
   const { site, machine } = view;
   const { overview } = machine;
   const recently = `the last ${count(Math.min(overview.recentCommits, overview.commitCount), "measured commit")}`;
-  const single = overview.commitCount === 1 && "Only one commit has been measured, so there is nothing to compare yet.";
+  const single =
+    overview.commitCount === 1 &&
+    "Only one commit has been measured, so there is nothing to compare yet.";
   return {
     title: "Overview",
     content: [
-      heading(machine.name, " ", muted([machine.environment, machine.branch].filter(Boolean).join(" · "))),
+      heading(
+        machine.name,
+        " ",
+        muted([machine.environment, machine.branch].filter(Boolean).join(" · ")),
+      ),
       site.machines.length > 1 && machinesSection(view),
       latestSection(view),
-      overview.failing.length > 0 && section("failing", "Failing cases", overview.failing.map((group) => failingEntry(view, group))),
+      overview.failing.length > 0 &&
+        section(
+          "failing",
+          "Failing cases",
+          overview.failing.map((group) => failingEntry(view, group)),
+        ),
       section(
         "regressions",
         "Open regressions",
         changeList(view, overview.regressions, ["bad", "worse"], single || "None."),
-        !single && overview.isShort && remark("With so few commits, a change shows only where each result has evidence from several processes."),
+        !single &&
+          overview.isShort &&
+          remark(
+            "With so few commits, a change shows only where each result has evidence from several processes.",
+          ),
       ),
       standingsSection(view),
-      !single && section("improvements", "Recent improvements", changeList(view, overview.improvements, ["good", "better"], `None in ${recently}.`)),
+      !single &&
+        section(
+          "improvements",
+          "Recent improvements",
+          changeList(view, overview.improvements, ["good", "better"], `None in ${recently}.`),
+        ),
       overview.machineChanges.length > 0 &&
-        section("machine-changes", "Moved with the machine", changeList(view, overview.machineChanges, ["muted", "machine"])),
+        section(
+          "machine-changes",
+          "Moved with the machine",
+          changeList(view, overview.machineChanges, ["muted", "machine"]),
+        ),
       problemsSection(site),
     ],
   };
@@ -38,7 +64,10 @@ function overviewPage(view) {
 function machinesSection(view) {
   const rows = view.site.machines.map((machine) => {
     const { latest, regressions } = machine.overview;
-    const link = { href: view.link("overview", { machine: machineKey(machine) }), "aria-current": machine === view.machine && "true" };
+    const link = {
+      href: view.link("overview", { machine: machineKey(machine) }),
+      "aria-current": machine === view.machine && "true",
+    };
     return {
       class: machine === view.machine && "chosen",
       cells: [
@@ -50,14 +79,21 @@ function machinesSection(view) {
       ],
     };
   });
-  const columns = ["Machine", "Latest commit", "Measured", { number: "Failing cases" }, { number: "Regressing commits" }];
+  const columns = [
+    "Machine",
+    "Latest commit",
+    "Measured",
+    { number: "Failing cases" },
+    { number: "Regressing commits" },
+  ];
   return section("machines", null, table("Machines", columns, rows, { class: "stacked" }));
 }
 
 function latestSection({ site, machine }) {
   const { latest, regressions, commitCount, caseCount } = machine.overview;
   const tally = (number, noun, rest = "", tone = null) => [
-    html("strong", { class: number > 0 && tone }, number), ` ${noun}${number === 1 ? "" : "s"}${rest}`,
+    html("strong", { class: number > 0 && tone }, number),
+    ` ${noun}${number === 1 ? "" : "s"}${rest}`,
   ];
   return section(
     "latest",
@@ -68,9 +104,13 @@ function latestSection({ site, machine }) {
       {},
       isStale(machine) && [badge("warn", "stale"), " "],
       `Measured ${formatAge(latest.measured)}${latest.hardware ? ` on ${latest.hardware}` : ""}. `,
-      latest.newerCommits > 0 && `${machine.branch} is ${count(latest.newerCommits, "commit")} ahead of it.`,
+      latest.newerCommits > 0 &&
+        `${machine.branch} is ${count(latest.newerCommits, "commit")} ahead of it.`,
     ),
-    latest.isCpuOnly && notice("This machine has no GPU. Times come from the host's clock, and cases that need a GPU were skipped."),
+    latest.isCpuOnly &&
+      notice(
+        "This machine has no GPU. Times come from the host's clock, and cases that need a GPU were skipped.",
+      ),
     bullets(
       [
         tally(failingCount(machine), "failing case", "", "bad"),
@@ -87,16 +127,28 @@ function latestSection({ site, machine }) {
 function caseLink(view, { benchmark, metric }, params, commit, text) {
   const filters = caseFilters(params.filter(([name]) => name !== "provider"));
   const line = params.map(([, label]) => label).join(", ") || null;
-  return html("a", { href: view.link("history", { benchmark, metric, ...filters, commit, line }) }, text);
+  return html(
+    "a",
+    { href: view.link("history", { benchmark, metric, ...filters, commit, line }) },
+    text,
+  );
 }
 
 function otherCases(total, items) {
   const unlisted = total - 1 - items.length;
-  return total > 1 && folded(`and ${count(total - 1, "more case")}`, bullets(unlisted > 0 ? [...items, `${unlisted} not listed`] : items));
+  return (
+    total > 1 &&
+    folded(
+      `and ${count(total - 1, "more case")}`,
+      bullets(unlisted > 0 ? [...items, `${unlisted} not listed`] : items),
+    )
+  );
 }
 
 function failingEntry(view, group) {
-  const [first, ...others] = group.cases.map(({ params }) => caseLink(view, group, params, group.commit, caseName(params) || "history"));
+  const [first, ...others] = group.cases.map(({ params }) =>
+    caseLink(view, group, params, group.commit, caseName(params) || "history"),
+  );
   return html(
     "article",
     {},
@@ -109,7 +161,10 @@ function failingEntry(view, group) {
 }
 
 function foldedAfter(limit, items, noun) {
-  return [items.slice(0, limit), items.length > limit && folded(count(items.length - limit, noun), items.slice(limit))];
+  return [
+    items.slice(0, limit),
+    items.length > limit && folded(count(items.length - limit, noun), items.slice(limit)),
+  ];
 }
 
 function changeList(view, commits, kind, whenEmpty) {
@@ -120,12 +175,23 @@ function changeList(view, commits, kind, whenEmpty) {
       {},
       html("h3", {}, commitLine(view.site, commit)),
       remark(
-        commit.unmeasured > 0 && `Or one of the ${count(commit.unmeasured, "unmeasured commit")} before it. `,
-        commit.span && `The likeliest place; noise allows ${commit.span.map(shortHash).join("..")}. `,
-        commit.sweeping && "So many benchmarks moved at once that the machine or a dependency may be the cause. ",
-        html("a", { href: view.link("compare", { before: commit.before, after: commit.hash }) }, `Compare with ${shortHash(commit.before)}`),
+        commit.unmeasured > 0 &&
+          `Or one of the ${count(commit.unmeasured, "unmeasured commit")} before it. `,
+        commit.span &&
+          `The likeliest place; noise allows ${commit.span.map(shortHash).join("..")}. `,
+        commit.sweeping &&
+          "So many benchmarks moved at once that the machine or a dependency may be the cause. ",
+        html(
+          "a",
+          { href: view.link("compare", { before: commit.before, after: commit.hash }) },
+          `Compare with ${shortHash(commit.before)}`,
+        ),
       ),
-      foldedAfter(ROWS_UNFOLDED, commit.rows.map((row) => changeRow(view, commit, row, kind)), "more row"),
+      foldedAfter(
+        ROWS_UNFOLDED,
+        commit.rows.map((row) => changeRow(view, commit, row, kind)),
+        "more row",
+      ),
     ),
   );
   return foldedAfter(COMMITS_UNFOLDED, entries, "earlier commit");
@@ -133,9 +199,11 @@ function changeList(view, commits, kind, whenEmpty) {
 
 function changeRow(view, commit, row, [tone, word]) {
   const [lead, ...others] = row.cases;
-  const levels = (each) => `${formatValue(each.old, row.unit)} → ${formatValue(each.new, row.unit)}`;
+  const levels = (each) =>
+    `${formatValue(each.old, row.unit)} → ${formatValue(each.new, row.unit)}`;
   const link = (each, text) => caseLink(view, row, each.params, commit.hash, text);
-  const metric = row.metric === "value" ? "" : ` · ${metricName({ key: row.metric }).toLowerCase()}`;
+  const metric =
+    row.metric === "value" ? "" : ` · ${metricName({ key: row.metric }).toLowerCase()}`;
   return html(
     "div",
     { class: "change" },
@@ -151,7 +219,13 @@ function changeRow(view, commit, row, [tone, word]) {
       {},
       link(lead, breakable(row.benchmark + metric)),
       html("div", {}, caseName(lead.params)),
-      otherCases(row.count, others.map((each) => [link(each, caseName(each.params)), ` ${formatChange(each.old, each.new)}`])),
+      otherCases(
+        row.count,
+        others.map((each) => [
+          link(each, caseName(each.params)),
+          ` ${formatChange(each.old, each.new)}`,
+        ]),
+      ),
     ),
     row.causes.length > 0 && bullets(row.causes.map(withArrows), { class: "causes" }),
   );
@@ -162,35 +236,66 @@ function standingsSection(view) {
   const title = "Against the peers and the hardware";
   if (!standings.length) {
     const list = html("a", { href: view.link("benchmarks") }, "list of benchmarks");
-    return section("standings", title, remark("No benchmark here has peers or a hardware limit. The ", list, " has the latest results."));
+    return section(
+      "standings",
+      title,
+      remark(
+        "No benchmark here has peers or a hardware limit. The ",
+        list,
+        " has the latest results.",
+      ),
+    );
   }
   const factor = (ratio) => `${ratio.toFixed(2)}×`;
   const rows = standings.flatMap(({ benchmark, commit, hasSizes, rows: providers }) =>
     providers.map(({ provider, isPeer, speedup, bestPeers, share }, position) => ({
       cells: [
         position === 0 && [
-          html("a", { href: view.link(hasSizes ? "sizes" : "history", { benchmark }) }, breakable(benchmark)),
+          html(
+            "a",
+            { href: view.link(hasSizes ? "sizes" : "history", { benchmark }) },
+            breakable(benchmark),
+          ),
           commit !== latest.hash && muted(` at ${shortHash(commit)}`),
         ],
         [provider, isPeer && muted(" (peer)")],
         speedup
-          ? [html("strong", {}, factor(speedup.mean)), speedup.compared > 1 && muted(` ${factor(speedup.least)} to ${factor(speedup.most)}`)]
+          ? [
+              html("strong", {}, factor(speedup.mean)),
+              speedup.compared > 1 && muted(` ${factor(speedup.least)} to ${factor(speedup.most)}`),
+            ]
           : muted(isPeer ? "n/a" : "no peer measured"),
         speedup && `${speedup.ahead} of ${speedup.compared}`,
         speedup && bestPeers.join(", "),
         share
-          ? [html("meter", { max: 100, value: share.median, "aria-hidden": "true" }), html("strong", {}, `${share.median.toFixed(0)}%`), muted(` best ${share.most.toFixed(0)}%`)]
+          ? [
+              html("meter", { max: 100, value: share.median, "aria-hidden": "true" }),
+              html("strong", {}, `${share.median.toFixed(0)}%`),
+              muted(` best ${share.most.toFixed(0)}%`),
+            ]
           : muted("n/a"),
       ],
     })),
   );
-  const columns = ["Benchmark", "Provider", "Speed-up over the best peer", { number: "Ahead in" }, "Best peers", "Share of the hardware limit"];
-  const absent = groupBy(standings.flatMap((each) => each.absent), (each) => JSON.stringify(each)).map(([each]) => each);
+  const columns = [
+    "Benchmark",
+    "Provider",
+    "Speed-up over the best peer",
+    { number: "Ahead in" },
+    "Best peers",
+    "Share of the hardware limit",
+  ];
+  const absent = groupBy(
+    standings.flatMap((each) => each.absent),
+    (each) => JSON.stringify(each),
+  ).map(([each]) => each);
   return section(
     "standings",
     title,
     table(title, columns, rows, { class: "standings stacked" }),
-    remark("Speed-up is the geometric mean over the cases, each against its fastest peer. The share is the median over the cases."),
+    remark(
+      "Speed-up is the geometric mean over the cases, each against its fastest peer. The share is the median over the cases.",
+    ),
     absent.length > 0 && folded("Skipped providers", absenceNotices(absent)),
   );
 }
@@ -199,6 +304,14 @@ function problemsSection({ problems, problemCount }) {
   const unlisted = problemCount - problems.length;
   return (
     problemCount > 0 &&
-    section("problems", null, folded(`${count(problemCount, "note")} from publishing`, bullets(problems), unlisted > 0 && remark(`${unlisted} more are in its log.`)))
+    section(
+      "problems",
+      null,
+      folded(
+        `${count(problemCount, "note")} from publishing`,
+        bullets(problems),
+        unlisted > 0 && remark(`${unlisted} more are in its log.`),
+      ),
+    )
   );
 }

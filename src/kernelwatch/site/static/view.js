@@ -1,7 +1,8 @@
 // All of a view's state is in its address, #page?name=value, so that any link restores it.
 "use strict";
 
-const machineKey = ({ name, environment, branch }) => [name, environment, branch].filter(Boolean).join("/");
+const machineKey = ({ name, environment, branch }) =>
+  [name, environment, branch].filter(Boolean).join("/");
 
 class View {
   constructor(site) {
