@@ -35,11 +35,10 @@ class Tab:
         if message.type in ("error", "warning"):
             self.faults.append(message.text)
 
-    def open(self, page="", **query):
+    def open(self, page="overview", **query):
         """`p_name` stands for the filter `p.name`."""
         query = {name.replace("p_", "p.", 1): value for name, value in query.items()}
-        fragment = f"#{page}?{urlencode(query, doseq=True)}" if page else ""
-        return self.visit(f"{self.root}index.html{fragment}")
+        return self.visit(f"{self.root}index.html#{page}?{urlencode(query, doseq=True)}")
 
     def visit(self, url):
         self.page.goto(url)

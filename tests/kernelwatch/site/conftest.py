@@ -1,8 +1,8 @@
+import importlib.util
 import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.kernelwatch.site.browser import Tab
 
@@ -12,9 +12,11 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 @pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
+    if path is None or importlib.util.find_spec("playwright") is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("needs chromium on PATH")
+        stop("needs chromium on PATH, and playwright")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET)
 

@@ -8,6 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from tests.kernelwatch.site import sample as story
+from tests.kernelwatch.site.browser import Tab
 from tests.kernelwatch.site.sample import COMMITS, GEMM, MARKUP, NORM, TOKENS, Sample
 
 pytestmark = pytest.mark.xdist_group("site-pages")
@@ -26,9 +27,17 @@ def sample(tmp_path_factory):
     return sample
 
 
+@pytest.fixture(scope="module")
+def shared_tab(sample, browser):
+    """Loading Plotly takes most of a test's time, so those that can share a tab do."""
+    return Tab(browser, f"{sample.html.as_uri()}/")
+
+
 @pytest.fixture
-def tab(sample, new_tab):
-    return new_tab(sample.html)
+def tab(shared_tab):
+    shared_tab.faults.clear()
+    yield shared_tab
+    assert shared_tab.faults == []
 
 
 def micros(sample, index, provider, residual, tokens):
@@ -73,15 +82,16 @@ def test_overview_ranks_providers_against_the_best_peer_and_the_limit(sample, ta
     assert "liger (peer): liger is not installed" in tab.click("#standings summary").text()
 
 
-def test_landing_page_loads_no_series_and_no_chart_library(tab):
-    tab.open()
+def test_landing_page_loads_no_series_and_no_chart_library(sample, new_tab):
+    tab = new_tab(sample.html).open()
     assert "kernelwatch/site.js" in tab.requests
     assert not [path for path in tab.requests if "data-" in path or "plotly" in path]
     tab.click("#to-history")
     assert len([path for path in tab.requests if "/series/" in path]) == 1
 
 
-def test_a_silent_machine_turns_stale_without_another_publish(sample, tab):
+def test_a_silent_machine_turns_stale_without_another_publish(sample, new_tab):
+    tab = new_tab(sample.html)
     (_, _, fresh, *_), (_, _, old, *_) = tab.open().rows("#machines")
     assert "stale" not in fresh
     assert old == "21 days ago stale"
@@ -270,8 +280,11 @@ def test_an_outdated_link_says_what_is_gone(tab):
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_every_page_fits_a_phone_and_reads_in_either_theme(sample, new_tab, scheme):
-    tab = new_tab(sample.html, color_scheme=scheme, viewport={"width": 360, "height": 700}).open()
+def test_every_page_fits_a_phone_and_reads_in_either_theme(tab, scheme, request):
+    request.addfinalizer(functools.partial(tab.page.set_viewport_size, tab.page.viewport_size))
+    tab.page.set_viewport_size({"width": 360, "height": 700})
+    tab.page.emulate_media(color_scheme=scheme)
+    tab.open()
     for page in PAGES:
         tab.page.focus(f"#to-{page}")
         assert tab.press("Enter").page.get_attribute("nav [aria-current]", "id") == f"to-{page}"
