@@ -9,7 +9,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernelwatch.metrics import is_rate
+from kernelwatch.metrics import higher_is_better, is_rate
 
 _NOT_RESULTS = {"machine.json", "benchmarks.json", "asv.conf.json"}
 
@@ -135,14 +135,13 @@ def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:
         return entry[key] if isinstance(entry.get(key), kind) else None
 
     unit, axes = typed("unit", str) or "", typed("params", list) or ()
-    declared, threshold = typed("higher_is_better", bool), entry.get("threshold", -1)
-    per_second = unit.lower().endswith(("/s", "/sec", "/second", "per second", "flops"))
+    threshold = entry.get("threshold", -1)
     return Benchmark(
         name=name,
         unit=unit,
         version=None if entry.get("version") is None else str(entry["version"]),
         param_names=tuple(map(str, typed("param_names", list) or ())),
-        higher_is_better=per_second if declared is None else declared,
+        higher_is_better=higher_is_better(entry),
         threshold=threshold if _is_number(threshold) and threshold >= 0 else None,
         peers=tuple(map(str, typed("peers", list) or ())),
         derived_from=typed("derived_from", str),

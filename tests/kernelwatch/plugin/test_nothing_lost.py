@@ -90,7 +90,10 @@ def test_fifty_kills_at_random_moments_lose_nothing(project):
             process.send_signal(
                 chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT])
             )
-            process.communicate()
+            # Python drops an interrupt that lands in a finaliser, and CI may ignore it altogether.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=0.3)
+            process.kill()
         wait_until(lambda: all(map(is_gone, notes(project, "processes"))))
         (project.root / "notes" / "processes").write_text("")
 
