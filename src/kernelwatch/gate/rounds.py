@@ -16,6 +16,8 @@ from kernelwatch.metrics import process_values
 from kernelwatch.store.evidence import CaseKey, Record
 
 _FEWEST_ROUNDS = 3
+# A case that would leave the gate without a verdict gets this many times the rounds.
+_OVERTIME = 3
 _CONTROLS = 4
 _GOLDEN_RATIO = 0.618034
 _SIDE_METRIC_MULTIPLE = 1.5
@@ -82,10 +84,12 @@ class Gate:
             if not any(record.status == "ok" for record in self._head.records.values()):
                 break
             self._round(_cases(self._own), controls, "")
-        while self.rounds < self._most_rounds:
+        while self.rounds < _OVERTIME * self._most_rounds:
             judged = self._judged()
+            is_overtime = self.rounds >= self._most_rounds
+            is_wanted = (lambda each: each.blocks) if is_overtime else _deserves_more
             suspects = {each.series.case for each in judged if each.status == "slower"}
-            undecided = _cases(each.series for each in judged if _deserves_more(each))
+            undecided = _cases(each.series for each in judged if is_wanted(each))
             if not (cases := [case for case in undecided if case not in suspects]):
                 break
             self._round(cases, [], "undecided ")

@@ -122,7 +122,9 @@ def _marked(row: _Row, alpha: float, factor: float, by_factor: bool, use_stats: 
         explained = comparison if comparison.status in ("failing", "fixed") else None
         return replace(row, mark="!" if after.value is None else "*", comparison=explained)
     if before.value is None or after.value is None or math.isnan(before.value + after.value):
-        return replace(row, comparison=comparison if comparison.status == "missing" else None)
+        # Without a record the case was not skipped, only left out of the run.
+        is_missing = comparison.status == "missing" and after.record is not None
+        return replace(row, comparison=comparison if is_missing else None)
 
     verdict = comparison.verdict
     values = [process_values(s.record, row.series.metric) for s in (before, after) if s.record]

@@ -38,12 +38,12 @@ def noisy(seed, noise, factor=1.0):
     return lambda key, process: factor * chance.gauss(1, noise)
 
 
-@pytest.mark.parametrize("noise", [0.002, 0.02])
-def test_false_alarms_are_rare_over_a_whole_suite(noise):
-    exits = [gate(noisy(s, noise), noisy(-s, noise), 40)[0].conclusion[0] for s in range(1, 31)]
-    assert 1 not in exits
-    # With noise of twice the threshold, a real slowdown still fits some intervals.
-    assert set(exits) == {0} if noise < 0.01 else 2 in exits
+@pytest.mark.parametrize(
+    ("noise", "runs", "exit_code"), [(0.002, 30, 0), (0.015, 15, 0), (0.08, 4, 2)]
+)
+def test_identical_code_never_fails_and_passes_unless_very_noisy(noise, runs, exit_code):
+    outcomes = [gate(noisy(s, noise), noisy(-s, noise), 40)[0] for s in range(1, runs + 1)]
+    assert {outcome.conclusion[0] for outcome in outcomes} == {exit_code}
 
 
 def test_one_and_a_half_percent_is_caught():

@@ -205,6 +205,13 @@ def test_a_setting_names_the_machine(copy):
     assert "b.Kernel.time_run('ours', 1)" in table_rows(copy.asv("compare", "main", "HEAD"))
 
 
+def test_compare_tells_a_skipped_case_from_one_that_was_not_run(copy):
+    copy.commit("Drop a module", {"src/toy/added.py": None})
+    copy.asv("run", "HEAD", "--bench", "added")
+    output = copy.asv("compare", "main", "HEAD")
+    assert output.count(": missing") == 1 and "not in this commit" in output
+
+
 def test_the_same_interpreter_measures_the_working_tree(copy):
     assert "1TFLOP/s" in copy.asv("run", "--python=same", "--bench", "rate")
     assert copy.values(copy.head)["b.Throughput.track_rate",] == pytest.approx(300.123456789)
