@@ -8,6 +8,7 @@ import math
 import time
 from pathlib import Path
 
+from kernelwatch.commands.common import write_report
 from kernelwatch.errors import UsageError
 from kernelwatch.plugin.runner import RunnerProject
 from kernelwatch.runner.catch_up import CatchUp
@@ -29,8 +30,9 @@ def run(args: argparse.Namespace) -> int:
     if math.isnan(args.minutes) or args.minutes < 0:
         raise UsageError(f"--minutes must be 0 or more, got {args.minutes:g}")
     markdown = args.markdown and args.markdown.absolute()
-    # Now, so that a wrong path costs no measurement.
-    _write(markdown, "")
+    if markdown:
+        # Now, so that a wrong path costs no measurement.
+        write_report(markdown, "")
     summary = Summary()
     try:
         project = RunnerProject(args.config, args.environment)
@@ -38,14 +40,6 @@ def run(args: argparse.Namespace) -> int:
     except UsageError as error:
         summary.error = str(error)
     print(f"\n{summary.as_text()}")
-    _write(markdown, summary.as_markdown())
+    if markdown:
+        write_report(markdown, summary.as_markdown())
     return summary.conclusion[0]
-
-
-def _write(path: Path | None, text: str) -> None:
-    try:
-        if path is not None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error

@@ -2,13 +2,12 @@
 
 import argparse
 import json
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 
+from kernelwatch.commands.common import warn
 from kernelwatch.errors import UsageError
 from kernelwatch.judge.changes import find_changes
-from kernelwatch.report.changes import Timeline, as_json, as_text, printable
+from kernelwatch.report.changes import Timeline, as_json, as_text
 from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
 from kernelwatch.store.history_git import Mainline
@@ -47,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
     if not project.results.is_dir():
         raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
     histories, problems = read_histories(project.results)
-    _warn(problems)
+    warn(problems)
     if not any(history.series for history in histories):
         raise UsageError(f"{project.results} holds no readable asv results")
 
@@ -67,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         output = json.dumps(as_json(timelines), indent=2, allow_nan=False)
     else:
         output = as_text(timelines, evidence)
-    _warn(evidence.problems.values())
+    warn(evidence.problems.values())
     print(output)
     return 0
 
@@ -90,7 +89,7 @@ def _ranks(history: History, mainline: Mainline | None, order: str) -> dict[str,
         return {run.commit: rank for rank, run in enumerate(runs)}
     ranks = mainline.ranks(history.runs) if mainline else None
     if mainline and ranks and len(ranks) < len(history.runs):
-        _warn(
+        warn(
             [
                 f"{history.machine}, {history.environment}: left out "
                 f"{len(history.runs) - len(ranks)} of {len(history.runs)} results, whose commits "
@@ -98,8 +97,3 @@ def _ranks(history: History, mainline: Mainline | None, order: str) -> dict[str,
             ]
         )
     return ranks or None
-
-
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        print(f"warning: {printable(message)}", file=sys.stderr)

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from kernelwatch.commands.common import warn
 from kernelwatch.errors import UsageError
-from kernelwatch.report.changes import printable
 from kernelwatch.report.csv_liger import liger_rows
 from kernelwatch.report.csv_text import Cell, write_csv
 from kernelwatch.report.csv_tidy import Selection, tidy_rows
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     if first is None:
         raise UsageError("no result matches")
     _write(itertools.chain([header, first], rows), args.output)
-    _warn(evidence.problems.values())
+    warn(evidence.problems.values())
     return 0
 
 
@@ -84,7 +84,7 @@ def _histories(project: Project, machine: str | None) -> list[History]:
     if not project.results.is_dir():
         raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
     histories, problems = read_histories(project.results, details=True)
-    _warn(problems)
+    warn(problems)
     if not histories:
         raise UsageError(f"{project.results} holds no readable asv results")
     names = sorted({history.machine for history in histories})
@@ -139,8 +139,3 @@ def _write(rows: Iterable[Sequence[Cell]], path: Path | None) -> None:
             write_csv(rows, file)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        print(f"warning: {printable(message)}", file=sys.stderr)

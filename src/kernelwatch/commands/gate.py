@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from kernelwatch.commands.common import write_report
 from kernelwatch.errors import UsageError
 from kernelwatch.gate import repository
 from kernelwatch.gate.outcome import Outcome, accept
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     files = [(path.absolute(), render) for path, render in wanted if path is not None]
     for path, _ in files:
         # Now, so that a wrong path costs no measurement and no stale verdict outlives a crash.
-        _write(path, "")
+        write_report(path, "")
     try:
         with contextlib.ExitStack() as turns:
             outcome = _judge(args, turns)
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         outcome = Outcome(args.base, args.head, error=str(error))
     print(report.as_text(outcome), file=sys.stderr if outcome.error else sys.stdout)
     for path, render in files:
-        _write(path, render(outcome))
+        write_report(path, render(outcome))
     return outcome.conclusion[0]
 
 
@@ -134,11 +135,3 @@ def _compiled(patterns: Iterable[str], place: str) -> list[re.Pattern[str]]:
         raise UsageError(
             f"{place} {error.pattern!r} is not a regular expression: {error}"
         ) from error
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error

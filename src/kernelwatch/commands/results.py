@@ -7,11 +7,11 @@ from collections.abc import Sized
 from pathlib import Path
 
 from kernelwatch.errors import UsageError
+from kernelwatch.git import Git
 from kernelwatch.measure.turns import results_turn
 from kernelwatch.plugin.config import load_conf
 from kernelwatch.runner.branch import ResultsBranch
 from kernelwatch.runner.copies import Archive, Folder, differing, updates, write_archive
-from kernelwatch.runner.git import Git
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

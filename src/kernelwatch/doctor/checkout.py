@@ -1,11 +1,11 @@
 """The state of the git checkout, and the room beside it."""
 
 import shutil
-import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.doctor.check import Check
+from kernelwatch.git import Git, GitError
 from kernelwatch.report.units import format_value
 
 _LITTLE_DISK_BYTES = 10**9
@@ -16,8 +16,10 @@ def check_git(
     repository: Path, branches: Sequence[str], packages: Sequence[str]
 ) -> Iterator[Check]:
     def git(*arguments: str) -> str | None:
-        done = subprocess.run(["git", "-C", repository, *arguments], capture_output=True)
-        return None if done.returncode else done.stdout.decode(errors="replace").rstrip()
+        try:
+            return Git(repository).raw(*arguments).decode(errors="replace").rstrip()
+        except GitError:
+            return None
 
     if shutil.which("git") is None:
         yield Check("git", "problem", "git is not installed", "Install it.")

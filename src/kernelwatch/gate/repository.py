@@ -1,8 +1,8 @@
 """What the gate reads from git beyond the measured code: acceptances and benchmark suites."""
 
-import os
-import subprocess
 from pathlib import Path
+
+from kernelwatch.git import Git
 
 ACCEPT_TRAILER = "Kernelwatch-Accept"
 
@@ -11,7 +11,8 @@ def accepted_patterns(repository: Path, base: str, head: str) -> list[str]:
     """From the messages of the commits that `head` adds to `base`."""
     prefix = f"{ACCEPT_TRAILER.lower()}:"
     # Any line counts, since squashing commits buries their trailers in the middle of a message.
-    lines = _git(repository, "log", "--format=%B", f"{base}..{head}").splitlines()
+    messages = Git(repository).raw("log", "--format=%B", f"{base}..{head}")
+    lines = messages.decode(errors="replace").splitlines()
     patterns = [line[len(prefix) :].strip() for line in lines if line.lower().startswith(prefix)]
     return [pattern for pattern in patterns if pattern]
 
@@ -21,7 +22,7 @@ def tree_of(repository: Path, commit: str, folder: Path) -> str | None:
     if not folder.resolve().is_relative_to(repository.resolve()):
         return None
     relative = folder.resolve().relative_to(repository.resolve()).as_posix()
-    listing = _git(repository, "ls-tree", "-d", commit, "--", relative).split()
+    listing = Git(repository)("ls-tree", "-d", commit, "--", relative).split()
     return listing[2] if listing else None
 
 
@@ -29,10 +30,5 @@ def export_tree(repository: Path, tree: str, destination: Path) -> None:
     # An index of its own leaves the checkout's alone.
     index = {"GIT_INDEX_FILE": f"{destination}.index"}
     destination.mkdir(parents=True)
-    _git(repository, "read-tree", tree, **index)
-    _git(repository, "checkout-index", "--all", f"--prefix={destination}/", **index)
-
-
-def _git(repository: Path, *arguments: str, **environ: str) -> str:
-    command = ["git", "-C", str(repository), *arguments]
-    return subprocess.check_output(command, env={**os.environ, **environ}, errors="replace")
+    Git(repository)("read-tree", tree, stdin=b"", **index)
+    Git(repository)("checkout-index", "--all", f"--prefix={destination}/", stdin=b"", **index)

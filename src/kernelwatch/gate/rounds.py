@@ -115,7 +115,7 @@ class Gate:
             {min(n, self._most_rounds) for n in (_FEWEST_ROUNDS + 1, 7, self._most_rounds)}
         )
         alpha /= len(suspects) * len(looks)
-        convicted = set()
+        convicted, suspects = set(), list(suspects)
         for fresh in range(1, looks[-1] + 1):
             self._round(_cases(suspects), controls, "suspected ")
             if fresh not in looks:
@@ -123,7 +123,7 @@ class Gate:
             for series in list(suspects):
                 pooled = self._compare(series).verdict
                 if pooled is None or pooled.kind in ("same", "faster"):
-                    suspects = [each for each in suspects if each != series]
+                    suspects.remove(series)
                     continue
                 before, after = (
                     process_values(side.records[series.case], series.metric)[-fresh:]
@@ -132,7 +132,7 @@ class Gate:
                 verdict = judge(before, after, pooled.threshold, series.higher_is_better, alpha)
                 if verdict.kind == pooled.kind == "slower":
                     convicted.add(series)
-                    suspects = [each for each in suspects if each != series]
+                    suspects.remove(series)
             if not suspects:
                 break
         return convicted

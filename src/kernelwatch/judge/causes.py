@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.store.evidence import Launch, Record, System
 
@@ -35,6 +35,12 @@ def system_differences(before: System, after: System) -> list[str]:
         if old.get(name) != new.get(name):
             found.append(f"{name} {old.get(name) or 'absent'} -> {new.get(name) or 'absent'}")
     return found
+
+
+def setup_differences(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    """In what asv noted about the machine, for results without evidence."""
+    changed = (key for key, value in after.items() if before.get(key, value) != value)
+    return [f"{key} {before[key]} -> {after[key]}" for key in changed]
 
 
 def peers_cause(cost: float, peer_costs: Sequence[float]) -> str | None:

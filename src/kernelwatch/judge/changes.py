@@ -11,12 +11,12 @@ import numpy as np
 from kernelwatch.judge.steps import DEFAULT_THRESHOLD, Place, Step, find_steps
 from kernelwatch.judge.steps_noise import Mask
 from kernelwatch.judge.steps_runs import stray_runs
+from kernelwatch.judge.verdicts import HOST_TIMED
 from kernelwatch.store.history import History, Series
 from kernelwatch.store.history_files import Run
 
 HardwareChanged = Callable[[Series, Run, Run], bool]
 
-_HOST_TIME_THRESHOLD = 0.10
 _SPAN_COVERAGE = 0.9
 _NEARBY = 20
 _PEER_WINDOW = 9
@@ -78,7 +78,7 @@ def find_changes(history: History, hardware_changed: HardwareChanged) -> list[Ch
 def threshold_of(series: Series) -> float:
     if series.benchmark.threshold is not None:
         return series.benchmark.threshold
-    return _HOST_TIME_THRESHOLD if series.benchmark.metric == "host_time" else DEFAULT_THRESHOLD
+    return HOST_TIMED if series.benchmark.metric == "host_time" else DEFAULT_THRESHOLD
 
 
 def _strays(history: History) -> Mask:

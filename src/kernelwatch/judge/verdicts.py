@@ -1,7 +1,7 @@
 """Faster, slower, same or undecided: one metric of one case, between two commits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.judge.intervals import Interval, ratio_interval
@@ -17,7 +17,7 @@ CASE_ALPHA = 0.005
 BLOCKING_MULTIPLE = 3
 
 _FEWEST_APART = 5
-_MEMORY_BOUND, _COMPUTE_BOUND, _HOST_TIMED = 0.01, 0.03, 0.10
+_MEMORY_BOUND, _COMPUTE_BOUND, HOST_TIMED = 0.01, 0.03, 0.10
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ def judge(
     shown = Verdict(
         "undecided", ratio_interval(before, after, CASE_ALPHA), threshold, higher_is_better
     )
-    strict = Verdict("undecided", ratio_interval(before, after, alpha), threshold, higher_is_better)
+    strict = shown
+    if alpha != CASE_ALPHA:
+        strict = replace(shown, change=ratio_interval(before, after, alpha))
     worse, better = 1 + threshold, 1 / (1 + threshold)
     kind: Kind = "undecided"
     if strict.cost.low > 1 and shown.cost.ratio >= worse:
@@ -57,7 +59,7 @@ def judge(
         kind = "faster"
     elif better < shown.cost.low and shown.cost.high < worse:
         kind = "same"
-    return Verdict(kind, shown.change, threshold, higher_is_better)
+    return replace(shown, kind=kind)
 
 
 def lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
@@ -74,5 +76,5 @@ def default_threshold(record: Record, metric: str) -> float:
     if metric == "peak_memory":
         return _MEMORY_BOUND
     if metric == "host_time" or record.method in ("host", None):
-        return _HOST_TIMED
+        return HOST_TIMED
     return _COMPUTE_BOUND if record.bound == "compute" else _MEMORY_BOUND

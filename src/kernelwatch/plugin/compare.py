@@ -159,13 +159,9 @@ def _mark_by_factor(row: _Row, factor: float, use_stats: bool) -> str:
         return _is_result_better(first.value, second.value, *spreads, factor, use_stats=use_stats)
 
     rose, fell = "-+" if row.series.higher_is_better else "+-"
-    return (
-        rose
-        if is_lower(row.before, row.after)
-        else fell
-        if is_lower(row.after, row.before)
-        else " "
-    )
+    if is_lower(row.before, row.after):
+        return rose
+    return fell if is_lower(row.after, row.before) else " "
 
 
 def _sorted(rows: list[_Row], sort: str) -> list[_Row]:

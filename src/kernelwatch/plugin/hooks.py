@@ -19,9 +19,8 @@ from asv.results import Results
 
 from kernelwatch.errors import UsageError, drop_output
 from kernelwatch.measure.turns import gpu_turn, results_turn
-from kernelwatch.plugin import context, discovery, machine, publish, results
+from kernelwatch.plugin import context, discovery, machine, preview, publish, results
 from kernelwatch.plugin.branches import known_branches, known_name
-from kernelwatch.plugin.compare import print_table
 from kernelwatch.plugin.environment import CallerEnvironment
 from kernelwatch.plugin.run import run_benchmarks
 from kernelwatch.report.units import format_value
@@ -42,7 +41,7 @@ def install() -> None:
     # What `--skip-existing` and the range NEW count as done.
     run.iter_results_for_machine_and_hash = results.finished_results_of
     run.get_existing_hashes = results.finished_commits
-    compare.Compare.print_table = staticmethod(print_table)
+    compare.Compare.print_table = staticmethod(_print_table)
     _wrap(Results, "load", results.load)
     _wrap(Machine, "load", _load_machine)
     _wrap(Benchmarks, "_disc_benchmarks", _discover)
@@ -51,7 +50,7 @@ def install() -> None:
     _wrap(continuous.Continuous, "run", _continuous)
     _wrap(compare.Compare, "run", _compare)
     _wrap(Publish, "run", publish.publish)
-    _wrap(Preview, "run", publish.preview)
+    _wrap(Preview, "run", preview.preview)
     for command in util.iter_subclasses(Command):
         if "run_from_conf_args" in vars(command):
             _wrap(command, "run_from_conf_args", _start_command)
@@ -168,6 +167,13 @@ def _compare(original: Original, conf: Any, **keywords: Any) -> Any:
     for side in ("hash_1", "hash_2"):
         keywords[side] = known_name(repo, keywords[side]) or keywords[side]
     return original(conf, **keywords)
+
+
+def _print_table(*arguments: Any, **keywords: Any) -> tuple[bool, bool]:
+    # Imported late: scipy would slow the start of every other asv command.
+    from kernelwatch.plugin.compare import print_table
+
+    return print_table(*arguments, **keywords)
 
 
 def _human_value(original: Original, value: Any, unit: str, err: float | None = None) -> Any:

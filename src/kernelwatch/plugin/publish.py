@@ -9,10 +9,8 @@ from asv.repo import get_repo
 
 from kernelwatch.errors import UsageError
 from kernelwatch.plugin.branches import known_branches
-from kernelwatch.plugin.preview import preview
 from kernelwatch.plugin.publish_results import only_sound_results
-
-__all__ = ["preview", "publish"]
+from kernelwatch.report.escaping import printable
 
 _ASV_PAGE = "asv.html"
 
@@ -21,7 +19,6 @@ def publish(
     original: Callable[..., Any], conf: Any, range_spec: Any = None, pull: bool = True
 ) -> None:
     # Imported late: scipy would slow the start of every other asv command.
-    from kernelwatch.report.changes import printable
     from kernelwatch.site.build import build_site
     from kernelwatch.site.project import Project
     from kernelwatch.site.replacement import replacing

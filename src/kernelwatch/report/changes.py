@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
-from kernelwatch.judge.causes import NO_CAUSE, causes
+from kernelwatch.judge.causes import NO_CAUSE, causes, setup_differences
 from kernelwatch.judge.changes import Change
 from kernelwatch.judge.steps import FEWEST_RESULTS
+from kernelwatch.report.csv_text import utc_time
+from kernelwatch.report.escaping import printable
 from kernelwatch.report.names import case_name
 from kernelwatch.report.units import format_change, format_value
 from kernelwatch.store.history import History, Series
@@ -61,11 +62,6 @@ def as_text(timelines: Iterable[Timeline], evidence: EvidenceLookup) -> str:
     return "\n\n".join(sections)
 
 
-def printable(text: str) -> str:
-    """Names and subjects are other people's text, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def _section(timeline: Timeline, evidence: EvidenceLookup) -> Iterator[str]:
     history = timeline.history
     cases = {(series.benchmark.name, series.params) for series in history.series}
@@ -108,7 +104,7 @@ def _commit(timeline: Timeline, changes: list[Change], evidence: EvidenceLookup)
 
 
 def _heading(timeline: Timeline, before: Run, after: Run) -> str:
-    parts = [_range(before, after), _day(after)]
+    parts = [_range(before, after), utc_time(after.date, "%Y-%m-%d")]
     start, end = timeline.rank(before), timeline.rank(after)
     if end is not None:
         parts.append(timeline.commits[end].subject)
@@ -140,14 +136,7 @@ def _verdict(change: Change) -> str:
 def explain(change: Change, evidence: EvidenceLookup) -> list[str]:
     before, after = change.span if change.by_machine else (change.before, change.after)
     old, new = evidence.record(change.series, before), evidence.record(change.series, after)
-    if old and new:
-        notes = causes(old, new)
-    else:
-        notes = [
-            f"{key} {before.setup[key]} -> {value}"
-            for key, value in after.setup.items()
-            if before.setup.get(key, value) != value
-        ]
+    notes = causes(old, new) if old and new else setup_differences(before.setup, after.setup)
     if change.by_machine:
         notes.append("the hardware changed and the peers moved alike: not a regression")
     elif change.peer_ratio is not None and not change.series.is_peer:
@@ -202,13 +191,6 @@ def _percent(ratio: float | None) -> str:
 
 def _range(before: Run, after: Run) -> str:
     return f"{before.commit[:8]}..{after.commit[:8]}"
-
-
-def _day(run: Run) -> str:
-    try:
-        return datetime.fromtimestamp(run.date, UTC).date().isoformat()
-    except (OverflowError, ValueError, OSError):
-        return ""
 
 
 def _count(number: int, one: str, many: str) -> str:

@@ -1,8 +1,8 @@
 """The gate's outcome as a terminal table, a pull request comment and JSON."""
 
+import functools
 import json
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +13,15 @@ from kernelwatch.gate.outcome import Outcome
 from kernelwatch.judge.comparisons import Comparison
 from kernelwatch.judge.findings import worst_first
 from kernelwatch.report import findings as words
+from kernelwatch.report.escaping import markdown_code, markdown_text
 from kernelwatch.report.units import format_value
 
 # GitHub refuses a comment of more than 65,536 characters.
 _COMMENT_CHARACTERS = 60_000
 _FINDINGS_IN_COMMENT = 20
 _CELL_CHARACTERS = 300
+_code = functools.partial(markdown_code, most_characters=_CELL_CHARACTERS)
+_text = functools.partial(markdown_text, most_characters=_CELL_CHARACTERS)
 _HEADERS = ("Verdict", "Change", "99% interval", "Before", "After", "Case")
 
 
@@ -153,16 +156,3 @@ def _finite(value: float | None) -> float | None:
 
 def _table_row(cells: Sequence[str]) -> str:
     return f"| {' | '.join(cells)} |"
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())[:_CELL_CHARACTERS]
-
-
-def _code(text: str) -> str:
-    """Names and error messages come from the pull request, so they must stay text."""
-    return "`" + _one_line(text).replace("`", "'") + "`"
-
-
-def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|@#&])", r"\\\1", _one_line(text))

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kernelwatch.errors import UsageError
+from kernelwatch.git import Git, GitError
 from kernelwatch.runner.copies import Copy, updates
-from kernelwatch.runner.git import Git, GitError
 from kernelwatch.runner.merge import Files, Warn, is_stored
 
 # A push that lost a race means that another one won, so this many runners can store at once.

@@ -6,12 +6,12 @@ import time
 from kernelwatch.doctor import peers
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.sides import require_idle_gpu
+from kernelwatch.git import Git
 from kernelwatch.measure.protocol import Failure
 from kernelwatch.measure.turns import gpu_turn
 from kernelwatch.plugin.runner import RunnerProject
 from kernelwatch.runner import commits
 from kernelwatch.runner.child import run_until
-from kernelwatch.runner.git import Git
 from kernelwatch.runner.rechecks import Rechecker
 from kernelwatch.runner.standing import Standing, measured_commit, read_standing
 from kernelwatch.runner.summary import Summary

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from kernelwatch.runner.git import Git, GitError
+from kernelwatch.git import Git, GitError
 
 
 def deepen(git: Git, note: Callable[[str], None]) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from kernelwatch.report.escaping import markdown_code
 from kernelwatch.report.names import case_name
 from kernelwatch.report.units import format_change
 from kernelwatch.runner.rechecks import Recheck
@@ -47,10 +48,12 @@ class Summary:
 
     def as_markdown(self) -> str:
         title, _, details = self.conclusion[1].partition(": ")
-        lines = [f"### kernelwatch: {title}", "", _code(details)]
+        lines = [f"### kernelwatch: {title}", "", markdown_code(details, _ITEM_CHARACTERS)]
         for heading, items in self._sections().items():
             lines += ["", f"**{heading}**", ""]
-            lines += [f"- {_code(item)}" for item in items[:_ITEMS_IN_MARKDOWN]]
+            lines += [
+                f"- {markdown_code(item, _ITEM_CHARACTERS)}" for item in items[:_ITEMS_IN_MARKDOWN]
+            ]
             if len(items) > _ITEMS_IN_MARKDOWN:
                 lines.append(f"- and {len(items) - _ITEMS_IN_MARKDOWN} more, which the log lists")
         return "\n".join(lines) + "\n"
@@ -74,7 +77,3 @@ def _verdict(recheck: Recheck) -> str:
 
 def _commits(count: int) -> str:
     return f"{count} commit{'s' * (count != 1)}"
-
-
-def _code(text: str) -> str:
-    return "`" + " ".join(text.split())[:_ITEM_CHARACTERS].replace("`", "'") + "`"

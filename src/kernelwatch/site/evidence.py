@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwatch.judge.causes import system_differences
+from kernelwatch.judge.causes import setup_differences, system_differences
 from kernelwatch.store.evidence import System, evidence_path
 from kernelwatch.store.history_evidence import sound_record
 from kernelwatch.store.history_files import Run
@@ -60,8 +60,7 @@ class EvidenceScan:
                 if system is not last_system:
                     differences = system_differences(last_system, system)
             elif last_setup and setup != last_setup:
-                shared = (key for key in setup if last_setup.get(key, setup[key]) != setup[key])
-                differences = [f"{key} {last_setup[key]} -> {setup[key]}" for key in shared]
+                differences = setup_differences(last_setup, setup)
             if differences:
                 marks.append({"at": index, "differences": differences})
             last_system, last_setup = system or last_system, setup

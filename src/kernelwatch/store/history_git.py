@@ -1,11 +1,11 @@
 """Places results on the first-parent history of a git branch."""
 
-import subprocess
 from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.git import Git, GitError
 from kernelwatch.store.history_files import Run
 
 
@@ -99,7 +99,6 @@ def _first_parents(repository: Path, name: str) -> tuple[Commit, ...]:
 def _git(repository: Path, *arguments: str) -> str:
     """Empty if git is missing or fails."""
     try:
-        done = subprocess.run(["git", "-C", repository, *arguments], capture_output=True)
-    except OSError:
+        return Git(repository).raw(*arguments).decode(errors="replace")
+    except GitError:
         return ""
-    return "" if done.returncode else done.stdout.decode(errors="replace")
