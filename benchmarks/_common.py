@@ -21,6 +21,14 @@ def require_gpu(what: str) -> None:
         raise NotImplementedError(f"{what} needs a GPU")
 
 
+def require_backend(backend: str) -> None:
+    """Skips our GPU backends on a CPU, and our PyTorch backend on a GPU."""
+    if backend != "torch":
+        require_gpu(f"the {backend} backend")
+    elif torch.cuda.is_available():
+        raise NotImplementedError("the torch backend is timed only where there is no GPU")
+
+
 def import_peer(module: str) -> ModuleType:
     """Skips the case if the peer is not installed. One that is installed but broken fails it."""
     package = module.partition(".")[0]

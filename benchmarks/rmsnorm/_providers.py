@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._common import import_peer, require_gpu
+from .._common import import_peer, require_backend, require_gpu
 
 Kernel = Callable[..., object]
 
@@ -22,10 +22,7 @@ def load(provider: str, fused: bool) -> Kernel:
 
 
 def _ours(backend: str, fused: bool) -> Kernel:
-    if backend != "torch":
-        require_gpu(f"the {backend} backend")
-    elif torch.cuda.is_available():
-        raise NotImplementedError("the torch backend is timed only where there is no GPU")
+    require_backend(backend)
     import llm_kernels
 
     function = llm_kernels.fused_add_rms_norm if fused else llm_kernels.rms_norm

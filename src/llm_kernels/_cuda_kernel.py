@@ -16,19 +16,31 @@ _STREAMS_REMEMBERED = 64
 
 
 class CudaKernel:
-    """A kernel whose only parameter is a struct, which the caller packs into bytes."""
+    """A kernel whose only parameter is a struct, which the caller packs into bytes.
+
+    `shared_bytes` is its dynamic shared memory. Clusters are the source's `__cluster_dims__`.
+    """
 
     def __init__(
-        self, source: Path, name: str, defines: Mapping[str, int | str], device: int
+        self,
+        source: Path,
+        name: str,
+        defines: Mapping[str, int | str],
+        device: int,
+        shared_bytes: int = 0,
     ) -> None:
         major, minor = torch.cuda.get_device_capability(device)
-        cubin = compile_cubin(source, f"sm_{major}{minor}", defines)
-        self._device = device
+        # The suffix unlocks Hopper's own instructions.
+        cubin = compile_cubin(source, f"sm_{major}{minor}{'a' * (major == 9)}", defines)
+        self._device, self._shared_bytes = device, shared_bytes
         (handle,) = _checked(driver.cuDeviceGet(device))
         (self._context,) = _checked(driver.cuDevicePrimaryCtxRetain(handle))
         with self._own_context():
             (module,) = _checked(driver.cuModuleLoadData(cubin))
             (self._function,) = _checked(driver.cuModuleGetFunction(module, name.encode()))
+            if shared_bytes:
+                limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                _checked(driver.cuFuncSetAttribute(self._function, limit, shared_bytes))
 
     def launcher(self, blocks: int, threads: int) -> Callable[[bytes], None]:
         """A function that launches this grid. It is the host's whole cost, so it does little."""
@@ -51,6 +63,7 @@ class CudaKernel:
                 1,
                 1,
             )
+            configuration.sharedMemBytes = self._shared_bytes
             configuration.hStream = driver.CUstream(stream)
             return ctypes.c_void_p(configuration.getPtr()), configuration
 

@@ -8,27 +8,37 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from cuda.bindings import nvrtc
+
+# The names that elements.cuh gives to torch's dtypes.
+ELEMENTS = {torch.float16: "Half", torch.bfloat16: "Bfloat", torch.float32: "Single"}
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def compile_cubin(source: Path, arch: str, defines: Mapping[str, int | str]) -> bytes:
-    """Machine code of a self-contained .cu file for an architecture such as "sm_90a"."""
+    """Machine code of a .cu file for an architecture such as "sm_90a".
+
+    It may include the .cuh files beside it and beside this module.
+    """
     text = source.read_bytes()
+    folders = Path(__file__).parent, source.parent
+    headers = {h.name.encode(): h.read_bytes() for f in folders for h in sorted(f.glob("*.cuh"))}
     options = [f"--gpu-architecture={arch}", "--std=c++17"]
     options += [f"-D{name}={value}" for name, value in sorted(defines.items())]
-    key = hashlib.sha256(repr((text, options, _checked(nvrtc.nvrtcVersion()))).encode())
+    key = hashlib.sha256(repr((text, headers, options, _checked(nvrtc.nvrtcVersion()))).encode())
     cached = _cache_folder() / f"{source.stem}-{key.hexdigest()[:32]}.bin"
     cubin = _read(cached)
     if cubin is None:
-        cubin = _compile(source.name, text, options)
+        cubin = _compile(source.name, text, headers, options)
         _write(cached, cubin)
     return cubin
 
 
-def _compile(name: str, text: bytes, options: list[str]) -> bytes:
-    (program,) = _checked(nvrtc.nvrtcCreateProgram(text, name.encode(), 0, [], []))
+def _compile(name: str, text: bytes, headers: dict[bytes, bytes], options: list[str]) -> bytes:
+    included = len(headers), list(headers.values()), list(headers)
+    (program,) = _checked(nvrtc.nvrtcCreateProgram(text, name.encode(), *included))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
         if status:

@@ -1,7 +1,5 @@
 """Every kernel variant compiles for Ampere and Hopper. No GPU is needed for that."""
 
-import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,8 +9,8 @@ import torch
 from llm_kernels._nvrtc import compile_cubin
 from llm_kernels.rmsnorm import _cuda
 from llm_kernels.rmsnorm._problem import Problem
+from tests.llm_kernels.offline import ELF, TARGETS, TRITON_TYPES, compile_triton, run_with_compiler
 
-TRITON_TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 # Scalar and vector access; several rows per block, one, and a row too long for registers; and a
 # batch that crowds the GPU.
 SHAPES = [(64, 1), (64, 123), (64, 128), (64, 5120), (64, 65536), (1024, 5120)]
@@ -22,7 +20,6 @@ PROBLEMS = [
     for rows, hidden in SHAPES
     for fused in (False, True)
 ]
-ELF = b"\x7fELF"
 
 
 @pytest.fixture(autouse=True)
@@ -38,13 +35,9 @@ def test_cuda_kernels_compile(arch):
     assert len(set(cubins)) == len(PROBLEMS)
 
 
-@pytest.mark.parametrize(("capability", "arch"), [(80, "sm_80"), (90, "sm_90a")])
+@pytest.mark.parametrize(("capability", "arch"), TARGETS)
 def test_triton_kernels_compile(capability, arch):
-    # A process of its own: the interpreter, once chosen, replaces the compiler.
-    environ = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    command = [sys.executable, __file__, str(capability)]
-    targets = subprocess.check_output(command, env=environ, text=True).split()
-    assert targets == [arch] * len(PROBLEMS)
+    assert run_with_compiler(__file__, capability) == [arch] * len(PROBLEMS)
 
 
 def test_a_damaged_cache_entry_is_compiled_again(cache):
@@ -66,23 +59,22 @@ def test_an_edited_source_is_not_served_from_the_cache(tmp_path):
         compile_cubin(source, "sm_80", {})
 
 
-def compile_triton_kernels(capability):
-    import triton
-    from triton.backends.compiler import GPUTarget
+def test_an_edited_header_is_not_served_from_the_cache(tmp_path):
+    source = Path(tmp_path, "kernel.cu")
+    source.write_text('#include "name.cuh"\nextern "C" __global__ void NAME() {}')
+    for name in ("first", "second"):
+        Path(tmp_path, "name.cuh").write_text(f"#define NAME {name}\n")
+        assert name.encode() in compile_cubin(source, "sm_80", {})
 
+
+def compile_triton_kernels(capability):
     from llm_kernels.rmsnorm import _triton
 
     for problem in PROBLEMS:
         kernel, constants, warps = _triton.specialisation(problem)
-        pointers = dict.fromkeys(kernel.arg_names[:4], f"*{TRITON_TYPES[problem.dtype]}")
-        signature = {p.name: pointers.get(p.name, p.annotation) for p in kernel.params}
-        aligned = {(index,): [["tt.divisibility", 16]] for index in range(4)}
-        source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-        compiled = triton.compile(source, GPUTarget("cuda", capability, 32), {"num_warps": warps})
-        ptx = compiled.asm["ptx"]
-        assert compiled.asm["cubin"].startswith(ELF)
+        pointers = dict.fromkeys(kernel.arg_names[:4], TRITON_TYPES[problem.dtype])
+        ptx = compile_triton(kernel, pointers, constants, capability, num_warps=warps)
         assert problem.width == 1 or ".v4.b32" in ptx, f"{problem} lost its 16-byte accesses"
-        print(ptx.partition(".target ")[2].split()[0].rstrip(","))
 
 
 if __name__ == "__main__":

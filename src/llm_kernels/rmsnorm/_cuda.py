@@ -5,15 +5,14 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
+from llm_kernels._nvrtc import ELEMENTS
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 SOURCE = Path(__file__).with_name("rmsnorm.cu")
 
-_ELEMENTS = {torch.float16: "Half", torch.bfloat16: "Bfloat", torch.float32: "Single"}
 # `Arguments` in the source: four pointers, then what is the same on every call.
 _pack_arguments = struct.Struct("4Q16s").pack
 _pack_constants = struct.Struct("2Iif").pack
@@ -56,7 +55,7 @@ def tiling(problem: Problem) -> Tiling:
         # Each access needs four registers for either operand; the rest is addresses and sums.
         registers = 32 if held <= 2 else 64
         resident = _REGISTERS_PER_MULTIPROCESSOR // (threads * registers)
-    element = _ELEMENTS[problem.dtype]
+    element = ELEMENTS[problem.dtype]
     return Tiling(
         element, problem.hidden, problem.width, threads, rows, held, resident, int(problem.fused)
     )

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from llm_kernels._backends import Backend, choose_backend
+from llm_kernels._devices import multiprocessors
 from llm_kernels._memory_layout import overlaps_itself, row_stride, span_bytes
 from llm_kernels.rmsnorm._arguments import check_arguments
 from llm_kernels.rmsnorm._problem import Launcher, Problem
@@ -62,14 +62,9 @@ def _plan(
         fused=is_fused,
         x_stride=x_stride,
         residual_stride=residual_stride,
-        multiprocessors=_multiprocessors(x.device),
+        multiprocessors=multiprocessors(x.device),
     )
     return Plan(chosen, _launcher(chosen, problem), spans)
-
-
-def _multiprocessors(device: torch.device) -> int:
-    is_gpu = device.type == "cuda"
-    return torch.cuda.get_device_properties(device).multi_processor_count if is_gpu else 1
 
 
 def _launcher(backend: str, problem: Problem) -> Launcher:

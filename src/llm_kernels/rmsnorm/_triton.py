@@ -1,14 +1,14 @@
 """RMSNorm in Triton."""
 
-import contextlib
 import math
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from llm_kernels._devices import made_current
+from llm_kernels._triton_rounding import round_to
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536
@@ -17,19 +17,6 @@ _STREAMED_BLOCK = 4096
 # The compiler does not specialise on these. Strides count accesses of WIDTH elements, which is how
 # it knows that every row is aligned.
 _SIZES = ["rows", "out_stride", "x_stride", "residual_stride"]
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-
-
-@triton.jit
-def _round(wide: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    if _INTERPRETED and dtype == tl.bfloat16:
-        # The interpreter truncates where a GPU rounds to nearest even.
-        bits = wide.to(tl.uint32, bitcast=True)
-        bits = tl.where(wide == wide, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FFF)
-        rounded = bits.to(tl.uint16).to(dtype, bitcast=True)
-    else:
-        rounded = wide.to(dtype)
-    return rounded
 
 
 @triton.jit
@@ -44,7 +31,7 @@ def _load_input(
     values = tl.load(x + columns, mask, other=0.0)
     if FUSED:
         addend = tl.load(residual + columns, mask, other=0.0)
-        values = _round(values.to(tl.float32) + addend.to(tl.float32), values.dtype)
+        values = round_to(values.to(tl.float32) + addend.to(tl.float32), values.dtype)
     return values
 
 
@@ -56,7 +43,7 @@ def _squares(values: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _normalise(values: tl.tensor, scale: tl.tensor, weights: tl.tensor) -> tl.tensor:
-    return _round(values.to(tl.float32) * scale * weights.to(tl.float32), values.dtype)
+    return round_to(values.to(tl.float32) * scale * weights.to(tl.float32), values.dtype)
 
 
 @triton.jit(do_not_specialize=_SIZES)
@@ -161,10 +148,9 @@ def launcher(problem: Problem) -> Launcher:
     run = kernel[(triton.cdiv(problem.rows, constants.get("ROWS", 1)),)]
     strides = problem.out_stride, problem.x_stride, problem.residual_stride
     scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
-    on_gpu = problem.device.type == "cuda"
 
     def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor, *addresses: int) -> None:
-        with torch.cuda.device(problem.device.index) if on_gpu else contextlib.nullcontext():
+        with made_current(problem.device):
             run(out, x, residual, weight, *scalars, **constants, num_warps=warps)
 
     return launch
