@@ -1,12 +1,12 @@
 """What can be chosen about each GEMM kernel. A configuration that exists runs every shape."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from llm_kernels.fp8._problems import ceil_div
 
 STEP = 128  # columns of K in one of the CUDA kernel's stages
-MOST_STAGES = 24
+MOST_STAGES = 16
 _SHARED_BYTES = 227 * 1024
 _MOST_SUM_REGISTERS = 208
 _FRAGMENT_BYTES = 512
@@ -57,7 +57,9 @@ class CudaConfig:
         """Columns in a box of the output, or 0 if it is stored from registers."""
         if self.swap or self.cluster_k > 1:
             return 0
-        return next(columns for columns in (64, 32, self.width) if self.width % columns == 0)
+        # The first two are swizzled. A box is converted in registers, which limits the others.
+        sizes = 64, 32, *range(104, 0, -8)
+        return next(columns for columns in sizes if self.width % columns == 0)
 
     @property
     def scratch_offset(self) -> int:
@@ -83,6 +85,11 @@ class CudaConfig:
         room = _SHARED_BYTES - self.scratch_offset - self._scratch_bytes(1) - self._ring_bytes(0)
         return min(room // self.stage_bytes, MOST_STAGES)
 
+    def with_stages(self, wanted: int) -> "CudaConfig":
+        """As many of them as fit."""
+        stages = min(wanted, self.most_stages())
+        return replace(self, stages=stages, burst=max(1, min(self.burst, stages // 2)))
+
     def obstacle(self, fast_accum: bool) -> str | None:
         if any(size % 8 or not 8 <= size <= 256 for size in (self.block_m, self.block_n)):
             return "block_m and block_n must be multiples of 8, up to 256"
@@ -95,6 +102,8 @@ class CudaConfig:
             return "each block of a cluster must fetch a multiple of 8 rows"
         if self.sum_registers(fast_accum) > _MOST_SUM_REGISTERS:
             return "the tile's sums do not fit in registers"
+        if self.most_stages() < 2:
+            return "the tile does not fit in shared memory"
         if not 2 <= self.stages <= self.most_stages():
             return f"stages must be from 2 to {self.most_stages()}, which fill shared memory"
         # The consumers hold one stage until the next has arrived.
@@ -144,7 +153,13 @@ _CLASSES: dict[str, type[Config]] = {"cuda": CudaConfig, "triton": TritonConfig}
 
 
 def to_data(config: Config) -> dict[str, Any]:
-    return asdict(config)
+    """The fields that differ from their defaults."""
+    values = ((field, getattr(config, field.name)) for field in fields(config))
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def to_text(config: Config) -> str:
+    return " ".join(k if v is True else f"{k}={v}" for k, v in to_data(config).items())
 
 
 def from_data(backend: str, data: dict[str, Any], fast_accum: bool) -> Config:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
+from llm_kernels._nvrtc import compile_cubin
 from llm_kernels.fp8._configs import STEP, CudaConfig
 from llm_kernels.fp8._problems import Gemm, GemmLauncher, ceil_div
 from llm_kernels.fp8._tensor_maps import MAP_BYTES, tensor_maps
@@ -49,6 +50,10 @@ def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str
         "MMA_TEXT": f'"{instruction}"',
         "MMA_SUMS": ",".join(f'"+f"(d[{i}])' for i in range(sums)),
     }
+
+
+def precompile(problem: Gemm, config: CudaConfig) -> None:
+    compile_cubin(SOURCE, "sm_90a", defines(config, problem.shape.n, problem.fast_accum))
 
 
 def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:

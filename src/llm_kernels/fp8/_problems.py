@@ -1,5 +1,6 @@
 """What a GPU backend is asked to do, once views and leading dimensions are dealt with."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from llm_kernels._memory_layout import VECTOR_BYTES
 FP8 = torch.float8_e4m3fn
 LARGEST_FP8 = 448.0
 SMALLEST_MAGNITUDE = 1e-12
+# Of any size or stride. Their products are 64-bit, and a tile may reach past the end.
+LARGEST_SIZE = 2**31 - 2**16
 
 # y, xq, wq, x_scale, w_scale, bias
 GemmLauncher = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None], None]
@@ -23,6 +26,11 @@ def ceil_div(size: int, unit: int) -> int:
     return -(-size // unit)
 
 
+def padded_columns(k: int) -> int:
+    """K as the GEMM kernels get it: a row is whole 16-byte vectors, and at least one."""
+    return max(1, ceil_div(k, VECTOR_BYTES)) * VECTOR_BYTES
+
+
 class Shape(NamedTuple):
     m: int
     n: int
@@ -31,15 +39,24 @@ class Shape(NamedTuple):
     def __str__(self) -> str:
         return f"{self.m}x{self.n}x{self.k}"
 
+    @classmethod
+    def parse(cls, text: str) -> "Shape":
+        if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2}", text):
+            raise ValueError(f"a shape is MxNxK, such as 16x4096x14336, got {text!r}")
+        return cls(*map(int, text.split("x")))
+
     def bucket(self) -> "Shape":
-        """M rounded up to a power of two, and to the tensor cores' narrowest operand."""
-        return self._replace(m=max(8, 1 << (self.m - 1).bit_length()))
+        """Its key in a table: M rounded up to a power of two, from the narrowest tile's 8."""
+        return Shape(max(8, 1 << (self.m - 1).bit_length()), self.n, padded_columns(self.k))
 
 
 class Gpu(NamedTuple):
     name: str
     capability: tuple[int, int]
     multiprocessors: int
+
+    def __str__(self) -> str:
+        return f"{self.name} has {self.capability[0]}.{self.capability[1]}"
 
     @classmethod
     def of(cls, device: torch.device) -> "Gpu":

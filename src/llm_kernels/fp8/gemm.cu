@@ -35,7 +35,7 @@ struct Arguments {
 };
 
 constexpr int STEP = 128;
-constexpr int MOST_STAGES = 24;
+constexpr int MOST_STAGES = 16;
 constexpr int CLUSTER = CLUSTER_M * CLUSTER_N * CLUSTER_K;
 constexpr int SHARERS = CLUSTER_M * CLUSTER_N;
 constexpr int A_ROWS = SWAP ? BLOCK_N : BLOCK_M;
@@ -417,23 +417,25 @@ __device__ inline void consume(const Arguments& p, int warp) {
   if (CHUNK && threadIdx.x % 32 == 0) wait_until_boxes_are_read();
 }
 
-__device__ inline void set_up_barriers(const Arguments& p) {
-  const int lane = threadIdx.x % 32;
-  if (lane == 0) {
-    prefetch_map(p.w_map);
-    prefetch_map(p.x_map);
-    if (CHUNK) prefetch_map(p.y_map);
-  }
-  if (lane < p.stages) {
-    barrier_init(full(lane), 1);
-    barrier_init(empty(lane), WARPS * SHARERS);
-  }
-  if (CLUSTER_K > 1 && lane == 0) {
+// One thread and a constant count: lanes would take turns here, each behind a fence of its own.
+__device__ inline void set_up_loading(const Arguments& p) {
+  prefetch_map(p.w_map);
+  prefetch_map(p.x_map);
+#pragma unroll
+  for (int stage = 0; stage < MOST_STAGES; ++stage) barrier_init(full(stage), 1);
+  publish_barriers();
+}
+
+__device__ inline void set_up_multiplying(const Arguments& p) {
+#pragma unroll
+  for (int stage = 0; stage < MOST_STAGES; ++stage) barrier_init(empty(stage), WARPS * SHARERS);
+  if constexpr (CLUSTER_K > 1) {
     const Address arrived = address_of(&control().sums_arrived);
     barrier_init(arrived, 1);
     barrier_arrive_expecting(arrived, owned_fragments() * CLUSTER_K * FRAGMENT_BYTES);
   }
   publish_barriers();
+  if (CHUNK) prefetch_map(p.y_map);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -442,7 +444,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #endif
         fp8_gemm(const __grid_constant__ Arguments p) {
   const int warp = warp_index();
-  if (warp == WARPS) set_up_barriers(p);
+  if (warp == WARPS && is_elected()) set_up_loading(p);
+  if (warp == 0 && is_elected()) set_up_multiplying(p);
   __syncthreads();
   if constexpr (CLUSTER > 1) cluster_arrive();
 

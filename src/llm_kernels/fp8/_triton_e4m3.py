@@ -1,0 +1,34 @@
+"""Conversions of e4m3, which the Triton interpreter gets wrong for subnormals, ties and NaN."""
+
+import triton
+import triton.language as tl
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def round_to_e4m3(wide: tl.tensor) -> tl.tensor:
+    """To nearest even, from fp32 values that are within +-448 or NaN."""
+    if _INTERPRETED:
+        bits = wide.to(tl.uint32, bitcast=True)
+        size = bits & 0x7FFFFFFF
+        normal = ((size + 0x7FFFF + ((size >> 20) & 1)) >> 20) - (120 << 3)
+        # Beside 2**14, fp32 has the spacing of e4m3's subnormals.
+        subnormal = (tl.abs(wide) + 16384.0).to(tl.uint32, bitcast=True) & 0xF
+        code = tl.where(wide == wide, tl.where(tl.abs(wide) < 2.0**-6, subnormal, normal), 0x7F)
+        rounded = (code | ((bits >> 31) << 7)).to(tl.uint8).to(tl.float8e4nv, bitcast=True)
+    else:
+        rounded = wide.to(tl.float8e4nv)
+    return rounded
+
+
+@triton.jit
+def for_dot(narrow: tl.tensor) -> tl.tensor:
+    if _INTERPRETED:
+        code = narrow.to(tl.uint8, bitcast=True).to(tl.uint16)
+        # The same bits in fp16 stand for 1 / 256 of the value.
+        bits = tl.where((code & 0x7F) == 0x7F, 0x7FFF, ((code & 0x7F) << 7) | ((code >> 7) << 15))
+        operand = bits.to(tl.uint16).to(tl.float16, bitcast=True).to(tl.float32) * 256.0
+    else:
+        operand = narrow
+    return operand

@@ -1,0 +1,107 @@
+"""The rowwise quantiser in Triton."""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from llm_kernels._devices import made_current
+from llm_kernels.fp8._problems import Quantization, QuantizeLauncher, ceil_div
+from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+_MOST_HELD_BYTES = 65536
+_SMALLEST_TILE_BYTES = 4096
+_STREAMED_BLOCK = 8192
+_WARP_BYTES = 2048
+
+
+@triton.jit
+def _magnitudes(values: tl.tensor) -> tl.tensor:
+    """As integers, which puts NaN above everything."""
+    return values.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
+
+
+@triton.jit
+def _quantized(values: tl.tensor, limit: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    wide = tl.minimum(tl.maximum(values.to(tl.float32), -limit), limit)
+    if _INTERPRETED:
+        # Its fma rounds twice.
+        quotient = wide / scale
+    else:
+        # One correction by the exact remainder rounds as a division does, in a third of the work.
+        reciprocal = tl.div_rn(1.0, scale)
+        estimate = wide * reciprocal
+        quotient = tl.fma(tl.fma(estimate, scale, wide * -1.0), reciprocal * -1.0, estimate)
+    return round_to_e4m3(quotient)
+
+
+@triton.jit(do_not_specialize=["rows", "accesses", "stride"])
+def quantize_rowwise(
+    xq: tl.tensor,
+    scales: tl.tensor,
+    x: tl.tensor,
+    bounds: tl.tensor,
+    bound: tl.float32,
+    rows: tl.int64,
+    accesses: tl.int32,
+    stride: tl.int64,
+    WIDTH: tl.constexpr,
+    ROWS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    HELD: tl.constexpr,
+) -> None:
+    """HELD rows stay in registers. Longer ones are read twice, the second time mostly from L2.
+
+    Sizes count accesses of WIDTH elements, which tells the compiler that rows are aligned.
+    """
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    columns, length = tl.arange(0, BLOCK)[None, :], accesses * WIDTH
+    x += row * stride * WIDTH + columns
+    xq += row * length + columns
+    if bounds is not None:
+        bound = tl.load(bounds)
+    if HELD:
+        values = tl.load(x, (row < rows) & (columns < length), other=0.0)
+        magnitudes = _magnitudes(values)
+    else:
+        magnitudes = tl.zeros([ROWS, BLOCK], tl.int32)
+        for start in tl.range(0, length, BLOCK):
+            part = tl.load(x + start, columns < length - start, other=0.0)
+            magnitudes = tl.maximum(magnitudes, _magnitudes(part))
+
+    limit = tl.max(magnitudes, 1, keep_dims=True).to(tl.float32, bitcast=True)
+    limit = tl.where(limit > bound, bound, limit)
+    limit = tl.where(limit < 1e-12, 1e-12, limit)
+    scale = tl.div_rn(limit, 448.0)
+    if HELD:
+        tl.store(xq, _quantized(values, limit, scale), (row < rows) & (columns < length))
+    else:
+        for start in tl.range(0, length, BLOCK):
+            inside = columns < length - start
+            tl.store(xq + start, _quantized(tl.load(x + start, inside), limit, scale), inside)
+    tl.store(scales + row, scale, row < rows)
+
+
+def specialisation(problem: Quantization) -> tuple[dict[str, Any], int]:
+    """The kernel's compile-time arguments and its warps."""
+    block = triton.next_power_of_2(problem.columns)
+    row_bytes = block * problem.dtype.itemsize
+    if row_bytes > _MOST_HELD_BYTES:
+        return {"WIDTH": problem.width, "ROWS": 1, "BLOCK": _STREAMED_BLOCK, "HELD": False}, 16
+    rows = max(1, _SMALLEST_TILE_BYTES // row_bytes)
+    warps = max(4, row_bytes // _WARP_BYTES)
+    return {"WIDTH": problem.width, "ROWS": rows, "BLOCK": block, "HELD": True}, warps
+
+
+def launcher(problem: Quantization) -> QuantizeLauncher:
+    constants, warps = specialisation(problem)
+    run = quantize_rowwise[(ceil_div(problem.rows, constants["ROWS"]),)]
+    sizes = problem.rows, problem.columns // problem.width, problem.stride // problem.width
+
+    def launch(xq: Tensor, scale: Tensor, x: Tensor, bounds: Tensor | None, bound: float) -> None:
+        with made_current(problem.device):
+            run(xq, scale, x, bounds, bound, *sizes, **constants, num_warps=warps)
+
+    return launch

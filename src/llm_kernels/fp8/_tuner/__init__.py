@@ -1,0 +1,1 @@
+"""The parts of `python -m llm_kernels.fp8.tune`."""

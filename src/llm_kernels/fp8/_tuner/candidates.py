@@ -1,0 +1,113 @@
+"""The configurations that are worth timing for a shape."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from llm_kernels.fp8 import _rules
+from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
+from llm_kernels.fp8._problems import Gpu, Shape, ceil_div
+from llm_kernels.fp8._tables import Key
+
+_WIDE_TILES = 6
+_MOST_NARROW_ROWS = 512
+
+Knob = Callable[[Config], Iterable[Config]]
+
+
+def tiles(key: Key, gpu: Gpu) -> list[Config]:
+    """Each needs a compilation. The rules' choice is first, so tuning never does worse."""
+    found = [_rules.choose(key.shape, key.fast_accum, key.backend, gpu)[0]]
+    if key.backend == "triton":
+        found += _triton_tiles(key.shape, gpu)
+    else:
+        if key.shape.m <= _MOST_NARROW_ROWS:
+            found += _narrow_tiles(key.shape, gpu)
+        if key.shape.m > _rules.MOST_DECODE_ROWS:
+            for tile in _rules.wide_tiles(key.shape, key.fast_accum, gpu)[:_WIDE_TILES]:
+                alone = replace(tile, cluster_m=1, cluster_n=1)
+                found += [alone, replace(alone, cluster_m=2), replace(alone, cluster_n=2)]
+    return usable(found, key)
+
+
+def knobs(key: Key) -> list[Knob]:
+    """Each varies one setting that needs no compilation."""
+    if key.shape.m > _rules.MOST_DECODE_ROWS:
+        return [_group] if key.backend == "triton" else [_group, _stages]
+    return [] if key.backend == "triton" else [_stages, _burst, _prefetch, _eviction]
+
+
+def usable(configs: Iterable[Config], key: Key) -> list[Config]:
+    return [each for each in dict.fromkeys(configs) if each.obstacle(key.fast_accum) is None]
+
+
+def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
+    """Tiles that give most multiprocessors an equal share of w."""
+    for block_m in (shape.m, shape.m // 2, shape.m // 4):
+        if block_m > 128 or (block_m < shape.m and block_m < 16):
+            continue
+        tiles_m = shape.m // block_m
+        for split in (1, 2, 3, 4, 6, 8):
+            if split > 1 and shape.k < 4 * STEP * split:
+                continue
+            for block_n in _even_widths(shape.n, tiles_m * split, gpu):
+                # More traffic in x than this is never repaid.
+                if tiles_m > 1 and shape.m <= 128 and block_n > 128:
+                    continue
+                tile = CudaConfig(block_m, block_n, True, cluster_k=split, evict_first=tiles_m == 1)
+                for oriented in (tile, replace(tile, swap=False)):
+                    yield oriented.with_stages(8)
+                    if split == 1 and block_m >= 32:
+                        yield replace(oriented, cluster_n=2).with_stages(8)
+                    if split == 1 and tiles_m > 1:
+                        yield replace(oriented, cluster_m=2).with_stages(8)
+
+
+def _even_widths(n: int, blocks_per_tile: int, gpu: Gpu) -> list[int]:
+    tiles_n = max(1, gpu.multiprocessors // blocks_per_tile)
+    waves = ceil_div(n, 256 * tiles_n)
+    if waves > 1 and blocks_per_tile > 1:
+        return []
+    narrowest = 8 * ceil_div(n, 8 * tiles_n * waves)
+    widths = {narrowest, 16 * ceil_div(narrowest, 16), 64 * ceil_div(narrowest, 64)}
+    return [width for width in sorted(widths) if width <= 2 * narrowest]
+
+
+def _triton_tiles(shape: Shape, gpu: Gpu) -> Iterator[TritonConfig]:
+    if shape.m > _rules.MOST_DECODE_ROWS:
+        yield TritonConfig(128, 256, warps=8, stages=4)
+        yield TritonConfig(256, 128, warps=8, stages=4)
+        yield TritonConfig(128, 128, warps=8, stages=5)
+        yield TritonConfig(128, 128, warps=4, stages=3)
+        yield TritonConfig(64, 128, warps=4, stages=4)
+        return
+    for block_m in {max(16, shape.m), max(16, shape.m // 2)}:
+        for block_n, block_k, stages in ((64, 256, 5), (64, 128, 4), (128, 128, 6)):
+            tile = TritonConfig(block_m, block_n, block_k, swap=block_m <= 64, stages=stages)
+            blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n)
+            for split in (1, 2, 4, 6, 8):
+                if split == 1 or blocks * split <= 2 * gpu.multiprocessors:
+                    yield replace(tile, split_k=split, warps=8 if block_n == 128 else 4)
+
+
+def _group(config: Config) -> Iterator[Config]:
+    return (replace(config, group=group) for group in (2, 4, 8, 16))
+
+
+def _stages(config: Config) -> Iterator[Config]:
+    assert isinstance(config, CudaConfig)
+    return (config.with_stages(stages) for stages in (3, 4, 6, 8, 12, 16))
+
+
+def _burst(config: Config) -> Iterator[Config]:
+    assert isinstance(config, CudaConfig)
+    return (replace(config, burst=burst) for burst in (1, 2, 4))
+
+
+def _prefetch(config: Config) -> Iterator[Config]:
+    assert isinstance(config, CudaConfig)
+    return (replace(config, prefetch=size) for size in (0, 256, 512, 1024))
+
+
+def _eviction(config: Config) -> Iterator[Config]:
+    assert isinstance(config, CudaConfig)
+    return (replace(config, evict_first=first) for first in (False, True))

@@ -1,0 +1,55 @@
+"""Fills the compilers' disk caches on many cores, so that the GPU never waits for one."""
+
+import multiprocessing
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+
+import torch
+
+from llm_kernels.fp8._configs import Config, CudaConfig
+from llm_kernels.fp8._problems import Gemm, Gpu
+from llm_kernels.fp8._tables import Key
+from llm_kernels.fp8._tuner import candidates
+from llm_kernels.fp8._tuner.trials import problem_for
+
+Variant = tuple[Gemm, Config]
+
+
+def variants(keys: Iterable[Key], gpu: Gpu, device: torch.device) -> list[Variant]:
+    """One for each binary that the search needs."""
+    found: dict[Hashable, Variant] = {}
+    for key in keys:
+        for tile in candidates.tiles(key, gpu):
+            binary = tile
+            if isinstance(tile, CudaConfig):
+                binary = replace(tile, stages=2, burst=1, prefetch=0, evict_first=False, group=1)
+            found[binary, key.fast_accum, key.shape.n % 8 == 0] = problem_for(key, device), tile
+    return list(found.values())
+
+
+def compile_all(wanted: list[Variant], jobs: int) -> Iterator[None]:
+    """Yields as each is done."""
+    if jobs == 1:
+        yield from map(_compile, wanted)
+        return
+    # Not forked from this process, whose CUDA context a child could not use.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    pool = ProcessPoolExecutor(jobs, context)
+    try:
+        yield from pool.map(_compile, wanted)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _compile(variant: Variant) -> None:
+    problem, config = variant
+    if isinstance(config, CudaConfig):
+        from llm_kernels.fp8 import _cuda_gemm
+
+        _cuda_gemm.precompile(problem, config)
+    else:
+        from llm_kernels.fp8 import _triton_gemm
+
+        _triton_gemm.precompile(problem, config)

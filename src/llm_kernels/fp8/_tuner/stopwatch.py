@@ -1,0 +1,44 @@
+"""Device time with a cold cache: a CUDA graph of calls on distinct inputs, after an L2 flush."""
+
+import statistics
+from collections.abc import Callable
+
+import torch
+
+_REPLAYS = 3
+
+
+class Stopwatch:
+    """From its creation on, the process works on a stream that can be captured."""
+
+    def __init__(self) -> None:
+        torch.cuda.set_stream(torch.cuda.Stream())
+        self.cache_bytes = int(torch.cuda.get_device_properties().L2_cache_size)
+        # Evicts by reading: writing would leave dirty lines for the timed code to write back.
+        self._flush = torch.ones(self.cache_bytes, dtype=torch.float32, device="cuda").max
+        # torch frees a pool with its last graph, and allocating again would outlast the timing.
+        self._pool = torch.cuda.graph_pool_handle()
+        self._keeper = self._capture(self._flush)
+
+    def seconds(self, calls: Callable[[], object]) -> float:
+        graph = self._capture(calls)
+        spans = []
+        for _ in range(1 + _REPLAYS):
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            self._flush()
+            start.record()
+            graph.replay()
+            end.record()
+            spans.append((start, end))
+        torch.cuda.synchronize()
+        # The first replay also uploads the graph.
+        return float(statistics.median(start.elapsed_time(end) for start, end in spans[1:])) / 1e3
+
+    def _capture(self, calls: Callable[[], object]) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        graph.capture_begin(pool=self._pool)
+        try:
+            calls()
+        finally:
+            graph.capture_end()
+        return graph
