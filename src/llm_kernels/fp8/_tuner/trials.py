@@ -37,7 +37,7 @@ class Trials:
         self._problem, self._timer = problem_for(key, device), timer
         m, n, k = key.shape
         generator = torch.Generator(device).manual_seed(0)
-        # Normal values, as quantisation leaves them: the power that a product draws depends on them.
+        # As quantisation leaves normal values: the power that a product draws depends on its data.
         xq, wq = (
             torch.randn(rows, k, device=device, generator=generator).mul_(100).clamp_(-448, 448)
             for rows in (m, n)

@@ -1,0 +1,77 @@
+"""The FP8 kernels compile to the instructions that they are meant to use. No GPU is needed."""
+
+import sys
+
+import pytest
+import torch
+
+from llm_kernels._nvrtc import compile_cubin
+from llm_kernels.fp8 import _cuda_gemm, _cuda_quantize
+from llm_kernels.fp8._problems import Gemm, Quantization, Shape
+from tests.llm_kernels.fp8.operands import CUDA_CONFIGS, TRITON_CONFIGS
+from tests.llm_kernels.offline import ELF, TRITON_TYPES, compile_triton, run_with_compiler
+
+GPU = torch.device("cuda", 0)
+# Scalar and vector access; several rows to a block, one, and a row too long for registers.
+QUANTIZATIONS = [
+    Quantization(4096, columns, columns, dtype, GPU)
+    for columns, dtype in [
+        (123, torch.float16),
+        (128, torch.float32),
+        (8192, torch.bfloat16),
+        (65536, torch.bfloat16),
+    ]
+]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def test_the_cuda_gemm_compiles():
+    for index, config in enumerate(CUDA_CONFIGS):
+        defines = _cuda_gemm.defines(config, n=4096, fast_accum=index % 2 == 0)
+        cubin = compile_cubin(_cuda_gemm.SOURCE, "sm_90a", defines)
+        assert cubin.startswith(ELF) and b"fp8_gemm" in cubin
+
+
+@pytest.mark.parametrize("arch", ["sm_89", "sm_90a"])
+def test_the_cuda_quantizer_compiles(arch):
+    tilings = [_cuda_quantize.tiling(problem, 132) for problem in QUANTIZATIONS]
+    cubins = {compile_cubin(_cuda_quantize.SOURCE, arch, each.defines()) for each in tilings}
+    assert len(cubins) == len(QUANTIZATIONS) and all(cubin.startswith(ELF) for cubin in cubins)
+
+
+@pytest.mark.parametrize(("capability", "arch"), [(89, "sm_89"), (90, "sm_90a")])
+def test_the_triton_kernels_compile(capability, arch):
+    assert run_with_compiler(__file__, capability) == [arch] * (3 + len(QUANTIZATIONS))
+
+
+def compile_triton_kernels(capability):
+    from llm_kernels.fp8 import _triton_gemm, _triton_quantize
+
+    factors = {"x_scale": "fp32", "w_scale": "fp32", "bias": "bf16"}
+    for config, fast_accum in zip(TRITON_CONFIGS[1:3], (False, True), strict=True):
+        problem = Gemm(Shape(64, 4096, 4096), 4096, 4096, torch.bfloat16, fast_accum, GPU)
+        out = "fp32" if config.split_k > 1 else "bf16"
+        pointers = {"out": out, "xq": "fp8e4nv", "wq": "fp8e4nv", **factors}
+        constants = _triton_gemm.constants(problem, config)
+        options = {"num_warps": config.warps, "num_stages": config.stages}
+        ptx = compile_triton(_triton_gemm.fp8_gemm, pointers, constants, capability, **options)
+        assert "f32.e4m3.e4m3" in ptx and ("wgmma" in ptx) == (capability == 90)
+        assert "cp.async.cg" in ptx, f"{config} lost its pipelined 16-byte loads"
+    pointers = {"y": "bf16", "parts": "fp32", **factors}
+    compile_triton(_triton_gemm.add_parts, pointers, {"PARTS": 3, "BLOCK": 512}, capability)
+
+    for problem in QUANTIZATIONS:
+        constants, warps = _triton_quantize.specialisation(problem)
+        pointers = {"xq": "fp8e4nv", "scales": "fp32", "x": TRITON_TYPES[problem.dtype]}
+        kernel, constants = _triton_quantize.quantize_rowwise, constants | {"bounds": None}
+        ptx = compile_triton(kernel, pointers, constants, capability, num_warps=warps)
+        assert "cvt.rn.satfinite.e4m3x2.f32" in ptx, "it would round twice through fp16"
+        assert problem.width == 1 or ".v4.b32" in ptx, f"{problem} lost its 16-byte accesses"
+
+
+if __name__ == "__main__":
+    compile_triton_kernels(int(sys.argv[1]))
