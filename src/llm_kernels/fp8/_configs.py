@@ -26,6 +26,7 @@ class CudaConfig:
     burst: int = 1
     prefetch: int = 0
     evict_first: bool = False
+    stagger: bool = False
     group: int = 8
 
     @property

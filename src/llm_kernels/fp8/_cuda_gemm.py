@@ -18,7 +18,7 @@ SOURCE = Path(__file__).with_name("gemm.cu")
 # `Arguments` in the source: three maps, five pointers, then what is the same on every call,
 # padded to the maps' alignment.
 _pack_arguments = struct.Struct("128s128s128s5Q88s").pack
-_pack_constants = struct.Struct("q14i").pack
+_pack_constants = struct.Struct("q15i").pack
 _NO_MAP = bytes(MAP_BYTES)
 # Three warps share a quarter of the register file, which leaves each thread 168.
 _MOST_SUMS_WITHOUT_TRADING = 112
@@ -75,7 +75,8 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     constants = _pack_constants(
         problem.w_stride, m, n, k, problem.bias_dtype.itemsize if problem.bias_dtype else 0,
         tiles_m, tiles_n, min(config.group, tiles_m), config.stages, config.burst, config.prefetch,
-        config.evict_first, config.chunks(), config.scratch_offset, config.ring_offset(),
+        config.evict_first, config.stagger, config.chunks(), config.scratch_offset,
+        config.ring_offset(),
     )  # fmt: skip
 
     def launch(

@@ -30,6 +30,7 @@ struct Arguments {
   int burst;     // stages requested at once, which makes longer runs within a DRAM page
   int prefetch;  // bytes of each row of w to request before the tensor map has arrived
   int evict_first;
+  int stagger;  // whether tiles start at different places along K
   int chunks;  // boxes of output that a warp has room for
   int scratch_offset, ring_offset;
 };
@@ -104,6 +105,12 @@ __device__ inline Steps own_steps(const Arguments& p) {
 
 // Loading
 
+// The steps wrap around. Only the producer knows: to the consumers, any order is the same.
+__device__ inline int first_step(const Arguments& p, Steps steps, unsigned tile) {
+  if (!p.stagger) return steps.begin;
+  return steps.begin + (tile * 13 % 32 * unsigned(steps.end - steps.begin) / 32 & ~1u);
+}
+
 template <int Rows, int Sharers>
 __device__ inline void load_operand(Address to, const TensorMap& map, int step, int row,
                                     Address barrier, Word64 policy) {
@@ -123,12 +130,12 @@ __device__ inline void produce(const Arguments& p) {
   Cursor at;
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride()) {
     const Corner corner = corner_of(p, tile);
-    int free_stages = 0;
+    int free_stages = 0, step = first_step(p, steps, tile);
 #pragma unroll 1
-    for (int step = steps.begin; step < steps.end; ++step, --free_stages) {
+    for (int left = steps.end - steps.begin; left > 0; --left, --free_stages) {
       if (free_stages == 0) {
         // Every warp releases stages in order, so the last of a burst speaks for the others.
-        free_stages = min(p.burst, steps.end - step);
+        free_stages = min(p.burst, left);
         const Cursor last = at.after(free_stages - 1, p.stages);
         barrier_wait(empty(last.stage), last.parity ^ 1);
       }
@@ -137,6 +144,7 @@ __device__ inline void produce(const Arguments& p) {
       barrier_arrive_expecting(barrier, STAGE_BYTES);
       load_operand<BLOCK_N, CLUSTER_M>(SWAP ? a : b, p.w_map, step, corner.n, barrier, w_policy);
       load_operand<BLOCK_M, CLUSTER_N>(SWAP ? b : a, p.x_map, step, corner.m, barrier, x_policy);
+      step = step + 1 < steps.end ? step + 1 : steps.begin;
       at = at.after(1, p.stages);
     }
   }
@@ -152,7 +160,8 @@ __device__ inline void produce(const Arguments& p) {
 __device__ inline void prefetch_weights(const Arguments& p) {
   constexpr int PIECE = 64, LANES_PER_ROW = 4;
   const int top = corner_of(p, first_tile()).n, rows = min(BLOCK_N, p.n - top);
-  const int begin = own_steps(p).begin * STEP, bytes = min(p.prefetch, p.k - begin);
+  const int begin = first_step(p, own_steps(p), first_tile()) * STEP;
+  const int bytes = min(p.prefetch, p.k - begin);
 #pragma unroll 1
   for (int row = threadIdx.x / LANES_PER_ROW; row < rows; row += CONSUMER_THREADS / LANES_PER_ROW) {
 #pragma unroll 1

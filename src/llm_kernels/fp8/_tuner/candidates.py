@@ -33,7 +33,7 @@ def knobs(key: Key) -> list[Knob]:
     """Each varies one setting that needs no compilation."""
     if key.shape.m > _rules.MOST_DECODE_ROWS:
         return [_group] if key.backend == "triton" else [_group, _stages]
-    return [] if key.backend == "triton" else [_stages, _burst, _prefetch, _eviction]
+    return [] if key.backend == "triton" else [_stagger, _stages, _burst, _prefetch, _eviction]
 
 
 def usable(configs: Iterable[Config], key: Key) -> list[Config]:
@@ -111,3 +111,8 @@ def _prefetch(config: Config) -> Iterator[Config]:
 def _eviction(config: Config) -> Iterator[Config]:
     assert isinstance(config, CudaConfig)
     return (replace(config, evict_first=first) for first in (False, True))
+
+
+def _stagger(config: Config) -> Iterator[Config]:
+    assert isinstance(config, CudaConfig)
+    return (replace(config, stagger=stagger) for stagger in (False, True))

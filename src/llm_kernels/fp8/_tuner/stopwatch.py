@@ -16,6 +16,7 @@ class Stopwatch:
         self.cache_bytes = int(torch.cuda.get_device_properties().L2_cache_size)
         # Evicts by reading: writing would leave dirty lines for the timed code to write back.
         self._flush = torch.ones(self.cache_bytes, dtype=torch.float32, device="cuda").max
+        self._flush()
         # torch frees a pool with its last graph, and allocating again would outlast the timing.
         self._pool = torch.cuda.graph_pool_handle()
         self._keeper = self._capture(self._flush)
