@@ -17,7 +17,7 @@ kernel_backends = pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 # Between them, every path through gemm.cu.
 CUDA_CONFIGS = [
     CudaConfig(8, 56, swap=True, stages=6, burst=2, prefetch=512, evict_first=True),
-    CudaConfig(16, 104, swap=True, stages=16, burst=4, stagger=True),
+    CudaConfig(16, 88, swap=True, stages=16, burst=4, stagger=True),
     CudaConfig(8, 16, swap=True, cluster_k=8, stages=3),
     CudaConfig(32, 200, swap=True, cluster_k=3, stages=3, prefetch=256, stagger=True),
     CudaConfig(128, 112, swap=True, cluster_n=2, stages=4, burst=2),

@@ -31,6 +31,7 @@ def cache(tmp_path, monkeypatch):
 
 def test_the_cuda_gemm_compiles():
     for index, config in enumerate(CUDA_CONFIGS):
+        assert config.obstacle(fast_accum=False) is None
         defines = _cuda_gemm.defines(config, n=4096, fast_accum=index % 2 == 0)
         cubin = compile_cubin(_cuda_gemm.SOURCE, "sm_90a", defines)
         assert cubin.startswith(ELF) and b"fp8_gemm" in cubin

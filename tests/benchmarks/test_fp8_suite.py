@@ -1,0 +1,79 @@
+"""The FP8 benchmarks reject wrong kernels, and run through asv without a GPU."""
+
+import math
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.fp8 import Gemm, Quantize
+from tests.scratch import Scratch
+
+PROJECT = Path(__file__).parents[2]
+ON_GPU = torch.cuda.is_available()
+OURS = "triton" if ON_GPU else "torch"
+
+
+def without_the_last_step(xq, wq, *scales):
+    return xq[:, :-128], wq[:, :-128], *scales
+
+
+def with_shifted_scales(xq, wq, x_scale, w_scale):
+    return xq, wq, x_scale, w_scale.roll(1)
+
+
+def two_percent_larger(xq, wq, x_scale, w_scale):
+    return xq, wq, x_scale * 1.02, w_scale
+
+
+def with_nan_in_the_last_row(xq, wq, x_scale, w_scale):
+    x_scale[-1] = torch.nan
+    return xq, wq, x_scale, w_scale
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [without_the_last_step, with_shifted_scales, two_percent_larger, with_nan_in_the_last_row],
+)
+def test_the_check_rejects_a_wrong_product(spoil):
+    case = Gemm()
+    case.setup(OURS, 128, "8192x1024" if ON_GPU else "256x512")
+    case.time_gemm()
+    case.check()
+    case.arguments = spoil(*case.arguments)
+    case.time_gemm()
+    with pytest.raises(AssertionError, match="times the tolerance"):
+        case.check()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda xq, scale: scale.mul_(1.0001),
+        lambda xq, scale: xq.view(torch.uint8)[-1, -8:].bitwise_xor_(1),
+    ],
+    ids=["scale", "one step"],
+)
+def test_the_check_rejects_a_wrong_quantization(spoil):
+    case = Quantize()
+    case.setup(OURS, 128, 1024)
+    case.time_quantize()
+    case.check()
+    spoil(*case.output)
+    with pytest.raises(AssertionError, match="times the tolerance"):
+        case.check()
+
+
+def test_a_cpu_times_the_torch_path_and_says_what_it_skips(tmp_path):
+    project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"])
+    for folder in ("benchmarks", "src/llm_kernels"):
+        shutil.copytree(PROJECT / folder, tmp_path / folder, dirs_exist_ok=True)
+    commit = project.commit("Kernels")
+    output = project.asv("run", "--bench", r"fp8\.")
+    measured = {key for key, value in project.values(commit).items() if not math.isnan(value)}
+    for series in ("time_gemm", "track_gemm_tflops", "track_gemm_bandwidth", "track_error"):
+        assert (f"fp8.Gemm.{series}", "'torch'", "128", "'256x512'") in measured
+    assert ("fp8.Quantize.time_quantize", "'torch'", "128", "8192") in measured
+    assert {provider for _, provider, *_ in measured} == {"'torch'", "'bf16 matmul'"}
+    assert "the cuda backend needs a GPU" in output and "vLLM needs a GPU" in output
