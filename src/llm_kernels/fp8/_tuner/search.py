@@ -62,7 +62,7 @@ def choose(results: Mapping[Key, Result]) -> dict[Key, Config]:
     for key, result in results.items():
         limit = NEAR_TIE * min(result.finalists.values())
         waiting[key] = {each: t / limit for each, t in result.finalists.items() if t <= limit}
-    chosen = {}
+    chosen: dict[Key, Config] = {}
     while waiting:
         wins = Counter(config for ties in waiting.values() for config in ties)
         loss = {each: sum(ties.get(each, 0) for ties in waiting.values()) for each in wins}

@@ -70,8 +70,10 @@ class Trials:
             if type(error).__name__ == "OutOfResources":
                 raise Rejected(str(error)) from error
             raise
-        worst = ((y[self._rows] - self._exact).abs() / self._allowed).max()
-        if not (worst := worst.where(y.sum().isfinite(), torch.nan).item()) <= 1:
+        errors = (y[self._rows] - self._exact).abs() / self._allowed
+        # The sum finds an unwritten element in any row.
+        worst = errors.max().where(y.sum().isfinite(), torch.nan).item()
+        if not worst <= 1:
             raise Rejected(f"its result is off by {worst:.3g} times the tolerance")
         return self._timer.seconds(call_each) / len(self._copies)
 
