@@ -1,0 +1,89 @@
+"""Prints the tables of docs/fp8.md from the last `asv run` of HEAD."""
+
+from collections import defaultdict
+from statistics import geometric_mean
+from statistics import median as middle
+
+from stored_run import PROJECT, last_run, median, params_of
+from tabulate import tabulate
+
+from kernelwatch.store.evidence import Record, read_evidence
+
+OURS = ("cuda", "triton")
+PEERS = ("torch._scaled_mm", "vllm")
+COPY = "Tensor.copy_"
+MOST_DECODE_TOKENS = 128
+
+# By size, then by provider.
+Figures = dict[tuple[int | str, ...], dict[str, float]]
+
+
+def figures(records: list[Record], *benchmarks: str, metric: str = "value") -> Figures:
+    found: Figures = defaultdict(dict)
+    for record in records:
+        if record.benchmark in benchmarks and record.status == "ok":
+            provider, tokens, size = params_of(record)
+            found[size, tokens][provider] = median(record, metric)
+    return found
+
+
+def best_peer(by_provider: dict[str, float]) -> str:
+    return min((name for name in PEERS if name in by_provider), key=by_provider.__getitem__)
+
+
+def print_table(rows: list[list[object]], headers: list[str]) -> None:
+    print(f"\n{tabulate(rows, headers, 'github', floatfmt='.2f')}\n")
+
+
+def print_gemm(records: list[Record], name: str) -> None:
+    times = figures(records, f"fp8.{name}.time_gemm")
+    errors = figures(records, f"fp8.{name}.track_error")
+    measured = {provider for each in times.values() for provider in each}
+    providers = [each for each in (*OURS, *PEERS, "bf16 matmul") if each in measured]
+    rows = []
+    for (weights, m), each in sorted(times.items(), key=lambda item: item[0][0]):
+        (n, k), seconds = map(int, str(weights).split("x")), each["cuda"]
+        rates = 2 * m * n * k / seconds / 1e12, ((m + n) * (k + 4) + 2 * m * n) / seconds / 1e9
+        micro = [each[p] * 1e6 if p in each else None for p in providers]
+        rows.append([weights, m, *micro, *map(round, rates), each[best_peer(each)] / seconds])
+    print(f"\n{name}, microseconds")
+    print_table(rows, ["NxK", "M", *providers, "TFLOP/s", "GB/s", "best peer / cuda"])
+
+    for ours in OURS:
+        gains = {s: t[best_peer(t)] / t[ours] for s, t in times.items() if ours in t}
+        for label, is_decode in (("decode", True), ("prefill", False)):
+            if own := [g for (_, m), g in gains.items() if (m <= MOST_DECODE_TOKENS) == is_decode]:
+                print(f"{ours}, {label}: mean {geometric_mean(own):.3f}x, lowest {min(own):.3f}x")
+        ratios = [e[ours] / e[best_peer(times[s])] for s, e in errors.items() if ours in e]
+        if ratios:
+            own = [each[ours] for each in errors.values() if ours in each]
+            print(f"{ours}, error: {min(own):.5f} to {max(own):.5f}, {max(ratios):.3f}x the peer's")
+    hosts = figures(records, f"fp8.{name}.time_gemm", metric="host_time").values()
+    for provider in providers:
+        print(f"{provider}, host: {middle(h[provider] for h in hosts if provider in h) * 1e6:.1f}")
+
+
+def print_quantizer(records: list[Record]) -> None:
+    providers, rows = [*OURS, "vllm", COPY], []
+    times = figures(records, "fp8.Quantize.time_quantize", "fp8.Copy.time_copy")
+    for (hidden, tokens), each in sorted(times.items()):
+        micro = [each[p] * 1e6 if p in each else None for p in providers]
+        ratios = [each[p] / each["cuda"] if p in each else None for p in ("vllm", COPY)]
+        rows.append([hidden, tokens, *micro, *ratios])
+    print("\nQuantize, microseconds")
+    print_table(rows, ["Hidden", "Tokens", *providers, "vllm / cuda", "copy / cuda"])
+
+
+def main() -> None:
+    latest = last_run()[0]
+    paths = PROJECT.glob(".asv/results/*/*.evidence.jsonl")
+    # Errors are not timed, so they are not among `last_run`'s records.
+    records = [r for path in paths for r in read_evidence(path)[0] if r.run == latest.run]
+    print(latest.system)
+    print_gemm(records, "Gemm")
+    print_gemm(records, "PreciseGemm")
+    print_quantizer(records)
+
+
+if __name__ == "__main__":
+    main()

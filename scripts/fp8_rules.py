@@ -1,0 +1,54 @@
+"""Times the rules' choice beside the tuner's best, on ten shapes that no table lists."""
+
+import os
+import tempfile
+from pathlib import Path
+from statistics import geometric_mean
+
+import torch
+from tabulate import tabulate
+
+from llm_kernels.fp8 import _dispatch
+from llm_kernels.fp8._problems import Gpu, Shape
+from llm_kernels.fp8._tables import Key
+from llm_kernels.fp8._tuner import run
+from llm_kernels.fp8._tuner.journal import Journal
+from llm_kernels.fp8._tuner.stopwatch import Stopwatch
+
+# The rules were not fitted to any of these.
+SHAPES = [
+    Shape(8, 3584, 18944),
+    Shape(16, 37888, 3584),
+    Shape(32, 4608, 3584),
+    Shape(64, 10240, 8192),
+    Shape(128, 5120, 13824),
+    Shape(128, 2048, 7168),
+    Shape(256, 4096, 14336),
+    Shape(512, 8192, 1024),
+    Shape(1024, 6144, 4096),
+    Shape(8192, 5120, 5120),
+]
+
+
+def main() -> None:
+    device = torch.device("cuda", torch.cuda.current_device())
+    gpu, backend = Gpu.of(device), _dispatch.gemm_backend(None, device)
+    keys = [Key(backend, True, shape) for shape in SHAPES]
+    with tempfile.TemporaryDirectory() as folder:
+        journal = Journal(Path(folder, "journal.jsonl"), gpu)
+        results = run.measure(keys, device, Stopwatch(), journal, len(os.sched_getaffinity(0)))
+
+    rows = []
+    for key, result in results.items():
+        choice = _dispatch.choose(key.shape, key.fast_accum, backend, gpu)
+        assert choice.source == "rule", f"the table now lists {key}: pick another shape"
+        ruled, best = result.finalists[choice.config], min(result.finalists.values())
+        rows.append([str(key.shape), ruled * 1e6, best * 1e6, best / ruled])
+    headers = ["MxNxK", "rules", "tuner", "tuner / rules"]
+    print(f"{gpu.name}, microseconds\n\n{tabulate(rows, headers, 'github', floatfmt='.2f')}")
+    shares = [row[-1] for row in rows]
+    print(f"\nGeometric mean {geometric_mean(shares):.1%}, lowest {min(shares):.1%}")
+
+
+if __name__ == "__main__":
+    main()
