@@ -44,7 +44,7 @@ def check_product(y: Tensor, source: Product, is_quantized: bool, fast_accum: bo
     typical = (exact / scales).square().mean().sqrt() * scales
     # FP8 tensor cores truncate their running sums, by more the longer they keep them.
     kept = x.shape[1] if fast_accum and is_quantized and y.is_cuda else _PRECISE_COLUMNS
-    truncation = 2**-9 + kept * 2**-18
+    truncation = 2**-9 + kept * 2**-19
     allowed = exact.abs() * 2**-8 + (exact.abs() + typical) * truncation
     _check_within("the product", _checked(y) - exact, allowed)
 

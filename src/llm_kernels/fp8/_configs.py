@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from llm_kernels.fp8._problems import ceil_div
+from llm_kernels.fp8._problems import Shape, ceil_div
 
 STEP = 128  # columns of K in one of the CUDA kernel's stages
 MOST_STAGES = 16
@@ -24,7 +24,6 @@ class CudaConfig:
     cluster_k: int = 1
     stages: int = 2
     burst: int = 1
-    prefetch: int = 0
     evict_first: bool = False
     stagger: bool = False
     group: int = 8
@@ -63,18 +62,28 @@ class CudaConfig:
         return next(columns for columns in sizes if self.width % columns == 0)
 
     @property
+    def boxes(self) -> int:
+        """Of output, for each warp and tile."""
+        return self.slabs * self.width // self.chunk if self.chunk else 0
+
+    @property
     def scratch_offset(self) -> int:
         return ceil_div(512 + 8 * self.block_n + 4 * self.block_m, 1024) * 1024
+
+    def tiles(self, shape: Shape) -> tuple[int, int]:
+        """Along M and N, counted in whole clusters."""
+        down = ceil_div(shape.m, self.block_m * self.cluster_m)
+        return down, ceil_div(shape.n, self.block_n * self.cluster_n)
 
     def sum_registers(self, fast_accum: bool) -> int:
         return (self.slabs + (not fast_accum)) * self.width // 2
 
     def chunks(self) -> int:
-        """Boxes of output per warp: a whole tile's if the stages leave room."""
+        """Buffers for a warp's boxes: a whole tile's if the stages leave room."""
         if not self.chunk:
             return 0
         room = _SHARED_BYTES - self.scratch_offset - self._ring_bytes(self.stages)
-        return min(self.slabs * self.width // self.chunk, room // self._scratch_bytes(1))
+        return min(self.boxes, room // self._scratch_bytes(1))
 
     def ring_offset(self) -> int:
         return self.scratch_offset + self._scratch_bytes(self.chunks())
@@ -110,8 +119,8 @@ class CudaConfig:
         # The consumers hold one stage until the next has arrived.
         if not 1 <= self.burst < self.stages:
             return "burst must be positive, and less than stages"
-        if not (0 <= self.prefetch <= 4096 and 1 <= self.group <= 64):
-            return "prefetch must be from 0 to 4096, and group from 1 to 64"
+        if not 1 <= self.group <= 64:
+            return "group must be from 1 to 64"
         return None
 
     def _scratch_bytes(self, chunks: int) -> int:

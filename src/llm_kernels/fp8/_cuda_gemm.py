@@ -10,18 +10,20 @@ from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
 from llm_kernels._nvrtc import compile_cubin
 from llm_kernels.fp8._configs import STEP, CudaConfig
-from llm_kernels.fp8._problems import Gemm, GemmLauncher, ceil_div
+from llm_kernels.fp8._problems import Gemm, GemmLauncher
 from llm_kernels.fp8._tensor_maps import MAP_BYTES, tensor_maps
 
 SOURCE = Path(__file__).with_name("gemm.cu")
 
-# `Arguments` in the source: three maps, five pointers, then what is the same on every call,
+# `Arguments` in the source: three maps, four pointers, then what is the same on every call,
 # padded to the maps' alignment.
-_pack_arguments = struct.Struct("128s128s128s5Q88s").pack
-_pack_constants = struct.Struct("q15i").pack
+_pack_arguments = struct.Struct("128s128s128s4Q96s").pack
+_pack_constants = struct.Struct("14i").pack
 _NO_MAP = bytes(MAP_BYTES)
 # Three warps share a quarter of the register file, which leaves each thread 168.
-_MOST_SUMS_WITHOUT_TRADING = 112
+_MOST_BUSY_WITHOUT_TRADING = 112
+# For sums and held boxes, of the 232 that a consumer has after trading.
+_MOST_BUSY_REGISTERS = 192
 
 
 def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str]:
@@ -33,7 +35,11 @@ def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str
         f" wgmma.mma_async.sync.aligned.m64n{config.width}k32.f32.e4m3.e4m3"
         f" {{{registers}}}, %{sums}, %{sums + 1}, p, 1, 1;}}"
     )
-    crowded = config.sum_registers(fast_accum) > _MOST_SUMS_WITHOUT_TRADING
+    # The copy engine needs rows that start on 16 bytes.
+    chunk = 0 if n % 8 else config.chunk
+    busy, per_box = config.sum_registers(fast_accum), chunk // 4
+    held = max(0, min(config.boxes, (_MOST_BUSY_REGISTERS - busy) // per_box)) if chunk else 0
+    crowded = busy + held * per_box > _MOST_BUSY_WITHOUT_TRADING
     return {
         "BLOCK_M": config.block_m,
         "BLOCK_N": config.block_n,
@@ -44,9 +50,9 @@ def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str
         "CLUSTER_N": config.cluster_n,
         "CLUSTER_K": config.cluster_k,
         "PRECISE": int(not fast_accum),
-        # The copy engine needs rows that start on 16 bytes.
-        "CHUNK": 0 if n % 8 else config.chunk,
-        "THREADS": 128 * config.consumers + (128 if crowded and config.consumers > 1 else 32),
+        "CHUNK": chunk,
+        "HELD": held,
+        "THREADS": 128 * config.consumers + (128 if crowded and config.consumers > 1 else 64),
         "MMA_TEXT": f'"{instruction}"',
         "MMA_SUMS": ",".join(f'"+f"(d[{i}])' for i in range(sums)),
     }
@@ -59,8 +65,7 @@ def precompile(problem: Gemm, config: CudaConfig) -> None:
 def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     (m, n, k), device = problem.shape, problem.device.index
     definitions = defines(config, n, problem.fast_accum)
-    tiles_m = ceil_div(m, config.block_m * config.cluster_m)
-    tiles_n = ceil_div(n, config.block_n * config.cluster_n)
+    tiles_m, tiles_n = config.tiles(problem.shape)
     clusters = tiles_m * tiles_n
     if config.cluster_k == 1:
         clusters = min(clusters, max(1, multiprocessors(problem.device) // config.cluster))
@@ -73,19 +78,19 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     w_map = tensor_maps((n, k), problem.w_stride, w_box, 1, device)
     y_map = tensor_maps((m, n), n, (16, config.chunk), 2, device) if definitions["CHUNK"] else None
     constants = _pack_constants(
-        problem.w_stride, m, n, k, problem.bias_dtype.itemsize if problem.bias_dtype else 0,
-        tiles_m, tiles_n, min(config.group, tiles_m), config.stages, config.burst, config.prefetch,
-        config.evict_first, config.stagger, config.chunks(), config.scratch_offset,
-        config.ring_offset(),
+        m, n, k, problem.bias_dtype.itemsize if problem.bias_dtype else 0,
+        tiles_m, tiles_n, min(config.group, tiles_m),
+        config.stages, config.burst, config.evict_first, config.stagger,
+        config.chunks(), config.scratch_offset, config.ring_offset(),
     )  # fmt: skip
 
     def launch(
         y: Tensor, xq: Tensor, wq: Tensor, x_scale: Tensor, w_scale: Tensor, bias: Tensor | None
     ) -> None:
-        y_at, w_at = y.data_ptr(), wq.data_ptr()
+        y_at = y.data_ptr()
         arguments = _pack_arguments(
-            x_map(xq.data_ptr()), w_map(w_at), y_map(y_at) if y_map else _NO_MAP,
-            w_at, y_at, x_scale.data_ptr(), w_scale.data_ptr(),
+            x_map(xq.data_ptr()), w_map(wq.data_ptr()), y_map(y_at) if y_map else _NO_MAP,
+            y_at, x_scale.data_ptr(), w_scale.data_ptr(),
             0 if bias is None else bias.data_ptr(), constants,
         )  # fmt: skip
         launch_kernel(arguments)

@@ -13,24 +13,36 @@ def choose(shape: Shape, fast_accum: bool, backend: str, gpu: Gpu) -> tuple[Conf
     """A configuration, and the rule that gave it."""
     if backend == "triton":
         return _triton(shape, fast_accum, gpu)
+    block_m = min(shape.bucket().m, MOST_DECODE_ROWS)
+    narrow = CudaConfig(block_m, 64, swap=block_m < 64, evict_first=shape.m <= block_m)
+    tiles = ceil_div(shape.m, block_m) * ceil_div(shape.n, 64)
+    split = max(most_clustered_blocks(gpu) // tiles, min(2, gpu.multiprocessors // tiles))
+    split = min(split, 8, shape.k // (4 * STEP))
+    # Adding up a tall tile's sums costs more than two blocks gain.
+    if split >= (3 if block_m == MOST_DECODE_ROWS else 2):
+        config = replace(narrow, cluster_k=split).with_stages(8)
+        return config, "it has too few tiles to fill the GPU, so K is split"
     if shape.m <= MOST_DECODE_ROWS:
-        return _cuda_decode(shape, fast_accum, gpu)
+        return _spread(shape, narrow, gpu), "M is at most 128, so w is spread evenly over the GPU"
     config = wide_tiles(shape, fast_accum, gpu)[0]
     return config, "M is over 128, so it gets the tile whose waves take the least time"
 
 
-def _cuda_decode(shape: Shape, fast_accum: bool, gpu: Gpu) -> tuple[Config, str]:
-    block_m, split = shape.bucket().m, 1
-    while (
-        split < 4
-        and ceil_div(shape.n, 64) * split * 2 <= gpu.multiprocessors
-        and shape.k >= 8 * STEP * split
-    ):
-        split *= 2
+def most_clustered_blocks(gpu: Gpu) -> int:
+    """That surely run at once in clusters of three or more, one block to a multiprocessor.
+
+    A cluster stays within a group of multiprocessors, and their sizes differ from card to card.
+    """
+    return gpu.multiprocessors * 7 // 8
+
+
+def _spread(shape: Shape, tile: CudaConfig, gpu: Gpu) -> CudaConfig:
     waves = ceil_div(shape.n, 128 * gpu.multiprocessors)
-    block_n = 8 * ceil_div(shape.n, 8 * max(1, waves * gpu.multiprocessors // split))
-    config = CudaConfig(block_m, block_n, swap=True, cluster_k=split, evict_first=True)
-    return config.with_stages(8), "M is at most 128, so w is spread evenly over the GPU"
+    block_n = max(64, 8 * ceil_div(shape.n, 8 * waves * gpu.multiprocessors))
+    sharers = 2 if tile.block_m >= 32 else 1
+    if tile.block_m == 128 and 4 * ceil_div(shape.n, 4 * block_n) <= most_clustered_blocks(gpu):
+        sharers = 4
+    return replace(tile, block_n=block_n, cluster_n=sharers, stagger=True).with_stages(8)
 
 
 def wide_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
@@ -43,22 +55,18 @@ def _wide_tiles(shape: Shape) -> Iterator[CudaConfig]:
     for block_m, widest in ((128, 256), (256, 192), (64, 256)):
         for block_n in range(widest, 31, -16):
             tile = CudaConfig(block_m, block_n).with_stages(6)
-            pairs_fit = ceil_div(shape.m, block_m) % 2 == 0
-            yield replace(tile, cluster_m=2) if pairs_fit else replace(tile, cluster_n=2)
+            yield from (replace(tile, cluster_m=2), replace(tile, cluster_n=2))
 
 
 def _cycles(shape: Shape, tile: CudaConfig, gpu: Gpu) -> float:
-    """A rough count: in each step the slowest of three units sets the pace."""
+    """A rough count. In each step, the tensor cores or the loads from L2 set the pace."""
     rows, columns = tile.block_m, tile.block_n
-    clusters = ceil_div(shape.m, rows * tile.cluster_m) * ceil_div(
-        shape.n, columns * tile.cluster_n
-    )
-    waves = ceil_div(clusters, max(1, gpu.multiprocessors // tile.cluster))
-    tensor_cores = rows * columns / 32
-    shared_memory = rows + columns * rows / 64 + (rows + columns) / 2
-    l2 = (rows / tile.cluster_n + columns / tile.cluster_m) * 3.5
-    step = max(tensor_cores, shared_memory, l2) + 30
-    return waves * (ceil_div(shape.k, STEP) * step + rows * columns / 16 + 500)
+    down, across = tile.tiles(shape)
+    waves = ceil_div(down * across, max(1, gpu.multiprocessors // tile.cluster))
+    multiplying = rows * columns / 32
+    loading = 3.5 * (rows / tile.cluster_n + columns / tile.cluster_m)
+    step = max(multiplying, loading) + min(multiplying, loading) / 8
+    return waves * (ceil_div(shape.k, STEP) * step + rows * columns / 16)
 
 
 def _triton(shape: Shape, fast_accum: bool, gpu: Gpu) -> tuple[Config, str]:

@@ -1,7 +1,7 @@
 // y = bf16(x_scale * w_scale * (x @ w') + bias) for e4m3 operands, on Hopper.
 //
 // One thread streams both operands into a ring of stages, 128 columns of K to a stage. One or two
-// warpgroups multiply them. A block goes on to further tiles, loading the next during an epilogue.
+// warpgroups multiply them, and a warp fetches scales and bias. A block goes on to further tiles.
 //
 // BLOCK_M, BLOCK_N  rows of x and of w in a tile
 // SWAP              w is the tensor cores' A operand, which comes in slabs of 64 rows, and x is B,
@@ -11,25 +11,23 @@
 // CLUSTER_K         blocks that split K, and add their sums in a fixed order
 // PRECISE           sums leave the tensor cores' short accumulators after every stage
 // CHUNK             columns in a box of the output; 0 stores straight from registers
-// THREADS           the consumers and a warp, or a warpgroup that gives them its registers
+// HELD              boxes of a tile that wait in registers, to be stored during the next tile
+// THREADS           the consumers and two warps, or a warpgroup that gives them its registers
 #include "elements.cuh"
 #include "hopper.cuh"
 
 struct Arguments {
   TensorMap x_map, w_map, y_map;
-  const unsigned char* w;
   unsigned short* y;
-  const unsigned *x_scale, *w_scale;
+  const float *x_scale, *w_scale;
   const void* bias;
-  long long w_stride;
   int m, n, k;
   int bias_bytes;        // 0, 2 for bf16 or 4 for fp32
   int tiles_m, tiles_n;  // counted in whole clusters
   int group;             // tiles along M that are walked together, to share operands in L2
   int stages;
-  int burst;     // stages requested at once, which makes longer runs within a DRAM page
-  int prefetch;  // bytes of each row of w to request before the tensor map has arrived
-  int evict_first;
+  int burst;  // stages requested at once, which makes longer runs within a DRAM page
+  int evict_first;  // whether w leaves L2 ahead of other data
   int stagger;  // whether tiles start at different places along K
   int chunks;  // boxes of output that a warp has room for
   int scratch_offset, ring_offset;
@@ -57,7 +55,7 @@ using Sums = float[SLABS][WIDTH / 2];
 
 // The start of shared memory. Scratch for the epilogue follows, and then the ring.
 struct Control {
-  Word64 full[MOST_STAGES], empty[MOST_STAGES], sums_arrived;
+  Word64 full[MOST_STAGES], empty[MOST_STAGES], sums_arrived, factors_full, factors_empty;
   alignas(16) float2 w_scale_and_bias[BLOCK_N];
   float x_scale[BLOCK_M];
 };
@@ -66,6 +64,8 @@ static_assert(sizeof(Control) <= 512 + 8 * BLOCK_N + 4 * BLOCK_M, "the host rese
 __device__ inline Control& control() { return *reinterpret_cast<Control*>(shared_memory()); }
 __device__ inline Address full(int stage) { return address_of(control().full) + 8 * stage; }
 __device__ inline Address empty(int stage) { return address_of(control().empty) + 8 * stage; }
+__device__ inline Address factors_full() { return address_of(&control().factors_full); }
+__device__ inline Address factors_empty() { return address_of(&control().factors_empty); }
 __device__ inline int cluster_rank() { return blockIdx.x % CLUSTER; }
 __device__ inline int first_tile() { return blockIdx.x / CLUSTER; }
 __device__ inline int tile_stride() { return gridDim.x / CLUSTER; }
@@ -111,21 +111,20 @@ __device__ inline int first_step(const Arguments& p, Steps steps, unsigned tile)
   return steps.begin + (tile * 13 % 32 * unsigned(steps.end - steps.begin) / 32 & ~1u);
 }
 
-template <int Rows, int Sharers>
+template <int Rows, int Sharers, bool EvictFirst>
 __device__ inline void load_operand(Address to, const TensorMap& map, int step, int row,
-                                    Address barrier, Word64 policy) {
+                                    Address barrier) {
   if constexpr (Sharers == 1) {
-    load_box(to, map, step * STEP, row, barrier, policy);
+    load_box<EvictFirst>(to, map, step * STEP, row, barrier);
   } else {
     const int part = cluster_rank() * (Rows / Sharers);
-    broadcast_box(to + part * STEP, map, step * STEP, row + part, barrier, policy,
-                  (1 << Sharers) - 1);
+    broadcast_box<EvictFirst>(to + part * STEP, map, step * STEP, row + part, barrier,
+                              (1 << Sharers) - 1);
   }
 }
 
 __device__ inline void produce(const Arguments& p) {
   const Address ring = address_of(shared_memory()) + p.ring_offset;
-  const Word64 x_policy = cache_policy(false), w_policy = cache_policy(p.evict_first);
   const Steps steps = own_steps(p);
   Cursor at;
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride()) {
@@ -140,10 +139,14 @@ __device__ inline void produce(const Arguments& p) {
         barrier_wait(empty(last.stage), last.parity ^ 1);
       }
       const Address a = ring + at.stage * STAGE_BYTES, b = a + A_ROWS * STEP;
-      const Address barrier = full(at.stage);
+      const Address w = SWAP ? a : b, x = SWAP ? b : a, barrier = full(at.stage);
       barrier_arrive_expecting(barrier, STAGE_BYTES);
-      load_operand<BLOCK_N, CLUSTER_M>(SWAP ? a : b, p.w_map, step, corner.n, barrier, w_policy);
-      load_operand<BLOCK_M, CLUSTER_N>(SWAP ? b : a, p.x_map, step, corner.m, barrier, x_policy);
+      if (p.evict_first) {
+        load_operand<BLOCK_N, CLUSTER_M, true>(w, p.w_map, step, corner.n, barrier);
+      } else {
+        load_operand<BLOCK_N, CLUSTER_M, false>(w, p.w_map, step, corner.n, barrier);
+      }
+      load_operand<BLOCK_M, CLUSTER_N, false>(x, p.x_map, step, corner.m, barrier);
       step = step + 1 < steps.end ? step + 1 : steps.begin;
       at = at.after(1, p.stages);
     }
@@ -157,59 +160,38 @@ __device__ inline void produce(const Arguments& p) {
   }
 }
 
-__device__ inline void prefetch_weights(const Arguments& p) {
-  constexpr int PIECE = 64, LANES_PER_ROW = 4;
-  const int top = corner_of(p, first_tile()).n, rows = min(BLOCK_N, p.n - top);
-  const int begin = first_step(p, own_steps(p), first_tile()) * STEP;
-  const int bytes = min(p.prefetch, p.k - begin);
-#pragma unroll 1
-  for (int row = threadIdx.x / LANES_PER_ROW; row < rows; row += CONSUMER_THREADS / LANES_PER_ROW) {
-#pragma unroll 1
-    for (int at = threadIdx.x % LANES_PER_ROW * PIECE; at < bytes; at += LANES_PER_ROW * PIECE) {
-      prefetch_to_l2(p.w + (top + row) * p.w_stride + begin + at);
+// A warp of its own does this, so that the consumers never have to wait for each other.
+__device__ inline void fetch_factors(const Arguments& p) {
+  constexpr int X_EACH = (BLOCK_M + 31) / 32, W_EACH = (BLOCK_N + 31) / 32;
+  const int lane = threadIdx.x % 32;
+  int parity = 1;
+  for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride(), parity ^= 1) {
+    const Corner corner = corner_of(p, tile);
+    // All loads first, so that they cost one trip to memory.
+    float x_scale[X_EACH], w_scale[W_EACH];
+    unsigned bias[W_EACH] = {};
+#pragma unroll
+    for (int i = 0; i < X_EACH; ++i) x_scale[i] = p.x_scale[min(corner.m + 32 * i + lane, p.m - 1)];
+#pragma unroll
+    for (int i = 0; i < W_EACH; ++i) {
+      const int n = min(corner.n + 32 * i + lane, p.n - 1);
+      w_scale[i] = p.w_scale[n];
+      if (p.bias_bytes == 2) bias[i] = static_cast<const unsigned short*>(p.bias)[n];
+      if (p.bias_bytes == 4) bias[i] = static_cast<const unsigned*>(p.bias)[n];
     }
+    barrier_wait(factors_empty(), parity);
+#pragma unroll
+    for (int i = 0; i < X_EACH; ++i) {
+      if (32 * i + lane < BLOCK_M) control().x_scale[32 * i + lane] = x_scale[i];
+    }
+#pragma unroll
+    for (int i = 0; i < W_EACH; ++i) {
+      const float2 both = {w_scale[i], __uint_as_float(bias[i] << (p.bias_bytes == 2 ? 16 : 0))};
+      if (32 * i + lane < BLOCK_N) control().w_scale_and_bias[32 * i + lane] = both;
+    }
+    barrier_arrive(factors_full());
   }
 }
-
-// A tile's scales and bias: requested before its main loop, and shared after it.
-struct Factors {
-  static constexpr int X_EACH = (BLOCK_M + CONSUMER_THREADS - 1) / CONSUMER_THREADS;
-  static constexpr int W_EACH = (BLOCK_N + CONSUMER_THREADS - 1) / CONSUMER_THREADS;
-  unsigned x_scale[X_EACH], w_scale[W_EACH], bias[W_EACH];
-
-  __device__ Factors(const Arguments& p, Corner corner) {
-#pragma unroll
-    for (int i = 0; i < X_EACH; ++i) {
-      const int row = min(int(threadIdx.x) + i * CONSUMER_THREADS, BLOCK_M - 1);
-      x_scale[i] = load_early(p.x_scale + min(corner.m + row, p.m - 1));
-    }
-#pragma unroll
-    for (int i = 0; i < W_EACH; ++i) {
-      const int row = min(int(threadIdx.x) + i * CONSUMER_THREADS, BLOCK_N - 1);
-      const int n = min(corner.n + row, p.n - 1);
-      w_scale[i] = load_early(p.w_scale + n);
-      bias[i] = 0;
-      if (p.bias_bytes == 2) bias[i] = load_early(static_cast<const unsigned short*>(p.bias) + n);
-      if (p.bias_bytes == 4) bias[i] = load_early(static_cast<const unsigned*>(p.bias) + n);
-    }
-  }
-
-  __device__ void share(const Arguments& p) const {
-    sync_first_threads<CONSUMER_THREADS>();  // The previous tile's are no longer read.
-#pragma unroll
-    for (int i = 0; i < X_EACH; ++i) {
-      const int row = threadIdx.x + i * CONSUMER_THREADS;
-      if (row < BLOCK_M) control().x_scale[row] = __uint_as_float(x_scale[i]);
-    }
-#pragma unroll
-    for (int i = 0; i < W_EACH; ++i) {
-      const int row = threadIdx.x + i * CONSUMER_THREADS;
-      const float wide_bias = __uint_as_float(bias[i] << (p.bias_bytes == 2 ? 16 : 0));
-      if (row < BLOCK_N) control().w_scale_and_bias[row] = {__uint_as_float(w_scale[i]), wide_bias};
-    }
-    sync_first_threads<CONSUMER_THREADS>();
-  }
-};
 
 // Multiplying
 
@@ -228,12 +210,13 @@ __device__ inline void multiply_slab(float (&sums)[WIDTH / 2], Address stage, in
   for (int k = 0; k < STEP; k += 32) mma(sums, a + k / 16, b + k / 16, add || k > 0);
 }
 
-__device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp, Cursor& at,
-                                     Sums& sums) {
+// `meanwhile` runs once in each step, while the tensor cores are busy.
+template <typename Work>
+__device__ inline void multiply_tile(const Arguments& p, int warp, Cursor& at, Sums& sums,
+                                     Work meanwhile) {
   const Address ring = address_of(shared_memory()) + p.ring_offset;
   const int first_slab = warp / 4 * SLABS;
   const Steps steps = own_steps(p);
-  const Factors factors(p, corner);
 #pragma unroll
   for (int slab = 0; slab < SLABS; ++slab) {
 #pragma unroll
@@ -254,6 +237,7 @@ __device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp
         mma_begin();
         multiply_slab(partial, stage, first_slab + slab, false);
         mma_commit();
+        if (slab == 0) meanwhile();
         mma_wait<0>();
         pin(partial);
         if (slab == SLABS - 1) release(at.stage);
@@ -271,9 +255,9 @@ __device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp
       mma_wait<1>();
       if (in_use >= 0) release(in_use);
       in_use = at.stage;
+      meanwhile();
     }
   }
-  factors.share(p);
   if constexpr (!PRECISE) {
     mma_wait<0>();
     if (in_use >= 0) release(in_use);
@@ -320,55 +304,83 @@ __device__ inline void store_fragment(const Arguments& p, Corner corner, int top
 }
 
 #if CHUNK
-// Each warp fills boxes of 16 rows, which the copy engine stores while the next tile is multiplied.
-__device__ inline void store_boxes(const Arguments& p, Corner corner, int warp, const Sums& sums) {
-  constexpr int PITCH = 2 * CHUNK, BOX_BYTES = 16 * PITCH;
-  constexpr int SWIZZLE = PITCH == 128 ? 7 : PITCH == 64 ? 3 : 0;
-  const int lane = threadIdx.x % 32;
-  unsigned char* boxes = shared_memory() + p.scratch_offset + warp * p.chunks * BOX_BYTES;
-  int used = p.chunks;
+// Each warp fills boxes of 16 rows for the copy engine. All blocks end a tile at about the same
+// time, so storing it at once would leave every tensor core waiting for L2.
+struct Boxes {
+  static constexpr int ACROSS = WIDTH / CHUNK, COUNT = SLABS * ACROSS;
+  static constexpr int PITCH = 2 * CHUNK, BYTES = 16 * PITCH;
+  static constexpr int SWIZZLE = PITCH == 128 ? 7 : PITCH == 64 ? 3 : 0;
+
+  const Arguments& p;
+  const int warp;
+  Corner corner;
+  unsigned pairs[COUNT][CHUNK / 8][2];
+  int next = COUNT;  // the first box that still waits in `pairs`
+  int used = 0;      // buffers that the copy engine may still be reading
+
+  __device__ Boxes(const Arguments& p, int warp) : p(p), warp(warp) {}
+
+  __device__ void take(Corner of_tile, const Sums& sums, bool is_last_tile) {
+    while (HELD && next < COUNT) store_a_held_one();
+    corner = of_tile;
 #pragma unroll
-  for (int slab = 0; slab < SLABS; ++slab) {
-    const int top = top_row(warp, slab);
-    const float x_scale[] = {control().x_scale[top + lane / 4],
-                             control().x_scale[top + lane / 4 + 8]};
+    for (int box = 0; box < COUNT; ++box) {
+      round(box, sums);
+      if (box < COUNT - HELD || is_last_tile) store(box);
+    }
+    next = COUNT - HELD;
+  }
+
+  __device__ void store_a_held_one() {
+    if (next == COUNT) return;
+    // Registers have no run-time index.
 #pragma unroll
-    for (int left = 0; left < WIDTH; left += CHUNK) {
-      // All loads first: the compiler cannot tell that the stores leave the factors alone.
-      unsigned pairs[CHUNK / 8][2];
+    for (int box = COUNT - HELD; box < COUNT; ++box) {
+      if (box == next) store(box);
+    }
+    ++next;
+  }
+
+  __device__ void round(int box, const Sums& sums) {
+    const int lane = threadIdx.x % 32, slab = box / ACROSS, left = box % ACROSS * CHUNK;
+    const float* x_scale = control().x_scale + top_row(warp, slab) + lane / 4;
 #pragma unroll
-      for (int i = 0; i < CHUNK / 8; ++i) {
-        const float4 w = *reinterpret_cast<const float4*>(
-            &control().w_scale_and_bias[left + 8 * i + lane % 4 * 2]);
+    for (int i = 0; i < CHUNK / 8; ++i) {
+      const float4 w = *reinterpret_cast<const float4*>(
+          &control().w_scale_and_bias[left + 8 * i + lane % 4 * 2]);
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const float* two = &sums[slab][left / 2 + 4 * i + 2 * half];
-          const float values[] = {scaled(two[0], x_scale[half], {w.x, w.y}),
-                                  scaled(two[1], x_scale[half], {w.z, w.w})};
-          pairs[i][half] = Bfloat::narrow(values);
-        }
+      for (int half = 0; half < 2; ++half) {
+        const float* two = &sums[slab][left / 2 + 4 * i + 2 * half];
+        const float values[] = {scaled(two[0], x_scale[8 * half], {w.x, w.y}),
+                                scaled(two[1], x_scale[8 * half], {w.z, w.w})};
+        pairs[box][i][half] = Bfloat::narrow(values);
       }
-      if (used == p.chunks) {
-        if (lane == 0) wait_until_boxes_are_read();
-        __syncwarp();
-        used = 0;
-      }
-      unsigned char* box = boxes + used++ * BOX_BYTES;
-#pragma unroll
-      for (int i = 0; i < CHUNK / 8; ++i) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const int row = (lane / 4 + 8 * half) * PITCH;
-          const int piece = i ^ (row >> 7 & SWIZZLE);
-          *reinterpret_cast<unsigned*>(box + row + 16 * piece + lane % 4 * 4) = pairs[i][half];
-        }
-      }
-      publish_to_copy_engine();
-      __syncwarp();
-      if (lane == 0) store_box(p.y_map, corner.n + left, corner.m + top, address_of(box));
     }
   }
-}
+
+  __device__ void store(int box) {
+    const int lane = threadIdx.x % 32;
+    if (used == p.chunks) {
+      if (lane == 0) wait_until_boxes_are_read();
+      __syncwarp();
+      used = 0;
+    }
+    unsigned char* buffer = shared_memory() + p.scratch_offset + (warp * p.chunks + used++) * BYTES;
+#pragma unroll
+    for (int i = 0; i < CHUNK / 8; ++i) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int row = (lane / 4 + 8 * half) * PITCH, piece = i ^ (row >> 7 & SWIZZLE);
+        *reinterpret_cast<unsigned*>(buffer + row + 16 * piece + lane % 4 * 4) = pairs[box][i][half];
+      }
+    }
+    publish_to_copy_engine();
+    __syncwarp();
+    const int left = corner.n + box % ACROSS * CHUNK, top = corner.m + top_row(warp, box / ACROSS);
+    if (lane == 0) store_box(p.y_map, left, top, address_of(buffer));
+    __syncwarp();
+  }
+};
 #endif
 
 __device__ inline int owned_fragments() {
@@ -405,16 +417,25 @@ __device__ inline void reduce_and_store(const Arguments& p, Corner corner, int w
 }
 
 __device__ inline void consume(const Arguments& p, int warp) {
+  const int tiles = p.tiles_m * p.tiles_n;
   Cursor at;
+#if CHUNK
+  Boxes boxes(p, warp);
+#endif
   // With CLUSTER_K there is a cluster for every tile, because the inbox serves only once.
-  for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride()) {
+  for (int tile = first_tile(), parity = 0; tile < tiles; tile += tile_stride(), parity ^= 1) {
     const Corner corner = corner_of(p, tile);
     Sums sums;
-    multiply_tile(p, corner, warp, at, sums);
+    multiply_tile(p, warp, at, sums, [&] {
+#if HELD
+      boxes.store_a_held_one();
+#endif
+    });
+    barrier_wait(factors_full(), parity);
 #if CLUSTER_K > 1
     reduce_and_store(p, corner, warp, sums);
 #elif CHUNK
-    store_boxes(p, corner, warp, sums);
+    boxes.take(corner, sums, tile + tile_stride() >= tiles);
 #else
 #pragma unroll
     for (int i = 0; i < SLABS * FRAGMENTS_ACROSS; ++i) {
@@ -422,6 +443,7 @@ __device__ inline void consume(const Arguments& p, int warp) {
       store_fragment(p, corner, top_row(warp, slab), across, &sums[slab][4 * across]);
     }
 #endif
+    barrier_arrive(factors_empty());
   }
   if (CHUNK && threadIdx.x % 32 == 0) wait_until_boxes_are_read();
 }
@@ -438,6 +460,8 @@ __device__ inline void set_up_loading(const Arguments& p) {
 __device__ inline void set_up_multiplying(const Arguments& p) {
 #pragma unroll
   for (int stage = 0; stage < MOST_STAGES; ++stage) barrier_init(empty(stage), WARPS * SHARERS);
+  barrier_init(factors_full(), 32);
+  barrier_init(factors_empty(), CONSUMER_THREADS);
   if constexpr (CLUSTER_K > 1) {
     const Address arrived = address_of(&control().sums_arrived);
     barrier_init(arrived, 1);
@@ -463,11 +487,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     // Loads that stay within this block need not wait for the others' barriers to exist.
     if constexpr (SHARERS > 1) cluster_wait();
     if (warp == WARPS && is_elected()) produce(p);
+    if (warp == WARPS + 1) fetch_factors(p);
     __syncwarp();
     if constexpr (CLUSTER_K > 1) cluster_wait();
   } else {
     if constexpr (TRADES_REGISTERS) grow_registers<232>();
-    if (p.prefetch) prefetch_weights(p);
     if constexpr (CLUSTER > 1) cluster_wait();
     consume(p, warp);
   }

@@ -25,10 +25,6 @@ __device__ inline bool is_elected() {
   asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
   return elected;
 }
-template <int Threads>
-__device__ inline void sync_first_threads() {
-  asm volatile("bar.sync 1, %0;" ::"n"(Threads) : "memory");
-}
 template <int Registers>
 __device__ inline void shrink_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Registers));
@@ -78,45 +74,43 @@ __device__ inline void barrier_wait(Address barrier, int parity) {
 
 // Copies
 
-__device__ inline Word64 cache_policy(bool evict_first) {
-  Word64 first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-  return evict_first ? first : normal;
+__device__ inline Word64 evict_first_policy() {
+  Word64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
 }
 __device__ inline void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
-__device__ inline void prefetch_to_l2(const void* global) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-}
-// Volatile, so that these stay ahead of the loop that hides their latency.
-__device__ inline unsigned load_early(const unsigned* global) {
-  unsigned value;
-  asm volatile("ld.global.b32 %0, [%1];" : "=r"(value) : "l"(global));
-  return value;
-}
-__device__ inline unsigned load_early(const unsigned short* global) {
-  unsigned value;
-  asm volatile("ld.global.u16 %0, [%1];" : "=r"(value) : "l"(global));
-  return value;
-}
+#define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+template <bool EvictFirst>
 __device__ inline void load_box(Address to, const TensorMap& map, int column, int row,
-                                Address barrier, Word64 policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-      " [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy)
-      : "memory");
+                                Address barrier) {
+  if constexpr (EvictFirst) {
+    asm volatile(LOAD_BOX ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
+                 "r"(column), "r"(row), "r"(barrier), "l"(evict_first_policy())
+                 : "memory");
+  } else {
+    asm volatile(LOAD_BOX " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(column),
+                 "r"(row), "r"(barrier)
+                 : "memory");
+  }
 }
 // The box lands, and the barrier counts it, at the same offsets in every block of `blocks`.
+template <bool EvictFirst>
 __device__ inline void broadcast_box(Address to, const TensorMap& map, int column, int row,
-                                     Address barrier, Word64 policy, unsigned short blocks) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(to),
-      "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(blocks), "l"(policy)
-      : "memory");
+                                     Address barrier, unsigned short blocks) {
+  if constexpr (EvictFirst) {
+    asm volatile(LOAD_BOX
+                 ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5, %6;" ::"r"(to),
+                 "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(blocks),
+                 "l"(evict_first_policy())
+                 : "memory");
+  } else {
+    asm volatile(LOAD_BOX ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+                 "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(blocks)
+                 : "memory");
+  }
 }
 __device__ inline void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

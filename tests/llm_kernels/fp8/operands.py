@@ -16,16 +16,17 @@ kernel_backends = pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 
 # Between them, every path through gemm.cu.
 CUDA_CONFIGS = [
-    CudaConfig(8, 56, swap=True, stages=6, burst=2, prefetch=512, evict_first=True),
+    CudaConfig(8, 56, swap=True, stages=6, burst=2, evict_first=True),
     CudaConfig(16, 88, swap=True, stages=16, burst=4, stagger=True),
     CudaConfig(8, 16, swap=True, cluster_k=8, stages=3),
-    CudaConfig(32, 200, swap=True, cluster_k=3, stages=3, prefetch=256, stagger=True),
+    CudaConfig(32, 200, swap=True, cluster_k=3, stages=3, stagger=True),
     CudaConfig(128, 112, swap=True, cluster_n=2, stages=4, burst=2),
     CudaConfig(64, 64, swap=True, cluster_m=2, stages=5),
     CudaConfig(64, 40, stages=4),
+    CudaConfig(128, 64, cluster_n=4, stages=4, evict_first=True),
     CudaConfig(128, 128, cluster_k=2, stages=3),
     CudaConfig(128, 160, cluster_n=2, stages=5, group=2),
-    CudaConfig(128, 208, cluster_m=2, stages=4),
+    CudaConfig(128, 208, cluster_m=2, stages=4, evict_first=True),
     CudaConfig(256, 128, cluster_m=2, stages=4, group=3),
 ]
 TRITON_CONFIGS = [

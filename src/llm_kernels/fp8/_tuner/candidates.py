@@ -1,5 +1,6 @@
 """The configurations that are worth timing for a shape."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
 from llm_kernels.fp8._problems import Gpu, Shape, ceil_div
 from llm_kernels.fp8._tables import Key
 
-_WIDE_TILES = 6
+_WIDE_TILES = 12
+_HALF_SHARED_BYTES = 113 * 1024
 _MOST_NARROW_ROWS = 512
+_TRITON_RING_BYTES = 200 * 1024
 
 Knob = Callable[[Config], Iterable[Config]]
 
@@ -23,21 +26,30 @@ def tiles(key: Key, gpu: Gpu) -> list[Config]:
         if key.shape.m <= _MOST_NARROW_ROWS:
             found += _narrow_tiles(key.shape, gpu)
         if key.shape.m > _rules.MOST_DECODE_ROWS:
-            for tile in _rules.wide_tiles(key.shape, key.fast_accum, gpu)[:_WIDE_TILES]:
-                alone = replace(tile, cluster_m=1, cluster_n=1)
-                found += [alone, replace(alone, cluster_m=2), replace(alone, cluster_n=2)]
-    return usable(found, key)
+            found += _rules.wide_tiles(key.shape, key.fast_accum, gpu)[:_WIDE_TILES]
+    return usable(found, key, gpu)
 
 
 def knobs(key: Key) -> list[Knob]:
     """Each varies one setting that needs no compilation."""
-    if key.shape.m > _rules.MOST_DECODE_ROWS:
-        return [_group] if key.backend == "triton" else [_group, _stages]
-    return [] if key.backend == "triton" else [_stagger, _stages, _burst, _prefetch, _eviction]
+    is_tall = key.shape.m > _rules.MOST_DECODE_ROWS
+    if key.backend == "triton":
+        return [_group] if is_tall else []
+    return [_stagger, _stages, _group if is_tall else _burst, _eviction]
 
 
-def usable(configs: Iterable[Config], key: Key) -> list[Config]:
-    return [each for each in dict.fromkeys(configs) if each.obstacle(key.fast_accum) is None]
+def usable(configs: Iterable[Config], key: Key, gpu: Gpu) -> list[Config]:
+    valid = (each for each in dict.fromkeys(configs) if each.obstacle(key.fast_accum) is None)
+    return [each for each in valid if _suits_every_card(each, key.shape, gpu)]
+
+
+def _suits_every_card(config: Config, shape: Shape, gpu: Gpu) -> bool:
+    """A table serves all cards of a model, so no entry may rely on how this one is laid out."""
+    if not isinstance(config, CudaConfig) or config.cluster <= 2:
+        return True
+    blocks = config.cluster * math.prod(config.tiles(shape))
+    resident = 2 if config.cluster_k > 1 and config.shared_bytes() <= _HALF_SHARED_BYTES else 1
+    return blocks <= resident * _rules.most_clustered_blocks(gpu)
 
 
 def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
@@ -58,6 +70,7 @@ def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
                     yield oriented.with_stages(8)
                     if split == 1 and block_m >= 32:
                         yield replace(oriented, cluster_n=2).with_stages(8)
+                        yield replace(oriented, cluster_n=4).with_stages(8)
                     if split == 1 and tiles_m > 1:
                         yield replace(oriented, cluster_m=2).with_stages(8)
 
@@ -68,7 +81,7 @@ def _even_widths(n: int, blocks_per_tile: int, gpu: Gpu) -> list[int]:
     if waves > 1 and blocks_per_tile > 1:
         return []
     narrowest = 8 * ceil_div(n, 8 * tiles_n * waves)
-    widths = {narrowest, 16 * ceil_div(narrowest, 16), 64 * ceil_div(narrowest, 64)}
+    widths = {unit * ceil_div(narrowest, unit) for unit in (8, 16, 64, 128)}
     return [width for width in sorted(widths) if width <= 2 * narrowest]
 
 
@@ -80,11 +93,12 @@ def _triton_tiles(shape: Shape, gpu: Gpu) -> Iterator[TritonConfig]:
         yield TritonConfig(128, 128, warps=4, stages=3)
         yield TritonConfig(64, 128, warps=4, stages=4)
         return
-    for block_m in {max(16, shape.m), max(16, shape.m // 2)}:
-        for block_n, block_k, stages in ((64, 256, 5), (64, 128, 4), (128, 128, 6)):
+    for block_m in sorted({max(16, shape.m), max(16, shape.m // 2)}):
+        for block_n, block_k in ((64, 256), (64, 128), (128, 128)):
+            stages = min(6, _TRITON_RING_BYTES // ((block_m + block_n) * block_k))
             tile = TritonConfig(block_m, block_n, block_k, swap=block_m <= 64, stages=stages)
             blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n)
-            for split in (1, 2, 4, 6, 8):
+            for split in (1, 2, 4, 8):
                 if split == 1 or blocks * split <= 2 * gpu.multiprocessors:
                     yield replace(tile, split_k=split, warps=8 if block_n == 128 else 4)
 
@@ -101,11 +115,6 @@ def _stages(config: Config) -> Iterator[Config]:
 def _burst(config: Config) -> Iterator[Config]:
     assert isinstance(config, CudaConfig)
     return (replace(config, burst=burst) for burst in (1, 2, 4))
-
-
-def _prefetch(config: Config) -> Iterator[Config]:
-    assert isinstance(config, CudaConfig)
-    return (replace(config, prefetch=size) for size in (0, 256, 512, 1024))
 
 
 def _eviction(config: Config) -> Iterator[Config]:

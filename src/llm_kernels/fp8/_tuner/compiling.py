@@ -23,7 +23,7 @@ def variants(keys: Iterable[Key], gpu: Gpu, device: torch.device) -> list[Varian
         for tile in candidates.tiles(key, gpu):
             binary = tile
             if isinstance(tile, CudaConfig):
-                binary = replace(tile, stages=2, burst=1, prefetch=0, evict_first=False, group=1)
+                binary = replace(tile, stages=2, burst=1, evict_first=False, stagger=False, group=1)
             found[binary, key.fast_accum, key.shape.n % 8 == 0] = problem_for(key, device), tile
     return list(found.values())
 

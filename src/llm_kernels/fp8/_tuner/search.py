@@ -36,7 +36,7 @@ def search(key: Key, gpu: Gpu, measure: Callable[[Config], float]) -> Result:
             return float("inf")
 
     def ranked(configs: Iterable[Config]) -> list[Config]:
-        configs = candidates.usable(configs, key)
+        configs = candidates.usable(configs, key, gpu)
         screened.update({each: attempt(each) for each in configs if each not in screened})
         return sorted((each for each in configs if each not in rejected), key=screened.__getitem__)
 
@@ -46,7 +46,7 @@ def search(key: Key, gpu: Gpu, measure: Callable[[Config], float]) -> Result:
             best = ranked([best, *knob(best)])[0]
 
     # The least of many noisy times flatters its owner, and the clock drifts while the GPU warms.
-    finalists = candidates.usable([*ranked(screened)[:_FINALISTS], *ranked(tiles[:1])], key)
+    finalists = dict.fromkeys([*ranked(screened)[:_FINALISTS], *ranked(tiles[:1])])
     rounds = [{each: attempt(each) for each in finalists} for _ in range(_FINAL_ROUNDS)]
     times = {each: statistics.median(turn[each] for turn in rounds) for each in finalists}
     return Result(

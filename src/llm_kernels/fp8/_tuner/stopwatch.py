@@ -1,11 +1,13 @@
 """Device time with a cold cache: a CUDA graph of calls on distinct inputs, after an L2 flush."""
 
 import statistics
+import time
 from collections.abc import Callable
 
 import torch
 
 _REPLAYS = 3
+_HEATING_SECONDS = 2e-4
 
 
 class Stopwatch:
@@ -33,7 +35,11 @@ class Stopwatch:
             spans.append((start, end))
         torch.cuda.synchronize()
         # The first replay also uploads the graph.
-        return float(statistics.median(start.elapsed_time(end) for start, end in spans[1:])) / 1e3
+        span = float(statistics.median(start.elapsed_time(end) for start, end in spans[1:])) / 1e3
+        if span > _HEATING_SECONDS:
+            # Otherwise the power limit would lower the clock for the next configuration.
+            time.sleep(2 * len(spans) * span)
+        return span
 
     def _capture(self, calls: Callable[[], object]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()

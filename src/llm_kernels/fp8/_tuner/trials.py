@@ -80,5 +80,5 @@ class Trials:
 
 def _allowed_error(exact: Tensor, k: int, fast_accum: bool) -> Tensor:
     """Rounding to bf16, and the tensor cores' truncation, which grows with the sum's length."""
-    truncation = 2**-9 + (k if fast_accum else 128) * 2**-18
+    truncation = 2**-9 + (k if fast_accum else 128) * 2**-19
     return exact.abs() * (2**-8 + truncation) + exact.square().mean().sqrt() * truncation
