@@ -16,8 +16,7 @@ def choose(shape: Shape, fast_accum: bool, backend: str, gpu: Gpu) -> tuple[Conf
     block_m = min(shape.bucket().m, MOST_DECODE_ROWS)
     narrow = CudaConfig(block_m, 64, swap=block_m < 64, evict_first=shape.m <= block_m)
     tiles = ceil_div(shape.m, block_m) * ceil_div(shape.n, 64)
-    split = max(most_clustered_blocks(gpu) // tiles, min(2, gpu.multiprocessors // tiles))
-    split = min(split, 8, shape.k // (4 * STEP))
+    split = _most_parts(tiles, shape.k, gpu)
     # Adding up a tall tile's sums costs more than two blocks gain.
     if split >= (3 if block_m == MOST_DECODE_ROWS else 2):
         config = replace(narrow, cluster_k=split).with_stages(8)
@@ -29,11 +28,19 @@ def choose(shape: Shape, fast_accum: bool, backend: str, gpu: Gpu) -> tuple[Conf
 
 
 def most_clustered_blocks(gpu: Gpu) -> int:
-    """That surely run at once in clusters of three or more, one block to a multiprocessor.
+    """That surely run at once in clusters of 3, 4 or 8, one block to a multiprocessor.
 
     A cluster stays within a group of multiprocessors, and their sizes differ from card to card.
     """
     return gpu.multiprocessors * 7 // 8
+
+
+def _most_parts(tiles: int, k: int, gpu: Gpu) -> int:
+    for parts in (8, 4, 3, 2):
+        room = most_clustered_blocks(gpu) if parts > 2 else gpu.multiprocessors
+        if tiles * parts <= room and k >= 4 * STEP * parts:
+            return parts
+    return 1
 
 
 def _spread(shape: Shape, tile: CudaConfig, gpu: Gpu) -> CudaConfig:

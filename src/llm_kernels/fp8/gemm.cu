@@ -160,34 +160,38 @@ __device__ inline void produce(const Arguments& p) {
   }
 }
 
+// All loads first, so that they cost one trip to memory.
+__device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int first) {
+  float x_scale[4], w_scale[4];
+  unsigned bias[4] = {};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int m = min(corner.m + first + 32 * i, p.m - 1);
+    const int n = min(corner.n + first + 32 * i, p.n - 1);
+    if (32 * i < BLOCK_M) x_scale[i] = p.x_scale[m];
+    if (32 * i >= BLOCK_N) continue;
+    w_scale[i] = p.w_scale[n];
+    if (p.bias_bytes == 2) bias[i] = static_cast<const unsigned short*>(p.bias)[n];
+    if (p.bias_bytes == 4) bias[i] = static_cast<const unsigned*>(p.bias)[n];
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int row = first + 32 * i;
+    const float wide_bias = __uint_as_float(bias[i] << (p.bias_bytes == 2 ? 16 : 0));
+    if (row < BLOCK_M) control().x_scale[row] = x_scale[i];
+    if (row < BLOCK_N) control().w_scale_and_bias[row] = {w_scale[i], wide_bias};
+  }
+}
+
 // A warp of its own does this, so that the consumers never have to wait for each other.
 __device__ inline void fetch_factors(const Arguments& p) {
-  constexpr int X_EACH = (BLOCK_M + 31) / 32, W_EACH = (BLOCK_N + 31) / 32;
-  const int lane = threadIdx.x % 32;
   int parity = 1;
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride(), parity ^= 1) {
     const Corner corner = corner_of(p, tile);
-    // All loads first, so that they cost one trip to memory.
-    float x_scale[X_EACH], w_scale[W_EACH];
-    unsigned bias[W_EACH] = {};
-#pragma unroll
-    for (int i = 0; i < X_EACH; ++i) x_scale[i] = p.x_scale[min(corner.m + 32 * i + lane, p.m - 1)];
-#pragma unroll
-    for (int i = 0; i < W_EACH; ++i) {
-      const int n = min(corner.n + 32 * i + lane, p.n - 1);
-      w_scale[i] = p.w_scale[n];
-      if (p.bias_bytes == 2) bias[i] = static_cast<const unsigned short*>(p.bias)[n];
-      if (p.bias_bytes == 4) bias[i] = static_cast<const unsigned*>(p.bias)[n];
-    }
     barrier_wait(factors_empty(), parity);
-#pragma unroll
-    for (int i = 0; i < X_EACH; ++i) {
-      if (32 * i + lane < BLOCK_M) control().x_scale[32 * i + lane] = x_scale[i];
-    }
-#pragma unroll
-    for (int i = 0; i < W_EACH; ++i) {
-      const float2 both = {w_scale[i], __uint_as_float(bias[i] << (p.bias_bytes == 2 ? 16 : 0))};
-      if (32 * i + lane < BLOCK_N) control().w_scale_and_bias[32 * i + lane] = both;
+#pragma unroll 1
+    for (int top = 0; top < BLOCK_M || top < BLOCK_N; top += 128) {
+      fetch_128_factors(p, corner, top + threadIdx.x % 32);
     }
     barrier_arrive(factors_full());
   }
@@ -308,13 +312,13 @@ __device__ inline void store_fragment(const Arguments& p, Corner corner, int top
 // time, so storing it at once would leave every tensor core waiting for L2.
 struct Boxes {
   static constexpr int ACROSS = WIDTH / CHUNK, COUNT = SLABS * ACROSS;
-  static constexpr int PITCH = 2 * CHUNK, BYTES = 16 * PITCH;
+  static constexpr int PITCH = 2 * CHUNK, BYTES = 16 * PITCH, PIECES = CHUNK / 8;
   static constexpr int SWIZZLE = PITCH == 128 ? 7 : PITCH == 64 ? 3 : 0;
 
   const Arguments& p;
   const int warp;
   Corner corner;
-  unsigned pairs[COUNT][CHUNK / 8][2];
+  unsigned pairs[COUNT][PIECES][2];
   int next = COUNT;  // the first box that still waits in `pairs`
   int used = 0;      // buffers that the copy engine may still be reading
 
@@ -345,7 +349,7 @@ struct Boxes {
     const int lane = threadIdx.x % 32, slab = box / ACROSS, left = box % ACROSS * CHUNK;
     const float* x_scale = control().x_scale + top_row(warp, slab) + lane / 4;
 #pragma unroll
-    for (int i = 0; i < CHUNK / 8; ++i) {
+    for (int i = 0; i < PIECES; ++i) {
       const float4 w = *reinterpret_cast<const float4*>(
           &control().w_scale_and_bias[left + 8 * i + lane % 4 * 2]);
 #pragma unroll
@@ -365,19 +369,19 @@ struct Boxes {
       __syncwarp();
       used = 0;
     }
-    unsigned char* buffer = shared_memory() + p.scratch_offset + (warp * p.chunks + used++) * BYTES;
+    const Address buffer =
+        address_of(shared_memory()) + p.scratch_offset + (warp * p.chunks + used++) * BYTES;
+    const int row = lane % 16 * PITCH, swizzle = row >> 7 & SWIZZLE;
 #pragma unroll
-    for (int i = 0; i < CHUNK / 8; ++i) {
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int row = (lane / 4 + 8 * half) * PITCH, piece = i ^ (row >> 7 & SWIZZLE);
-        *reinterpret_cast<unsigned*>(buffer + row + 16 * piece + lane % 4 * 4) = pairs[box][i][half];
-      }
+    for (int i = 0; i + 1 < PIECES; i += 2) {
+      const int piece = (i + lane / 16) ^ swizzle;
+      store_two_fragments(buffer + row + 16 * piece, pairs[box][i], pairs[box][i + 1]);
     }
+    if (PIECES % 2) store_one_fragment(buffer + row + 16 * (PIECES - 1), pairs[box][PIECES - 1]);
     publish_to_copy_engine();
     __syncwarp();
     const int left = corner.n + box % ACROSS * CHUNK, top = corner.m + top_row(warp, box / ACROSS);
-    if (lane == 0) store_box(p.y_map, left, top, address_of(buffer));
+    if (lane == 0) store_box(p.y_map, left, top, buffer);
     __syncwarp();
   }
 };

@@ -112,6 +112,18 @@ __device__ inline void broadcast_box(Address to, const TensorMap& map, int colum
                  : "memory");
   }
 }
+// 16 x 8 pieces of 16-bit values. Lanes 0 to 15 give the first's rows, and the others the second's.
+__device__ inline void store_two_fragments(Address row, const unsigned* first,
+                                           const unsigned* second) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+               "r"(first[0]), "r"(first[1]), "r"(second[0]), "r"(second[1])
+               : "memory");
+}
+__device__ inline void store_one_fragment(Address row, const unsigned* only) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" ::"r"(row), "r"(only[0]),
+               "r"(only[1])
+               : "memory");
+}
 __device__ inline void publish_to_copy_engine() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -85,8 +85,8 @@ def assert_configuration_is_exact(config, shape, fast_accum):
 )
 def test_every_kind_of_configuration(config, fast_accum):
     # The large ones give each block several tiles, and take its ring around several times.
-    large = [Shape(1100, 5000, 2320), Shape(301, 1001, 16)] if DEVICE == "cuda" else []
-    for shape in (Shape(3, 8, 16), Shape(70, 136, 400), *large):
+    large = [Shape(1100, 5000, 2320), Shape(2100, 5000, 144), Shape(1301, 3001, 16)]
+    for shape in (Shape(3, 8, 16), Shape(70, 136, 400), *(large if DEVICE == "cuda" else [])):
         assert_configuration_is_exact(config, shape, fast_accum)
 
 

@@ -58,7 +58,7 @@ def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
         if block_m > 128 or (block_m < shape.m and block_m < 16):
             continue
         tiles_m = shape.m // block_m
-        for split in (1, 2, 3, 4, 6, 8):
+        for split in (1, 2, 3, 4, 8):
             if split > 1 and shape.k < 4 * STEP * split:
                 continue
             for block_n in _even_widths(shape.n, tiles_m * split, gpu):
