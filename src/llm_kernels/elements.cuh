@@ -19,6 +19,11 @@ struct Half {
     asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
   }
+  static __device__ unsigned larger(unsigned a, unsigned b) {
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
+  static constexpr unsigned kMinusInfinity = 0xfc00fc00u;
 };
 
 struct Bfloat {
@@ -37,6 +42,11 @@ struct Bfloat {
     asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(a) : "r"(b), "r"(0x3f803f80u));
     return a;
   }
+  static __device__ unsigned larger(unsigned a, unsigned b) {
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
+  static constexpr unsigned kMinusInfinity = 0xff80ff80u;
 };
 
 struct Single {
@@ -46,4 +56,8 @@ struct Single {
   static __device__ unsigned add(unsigned a, unsigned b) {
     return __float_as_uint(__uint_as_float(a) + __uint_as_float(b));
   }
+  static __device__ unsigned larger(unsigned a, unsigned b) {
+    return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+  }
+  static constexpr unsigned kMinusInfinity = 0xff800000u;
 };

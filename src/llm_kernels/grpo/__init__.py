@@ -1,0 +1,88 @@
+"""The GRPO family of policy losses, on logits or fused with the output projection."""
+
+from typing import Any, Literal
+
+from torch import Tensor
+
+from llm_kernels._backends import Backend
+from llm_kernels.grpo import _linear, _logits
+
+__all__ = ["fused_linear_grpo_loss", "grpo_loss"]
+
+
+def grpo_loss(
+    logits: Tensor,
+    old_logp: Tensor | None,
+    ref_logp: Tensor | None,
+    completion_ids: Tensor,
+    advantages: Tensor,
+    completion_mask: Tensor | None = None,
+    temperature: float = 0.9,
+    beta: float = 0.04,
+    eps_low: float = 0.2,
+    eps_high: float = 0.4,
+    inplace: bool | Literal["forward"] = True,
+    loss_type: str = "dapo",
+    max_completion_length: int | None = None,
+    importance_sampling_level: str = "token",
+    reduce: bool = False,
+    sapo_temperature_pos: float = 1.0,
+    sapo_temperature_neg: float = 1.05,
+    vllm_is_ratio: Tensor | None = None,
+    delta: float | None = None,
+    use_bias_correction_kl: bool = False,
+    num_items_in_batch: float | Tensor | None = None,
+    vespo_k_pos: float = 2.0,
+    vespo_lambda_pos: float = 3.0,
+    vespo_k_neg: float = 3.0,
+    vespo_lambda_neg: float = 2.0,
+    *,
+    grad_scale: float | None = None,
+    backend: Backend | None = None,
+) -> tuple[Any, ...]:
+    """The loss of `completion_ids` `[B, L]` under `logits` `[B, L + 1, V]`, as Liger defines it.
+
+    Returns `(loss, kl or None, is_clipped)`, each `[B, L]`; with `reduce`, `(loss, [kl, clip])`,
+    without kl when `beta` is 0. Only the loss is differentiable, and only in `logits`.
+
+    With `inplace`, backward overwrites the logits with their gradient. `grad_scale`, the upstream
+    gradient that backward is expected to get, has the gradient computed during forward, in the
+    same pass over the logits. It goes to a new tensor, or over the logits if `inplace="forward"`.
+    """
+    return _logits.loss(locals())
+
+
+def fused_linear_grpo_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    old_logp: Tensor | None,
+    ref_logp: Tensor | None,
+    completion_ids: Tensor,
+    advantages: Tensor,
+    completion_mask: Tensor | None = None,
+    *,
+    temperature: float = 0.9,
+    beta: float = 0.04,
+    eps_low: float = 0.2,
+    eps_high: float = 0.4,
+    loss_type: str = "dapo",
+    max_completion_length: int | None = None,
+    importance_sampling_level: str = "token",
+    sapo_temperature_pos: float = 1.0,
+    sapo_temperature_neg: float = 1.05,
+    vllm_is_ratio: Tensor | None = None,
+    delta: float | None = None,
+    use_bias_correction_kl: bool = False,
+    num_items_in_batch: float | Tensor | None = None,
+    vespo_k_pos: float = 2.0,
+    vespo_lambda_pos: float = 3.0,
+    vespo_k_neg: float = 3.0,
+    vespo_lambda_neg: float = 2.0,
+    backend: Backend | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """The reduced `grpo_loss` of the logits `hidden @ weight.T`, made a few rows at a time.
+
+    `hidden` is `[B, L, H]` and `weight` `[V, H]`. Returns `(loss, [kl, clip])`, without kl when
+    `beta` is 0. The loss is differentiable in `hidden` and `weight`.
+    """
+    return _linear.loss(locals())

@@ -1,0 +1,97 @@
+"""The per-token inputs of a call, checked and brought into the one form that kernels read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+# Kernels number tokens and columns in 32 bits, and step past the last. Addresses are 64-bit.
+_LARGEST_SIZE = 2**30
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Contiguous, and fp32 unless noted."""
+
+    ids: Tensor  # [B, L] int64
+    valid: Tensor  # [B, L] bool
+    counts: Tensor  # [B], of valid tokens
+    advantages: Tensor  # [B]
+    old: Tensor | None  # [B, L]
+    ref: Tensor | None  # [B, L]; None without a KL term
+    correction: Tensor | None  # vllm_is_ratio: [B, L] or [B, 1]
+
+    @property
+    def corrects_each_token(self) -> bool:
+        return self.correction is not None and self.correction.shape[1] > 1
+
+
+def check_activations(name: str, tensor: Any, layout: tuple[str, ...]) -> None:
+    """Of the logits, the hidden states or the weight. `layout` names the dimensions."""
+    _check_is_tensor(name, tensor)
+    if tensor.dtype not in _DTYPES:
+        raise TypeError(
+            f"{name} has dtype {tensor.dtype}; float16, bfloat16 and float32 are supported"
+        )
+    shape = tuple(tensor.shape)
+    if len(shape) != len(layout):
+        raise ValueError(f"{name} has shape {shape}, but needs [{', '.join(layout)}]")
+    if any(size == 0 and meaning not in ("B", "L") for size, meaning in zip(shape, layout)):  # noqa: B905
+        raise ValueError(f"{name} has shape {shape}: of [{', '.join(layout)}], one is empty")
+    if max(shape[-1], tensor.shape[:-1].numel()) > _LARGEST_SIZE:
+        raise ValueError(f"{name} has shape {shape}: over 2**30 rows, or elements in a row")
+
+
+def checked_batch(arguments: Mapping[str, Any], source: str, length: int) -> Batch:
+    """`source` names the argument that fixes the device and the number of sequences."""
+    like = arguments[source]
+    sequences = like.shape[0]
+    tokens = sequences, length
+
+    def checked(name: str, *shapes: tuple[int, ...]) -> Tensor:
+        tensor: Tensor = arguments[name]
+        _check_is_tensor(name, tensor)
+        if tensor.device != like.device:
+            raise ValueError(
+                f"{name} is on device {tensor.device}, but {source} is on {like.device}"
+            )
+        if tensor.shape not in shapes:
+            raise ValueError(
+                f"{name} has shape {tuple(tensor.shape)}, but {source} of shape "
+                f"{tuple(like.shape)} needs {' or '.join(map(str, shapes))}"
+            )
+        return tensor.detach()
+
+    def floats(name: str, *shapes: tuple[int, ...]) -> Tensor:
+        return checked(name, *shapes).float().contiguous()
+
+    ids = checked("completion_ids", tokens)
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+        raise TypeError(f"completion_ids has dtype {ids.dtype}, but needs an integer type")
+    if arguments["completion_mask"] is None:
+        valid = torch.ones(tokens, dtype=torch.bool, device=like.device)
+    else:
+        valid = checked("completion_mask", tokens).bool().contiguous()
+    if arguments["beta"] and arguments["ref_logp"] is None:
+        raise ValueError(f"ref_logp is None, but beta is {arguments['beta']}: pass it, or beta=0")
+    correction = None
+    if arguments["vllm_is_ratio"] is not None:
+        correction = floats("vllm_is_ratio", tokens, (sequences, 1), (sequences,))
+        correction = correction if correction.dim() == 2 else correction[:, None]
+    return Batch(
+        ids=ids.long().contiguous(),
+        valid=valid,
+        counts=valid.sum(1, dtype=torch.float32),
+        advantages=floats("advantages", (sequences,)),
+        old=None if arguments["old_logp"] is None else floats("old_logp", tokens),
+        ref=floats("ref_logp", tokens) if arguments["beta"] else None,
+        correction=correction,
+    )
+
+
+def _check_is_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")

@@ -1,0 +1,98 @@
+"""The kernels of `_problem.Kernels` with the one-pass kernel in CUDA C++.
+
+Only that kernel gains from holding a row on chip, which takes a cluster. The others are Triton's.
+"""
+
+import functools
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from llm_kernels._cuda_kernel import CudaKernel
+from llm_kernels._memory_layout import VECTOR_BYTES
+from llm_kernels._nvrtc import ELEMENTS
+from llm_kernels.grpo._problem import Problem, Rows
+from llm_kernels.grpo._rule import Hyperparameters
+from llm_kernels.grpo._translation import slope_in_cpp
+from llm_kernels.grpo._triton import differentiate, rescale, score, token_losses
+
+__all__ = ["differentiate", "rescale", "score", "score_and_differentiate", "token_losses"]
+
+SOURCE = Path(__file__).with_name("one_pass.cu")
+
+# `Arguments` in the source.
+_pack_arguments = struct.Struct(f"10Q4q6i2f{len(Hyperparameters._fields)}f").pack
+_LARGEST_CLUSTER = 8
+# Shared memory that a block needs beside its share of the row: the driver's, and the partial sums.
+_BLOCK_OVERHEAD_BYTES = 2048
+TUNE = {"resident": 3, "threads": 512, "unroll": 4, "loads": "__ldcs", "stores": "__stcs"}
+
+
+class Tiling(NamedTuple):
+    """The source's definitions; its header explains them."""
+
+    element: str
+    cluster: int
+    threads: int
+    unroll: int
+    resident: int
+    held: int
+    in_step: int
+    loads: str
+    stores: str
+
+    def defines(self, family: str, bias_correction: bool) -> dict[str, int | str]:
+        return {name.upper(): value for name, value in self._asdict().items()} | {
+            "HYPERPARAMETERS": ", ".join(Hyperparameters._fields),
+            "SLOPE": slope_in_cpp(family, bias_correction),
+        }
+
+
+def tiling(
+    dtype: torch.dtype, vocabulary: int, in_step: bool, shared_bytes: int, has_clusters: bool
+) -> Tiling:
+    """Several blocks share a multiprocessor's `shared_bytes`: one reads while another writes."""
+    held = (shared_bytes // TUNE["resident"] - _BLOCK_OVERHEAD_BYTES) // 1024 * 1024
+    cluster = 1
+    while (
+        has_clusters and cluster < _LARGEST_CLUSTER and cluster * held < vocabulary * dtype.itemsize
+    ):
+        cluster *= 2
+    return Tiling(
+        element=ELEMENTS[dtype],
+        cluster=cluster,
+        held=held // VECTOR_BYTES,
+        in_step=int(in_step),
+        **TUNE,
+    )
+
+
+def score_and_differentiate(
+    problem: Problem, rows: Rows, out: Tensor, weights: Tensor, scale: float
+) -> None:
+    batch, rule, logits = problem.batch, problem.rule, rows.logits
+    groups, rows_each, vocabulary = logits.shape
+    if not groups:
+        return
+    gpu = torch.cuda.get_device_properties(out.device)
+    room = gpu.shared_memory_per_multiprocessor
+    tiles = tiling(out.dtype, vocabulary, rows.is_in_step_with(out), room, gpu.major >= 9)
+    tensors = logits, out, batch.ids, batch.valid, problem.scores
+    tensors += batch.old, batch.ref, batch.correction, batch.advantages, weights  # type: ignore[assignment]
+    arguments = _pack_arguments(
+        *(0 if tensor is None else tensor.data_ptr() for tensor in tensors),
+        *(*logits.stride()[:2], *out.stride()[:2]),
+        *(vocabulary, rows_each, rows.scored, rows.first, batch.ids.shape[1]),
+        *(batch.corrects_each_token, 1 / rule.temperature, scale, *rule.numbers),
+    )
+    kernel = _kernel(tiles, rule.family, rule.bias_correction, out.device.index)
+    kernel.launcher(groups * rows_each * tiles.cluster, tiles.threads)(arguments)
+
+
+@functools.cache
+def _kernel(tiles: Tiling, family: str, bias_correction: bool, device: int) -> CudaKernel:
+    defines = tiles.defines(family, bias_correction)
+    return CudaKernel(SOURCE, "grpo_one_pass_held", defines, device, tiles.held * VECTOR_BYTES)

@@ -1,0 +1,147 @@
+"""The loss on hidden states: logits exist a chunk of tokens at a time, in one reused buffer."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from llm_kernels.grpo._batch import check_activations
+from llm_kernels.grpo._objective import Objective
+from llm_kernels.grpo._problem import Rows
+
+# Each chunk reads and writes the weight's whole gradient, which only a long chunk's product hides.
+_MOST_ROWS = 2048
+# Enough for the products to be bound by arithmetic rather than by reading the weight.
+_FEWEST_ROWS = 512
+# Rows of logits start at multiples of this, or cuBLAS takes its slow kernels.
+_ROW_ALIGNMENT = 64
+
+Gradients = tuple[Tensor | None, Tensor | None]
+
+
+@torch._disable_dynamo
+def loss(arguments: Mapping[str, Any]) -> tuple[Tensor, list[Tensor]]:
+    hidden, weight = _checked_operands(arguments["hidden"], arguments["weight"])
+    objective = Objective(arguments, "hidden", hidden.shape[1], reduce=True)
+    # Gradients in forward save a fourth product. They need each token's slope as soon as it is
+    # scored; and in float16 they would underflow without the upstream gradient's loss scale.
+    early = (
+        torch.is_grad_enabled()
+        and (hidden.requires_grad or weight.requires_grad)
+        and not objective.problem.rule.pools
+        and hidden.dtype != torch.float16
+    )
+    value, kl, clipped = _Loss.apply(hidden, weight, objective, early)
+    return value, objective.metrics(kl, clipped)
+
+
+def _checked_operands(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    check_activations("hidden", hidden, ("B", "L", "H"))
+    check_activations("weight", weight, ("V", "H"))
+    if weight.device != hidden.device:
+        raise ValueError(f"weight is on device {weight.device}, but hidden is on {hidden.device}")
+    if weight.shape[1] != hidden.shape[2]:
+        raise ValueError(
+            f"weight has shape {tuple(weight.shape)}, but hidden of shape {tuple(hidden.shape)} "
+            f"needs [V, {hidden.shape[2]}]"
+        )
+    if torch.is_autocast_enabled(hidden.device.type):
+        dtype = torch.get_autocast_dtype(hidden.device.type)
+        return hidden.to(dtype), weight.to(dtype)
+    if weight.dtype != hidden.dtype:
+        raise TypeError(f"weight has dtype {weight.dtype}, but hidden has {hidden.dtype}")
+    return hidden, weight
+
+
+class _Loss(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, objective: Objective, early: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        kernels, problem = objective.kernels, objective.problem
+
+        def visit(rows: Rows) -> None:
+            if early:
+                weights = objective.loss_weights
+                kernels.score_and_differentiate(problem, rows, rows.logits, weights, 1.0)
+            else:
+                kernels.score(problem, rows)
+
+        wanted = ctx.needs_input_grad[:2] if early else (False, False)
+        gradients = _sweep(hidden, weight, problem.batch.valid, visit, wanted)
+        ctx.save_for_backward(hidden, weight, *objective.read_in_backward())
+        ctx.objective, ctx.early = objective, gradients if early else None
+        return objective.finish(ctx)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+        if upstream is None:
+            return None, None, None, None
+        (hidden, weight, *_inputs), objective = ctx.saved_tensors, ctx.objective
+        kernels, problem = objective.kernels, objective.problem
+        if ctx.early is not None:
+            # Whoever receives the gradients may change them, so they are handed over only once.
+            (of_hidden, of_weight), ctx.early = ctx.early, None
+            if of_hidden is not None:
+                kernels.rescale(of_hidden, upstream, 1.0)
+            if of_weight is not None:
+                of_weight = torch.mul(of_weight, upstream, out=weight.new_empty(weight.shape))
+            return of_hidden, of_weight, None, None
+
+        slopes = objective.slopes(upstream)
+
+        def visit(rows: Rows) -> None:
+            kernels.differentiate(problem, rows, rows.logits, slopes)
+
+        wanted = ctx.needs_input_grad[:2]
+        of_hidden, of_weight = _sweep(hidden, weight, problem.batch.valid, visit, wanted)
+        return of_hidden, None if of_weight is None else of_weight.to(weight.dtype), None, None
+
+
+def _sweep(
+    hidden: Tensor,
+    weight: Tensor,
+    valid: Tensor,
+    visit: Callable[[Rows], None],
+    wanted: tuple[bool, bool],
+) -> Gradients:
+    """Hands each chunk's logits to `visit`, which leaves their gradient there if any is wanted.
+
+    Returns the wanted ones of the gradients in `hidden` and, in fp32, in `weight`.
+    """
+    tokens, length, (vocabulary, width) = valid.numel(), valid.shape[1], weight.shape
+    of_hidden = hidden.new_empty(hidden.shape) if wanted[0] else None
+    make_sum = weight.new_empty if tokens else weight.new_zeros
+    of_weight = make_sum(weight.shape, dtype=torch.float32) if wanted[1] else None
+    step = _chunk_rows(width, wanted[1])
+    buffer = hidden.new_empty(min(step, tokens), vocabulary + -vocabulary % _ROW_ALIGNMENT)
+    for first in range(0, tokens, step):
+        last = min(first + step, tokens)
+        # Indexed, because flattening a slice of the hidden states would copy them all.
+        index = torch.arange(first, last, device=hidden.device)
+        states = hidden[index // length, index % length]
+        states = states.where(valid.view(-1, 1)[first:last], 0.0)
+        logits = torch.mm(states, weight.T, out=buffer[: last - first, :vocabulary])
+        visit(Rows(logits[None], first, last - first))
+        if of_hidden is not None:
+            torch.mm(logits, weight, out=of_hidden.view(tokens, width)[first:last])
+        if of_weight is not None:
+            _add_product(of_weight, logits.T, states, keep=int(first > 0))
+    return of_hidden, of_weight
+
+
+def _chunk_rows(width: int, with_weight_gradient: bool) -> int:
+    """Where it can, a chunk stays smaller than the weight, whose gradient later takes its place."""
+    rows = width // 256 * 256 if with_weight_gradient else 0
+    return min(max(rows, _FEWEST_ROWS), _MOST_ROWS)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor, keep: int) -> None:
+    """Sums in fp32: in 16 bits, every chunk would round the total again."""
+    if left.is_cuda and left.dtype != total.dtype:
+        torch.addmm(total, left, right, total.dtype, beta=keep, out=total)
+    else:
+        total.addmm_(left.float(), right.float(), beta=keep)

@@ -1,0 +1,78 @@
+"""One call's loss as a function of its tokens' log-probabilities. Both forms build on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from llm_kernels._backends import check_backend_name, choose_backend
+from llm_kernels.grpo import _torch
+from llm_kernels.grpo._batch import checked_batch
+from llm_kernels.grpo._problem import Kernels, Problem
+from llm_kernels.grpo._reduction import reduction_weights
+from llm_kernels.grpo._rule import checked_rule
+
+
+class Objective:
+    def __init__(
+        self, arguments: Mapping[str, Any], source: str, length: int, reduce: bool
+    ) -> None:
+        """Checks the arguments that the forms share. `source` names the logits or hidden states."""
+        rule = checked_rule(arguments)
+        self.kernels = _kernels(arguments["backend"], arguments[source].device)
+        batch = checked_batch(arguments, source, length)
+        self.problem = Problem(rule, batch, batch.counts.new_empty(batch.ids.numel(), 4))
+        self._weights = reduction_weights(arguments, batch) if reduce else None
+
+    @property
+    def loss_weights(self) -> Tensor:
+        """`[B]`: what one token of each sequence counts in the reduced loss."""
+        assert self._weights is not None
+        return self._weights[0]
+
+    def finish(self, ctx: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Once every row is scored: the loss, KL and clip outputs of an autograd function."""
+        terms = self.kernels.token_losses(self.problem)
+        outputs, self._derivatives = terms[:3], terms[3:]
+        if self._weights is not None:
+            outputs = (outputs * self._weights[:, :, None]).sum((1, 2))
+        # Autograd would forbid `loss /= steps` on a view.
+        loss, kl, clipped = (output.detach() for output in outputs.unbind())
+        ctx.mark_non_differentiable(kl, clipped)
+        ctx.set_materialize_grads(False)
+        return loss, kl, clipped
+
+    def slopes(self, upstream: Tensor | float) -> Tensor:
+        """`[B, L]`: the gradient in each token's log-probability, 0 where it is masked."""
+        batch = self.problem.batch
+        if self._weights is not None:
+            upstream = self.loss_weights[:, None] * upstream
+        upstream = torch.where(batch.valid, upstream, 0.0).contiguous()
+        by_lp, by_ratio = self._derivatives * upstream
+        if not self.problem.rule.per_sequence:
+            return by_lp + by_ratio
+        shared = by_ratio.sum(1, keepdim=True) / batch.counts[:, None]
+        return torch.where(batch.valid, by_lp + shared, 0.0)
+
+    def read_in_backward(self) -> tuple[Tensor, ...]:
+        """These may be the caller's own tensors. Saving them lets autograd notice an edit."""
+        return self.problem.batch.ids, self.problem.batch.valid
+
+    def metrics(self, kl: Tensor, clipped: Tensor) -> list[Tensor]:
+        return [kl, clipped] if self.problem.rule.numbers.beta else [clipped]
+
+
+def _kernels(backend: str | None, device: torch.device) -> Kernels:
+    check_backend_name(backend)
+    chosen = choose_backend(backend, device, ("cuda", "triton"))
+    if chosen == "torch":
+        return _torch
+    # Imported on first use: Triton is slow to load, and reads TRITON_INTERPRET when it does.
+    if chosen == "cuda":
+        from llm_kernels.grpo import _cuda
+
+        return _cuda
+    from llm_kernels.grpo import _triton
+
+    return _triton

@@ -1,0 +1,18 @@
+import warnings
+
+import pytest
+import torch
+
+
+@pytest.fixture(
+    params=["torch", "triton", pytest.param("cuda", marks=pytest.mark.gpu)], scope="module"
+)
+def backend(request):
+    """Its name and its device. Without a GPU, Triton runs in its interpreter."""
+    return request.param, "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def quiet_interpreter():
+    # numpy warns of the infinities that a GPU computes silently in branches that are not taken.
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="triton")

@@ -1,0 +1,153 @@
+"""`fused_linear_grpo_loss` against float64 autograd."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from llm_kernels import fused_linear_grpo_loss
+from llm_kernels.grpo import _linear
+from tests.llm_kernels.grpo.reference import (
+    DTYPES,
+    VARIANTS,
+    assert_values_close,
+    exact_loss,
+    flattened,
+    random_logits,
+    token_inputs,
+)
+
+LEVELS = ["token", "sequence"]
+
+
+@pytest.fixture(autouse=True)
+def short_chunks(monkeypatch):
+    """So that chunks end inside sequences, and the last is shorter."""
+    monkeypatch.setattr(_linear, "_MOST_ROWS", 4)
+
+
+def case(backend, dtype=torch.float32, sequences=3, length=3, width=8, vocabulary=75):
+    """Small multiples of a quarter, whose logits every dtype holds exactly."""
+    hidden = random_logits((sequences, length + 1, width), dtype, backend[1]).round().clamp(-3, 3)
+    weight = random_logits((vocabulary, width), dtype, backend[1], 1).round().clamp(-3, 3) / 4
+    # A view, as a trainer's is.
+    hidden = hidden[:, :-1]
+    return hidden.requires_grad_(), weight.requires_grad_(), token_inputs(hidden @ weight.T)
+
+
+def compare(backend, hidden, weight, inputs, upstream=1.0, **options):
+    wide = [each.detach().double().requires_grad_() for each in (hidden, weight)]
+    exact = exact_loss(wide[0] @ wide[1].T, **inputs, **options, reduce=True)
+    (exact[0] * upstream).backward()
+    got = flattened(fused_linear_grpo_loss(hidden, weight, **inputs, **options, backend=backend[0]))
+    assert_values_close(got, exact)
+    (got[0] * upstream).backward()
+    for ours, theirs in zip((hidden, weight), wide, strict=True):
+        if ours.requires_grad:
+            error = (ours.grad.double() - theirs.grad).norm() / theirs.grad.norm()
+            assert error < 0.6 * torch.finfo(ours.dtype).eps + 5e-6
+
+
+@pytest.mark.parametrize(("loss_type", "level"), VARIANTS)
+def test_every_type_and_level(backend, loss_type, level):
+    hidden, weight, inputs = case(backend)
+    compare(
+        backend, hidden, weight, inputs, 0.37, loss_type=loss_type, importance_sampling_level=level,
+        vllm_is_ratio=1 + inputs["ref_logp"] / 80, use_bias_correction_kl=True,
+    )  # fmt: skip
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("dtype", DTYPES[:2])
+def test_half_precision(backend, dtype, level):
+    compare(backend, *case(backend, dtype), 3.0, importance_sampling_level=level)
+
+
+def test_a_loss_scale_rescues_a_float16_gradient(backend):
+    compare(backend, *case(backend, torch.float16), 2.0**24, num_items_in_batch=2**24)
+
+
+def test_many_chunks_do_not_round_the_weight_gradient_again():
+    backend = "torch", "cpu"
+    compare(backend, *case(backend, torch.bfloat16, sequences=4, length=200))
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("frozen", [0, 1])
+def test_a_frozen_operand(backend, level, frozen):
+    *operands, inputs = case(backend, sequences=2)
+    operands[frozen].requires_grad_(False)
+    compare(backend, *operands, inputs, importance_sampling_level=level)
+    assert operands[frozen].grad is None
+
+
+def test_a_second_backward_is_right_too(backend):
+    hidden, weight, inputs = case(backend, sequences=2)
+    loss, _ = fused_linear_grpo_loss(hidden, weight, **inputs, backend=backend[0])
+    first = torch.autograd.grad(3 * loss, (hidden, weight), retain_graph=True)
+    torch.testing.assert_close(torch.autograd.grad(3 * loss, (hidden, weight)), first)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_garbage_under_the_mask_changes_nothing(backend, level):
+    hidden, weight, inputs = case(backend)
+    masked = inputs["completion_mask"] == 0
+
+    def results(states, **changed):
+        loss, metrics = fused_linear_grpo_loss(
+            states, weight, **inputs | changed, importance_sampling_level=level, backend=backend[0]
+        )
+        return loss, metrics, torch.autograd.grad(loss, (states, weight))
+
+    dirty = results(
+        hidden.masked_fill(masked[..., None], torch.nan),
+        completion_ids=inputs["completion_ids"].masked_fill(masked, -100),
+        old_logp=inputs["old_logp"].masked_fill(masked, torch.nan),
+    )
+    torch.testing.assert_close(dirty, results(hidden), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("sequences", "length"), [(0, 3), (2, 0)])
+def test_no_tokens(backend, sequences, length):
+    hidden, weight, inputs = case(backend, sequences=sequences, length=length)
+    loss, _ = fused_linear_grpo_loss(hidden, weight, **inputs, backend=backend[0])
+    loss.backward()
+    assert loss == 0 and not weight.grad.any() and hidden.grad.shape == hidden.shape
+
+
+def test_autocast_takes_a_float32_weight(backend):
+    hidden, weight, inputs = case(backend, torch.bfloat16, sequences=2)
+    expected, _ = fused_linear_grpo_loss(hidden, weight, **inputs, backend=backend[0])
+    master = weight.detach().float().requires_grad_()
+    with torch.autocast(backend[1], torch.bfloat16):
+        loss, _ = fused_linear_grpo_loss(hidden, master, **inputs, backend=backend[0])
+    assert loss == expected
+    assert torch.equal(
+        torch.autograd.grad(loss, master)[0], torch.autograd.grad(expected, weight)[0]
+    )
+
+
+class Watch(TorchDispatchMode):
+    """The largest tensor that torch makes, and the multiplications in its matrix products."""
+
+    largest = multiplications = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor):
+            self.largest = max(self.largest, result.numel())
+        if "mm" in function.__name__:
+            self.multiplications += result.numel() * args[-1].shape[0]
+        return result
+
+
+@pytest.mark.parametrize(
+    ("level", "grad", "products"), [("token", True, 3), ("sequence", True, 4), ("token", False, 1)]
+)
+def test_the_logits_never_exist_whole_nor_are_made_needlessly(level, grad, products):
+    hidden, weight, inputs = case(("torch", "cpu"), length=20, vocabulary=640)
+    with Watch() as watch, torch.set_grad_enabled(grad):
+        loss, _ = fused_linear_grpo_loss(hidden, weight, **inputs, importance_sampling_level=level)
+        if grad:
+            loss.backward()
+    assert watch.largest == weight.numel()
+    assert watch.multiplications == products * 60 * weight.numel()
