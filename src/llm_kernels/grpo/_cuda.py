@@ -27,7 +27,8 @@ SOURCE = Path(__file__).with_name("one_pass.cu")
 _pack_arguments = struct.Struct(f"10Q4q6i2f{len(Hyperparameters._fields)}f").pack
 _LARGEST_CLUSTER = 8
 # Shared memory that a block needs beside its share of the row: the driver's, and the partial sums.
-_BLOCK_OVERHEAD_BYTES = 2048
+_BLOCK_OVERHEAD_BYTES = 3072
+POW2 = [True]
 TUNE = {"resident": 3, "threads": 512, "unroll": 4, "loads": "__ldcs", "stores": "__stcs"}
 
 
@@ -60,7 +61,7 @@ def tiling(
     while (
         has_clusters and cluster < _LARGEST_CLUSTER and cluster * held < vocabulary * dtype.itemsize
     ):
-        cluster *= 2
+        cluster = cluster * 2 if POW2[0] else cluster + 1
     return Tiling(
         element=ELEMENTS[dtype],
         cluster=cluster,
