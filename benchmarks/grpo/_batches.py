@@ -9,7 +9,7 @@ from .._common import device, require_gpu
 
 # Hidden size and vocabulary.
 _MODELS = {
-    "toy": (128, 4000),
+    "toy": (32, 1000),
     "GPT-2": (768, 50257),
     "Llama-2-7B": (4096, 32000),
     "Llama-3-8B": (4096, 128256),
