@@ -39,7 +39,7 @@ def check_activations(name: str, tensor: Any, layout: tuple[str, ...]) -> None:
     shape = tuple(tensor.shape)
     if len(shape) != len(layout):
         raise ValueError(f"{name} has shape {shape}, but needs [{', '.join(layout)}]")
-    if any(size == 0 and meaning not in ("B", "L") for size, meaning in zip(shape, layout)):  # noqa: B905
+    if any(shape[axis] == 0 for axis, meaning in enumerate(layout) if meaning not in ("B", "L")):
         raise ValueError(f"{name} has shape {shape}: of [{', '.join(layout)}], one is empty")
     if max(shape[-1], tensor.shape[:-1].numel()) > _LARGEST_SIZE:
         raise ValueError(f"{name} has shape {shape}: over 2**30 rows, or elements in a row")

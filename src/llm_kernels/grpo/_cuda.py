@@ -4,6 +4,7 @@ Only that kernel gains from holding a row on chip, which takes a cluster. The ot
 """
 
 import functools
+import math
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +18,9 @@ from llm_kernels._nvrtc import ELEMENTS
 from llm_kernels.grpo._problem import Problem, Rows
 from llm_kernels.grpo._rule import Hyperparameters
 from llm_kernels.grpo._translation import slope_in_cpp
-from llm_kernels.grpo._triton import differentiate, rescale, score, token_losses
+from llm_kernels.grpo._triton import differentiate, rescale, scaled, score, token_losses
 
-__all__ = ["differentiate", "rescale", "score", "score_and_differentiate", "token_losses"]
+__all__ = ["differentiate", "rescale", "scaled", "score", "score_and_differentiate", "token_losses"]
 
 SOURCE = Path(__file__).with_name("one_pass.cu")
 
@@ -28,8 +29,9 @@ _pack_arguments = struct.Struct(f"10Q4q6i2f{len(Hyperparameters._fields)}f").pac
 _LARGEST_CLUSTER = 8
 # Shared memory that a block needs beside its share of the row: the driver's, and the partial sums.
 _BLOCK_OVERHEAD_BYTES = 3072
-POW2 = [True]
-TUNE = {"resident": 3, "threads": 512, "unroll": 4, "loads": "__ldcs", "stores": "__stcs"}
+_THREADS, _UNROLL = 256, 4
+# Blocks on a multiprocessor. The more, the likelier that one reads while another writes.
+_RESIDENT = (5, 4, 3, 2)
 
 
 class Tiling(NamedTuple):
@@ -42,8 +44,6 @@ class Tiling(NamedTuple):
     resident: int
     held: int
     in_step: int
-    loads: str
-    stores: str
 
     def defines(self, family: str, bias_correction: bool) -> dict[str, int | str]:
         return {name.upper(): value for name, value in self._asdict().items()} | {
@@ -55,20 +55,15 @@ class Tiling(NamedTuple):
 def tiling(
     dtype: torch.dtype, vocabulary: int, in_step: bool, shared_bytes: int, has_clusters: bool
 ) -> Tiling:
-    """Several blocks share a multiprocessor's `shared_bytes`: one reads while another writes."""
-    held = (shared_bytes // TUNE["resident"] - _BLOCK_OVERHEAD_BYTES) // 1024 * 1024
-    cluster = 1
-    while (
-        has_clusters and cluster < _LARGEST_CLUSTER and cluster * held < vocabulary * dtype.itemsize
-    ):
-        cluster = cluster * 2 if POW2[0] else cluster + 1
-    return Tiling(
-        element=ELEMENTS[dtype],
-        cluster=cluster,
-        held=held // VECTOR_BYTES,
-        in_step=int(in_step),
-        **TUNE,
-    )
+    """The smallest blocks whose cluster holds a row. `shared_bytes` is a multiprocessor's."""
+    largest = _LARGEST_CLUSTER if has_clusters else 1
+    for resident in _RESIDENT:
+        held_bytes = (shared_bytes // resident - _BLOCK_OVERHEAD_BYTES) // 1024 * 1024
+        cluster = math.ceil(vocabulary * dtype.itemsize / held_bytes)
+        if cluster <= largest:
+            break
+    blocks = min(cluster, largest), _THREADS, _UNROLL, resident
+    return Tiling(ELEMENTS[dtype], *blocks, held_bytes // VECTOR_BYTES, int(in_step))
 
 
 def score_and_differentiate(
@@ -81,8 +76,8 @@ def score_and_differentiate(
     gpu = torch.cuda.get_device_properties(out.device)
     room = gpu.shared_memory_per_multiprocessor
     tiles = tiling(out.dtype, vocabulary, rows.is_in_step_with(out), room, gpu.major >= 9)
-    tensors = logits, out, batch.ids, batch.valid, problem.scores
-    tensors += batch.old, batch.ref, batch.correction, batch.advantages, weights  # type: ignore[assignment]
+    per_token = batch.old, batch.ref, batch.correction, batch.advantages, weights
+    tensors = logits, out, batch.ids, batch.valid, problem.scores, *per_token
     arguments = _pack_arguments(
         *(0 if tensor is None else tensor.data_ptr() for tensor in tensors),
         *(*logits.stride()[:2], *out.stride()[:2]),

@@ -18,7 +18,7 @@ def pooled_term(
         term = _clamp(lp - old, -20.0, 20.0) + _tamed(log(correction)) * corrections_per_token
     else:
         term = (lp - old) / count
-    return term
+    return term  # type: ignore[no-any-return]
 
 
 def token_loss(

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd.function import once_differentiable
 
 from llm_kernels.grpo._batch import check_activations
@@ -21,19 +22,19 @@ _ROW_ALIGNMENT = 64
 Gradients = tuple[Tensor | None, Tensor | None]
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def loss(arguments: Mapping[str, Any]) -> tuple[Tensor, list[Tensor]]:
     hidden, weight = _checked_operands(arguments["hidden"], arguments["weight"])
-    objective = Objective(arguments, "hidden", hidden.shape[1], reduce=True)
-    # Gradients in forward save a fourth product. They need each token's slope as soon as it is
-    # scored; and in float16 they would underflow without the upstream gradient's loss scale.
+    # Gradients in forward save a fourth product. In float16 they would underflow, without the
+    # upstream gradient's loss scale.
     early = (
         torch.is_grad_enabled()
         and (hidden.requires_grad or weight.requires_grad)
-        and not objective.problem.rule.pools
         and hidden.dtype != torch.float16
     )
-    value, kl, clipped = _Loss.apply(hidden, weight, objective, early)
+    objective = Objective(arguments, "hidden", hidden.shape[1], reduce=True, early=early)
+    rows = _chunk_rows(weight.shape[1], torch.is_grad_enabled() and weight.requires_grad)
+    value, kl, clipped = _Loss.apply(hidden, weight, objective, rows)  # type: ignore[no-untyped-call]
     return value, objective.metrics(kl, clipped)
 
 
@@ -58,9 +59,9 @@ def _checked_operands(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, objective: Objective, early: bool
+        ctx: Any, hidden: Tensor, weight: Tensor, objective: Objective, chunk_rows: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        kernels, problem = objective.kernels, objective.problem
+        kernels, problem, early = objective.kernels, objective.problem, objective.one_pass
 
         def visit(rows: Rows) -> None:
             if early:
@@ -70,9 +71,10 @@ class _Loss(torch.autograd.Function):
                 kernels.score(problem, rows)
 
         wanted = ctx.needs_input_grad[:2] if early else (False, False)
-        gradients = _sweep(hidden, weight, problem.batch.valid, visit, wanted)
+        gradients = _sweep(hidden, weight, problem.batch.valid, chunk_rows, visit, wanted)
         ctx.save_for_backward(hidden, weight, *objective.read_in_backward())
-        ctx.objective, ctx.early = objective, gradients if early else None
+        ctx.objective, ctx.chunk_rows = objective, chunk_rows
+        ctx.early = gradients if early else None
         return objective.finish(ctx)
 
     @staticmethod
@@ -88,7 +90,7 @@ class _Loss(torch.autograd.Function):
             if of_hidden is not None:
                 kernels.rescale(of_hidden, upstream, 1.0)
             if of_weight is not None:
-                of_weight = torch.mul(of_weight, upstream, out=weight.new_empty(weight.shape))
+                of_weight = kernels.scaled(of_weight, upstream, weight.dtype)
             return of_hidden, of_weight, None, None
 
         slopes = objective.slopes(upstream)
@@ -96,8 +98,8 @@ class _Loss(torch.autograd.Function):
         def visit(rows: Rows) -> None:
             kernels.differentiate(problem, rows, rows.logits, slopes)
 
-        wanted = ctx.needs_input_grad[:2]
-        of_hidden, of_weight = _sweep(hidden, weight, problem.batch.valid, visit, wanted)
+        valid, wanted = problem.batch.valid, ctx.needs_input_grad[:2]
+        of_hidden, of_weight = _sweep(hidden, weight, valid, ctx.chunk_rows, visit, wanted)
         return of_hidden, None if of_weight is None else of_weight.to(weight.dtype), None, None
 
 
@@ -105,6 +107,7 @@ def _sweep(
     hidden: Tensor,
     weight: Tensor,
     valid: Tensor,
+    step: int,
     visit: Callable[[Rows], None],
     wanted: tuple[bool, bool],
 ) -> Gradients:
@@ -112,18 +115,14 @@ def _sweep(
 
     Returns the wanted ones of the gradients in `hidden` and, in fp32, in `weight`.
     """
-    tokens, length, (vocabulary, width) = valid.numel(), valid.shape[1], weight.shape
+    tokens, (vocabulary, width) = valid.numel(), weight.shape
     of_hidden = hidden.new_empty(hidden.shape) if wanted[0] else None
     make_sum = weight.new_empty if tokens else weight.new_zeros
     of_weight = make_sum(weight.shape, dtype=torch.float32) if wanted[1] else None
-    step = _chunk_rows(width, wanted[1])
     buffer = hidden.new_empty(min(step, tokens), vocabulary + -vocabulary % _ROW_ALIGNMENT)
     for first in range(0, tokens, step):
         last = min(first + step, tokens)
-        # Indexed, because flattening a slice of the hidden states would copy them all.
-        index = torch.arange(first, last, device=hidden.device)
-        states = hidden[index // length, index % length]
-        states = states.where(valid.view(-1, 1)[first:last], 0.0)
+        states = _states(hidden, first, last).where(valid.view(-1, 1)[first:last], 0.0)
         logits = torch.mm(states, weight.T, out=buffer[: last - first, :vocabulary])
         visit(Rows(logits[None], first, last - first))
         if of_hidden is not None:
@@ -131,6 +130,14 @@ def _sweep(
         if of_weight is not None:
             _add_product(of_weight, logits.T, states, keep=int(first > 0))
     return of_hidden, of_weight
+
+
+def _states(hidden: Tensor, first: int, last: int) -> Tensor:
+    if hidden.is_contiguous():
+        return hidden.flatten(0, 1)[first:last]
+    # Flattening a slice of the hidden states would copy them all.
+    index, length = torch.arange(first, last, device=hidden.device), hidden.shape[1]
+    return hidden[index // length, index % length]
 
 
 def _chunk_rows(width: int, with_weight_gradient: bool) -> int:

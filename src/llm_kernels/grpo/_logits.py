@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd.function import once_differentiable
 
 from llm_kernels._memory_layout import overlaps_itself
@@ -14,17 +15,17 @@ from llm_kernels.grpo._problem import Rows
 from llm_kernels.grpo._rule import number
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def loss(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     logits, reduce, inplace = arguments["logits"], arguments["reduce"], arguments["inplace"]
     check_activations("logits", logits, ("B", "L + 1", "V"))
     grad_scale = _checked_grad_scale(arguments)
-    objective = Objective(arguments, "logits", logits.shape[1] - 1, reduce)
     if not (logits.requires_grad and torch.is_grad_enabled()):
         grad_scale = None
+    objective = Objective(arguments, "logits", logits.shape[1] - 1, reduce, grad_scale is not None)
     if logits.stride(2) != 1 or (inplace and overlaps_itself(logits)):
         logits = logits.contiguous()
-    value, kl, clipped = _Loss.apply(logits, objective, inplace, grad_scale)
+    value, kl, clipped = _Loss.apply(logits, objective, inplace, grad_scale)  # type: ignore[no-untyped-call]
     if reduce:
         return value, objective.metrics(kl, clipped)
     return value, kl if objective.problem.rule.numbers.beta else None, clipped
@@ -57,14 +58,14 @@ class _Loss(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor, Tensor]:
         kernels, problem, rows = objective.kernels, objective.problem, _rows(logits)
         early = None if grad_scale is None else _target(logits, overwrite=inplace == "forward")
-        if early is None or grad_scale is None or problem.rule.pools:
+        if early is None or grad_scale is None or not objective.one_pass:
             kernels.score(problem, rows)
         else:
             kernels.score_and_differentiate(
                 problem, rows, early, objective.loss_weights, grad_scale
             )
         outputs = objective.finish(ctx)
-        if early is not None and grad_scale is not None and problem.rule.pools:
+        if early is not None and grad_scale is not None and not objective.one_pass:
             kernels.differentiate(problem, rows, early, objective.slopes(grad_scale))
 
         ctx.save_for_backward(logits, *objective.read_in_backward())

@@ -16,11 +16,16 @@ from llm_kernels.grpo._rule import checked_rule
 
 class Objective:
     def __init__(
-        self, arguments: Mapping[str, Any], source: str, length: int, reduce: bool
+        self, arguments: Mapping[str, Any], source: str, length: int, reduce: bool, early: bool
     ) -> None:
-        """Checks the arguments that the forms share. `source` names the logits or hidden states."""
+        """Checks the arguments that the forms share. `source` names the logits or hidden states.
+
+        `early` asks for gradients during forward.
+        """
         rule = checked_rule(arguments)
-        self.kernels = _kernels(arguments["backend"], arguments[source].device)
+        # A pooled token's slope is not known until its whole sequence is scored.
+        self.one_pass = early and not rule.pools
+        self.kernels = _kernels(arguments["backend"], arguments[source].device, self.one_pass)
         batch = checked_batch(arguments, source, length)
         self.problem = Problem(rule, batch, batch.counts.new_empty(batch.ids.numel(), 4))
         self._weights = reduction_weights(arguments, batch) if reduce else None
@@ -51,7 +56,7 @@ class Objective:
         upstream = torch.where(batch.valid, upstream, 0.0).contiguous()
         by_lp, by_ratio = self._derivatives * upstream
         if not self.problem.rule.per_sequence:
-            return by_lp + by_ratio
+            return torch.add(by_lp, by_ratio)
         shared = by_ratio.sum(1, keepdim=True) / batch.counts[:, None]
         return torch.where(batch.valid, by_lp + shared, 0.0)
 
@@ -63,9 +68,14 @@ class Objective:
         return [kl, clipped] if self.problem.rule.numbers.beta else [clipped]
 
 
-def _kernels(backend: str | None, device: torch.device) -> Kernels:
+def _kernels(backend: str | None, device: torch.device, one_pass: bool) -> Kernels:
     check_backend_name(backend)
-    chosen = choose_backend(backend, device, ("cuda", "triton"))
+    chosen = choose_backend(backend, device, ("cuda", "triton") if one_pass else ("triton",))
+    if chosen == "cuda" and not one_pass:
+        raise ValueError(
+            "backend 'cuda' is the one-pass kernel alone. It needs a gradient to compute, token "
+            "level and any loss_type but 'vespo'; on logits grad_scale, on hidden states no float16"
+        )
     if chosen == "torch":
         return _torch
     # Imported on first use: Triton is slow to load, and reads TRITON_INTERPRET when it does.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from llm_kernels._memory_layout import VECTOR_BYTES
@@ -59,3 +60,6 @@ class Kernels(Protocol):
 
     def rescale(self, gradient: Tensor, upstream: Tensor, expected: float) -> None:
         """Multiplies `[groups, rows, V]` by `upstream / expected` in place."""
+
+    def scaled(self, total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+        """The product of a contiguous fp32 tensor and a scalar, rounded once."""

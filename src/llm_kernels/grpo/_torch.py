@@ -75,11 +75,15 @@ def rescale(gradient: Tensor, upstream: Tensor, expected: float) -> None:
         group.mul_((upstream / expected).view(1, 1))
 
 
+def scaled(total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    return torch.mul(total, factor, out=torch.empty_like(total, dtype=dtype))
+
+
 def _gradient(problem: Problem, logits: Tensor, tokens: slice, slopes: Tensor) -> Tensor:
     temperature, slopes = problem.rule.temperature, slopes[:, None]
     _, peak, total, missed = problem.scores[tokens].split(1, 1)
     columns = problem.batch.ids.view(-1, 1)[tokens].clamp(0, logits.shape[1] - 1)
-    gradient = (logits.float() - peak).div_(temperature).exp_().div_(-total)
+    gradient: Tensor = (logits.float() - peak).div_(temperature).exp_().div_(-total)
     gradient.scatter_(1, columns, missed).mul_(slopes / temperature)
     return gradient.masked_fill_(slopes == 0, 0.0)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import triton
 from torch import Tensor
 
@@ -10,17 +11,10 @@ from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels.grpo import _triton_rows, _triton_tokens
 from llm_kernels.grpo._problem import Problem, Rows
 
-SCORE = {"VECTORS": 1024, "STAGES": 1, "LOADS": "", "num_warps": 8}
-DIFFERENTIATE = {"VECTORS": 1024, "LOADS": "", "STORES": "", "num_warps": 8}
-ONE_PASS = {
-    "VECTORS": 4096,
-    "STAGES": 1,
-    "FIRST": "",
-    "LOADS": "evict_first",
-    "STORES": "evict_first",
-    "num_warps": 32,
-    "programs": 0,
-}
+# Tiles count 16-byte accesses.
+_TILE, _WARPS = 1024, 8
+# From here on the rows in flight overflow L2, so fewer and larger programs take them.
+_LONG_ROW_BYTES = 160 * 1024
 _TOKEN_BLOCK = 1024
 # For a kernel that mostly has nothing to do, and should cost no more than its launch.
 _FEW_PROGRAMS_EACH = 8
@@ -29,7 +23,7 @@ _FEW_PROGRAMS_EACH = 8
 def score(problem: Problem, rows: Rows) -> None:
     logits = rows.logits
     arguments = *_row_arguments(problem, rows), problem.batch.valid
-    _launch(_triton_rows.grpo_score, _all_rows(logits), *arguments, WIDTH=_width(logits), **SCORE)
+    _launch(_triton_rows.grpo_score, _all_rows(logits), *arguments, **_tiling(logits))
 
 
 def token_losses(problem: Problem) -> Tensor:
@@ -53,18 +47,17 @@ def differentiate(
     slopes: Tensor,
     unless_equal: tuple[Tensor, float] | None = None,
 ) -> None:
-    tiles = triton.cdiv(out.shape[2], DIFFERENTIATE["VECTORS"] * _width(out))
+    tiles = triton.cdiv(out.shape[2], _TILE * _width(out))
     programs = _all_rows(out) * tiles
     _launch(
         _triton_rows.grpo_differentiate,
         programs if unless_equal is None else min(programs, _few_programs(out)),
         *_row_arguments(problem, rows),
         *_out_arguments(out),
-        *(slopes, *(unless_equal or (slopes, 0.0)), tiles),
-        WIDTH=_width(out),
+        *(_all_rows(out), slopes, *(unless_equal or (slopes, 0.0)), tiles),
         IN_STEP=rows.is_in_step_with(out),
         CONDITIONAL=unless_equal is not None,
-        **DIFFERENTIATE,
+        **_tiling(out),
     )
 
 
@@ -72,17 +65,16 @@ def score_and_differentiate(
     problem: Problem, rows: Rows, out: Tensor, weights: Tensor, scale: float
 ) -> None:
     rule = problem.rule
-    tiling = dict(ONE_PASS)
+    is_long = out.shape[2] * out.element_size() >= _LONG_ROW_BYTES
     _launch(
         _triton_rows.grpo_one_pass,
-        tiling.pop("programs") or _all_rows(out),
+        _all_rows(out),
         *_row_arguments(problem, rows),
         *_out_arguments(out),
         *_token_arguments(problem),
         *(weights, scale, rule.numbers, rule.family, rule.bias_correction),
-        WIDTH=_width(out),
         IN_STEP=rows.is_in_step_with(out),
-        **tiling,
+        **_tiling(out, 2 if is_long else 1),
     )
 
 
@@ -91,12 +83,17 @@ def rescale(gradient: Tensor, upstream: Tensor, expected: float) -> None:
     _launch(
         _triton_rows.grpo_rescale,
         min(_all_rows(gradient), _few_programs(gradient)),
-        *(gradient, *gradient.stride()[:2], vocabulary, rows, _all_rows(gradient)),
-        *(upstream, expected),
-        VECTORS=1024,
-        WIDTH=_width(gradient),
-        num_warps=8,
+        gradient,
+        *(*gradient.stride()[:2], vocabulary, rows, _all_rows(gradient), upstream, expected),
+        **_tiling(gradient),
     )
+
+
+def scaled(total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
+    out = torch.empty_like(total, dtype=dtype)
+    programs = triton.cdiv(out.numel(), _TILE * _width(total))
+    _launch(_triton_rows.grpo_scaled, programs, total, out, factor, out.numel(), **_tiling(total))
+    return out
 
 
 def _launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constants: Any) -> None:
@@ -112,7 +109,7 @@ def _row_arguments(problem: Problem, rows: Rows) -> tuple[Any, ...]:
 
 
 def _out_arguments(out: Tensor) -> tuple[Any, ...]:
-    return out, *out.stride()[:2], _all_rows(out)
+    return out, *out.stride()[:2]
 
 
 def _token_arguments(problem: Problem) -> tuple[Any, ...]:
@@ -122,6 +119,10 @@ def _token_arguments(problem: Problem) -> tuple[Any, ...]:
     present = sum(fact << bit for bit, fact in enumerate(facts))
     pointers = (batch.advantages if tensor is None else tensor for tensor in optional)
     return batch.valid, *pointers, batch.advantages, present, batch.ids.shape[1]
+
+
+def _tiling(tensor: Tensor, multiple: int = 1) -> dict[str, Any]:
+    return {"VECTORS": _TILE * multiple, "WIDTH": _width(tensor), "num_warps": _WARPS * multiple}
 
 
 def _width(tensor: Tensor) -> int:

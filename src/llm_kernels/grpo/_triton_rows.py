@@ -12,13 +12,14 @@ from llm_kernels._triton_rounding import round_to
 from llm_kernels.grpo._triton_tokens import token_inputs, token_loss
 
 _BODY_ALIGNMENT = tl.constexpr(64)
+_STAGES = tl.constexpr(3)
 _LOG2_E = tl.constexpr(1.4426950408889634)
 # Stands in for the largest logit until there is one: -inf minus -inf would be NaN.
 _LOWEST = tl.constexpr(-3.4028234663852886e38)
 
 # Whatever a new batch may change. The compiler would otherwise specialise on it.
 _ROWS = ["logits", "group_stride", "row_stride", "vocabulary", "rows", "scored", "first", "ids"]
-_OUT = ["out", "out_group_stride", "out_row_stride", "all_rows"]
+_OUT = ["out", "out_group_stride", "out_row_stride"]
 _TOKENS = ["valid", "old_logp", "ref_logp", "corrections", "advantages", "present", "length"]
 
 
@@ -58,8 +59,6 @@ def _score_row(
     inverse_temperature: tl.tensor,
     VECTORS: tl.constexpr,
     WIDTH: tl.constexpr,
-    STAGES: tl.constexpr,
-    EVICTION: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """Stores and returns the four scores of `Problem`. An id outside the row scores NaN."""
     exists = (chosen >= 0) & (chosen < vocabulary)
@@ -73,9 +72,9 @@ def _score_row(
     # Each access keeps a running maximum and sum of its own, so the loop has no barrier.
     peaks = tl.full([VECTORS, 1], _LOWEST, tl.float32)
     sums = tl.zeros([VECTORS, 1], tl.float32)
-    for start in tl.range(0, cut[1] // WIDTH, VECTORS, num_stages=STAGES):
+    for start in tl.range(0, cut[1] // WIDTH, VECTORS, num_stages=_STAGES):
         tile, wanted = _tile(start, cut, VECTORS, WIDTH)
-        values = tl.load(body + tile, wanted, eviction_policy=EVICTION).to(tl.float32)
+        values = tl.load(body + tile, wanted).to(tl.float32)
         higher = tl.where(wanted, tl.maximum(peaks, tl.max(values, 1, keep_dims=True)), peaks)
         added = tl.sum(tl.exp2((values - higher) * rate), 1, keep_dims=True)
         sums = sums * tl.exp2((peaks - higher) * rate) + tl.where(wanted, added, 0.0)
@@ -109,12 +108,12 @@ def _gradient_terms(slope: tl.tensor, scores: tl.tuple, inverse_temperature: tl.
 
 @triton.jit
 def _gradient(
-    places: tl.tensor, wanted: tl.tensor, terms: tl.tuple, LOADS: tl.constexpr
+    places: tl.tensor, wanted: tl.tensor, terms: tl.tuple, EVICTION: tl.constexpr
 ) -> tl.tensor:
     """In the logits of tokens that were not chosen."""
     slope, peak, rate, factor, _ = terms
     wanted &= slope + tl.zeros(wanted.shape, tl.float32) != 0
-    values = tl.load(places, wanted, other=0.0, eviction_policy=LOADS).to(tl.float32)
+    values = tl.load(places, wanted, other=0.0, eviction_policy=EVICTION).to(tl.float32)
     return tl.exp2((values - peak) * rate) * factor
 
 
@@ -128,15 +127,14 @@ def _write_tile(
     VECTORS: tl.constexpr,
     WIDTH: tl.constexpr,
     IN_STEP: tl.constexpr,
-    LOADS: tl.constexpr,
-    STORES: tl.constexpr,
+    EVICTION: tl.constexpr,
 ) -> None:
     source, target = tl.multiple_of(row + cut[0], 16), out_row + cut[0]
     if IN_STEP:
         target = tl.multiple_of(target, 16)
     tile, wanted = _tile(start, cut, VECTORS, WIDTH)
-    gradient = round_to(_gradient(source + tile, wanted, terms, LOADS), row.dtype.element_ty)
-    tl.store(target + tile, gradient, wanted, eviction_policy=STORES)
+    gradient = round_to(_gradient(source + tile, wanted, terms, EVICTION), row.dtype.element_ty)
+    tl.store(target + tile, gradient, wanted, eviction_policy=EVICTION)
 
 
 @triton.jit
@@ -169,8 +167,6 @@ def grpo_score(
     valid: tl.tensor,
     VECTORS: tl.constexpr,
     WIDTH: tl.constexpr,
-    STAGES: tl.constexpr,
-    LOADS: tl.constexpr,
 ) -> None:
     """One program per row, which reads it once."""
     group, position = tl.program_id(0) // rows, tl.program_id(0) % rows
@@ -178,13 +174,10 @@ def grpo_score(
     chosen = tl.load(ids + token, position < scored)
     if tl.load(valid + token, position < scored, other=0) != 0:
         row = logits + group * group_stride + position * row_stride
-        _score_row(
-            row, chosen, scores + 4 * token, vocabulary, inverse_temperature,
-            VECTORS, WIDTH, STAGES, LOADS,
-        )  # fmt: skip
+        _score_row(row, chosen, scores + 4 * token, vocabulary, inverse_temperature, VECTORS, WIDTH)
 
 
-@triton.jit(do_not_specialize=[*_ROWS, *_OUT, "slopes", "upstream", "tiles"])
+@triton.jit(do_not_specialize=[*_ROWS, *_OUT, "all_rows", "slopes", "upstream", "tiles"])
 def grpo_differentiate(
     logits: tl.tensor,
     group_stride: tl.int64,
@@ -208,8 +201,6 @@ def grpo_differentiate(
     WIDTH: tl.constexpr,
     IN_STEP: tl.constexpr,
     CONDITIONAL: tl.constexpr,
-    LOADS: tl.constexpr,
-    STORES: tl.constexpr,
 ) -> None:
     """Programs share out the `tiles` tiles of each row: one read and one write."""
     if CONDITIONAL:  # noqa: SIM102
@@ -228,7 +219,7 @@ def grpo_differentiate(
         row = logits + group * group_stride + position * row_stride
         out_row = out + group * out_group_stride + position * out_row_stride
         cut, start = _cut(row, vocabulary, column, WIDTH), work % tiles * VECTORS
-        _write_tile(row, out_row, start, cut, terms, VECTORS, WIDTH, IN_STEP, LOADS, STORES)
+        _write_tile(row, out_row, start, cut, terms, VECTORS, WIDTH, IN_STEP, "")
         if start == 0:
             _write_stragglers(row, out_row, vocabulary, column, cut, terms, WIDTH)
 
@@ -248,7 +239,6 @@ def grpo_one_pass(
     out: tl.tensor,
     out_group_stride: tl.int64,
     out_row_stride: tl.int64,
-    all_rows: tl.int32,
     valid: tl.tensor,
     old_logp: tl.tensor,
     ref_logp: tl.tensor,
@@ -264,43 +254,37 @@ def grpo_one_pass(
     VECTORS: tl.constexpr,
     WIDTH: tl.constexpr,
     IN_STEP: tl.constexpr,
-    STAGES: tl.constexpr,
-    FIRST: tl.constexpr,
-    LOADS: tl.constexpr,
-    STORES: tl.constexpr,
 ) -> None:
     """Scores a row, then writes its gradient while the row is still in L2."""
-    for work in range(tl.program_id(0), all_rows, tl.num_programs(0)):
-        group, position = work // rows, work % rows
-        token = first + group * scored + position
-        row = logits + group * group_stride + position * row_stride
-        is_valid = tl.load(valid + token, position < scored, other=0) != 0
-        chosen = tl.load(ids + token, position < scored)
-        slope, peak, total, missed = 0.0, 0.0, 1.0, 0.0
-        if is_valid:
-            sequence = token.to(tl.int32) // length
-            advantage, weight = tl.load(advantages + sequence), tl.load(weights + sequence)
-            lp, peak, total, missed = _score_row(
-                row, chosen, scores + 4 * token, vocabulary, inverse_temperature,
-                VECTORS, WIDTH, STAGES, FIRST,
-            )  # fmt: skip
-            old, ref, correction = token_inputs(
-                lp, token, sequence, is_valid, old_logp, ref_logp, corrections, present
-            )
-            results = token_loss(
-                lp, old, ref, advantage, correction, 0.0, numbers, FAMILY, False, BIAS_CORRECTION
-            )
-            slope = (results[3] + results[4]) * (weight * scale)
+    group, position = tl.program_id(0) // rows, tl.program_id(0) % rows
+    token = first + group * scored + position
+    row = logits + group * group_stride + position * row_stride
+    is_valid = tl.load(valid + token, position < scored, other=0) != 0
+    chosen = tl.load(ids + token, position < scored)
+    slope, peak, total, missed = 0.0, 0.0, 1.0, 0.0
+    if is_valid:
+        sequence = token.to(tl.int32) // length
+        advantage, weight = tl.load(advantages + sequence), tl.load(weights + sequence)
+        lp, peak, total, missed = _score_row(
+            row, chosen, scores + 4 * token, vocabulary, inverse_temperature, VECTORS, WIDTH
+        )
+        old, ref, correction = token_inputs(
+            lp, token, sequence, is_valid, old_logp, ref_logp, corrections, present
+        )
+        results = token_loss(
+            lp, old, ref, advantage, correction, 0.0, numbers, FAMILY, False, BIAS_CORRECTION
+        )
+        slope = (results[3] + results[4]) * (weight * scale)
 
-        terms = _gradient_terms(slope, (peak, total, missed), inverse_temperature)
-        out_row = out + group * out_group_stride + position * out_row_stride
-        cut = _cut(row, vocabulary, chosen.to(tl.int32), WIDTH)
-        tiles = tl.cdiv(cut[1], VECTORS * WIDTH)
-        # Backwards: what was read last is the likeliest to be in the cache.
-        for index in tl.range(0, tiles, num_stages=STAGES):
-            start = (tiles - 1 - index) * VECTORS
-            _write_tile(row, out_row, start, cut, terms, VECTORS, WIDTH, IN_STEP, LOADS, STORES)
-        _write_stragglers(row, out_row, vocabulary, chosen.to(tl.int32), cut, terms, WIDTH)
+    terms = _gradient_terms(slope, (peak, total, missed), inverse_temperature)
+    out_row = out + group * out_group_stride + position * out_row_stride
+    cut = _cut(row, vocabulary, chosen.to(tl.int32), WIDTH)
+    tiles = tl.cdiv(cut[1], VECTORS * WIDTH)
+    # Backwards: what was read last is the likeliest to be in the cache.
+    for index in tl.range(0, tiles, num_stages=_STAGES):
+        start = (tiles - 1 - index) * VECTORS
+        _write_tile(row, out_row, start, cut, terms, VECTORS, WIDTH, IN_STEP, "evict_first")
+    _write_stragglers(row, out_row, vocabulary, chosen.to(tl.int32), cut, terms, WIDTH)
 
 
 @triton.jit(do_not_specialize=["gradient", *_ROWS[1:5], "all_rows", "upstream"])
@@ -334,3 +318,18 @@ def grpo_rescale(
 def _multiply(places: tl.tensor, inside: tl.tensor, factor: tl.tensor) -> None:
     values = tl.load(places, inside)
     tl.store(places, round_to(values.to(tl.float32) * factor, values.dtype), inside)
+
+
+@triton.jit(do_not_specialize=["factor"])
+def grpo_scaled(
+    total: tl.tensor,
+    out: tl.tensor,
+    factor: tl.tensor,
+    count: tl.int64,
+    VECTORS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    """torch's product with a narrower output is not vectorised, and takes twice as long."""
+    places = tl.program_id(0).to(tl.int64) * (VECTORS * WIDTH) + tl.arange(0, VECTORS * WIDTH)
+    values = tl.load(total + places, places < count) * tl.load(factor)
+    tl.store(out + places, round_to(values, out.dtype.element_ty), places < count)

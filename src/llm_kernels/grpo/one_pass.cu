@@ -182,7 +182,7 @@ struct Share {
 
 __device__ void store(Scalar* body, int index, uint4 words) {
 #if IN_STEP
-  STORES(reinterpret_cast<uint4*>(body) + index, words);
+  __stwb(reinterpret_cast<uint4*>(body) + index, words);
 #else
   const Access access = {words};
 #pragma unroll
@@ -199,7 +199,7 @@ __device__ Partial sum_and_hold(const uint4* body, const Share& share, uint4* he
     for (int slot = 0; slot < UNROLL; ++slot) {
       const int index = start + slot * THREADS;
       for (unsigned& word : accesses[slot].words) word = ELEMENT::kMinusInfinity;
-      if (index < share.end && index != share.skipped) accesses[slot].whole = LOADS(body + index);
+      if (index < share.end && index != share.skipped) accesses[slot].whole = __ldcg(body + index);
     }
     unsigned largest = ELEMENT::kMinusInfinity;
 #pragma unroll

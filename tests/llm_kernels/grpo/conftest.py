@@ -5,10 +5,13 @@ import torch
 
 
 @pytest.fixture(
-    params=["torch", "triton", pytest.param("cuda", marks=pytest.mark.gpu)], scope="module"
+    params=["torch", "triton", pytest.param(None, marks=pytest.mark.gpu)], scope="module"
 )
 def backend(request):
-    """Its name and its device. Without a GPU, Triton runs in its interpreter."""
+    """Its name and its device. Without a GPU, Triton runs in its interpreter.
+
+    On a GPU, None takes the CUDA kernel wherever that applies.
+    """
     return request.param, "cuda" if torch.cuda.is_available() else "cpu"
 
 

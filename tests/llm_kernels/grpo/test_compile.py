@@ -58,7 +58,7 @@ def compile_instead_of_launching(capability):
         binary = kernel.warmup(*arguments, grid=(programs,), **constants)
         compiled[binary.hash] = binary
 
-    _triton._launch, _objective._kernels = warm_up, lambda backend, device: _triton
+    _triton._launch, _objective._kernels = warm_up, lambda *_: _triton
     return compiled
 
 
@@ -81,6 +81,7 @@ def main(capability):
     step(dtype=torch.float32, loss_type="sapo", **FASTEST)
     step(loss_type="vespo")
     step(importance_sampling_level="sequence")
+    _cuda.scaled(torch.ones(64, 64), torch.ones(()), torch.bfloat16)
     assert len(compiled) > known
 
     for binary in compiled.values():

@@ -108,3 +108,11 @@ def test_in_a_graph_on_another_stream(path):
     other.copy_(logits)
     graph.replay()
     torch.testing.assert_close(replayed, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("options", [{}, {"grad_scale": 1.0, "loss_type": "vespo"}])
+def test_the_cuda_backend_never_falls_back(options):
+    logits = random_logits((2, 3, 100), torch.bfloat16, "cuda")
+    inputs = token_inputs(logits[:, :-1])
+    with pytest.raises(ValueError, match="one-pass kernel alone"):
+        results(grpo_loss, logits, inputs, reduce=True, backend="cuda", **options)
