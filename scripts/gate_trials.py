@@ -109,6 +109,14 @@ def time_verdicts(report: dict[str, Any]) -> dict[tuple[str, ...], Any]:
     }
 
 
+def print_findings(report: dict[str, Any]) -> None:
+    print(f"exit {report['exit_code']}, {report['summary']}; {report['seconds']:.1f} s")
+    for finding in report["findings"]:
+        worst = report["cases"][finding["cases"][0]]
+        facts = (worst[name] for name in ("benchmark", "params", "ratio", "interval"))
+        print("   ", finding["verdict"], *facts, finding["causes"], flush=True)
+
+
 def identical(clone: Clone, runs: int) -> None:
     shapes = r"(False, \d+|True, (?!1\))\d+)\)"
     bench = rf"Tokens.time_forward\('cuda', {shapes}|Matmul.time_product"
@@ -125,6 +133,8 @@ def identical(clone: Clone, runs: int) -> None:
     reports = []
     for _ in range(runs):
         reports.append(clone.gate(head, bench))
+        if reports[-1]["exit_code"]:
+            print_findings(reports[-1])
         passed = sum(report["exit_code"] == 0 for report in reports)
         verdicts = [
             case["verdict"] for report in reports for case in time_verdicts(report).values()
@@ -191,10 +201,8 @@ def causes(clone: Clone) -> None:
         report = clone.gate(
             clone.branch(name, edit), rf"Tokens.time_forward\('cuda', {residual}, (768|1024)\)"
         )
-        print(f"{name}: exit {report['exit_code']}, {report['summary']}; {report['seconds']:.1f} s")
-        for finding in report["findings"]:
-            worst = report["cases"][finding["cases"][0]]
-            print("   ", finding["verdict"], worst["benchmark"], worst["ratio"], finding["causes"])
+        print(name)
+        print_findings(report)
 
 
 def main() -> None:

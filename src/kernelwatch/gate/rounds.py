@@ -54,23 +54,22 @@ class Gate:
         convicted: set[Series] = set()
         tried: set[Series] = set()
         alpha = SUITE_ALPHA
-        # Confirming one metric adds values to the case's others, which can raise new suspects.
-        while suspects := [
-            c.series for c in self._judged() if c.status == "slower" and c.series not in tried
-        ]:
-            tried.update(suspects)
-            alpha /= 2
-            convicted |= self._confirm(suspects, controls, alpha)
-
-        comparisons = []
-        for comparison in self._judged():
-            if comparison.verdict and (comparison.status == "slower") != (
-                comparison.series in convicted
-            ):
-                verdict = replace(comparison.verdict, kind="undecided")
-                comparison = replace(comparison, status="undecided", verdict=verdict)
-            comparisons.append(comparison)
-        return comparisons + [self._compare(each) for each in self._peers if each.case in controls]
+        overtime = (_OVERTIME - 1) * self._most_rounds
+        while True:
+            # Measuring for one metric adds values to the case's others, which can raise suspects.
+            slower = [each.series for each in self._judged() if each.status == "slower"]
+            if suspects := [series for series in slower if series not in tried]:
+                tried.update(suspects)
+                alpha /= 2
+                convicted |= self._confirm(suspects, controls, alpha)
+                continue
+            comparisons = [_held_to(convicted, each) for each in self._judged()]
+            blocking = _cases(each.series for each in comparisons if each.blocks)
+            if not blocking or not overtime:
+                peers = [self._compare(each) for each in self._peers if each.case in controls]
+                return comparisons + peers
+            self._round(blocking, [], "undecided ")
+            overtime -= 1
 
     def _screen(self) -> list[CaseKey]:
         """Returns the controls."""
@@ -84,12 +83,10 @@ class Gate:
             if not any(record.status == "ok" for record in self._head.records.values()):
                 break
             self._round(_cases(self._own), controls, "")
-        while self.rounds < _OVERTIME * self._most_rounds:
+        while self.rounds < self._most_rounds:
             judged = self._judged()
-            is_overtime = self.rounds >= self._most_rounds
-            is_wanted = (lambda each: each.blocks) if is_overtime else _deserves_more
             suspects = {each.series.case for each in judged if each.status == "slower"}
-            undecided = _cases(each.series for each in judged if is_wanted(each))
+            undecided = _cases(each.series for each in judged if _deserves_more(each))
             if not (cases := [case for case in undecided if case not in suspects]):
                 break
             self._round(cases, [], "undecided ")
@@ -157,6 +154,16 @@ class Gate:
         return compare(
             series, self._base.records.get(series.case), self._head.records.get(series.case)
         )
+
+
+def _held_to(convicted: set[Series], comparison: Comparison) -> Comparison:
+    """Undecided, where all processes together and the fresh ones alone disagree."""
+    if not comparison.verdict or (comparison.status == "slower") == (
+        comparison.series in convicted
+    ):
+        return comparison
+    verdict = replace(comparison.verdict, kind="undecided")
+    return replace(comparison, status="undecided", verdict=verdict)
 
 
 def _deserves_more(comparison: Comparison) -> bool:

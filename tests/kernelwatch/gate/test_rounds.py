@@ -83,6 +83,20 @@ def test_a_slowdown_that_fresh_processes_do_not_repeat_is_no_failure():
     assert outcome.conclusion[0] != 1
 
 
+def test_a_suspect_that_is_not_convicted_gets_the_rounds_to_clear_it():
+    def disturbed(seed):
+        quiet, chance = noisy(seed, 0.001), random.Random(seed)
+
+        def draw(key, process):
+            delay = 0.05 if process <= 6 else chance.uniform(-0.05, 0.05) * (process <= 30)
+            return quiet(key, 0) * (1 + delay)
+
+        return draw
+
+    exits = [gate(noisy(-s, 0.001), disturbed(s), 1)[0].conclusion[0] for s in range(1, 31)]
+    assert 2 not in exits and exits.count(0) >= 29
+
+
 def test_alternation_cancels_drift():
     def drifting(key, process):
         return 1 + 0.001 * process
