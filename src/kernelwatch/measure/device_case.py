@@ -1,5 +1,6 @@
 """Measures one `time_` case on a GPU: every metric from one set of instances."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,6 +20,7 @@ from kernelwatch.store.evidence import Record
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
 _SELF_EVICTING = 8
 _REST_SECONDS = 0.1
+_PLANNING_REPLAYS = 5
 
 
 class DeviceTimer:
@@ -76,17 +78,8 @@ class DeviceTimer:
         if not launches:
             return None
         single.replay()
-        rotation.restore()
-        call_seconds = timers.span_seconds(single.replay)
-
-        before, started = requested_bytes(), time.perf_counter()
-        second = make()
-        setup_seconds, input_bytes = time.perf_counter() - started, requested_bytes() - before
-        touched = min(input_bytes + memory.output_bytes, record.bytes_moved or float("inf"))
-        held = 2 * (input_bytes + memory.output_bytes)
-        calls = request.calls or instances_wanted(touched, held, call_seconds, setup_seconds)
-        while len(rotation.instances) < calls:
-            rotation.add(second if len(rotation.instances) == 1 else make())
+        input_bytes, touched = _fill(rotation, make, single.replay, record, memory, request.calls)
+        calls = len(rotation.instances)
 
         # Whatever an instance does on its first call alone stays out of the graph.
         rotation.restore()
@@ -148,6 +141,42 @@ class DeviceTimer:
             launches=profiled_launches(ready_instance().call),
             gpu_states=(state,),
         )
+
+
+def _fill(
+    rotation: Rotation,
+    make: InstanceFactory,
+    replay: Callable[[], None],
+    record: Record,
+    memory: CallMemory,
+    calls: int | None,
+) -> tuple[int, float]:
+    """Adds instances up to `calls`, if given. Returns the bytes that one holds, and touches.
+
+    Their number shifts the result and lasts for the whole run, so it follows from the least of
+    several timings: a single pause of the host must not decide it.
+    """
+    call_seconds = setup_seconds = math.inf
+    for _ in range(0 if calls else _PLANNING_REPLAYS):
+        rotation.restore()
+        call_seconds = min(call_seconds, timers.span_seconds(replay))
+
+    def another() -> Instance:
+        nonlocal setup_seconds
+        started = time.perf_counter()
+        instance = make()
+        setup_seconds = min(setup_seconds, time.perf_counter() - started)
+        return instance
+
+    before = requested_bytes()
+    second = another()
+    input_bytes = requested_bytes() - before
+    touched = min(input_bytes + memory.output_bytes, record.bytes_moved or math.inf)
+    held = 2 * (input_bytes + memory.output_bytes)
+    instances = rotation.instances
+    while len(instances) < (calls or instances_wanted(touched, held, call_seconds, setup_seconds)):
+        rotation.add(second if len(instances) == 1 else another())
+    return input_bytes, touched
 
 
 def _with_work(record: Record, instance: Instance, memory: CallMemory) -> Record:

@@ -23,6 +23,7 @@ def double(x, out, OFFSET: tl.constexpr):
 SUITE = """
 import json
 import os
+import time
 import torch
 from toy import double
 
@@ -76,6 +77,15 @@ class WrongFromTheSecondCall(Vector):
         self.x.mul_(2)
     def check(self):
         assert (self.x == 2).all()
+
+class Interrupted(Vector):
+    made = 0
+    def setup(self):
+        super().setup()
+        Interrupted.made += 1
+        time.sleep(0.1 * (Interrupted.made == 2))
+    def time_it(self):
+        self.x + 1
 
 class Synchronising(Vector):
     def time_it(self):
@@ -201,6 +211,11 @@ def test_inputs_and_discarded_outputs_rotate(run):
 def test_the_timing_method_suits_the_code(run, name, method):
     assert run.records[name,].method == method
     assert bool(run.records[name,].launches) == (method != "host")
+
+
+def test_one_slow_setup_does_not_cut_the_number_of_instances(run):
+    # Setups of 0.1 s each would allow 16.
+    assert run.records["Interrupted",].calls > 16
 
 
 def test_a_shared_input_is_labelled_warm(run):
