@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from collections.abc import Sequence
 from types import ModuleType
 
 import torch
@@ -27,6 +28,17 @@ def require_backend(backend: str) -> None:
         require_gpu(f"the {backend} backend")
     elif torch.cuda.is_available():
         raise NotImplementedError("the torch backend is timed only where there is no GPU")
+
+
+def gradients(
+    output: torch.Tensor,
+    inputs: Sequence[torch.Tensor],
+    upstream: torch.Tensor | None = None,
+    retain_graph: bool = False,
+) -> tuple[torch.Tensor, ...]:
+    """Runs backward on this thread: waking autograd's own takes an erratic share of host time."""
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.grad(output, inputs, upstream, retain_graph)
 
 
 def import_peer(module: str) -> ModuleType:

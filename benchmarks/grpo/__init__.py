@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 
-from .._common import FULL_SWEEP, require_gpu
+from .._common import FULL_SWEEP, gradients, require_gpu
 from . import _batches, _oracle, _providers
 
 _MODES = ["forward", "backward", "full"]
@@ -41,7 +41,7 @@ class _Loss:
             self.loss = self.function(*self.activations, self.expected.rollout)
         if mode != "forward":
             again = mode == "backward" and self.backward_repeats
-            self.gradients = torch.autograd.grad(self.loss, self.activations, retain_graph=again)
+            self.gradients = gradients(self.loss, self.activations, retain_graph=again)
 
     def check(self) -> None:
         self.expected.check(self.loss, self.gradients)

@@ -16,7 +16,7 @@ from llm_kernels.grpo._problem import Rows
 _MOST_ROWS = 2048
 # Enough for the products to be bound by arithmetic rather than by reading the weight.
 _FEWEST_ROWS = 512
-# Rows of logits start at multiples of this, or cuBLAS takes its slow kernels.
+# Unless the logits' rows start and end at multiples of this, cuBLAS is six times slower.
 _ROW_ALIGNMENT = 64
 
 Gradients = tuple[Tensor | None, Tensor | None]
@@ -120,15 +120,22 @@ def _sweep(
     make_sum = weight.new_empty if tokens else weight.new_zeros
     of_weight = make_sum(weight.shape, dtype=torch.float32) if wanted[1] else None
     buffer = hidden.new_empty(min(step, tokens), vocabulary + -vocabulary % _ROW_ALIGNMENT)
+    aligned = vocabulary - vocabulary % _ROW_ALIGNMENT
+    # The short part first, so that the hidden states' gradient is mostly rounded once.
+    parts = [p for p in (slice(aligned, vocabulary), slice(0, aligned)) if p.start < p.stop]
     for first in range(0, tokens, step):
         last = min(first + step, tokens)
         states = _states(hidden, first, last).where(valid.view(-1, 1)[first:last], 0.0)
-        logits = torch.mm(states, weight.T, out=buffer[: last - first, :vocabulary])
+        logits = buffer[: last - first, :vocabulary]
+        for part in parts:
+            torch.mm(states, weight[part].T, out=logits[:, part])
         visit(Rows(logits[None], first, last - first))
-        if of_hidden is not None:
-            torch.mm(logits, weight, out=of_hidden.view(tokens, width)[first:last])
-        if of_weight is not None:
-            _add_product(of_weight, logits.T, states, keep=int(first > 0))
+        for index, part in enumerate(parts):
+            if of_hidden is not None:
+                of_states = of_hidden.view(tokens, width)[first:last]
+                of_states.addmm_(logits[:, part], weight[part], beta=index)
+            if of_weight is not None:
+                _add_product(of_weight[part], logits[:, part].T, states, keep=int(first > 0))
     return of_hidden, of_weight
 
 
