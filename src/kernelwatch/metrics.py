@@ -13,17 +13,31 @@ class Metric:
     # A rate restates the time: higher is better, and it takes the time's verdict.
     is_rate: bool
     # The benchmark gets this series if its code mentions one of these names.
-    mentions: frozenset[str]
+    mentions: frozenset[str] | None  # None: whatever it mentions
+    # Whether it is a series of benchmarks with a world size, or of those without. None: of both.
+    ranked: bool | None = None
+    # Its threshold, in multiples of the method's. None: the judge's default for the metric.
+    tolerance: float | None = None
 
 
 _WORK = frozenset({"bytes_moved", "flops"})
+# The fewer steps lie beyond a percentile, the more a single interruption moves it.
+_TOLERANCE_OF_PERCENTILE = {50: 1, 90: 2, 95: 3, 99: 5, 99.9: 10}
+STEP_PERCENTILES = {f"step_times_{percent}": percent for percent in _TOLERANCE_OF_PERCENTILE}
 
 METRICS = {
     "bandwidth": Metric("GB/s", True, frozenset({"bytes_moved"})),
     "tflops": Metric("TFLOP/s", True, frozenset({"flops"})),
-    "limit_share": Metric("%", True, _WORK),
-    "host_time": Metric("seconds", False, _WORK | {"torch"}),
-    "peak_memory": Metric("bytes", False, _WORK | {"torch"}),
+    "limit_share": Metric("%", True, _WORK, ranked=False),
+    "host_time": Metric("seconds", False, _WORK | {"torch"}, ranked=False),
+    "peak_memory": Metric("bytes", False, _WORK | {"torch"}, ranked=False),
+    "step_times": Metric("ms", False, None, ranked=True, tolerance=1.5),
+    **{
+        name: Metric("ms", False, None, ranked=True, tolerance=_TOLERANCE_OF_PERCENTILE[percent])
+        for name, percent in STEP_PERCENTILES.items()
+    },
+    "token_rate": Metric("tokens/s", True, frozenset({"tokens_per_step"}), ranked=True),
+    "rank_memory": Metric("bytes", False, None, ranked=True),
 }
 
 
@@ -47,6 +61,8 @@ def process_values(record: Record, metric: str) -> list[float]:
         return [record.bytes_moved / t / 1e9 for t in times if t] if record.bytes_moved else []
     if metric == "tflops":
         return [record.flops / t / 1e12 for t in times if t] if record.flops else []
+    if metric == "token_rate":
+        return [record.tokens_per_step / t for t in times if t] if record.tokens_per_step else []
     if metric == "limit_share":
         least = record.values.get("limit_time", [])
         return [100 * best / t for best, t in zip(least, times, strict=False)]

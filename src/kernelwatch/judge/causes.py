@@ -90,12 +90,15 @@ def _resource_differences(old: Launch, new: Launch) -> Iterator[str]:
 
 
 def _memory_differences(before: Record, after: Record) -> Iterator[str]:
-    old, new = (each.values.get("peak_memory") for each in (before, after))
+    metric = "rank_memory" if after.ranks else "peak_memory"
+    old, new = (each.values.get(metric) for each in (before, after))
     if old and new and (extra := statistics.median(new) - statistics.median(old)):
         yield f"allocates {abs(extra):,.0f} B {'more' if extra > 0 else 'less'} at its peak"
 
 
 def _method_differences(before: Record, after: Record) -> Iterator[str]:
+    if before.ranks and after.ranks and before.ranks.backend != after.ranks.backend:
+        yield f"backend {before.ranks.backend} -> {after.ranks.backend}"
     if before.method != after.method:
         yield f"timing method {before.method} -> {after.method}"
     elif before.cache != after.cache:

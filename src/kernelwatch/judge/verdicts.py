@@ -73,8 +73,8 @@ def lie_apart(before: Sequence[float], after: Sequence[float], threshold: float)
 
 
 def default_threshold(record: Record, metric: str) -> float:
-    if metric == "peak_memory":
+    if metric in ("peak_memory", "rank_memory"):
         return _MEMORY_BOUND
-    if metric == "host_time" or record.method in ("host", None):
+    if metric == "host_time" or record.method in ("host", "steps", None):
         return HOST_TIMED
     return _COMPUTE_BOUND if record.bound == "compute" else _MEMORY_BOUND

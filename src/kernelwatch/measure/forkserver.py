@@ -1,8 +1,8 @@
-"""A process that imports the slow libraries once and forks a fresh worker on demand.
+"""A process that imports the slow libraries once and forks fresh workers on demand.
 
 It never initialises CUDA or imports measured code, so each worker has a context of its own and
 one server serves every commit. When the scheduler dies, however it dies, the server sees its
-socket close and kills the worker with all its children.
+socket close and kills the workers with all their children.
 """
 
 import contextlib
@@ -21,6 +21,8 @@ from typing import NoReturn
 
 from kernelwatch.measure.system import libraries
 
+# Each needs two of the 253 descriptors that Linux lets one message carry.
+MOST_WORKERS = 126
 _CUDA_ERROR_NOT_INITIALIZED = 3
 _PR_SET_PDEATHSIG = 1
 
@@ -31,17 +33,26 @@ def serve(control: Connection, work: Callable[[Connection], None]) -> None:
         libraries()
         gc.freeze()
         with socket.socket(fileno=os.dup(control.fileno())) as channel:
-            while descriptors := socket.recv_fds(channel, 1, 2)[1]:
-                # Python warns of threads: the only ones here are BLAS pools, which handle forks.
-                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                    worker = os.fork()
-                if worker == 0:
-                    channel.close()
-                    control.close()
-                    _become_worker(work, *descriptors)
-                for descriptor in descriptors:
-                    os.close(descriptor)
-                _supervise(worker, control)
+            while descriptors := socket.recv_fds(channel, 1, 2 * MOST_WORKERS)[1]:
+                workers = []
+                while descriptors:
+                    jobs, log, *descriptors = descriptors
+                    if (worker := _fork()) == 0:
+                        channel.close()
+                        control.close()
+                        for descriptor in descriptors:
+                            os.close(descriptor)
+                        _become_worker(work, jobs, log)
+                    os.close(jobs)
+                    os.close(log)
+                    workers.append(worker)
+                _supervise(workers, control)
+
+
+def _fork() -> int:
+    # Python warns of threads: the only ones here are BLAS pools, which handle forks.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
 
 
 def _preload(modules: list[str], measured: list[str]) -> str | None:
@@ -78,19 +89,21 @@ def _become_worker(work: Callable[[Connection], None], jobs: int, log: int) -> N
         os._exit(1)
 
 
-def _supervise(worker: int, control: Connection) -> None:
-    """Waits for the order to stop, and answers it with the worker's exit code."""
+def _supervise(workers: list[int], control: Connection) -> None:
+    """Waits for the order to stop, and answers it with the workers' exit codes."""
     try:
-        control.send(worker)
+        control.send(workers)
         while not control.poll(0.25):
-            if os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                # Its children hold its socket open, which would hide the death from the scheduler.
-                _kill(worker)
+            for worker in workers:
+                if os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    # Its children hold its socket open, which would hide the death.
+                    _kill(worker)
         control.recv()
     finally:
-        _kill(worker)
-        _, status = os.waitpid(worker, 0)
-    control.send(os.waitstatus_to_exitcode(status))
+        for worker in workers:
+            _kill(worker)
+        statuses = [os.waitpid(worker, 0)[1] for worker in workers]
+    control.send([os.waitstatus_to_exitcode(status) for status in statuses])
 
 
 def _kill(worker: int) -> None:

@@ -20,7 +20,7 @@ class WorkerLost(Exception):
 
 
 class ForkServer:
-    """Has one worker at a time."""
+    """Has one worker, or one group of ranks, at a time."""
 
     def __init__(
         self,
@@ -69,54 +69,82 @@ class ForkServer:
         self._process.wait()
 
 
-class Worker:
-    """A fresh process that measures one target, in a working folder of its own."""
+class Processes:
+    """Fresh processes, one for each target, that share a working folder and stop together."""
 
-    def __init__(self, server: ForkServer, target: Target) -> None:
+    def __init__(self, server: ForkServer, targets: Sequence[Target]) -> None:
         self._control = server.control
         self._resources = contextlib.ExitStack()
-        folder = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="kernelwatch-"))
-        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._log_read = 0
-        self._jobs, theirs = Pipe()
-        self._resources.enter_context(self._jobs)
-        with theirs, socket.socket(fileno=os.dup(self._control.fileno())) as channel:
-            socket.send_fds(channel, [b"\0"], [theirs.fileno(), self._log.fileno()])
-        self._pid: int = self._control.recv()
-        self._exit_code: int | None = None
-        self._jobs.send((target, folder))
+        keep = self._resources.enter_context
+        folder = keep(tempfile.TemporaryDirectory(prefix="kernelwatch-"))
+        self._logs = [keep(tempfile.TemporaryFile()) for _ in targets]  # noqa: SIM115
+        self._logs_read = [0] * len(targets)
+        pipes = [Pipe() for _ in targets]
+        self.jobs = [keep(ours) for ours, _ in pipes]
+        with contextlib.ExitStack() as sent:
+            descriptors = []
+            for (_, theirs), log in zip(pipes, self._logs, strict=True):
+                descriptors += [sent.enter_context(theirs).fileno(), log.fileno()]
+            with socket.socket(fileno=os.dup(self._control.fileno())) as channel:
+                socket.send_fds(channel, [b"\0"], descriptors)
+        self._pids: list[int] = self._control.recv()
+        self._exit_codes: list[int] | None = None
+        for jobs, target in zip(self.jobs, targets, strict=True):
+            jobs.send((target, folder))
+
+    def crash(self, index: int) -> str:
+        """Stops them all, and says how this one had ended."""
+        code = self.stop()[index]
+        how = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
+        return f"crashed: {how}"
+
+    def stop_hung(self) -> None:
+        """Makes each print where it hangs, and stops them."""
+        for pid in self._pids:
+            os.kill(pid, signal.SIGUSR1)
+        time.sleep(0.1)
+        self.stop()
+
+    def new_output(self, index: int) -> str:
+        """What this one printed since the last call."""
+        log, read = self._logs[index].fileno(), self._logs_read[index]
+        self._logs_read[index] = size = os.fstat(log).st_size
+        return os.pread(log, size - read, read).decode(errors="replace").strip()
+
+    def stop(self) -> list[int]:
+        if self._exit_codes is None:
+            self._control.send("stop")
+            self._exit_codes = list(self._control.recv())
+        return self._exit_codes
+
+    def close(self) -> None:
+        with self._resources:
+            self.stop()
+
+
+class Worker:
+    """A fresh process that measures one target."""
+
+    def __init__(self, server: ForkServer, target: Target) -> None:
+        self._process = Processes(server, [target])
 
     def ask(self, message: Request | Call, timeout: float) -> Any:
+        (jobs,) = self._process.jobs
         try:
-            self._jobs.send(message)
-            if self._jobs.poll(timeout):
-                return self._jobs.recv()
+            jobs.send(message)
+            if jobs.poll(timeout):
+                return jobs.recv()
         except (EOFError, ConnectionError):
-            code = self._stop()
-            how = f"killed by {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
-            raise WorkerLost(f"crashed: {how}") from None
-        # Makes the worker print where it hangs.
-        os.kill(self._pid, signal.SIGUSR1)
-        time.sleep(0.1)
-        self._stop()
+            raise WorkerLost(self._process.crash(0)) from None
+        self._process.stop_hung()
         raise WorkerLost(f"timed out after {timeout:g} s")
 
     def new_output(self) -> str:
         """What the worker printed since the last call."""
-        size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), size - self._log_read, self._log_read)
-        self._log_read = size
-        return text.decode(errors="replace").strip()
-
-    def _stop(self) -> int:
-        if self._exit_code is None:
-            self._control.send("stop")
-            self._exit_code = int(self._control.recv())
-        return self._exit_code
+        return self._process.new_output(0)
 
     def close(self) -> None:
-        with self._resources:
-            self._stop()
+        self._process.close()
 
     def __enter__(self) -> Self:
         return self

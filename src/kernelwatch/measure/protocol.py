@@ -3,11 +3,20 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelwatch.store.evidence import CaseKey, Method, Record
+from kernelwatch.store.evidence import CaseKey, Method, Ranks, Record
 
 # Part of every benchmark's version. Raise it when a change to the timers moves the numbers, so
 # that history starts a new series instead of showing a regression.
 TIMING_PROTOCOL = 1
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A worker's place among the ranks."""
+
+    rank: int
+    ranks: Ranks
+    rendezvous: str  # a file that all of them open
 
 
 @dataclass(frozen=True)
@@ -19,6 +28,7 @@ class Target:
     environ: dict[str, str] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)  # from `--attribute`
     gpu_uuid: str | None = None
+    seat: Seat | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,9 @@ class Case:
     setup_cache_timeout: float = 60.0
     timed: bool = True
     alone: bool = False  # it measures its whole process, as `peakmem_` does
+    world_size: int | None = None  # None: no process group
+    may_share_gpu: bool = False
+    higher_is_better: bool = False
 
     @property
     def key(self) -> CaseKey:

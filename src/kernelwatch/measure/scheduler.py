@@ -9,7 +9,9 @@ from typing import Any
 
 from kernelwatch.measure.processes import ForkServer, Worker, WorkerLost
 from kernelwatch.measure.protocol import Call, Case, Failure, Reply, Request, Target
-from kernelwatch.store.evidence import CaseKey, Record, System
+from kernelwatch.measure.rank_group import RankGroup
+from kernelwatch.measure.rank_placement import place_ranks
+from kernelwatch.store.evidence import CaseKey, Ranks, Record, System
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Scheduler:
         self._server = server
         self._target = replace(target, gpu_uuid=system.gpu_uuid)
         self._system, self._quick = system, quick
-        self._worker: Worker | None = None
+        self._worker: Worker | RankGroup | None = None
+        self._ranks: Ranks | None = None  # of the worker
+        self._gpus: int | None = None if system.gpu_uuid else 0
         self._caches: dict[str, tempfile.TemporaryDirectory[str] | Failure] = {}
 
     def resume(self, records: Sequence[Record]) -> None:
@@ -66,6 +70,9 @@ class Scheduler:
             self._retire()
 
     def _measure(self, case: Case, earlier: Record | None) -> tuple[Record, str]:
+        ranks = self._place(case)
+        if isinstance(ranks, Failure):
+            return _unmeasured(case, ranks), ""
         request = Request(case)
         if earlier is not None:
             request = Request(case, method=earlier.method, calls=earlier.calls)
@@ -74,8 +81,9 @@ class Scheduler:
             if isinstance(cache, Failure):
                 return _unmeasured(case, cache), ""
             request = replace(request, cache_folder=cache.name)
-        if case.alone:
+        if case.alone or ranks != self._ranks:
             self._retire()
+        self._ranks = ranks
         while True:
             had_run_others = self._worker is not None
             reply, output = self._ask(request)
@@ -85,12 +93,27 @@ class Scheduler:
                 request = replace(request, method="events")
             elif not (reply.out_of_memory and had_run_others):
                 # Otherwise once more: earlier cases may have been holding the memory.
-                return reply.record, output
+                return replace(reply.record, ranks=ranks), output
+
+    def _place(self, case: Case) -> Ranks | Failure | None:
+        if case.world_size is None:
+            return None
+        if self._gpus is None and case.world_size > 1:
+            self._retire()
+            count = call_once(self._server(False), self._target, Call("gpu_count"), case.timeout)
+            if isinstance(count, Failure):
+                return count
+            self._gpus = count
+        gpus = 1 if self._gpus is None else self._gpus
+        return place_ranks(case.world_size, gpus, case.may_share_gpu)
 
     def _ask(self, request: Request) -> tuple[Reply, str]:
         case = request.case
         if self._worker is None:
-            self._worker = Worker(self._server(case.alone), self._target)
+            server, target = self._server(case.alone), self._target
+            self._worker = (
+                RankGroup(server, target, self._ranks) if self._ranks else Worker(server, target)
+            )
         try:
             reply = self._worker.ask(request, case.timeout)
         except WorkerLost as lost:

@@ -23,11 +23,13 @@ from kernelwatch.measure.instance import (
 )
 from kernelwatch.measure.pinning import absent_from_commit, pin
 from kernelwatch.measure.protocol import Call, Failure, Reply, Request, Target
+from kernelwatch.measure.rank_placement import rank_environ
 from kernelwatch.measure.system import current_system
 from kernelwatch.store.evidence import Record, System
 
 if TYPE_CHECKING:
     from kernelwatch.measure.device_case import DeviceTimer
+    from kernelwatch.measure.rank import Rank
 
 
 def work(jobs: Connection, open_suite: Callable[[Target], Suite]) -> None:
@@ -35,6 +37,8 @@ def work(jobs: Connection, open_suite: Callable[[Target], Suite]) -> None:
     faulthandler.register(signal.SIGUSR1)
     target, folder = jobs.recv()
     os.environ.update(target.environ)
+    if target.seat is not None:
+        os.environ.update(rank_environ(target.seat))
     pin(target.pins)
     worker = _Worker(target, open_suite(target))
     while True:
@@ -51,9 +55,15 @@ class _Worker:
         self._target = target
         self._suite = suite
         self._device_timer: DeviceTimer | None = None
+        self._rank: Rank | None = None
 
     def system(self) -> System:
         return current_system()
+
+    def gpu_count(self) -> int:
+        import torch
+
+        return torch.cuda.device_count()
 
     def describe(self) -> list[dict[str, Any]]:
         return self._suite.describe()
@@ -72,6 +82,7 @@ class _Worker:
         record = Record(case.benchmark, case.params, case.version)
         made: list[Instance] = []
         try:
+            self._join_ranks()
             factory = self._suite.factory(case.benchmark, case.index, request.cache_folder)
 
             def make() -> Instance:
@@ -86,6 +97,8 @@ class _Worker:
                 measured = self._measure(record, make, request)
             record = measured
             _tear_down(made)
+            if self._rank is not None:
+                record = self._rank.without_leftovers(record)
         except CaptureFailed:
             return Reply(record, retire=True, capture_failed=True)
         except (Exception, SystemExit) as error:
@@ -103,7 +116,15 @@ class _Worker:
         # The profiler that names an uncaptured call's kernels slows every later launch.
         return Reply(record, retire=record.method == "events")
 
+    def _join_ranks(self) -> None:
+        if self._target.seat is not None and self._rank is None:
+            from kernelwatch.measure.rank import Rank
+
+            self._rank = Rank(self._target.seat, on_gpu=self._target.gpu_uuid is not None)
+
     def _measure(self, record: Record, make: InstanceFactory, request: Request) -> Record:
+        if self._rank is not None:
+            return self._rank.measure(record, make, request)
         if self._target.gpu_uuid is None or request.case.alone:
             if request.case.timed:
                 host_case.steady_malloc()

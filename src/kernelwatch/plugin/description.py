@@ -2,13 +2,14 @@
 
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from asv_runner.benchmarks._base import _get_first_attr
 
+from kernelwatch.judge.verdicts import HOST_TIMED
 from kernelwatch.measure.protocol import TIMING_PROTOCOL
 from kernelwatch.metrics import METRICS
 from kernelwatch.plugin.fingerprint import fingerprint
@@ -26,6 +27,7 @@ _SHARED_WITH_DERIVED = (
 )
 # They change what is measured without appearing in any method.
 _TIMING_ATTRIBUTES = ("mutates", "number", "bytes_moved", "flops", "unit")
+_RANK_ATTRIBUTES = ("world_size", "steps", "tokens_per_step")
 
 
 def owner_of(benchmark: Any) -> Any:
@@ -60,6 +62,8 @@ def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
     owner = owner_of(benchmark)
     functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
     fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
+    if _describe_ranks(entry, attribute):
+        fixed |= {name: attribute(name) for name in _RANK_ATTRIBUTES if attribute(name) is not None}
     code_hash, names = fingerprint(functions, type(owner), fixed, root)
     explicit = attribute("version")
     has_version = explicit is not None and not isinstance(explicit, ModuleType)
@@ -82,16 +86,40 @@ def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
     return entry, names | set(fixed)
 
 
+def _describe_ranks(entry: dict[str, Any], attribute: Callable[[str], Any]) -> bool:
+    """Adds "world_size": a number, or "parameter". False if the benchmark has none."""
+    if "world_size" in entry["param_names"]:
+        sizes = entry["params"][entry["param_names"].index("world_size")]
+        entry["world_size"] = "parameter"
+    elif (size := attribute("world_size")) is not None:
+        sizes, entry["world_size"] = [repr(size)], size
+    else:
+        return False
+    for text in sizes:
+        if not re.fullmatch(r"[1-9]\d*", text):
+            raise ValueError(
+                f"{entry['name']}: world_size must be a whole number, 1 or more, got {text}"
+            )
+    if attribute("may_share_gpu"):
+        entry["may_share_gpu"] = True
+    return True
+
+
 def _derived(source: dict[str, Any], mentioned: set[str]) -> Iterable[dict[str, Any]]:
     stem = re.sub(r"(^|\.)(time_|Time)([^.]+)$", r"\1track_\3", source["name"])
     for name, metric in METRICS.items():
-        if not metric.mentions & mentioned:
+        if metric.ranked not in (None, "world_size" in source):
+            continue
+        if metric.mentions is not None and not metric.mentions & mentioned:
             continue
         entry = {key: source[key] for key in _SHARED_WITH_DERIVED if key in source}
-        entry |= {"name": f"{stem}_{name}", "type": "track", "unit": metric.unit}
+        # To asv, a dot in a name separates a class from its method.
+        entry |= {"name": f"{stem}_{name.replace('.', '_')}", "type": "track", "unit": metric.unit}
         entry |= {"derived_from": source["name"], "metric": name}
         if metric.is_rate:
             entry["higher_is_better"] = True
             if "threshold" in source:
                 entry["threshold"] = source["threshold"]
+        if metric.tolerance is not None:
+            entry["threshold"] = round(metric.tolerance * source.get("threshold", HOST_TIMED), 6)
         yield entry

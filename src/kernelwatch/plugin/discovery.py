@@ -13,6 +13,7 @@ from asv.repo import NoSuchNameError
 from kernelwatch.errors import UsageError
 from kernelwatch.measure.protocol import Call, Case, Failure
 from kernelwatch.measure.scheduler import call_once
+from kernelwatch.metrics import higher_is_better
 from kernelwatch.plugin.context import Context
 from kernelwatch.plugin.environment import CallerEnvironment
 
@@ -115,4 +116,12 @@ def cases_of(context: Context, entry: Entry, overrides: Mapping[str, Any]) -> It
             setup_cache_timeout=entry.get("setup_cache_timeout", timeout),
             timed=entry["type"] == "time" and not is_raw,
             alone=entry["type"] == "peakmemory",
+            world_size=_world_size(entry, params),
+            may_share_gpu=entry.get("may_share_gpu", False),
+            higher_is_better=higher_is_better(entry),
         )
+
+
+def _world_size(entry: Entry, params: tuple[str, ...]) -> int | None:
+    size = entry.get("world_size")
+    return int(params[entry["param_names"].index("world_size")]) if size == "parameter" else size

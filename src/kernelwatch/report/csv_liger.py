@@ -26,6 +26,8 @@ _METRICS = {
     "ms": ("speed", "ms", 1.0),
     "bytes": ("memory", "MB", 2.0**-20),
 }
+# One time and one size per case: the format has no column that would tell several apart.
+_EXPORTED = ("value", "peak_memory", "rank_memory")
 
 
 def liger_rows(
@@ -37,7 +39,7 @@ def liger_rows(
         tracks = [
             track
             for track in selection.tracks
-            if track.benchmark.unit in _METRICS and track.metric != "host_time"
+            if track.benchmark.unit in _METRICS and track.metric in _EXPORTED
         ]
         for index in selection.runs:
             for track in tracks:

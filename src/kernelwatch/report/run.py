@@ -21,9 +21,12 @@ def method_table(entries: Sequence[Mapping[str, Any]], records: Sequence[Record]
         metric = entry.get("metric", "value")
         if metric == "value" or any(process_values(record, metric) for record in records):
             title = entry.get("metric") or ("time" if entry["type"] == "time" else "value")
+            title = title.replace("step_times_", "p").replace("step_times", "mean")
             columns[title.replace("_", " ")] = [_cell(r, metric, entry["unit"]) for r in records]
     if any(record.method for record in records):
         columns["timed by"] = [record.method or "" for record in records]
+    if any(record.ranks for record in records):
+        columns["ranks"] = [_ranks(record) for record in records]
     rows = [
         [*record.params, *cells] for record, *cells in zip(records, *columns.values(), strict=True)
     ]
@@ -50,6 +53,13 @@ def warnings(records: Sequence[Record]) -> list[str]:
     if all(record.status == "skipped" for record in records):
         found.append("Nothing was measured for this commit: every case was skipped")
     return found
+
+
+def _ranks(record: Record) -> str:
+    if record.ranks is None:
+        return ""
+    sharing = ", sharing a GPU" if record.ranks.shared_gpu else ""
+    return f"{record.ranks.world_size} {record.ranks.backend}{sharing}"
 
 
 def _cell(record: Record, metric: str, unit: str) -> str:

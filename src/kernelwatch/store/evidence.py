@@ -11,7 +11,7 @@ from kernelwatch.store.files import folder_lock, write_atomically
 FORMAT = 1
 
 Status = Literal["ok", "skipped", "failed"]
-Method = Literal["graph", "events", "host"]
+Method = Literal["graph", "events", "host", "steps"]
 CaseKey = tuple[str, tuple[str, ...]]
 
 
@@ -48,6 +48,15 @@ class GpuState:
 
 
 @dataclass(frozen=True)
+class Ranks:
+    """The process group that a case ran in."""
+
+    world_size: int
+    backend: str
+    shared_gpu: bool = False
+
+
+@dataclass(frozen=True)
 class Record:
     """One benchmark method at one parameter combination, in one run.
 
@@ -70,6 +79,8 @@ class Record:
     bound: Literal["memory", "compute"] | None = None
     bytes_moved: float | None = None
     flops: float | None = None
+    tokens_per_step: float | None = None
+    ranks: Ranks | None = None
     launches: tuple[Launch, ...] | None = None
     gpu_states: tuple[GpuState, ...] = ()
     system: System = field(default_factory=System)
@@ -103,6 +114,8 @@ class Record:
                 raise ValueError(f"format {data['format']} needs a newer kernelwatch")
             if "launches" in data:
                 data["launches"] = [_build(Launch, launch) for launch in data["launches"]]
+            if "ranks" in data:
+                data["ranks"] = _build(Ranks, data["ranks"])
             data["gpu_states"] = [_build(GpuState, state) for state in data["gpu_states"]]
             data["system"] = _build(System, data["system"])
             record: Record = _build(cls, data)

@@ -78,6 +78,7 @@ def sound_record(line: str) -> Record:
         numbers = [record.started_at, record.bytes_moved or 0, record.flops or 0]
         numbers += [number for values in record.values.values() for number in values]
         numbers += [size for launch in launches for size in (*launch.grid, *launch.block)]
+        numbers += [record.tokens_per_step or 0, record.ranks.world_size if record.ranks else 0]
         numbers += [state.sm_clock_mhz or 0 for state in states]
         is_sound = all(isinstance(text, str) for text in texts) and all(map(math.isfinite, numbers))
     except (TypeError, AttributeError, OverflowError):

@@ -5,6 +5,7 @@ const TIMING_METHODS = new Map([
   ["graph", "replay of a CUDA graph"],
   ["events", "CUDA events"],
   ["host", "host clock"],
+  ["steps", "host clock, slowest rank of each step"],
 ]);
 
 /** Not simply the last run: a quick or interrupted one leaves the earlier number in place. */
@@ -30,12 +31,17 @@ async function recordBehind(machine, benchmark, track, index) {
 function timingOf(record) {
   const parts = [
     TIMING_METHODS.get(record.method),
-    record.calls && `${count(record.calls, "call")} per sample`,
+    record.calls && `${count(record.calls, record.ranks ? "step" : "call")} per sample`,
     record.cache && `${record.cache} cache`,
     record.load && `${record.load} load`,
     record.quick && "quick run",
   ];
   return parts.filter(Boolean).join(", ");
+}
+
+function ranksText({ world_size: size, backend, shared_gpu: shared }, system) {
+  const place = shared ? "sharing a GPU" : system.gpu ? "one GPU each" : "on the CPU";
+  return `${count(size, "rank")}, ${backend}, ${place}`;
 }
 
 function launchText({ name, grid, block, registers, spill_bytes: spills, shared_bytes: shared }) {
@@ -54,15 +60,18 @@ function factsOf(record, unit) {
   const work = [
     record.bytes_moved && `${formatValue(record.bytes_moved, "bytes")} moved`,
     record.flops && formatValue(record.flops / 1e9, "GFLOP"),
+    record.tokens_per_step && count(record.tokens_per_step, "token"),
   ];
   return [
     [record.status === "failed" ? "Failure" : "Skipped", record.reason],
     ["Each process", values.value?.map((value) => formatValue(value, unit)).join(", ")],
     ["Timing", timingOf(record)],
+    ["Ranks", record.ranks && ranksText(record.ranks, system)],
     ["Work", distinct([...work, record.bound && `${record.bound}-bound`])],
     ["At the limit", typical(values.limit_time, "seconds")],
     ["Host time", typical(values.host_time, "seconds")],
     ["Peak memory", typical(values.peak_memory, "bytes")],
+    ["Peak memory per rank", typical(values.rank_memory, "bytes")],
     ["Launches", record.launches?.map(launchText).join("\n")],
     ["SM clock", clocks && `${clocks} MHz`],
     [

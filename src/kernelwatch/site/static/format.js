@@ -27,6 +27,10 @@ const METRIC_NAMES = new Map([
   ["limit_share", "Share of the hardware limit"],
   ["host_time", "Host time per call"],
   ["peak_memory", "Peak memory"],
+  ["step_times", "Mean step time"],
+  ...[50, 90, 95, 99, 99.9].map((percent) => [`step_times_${percent}`, `Step time, p${percent}`]),
+  ["token_rate", "Tokens per second"],
+  ["rank_memory", "Peak memory per rank"],
   ["speedup", "Speed-up"],
 ]);
 const SECONDS_PER_DAY = 86400;
