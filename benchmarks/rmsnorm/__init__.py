@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from .._common import FULL_SWEEP, device, require_gpu
-from . import _oracle, _providers
+from . import _gradient_oracle, _oracle, _providers
 
 _EPS = 1e-5
 _MOST_CPU_ELEMENTS = 256 * 5120
@@ -94,6 +94,42 @@ class Shapes(_RMSNorm):
         dtype, size = shape.split()
         tokens, hidden = map(int, size.split("x"))
         self.prepare(provider, residual, tokens, hidden, dtype)
+
+
+class Training:
+    """RMSNorm's forward and backward pass through autograd, in bf16, eps 1e-5.
+
+    provider: our backends triton, cuda and torch (on a CPU only), or a peer.
+    hidden: the number of elements in a row.
+    tokens: the number of rows.
+    """
+
+    param_names = ["provider", "hidden", "tokens"]
+    params = [
+        ["triton", "cuda", "torch", "liger", *(["torch.compile", "F.rms_norm"] * FULL_SWEEP)],
+        [4096, 5120, 8192] if FULL_SWEEP else [4096],
+        [128, 1024, 4096, 16384] if FULL_SWEEP else [128, 4096, 16384],
+    ]
+    peers = ("liger", "torch.compile", "F.rms_norm")
+    # Liger writes x's gradient over it.
+    mutates = ("upstream",)
+
+    def setup(self, provider: str, hidden: int, tokens: int) -> None:
+        self.kernel = _providers.load(provider, False)
+        if tokens * hidden > _MOST_CPU_ELEMENTS:
+            require_gpu("a shape this large")
+        self.source = _gradient_oracle.inputs(tokens, hidden, torch.bfloat16, device())
+        self.x = self.source.x.clone().requires_grad_()
+        self.weight = self.source.weight.clone().requires_grad_()
+        self.upstream = self.source.upstream.clone()
+        self.bytes_moved = 5 * self.x.nbytes + 3 * self.weight.nbytes
+
+    def time_full(self, *params: object) -> None:
+        y = self.kernel(self.x, self.weight, _EPS)
+        self.output = y.detach(), *torch.autograd.grad(y, (self.x, self.weight), self.upstream)
+
+    def check(self) -> None:
+        _gradient_oracle.check(*self.output, self.source, _EPS)
 
 
 class Copy:

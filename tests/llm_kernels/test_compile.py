@@ -1,14 +1,15 @@
 """Every kernel variant compiles for Ampere and Hopper. No GPU is needed for that."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 
 from llm_kernels._nvrtc import compile_cubin
-from llm_kernels.rmsnorm import _cuda
-from llm_kernels.rmsnorm._problem import Problem
+from llm_kernels.rmsnorm import _cuda, _cuda_backward
+from llm_kernels.rmsnorm._problem import BackwardProblem, Problem
 from tests.llm_kernels.offline import ELF, TARGETS, TRITON_TYPES, compile_triton, run_with_compiler
 
 # Scalar and vector access; several rows per block, one, and a row too long for registers; and a
@@ -20,6 +21,17 @@ PROBLEMS = [
     for rows, hidden in SHAPES
     for fused in (False, True)
 ]
+BACKWARD_PROBLEMS = [
+    BackwardProblem(4096, hidden, dtype, torch.device("cuda", 0), 1e-6, hidden, hidden, 132)
+    for dtype, sizes in {
+        torch.float16: (123, 5120),
+        torch.bfloat16: (128, 4096, 65536),
+        torch.float32: (1, 8192),
+    }.items()
+    for hidden in sizes
+]
+# What a block may have on compute capability 8.6, the least of the supported GPUs.
+MOST_SHARED_BYTES = 99 * 1024
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +47,30 @@ def test_cuda_kernels_compile(arch):
     assert len(set(cubins)) == len(PROBLEMS)
 
 
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_cuda_backward_kernels_compile(arch):
+    for problem in BACKWARD_PROBLEMS:
+        rows = compile_cubin(_cuda_backward.SOURCE, arch, _cuda_backward.tiling(problem).defines())
+        sums = compile_cubin(_cuda_backward.SUM_SOURCE, arch, _cuda_backward.sum_defines(problem))
+        assert b"rms_norm_backward" in rows and b"rms_norm_weight_gradient" in sums
+
+
+@pytest.mark.parametrize("dtype", TRITON_TYPES, ids=str)
+def test_every_backward_tiling_covers_its_row_and_fits_a_block(dtype):
+    for hidden in range(1, 20000):
+        problem = replace(BACKWARD_PROBLEMS[0], hidden=hidden, dtype=dtype)
+        tiles = _cuda_backward.tiling(problem)
+        threads = tiles.threads * tiles.rows
+        assert threads % 32 == 0 and threads <= 1024 and tiles.resident >= 1
+        assert not tiles.held or tiles.held * tiles.threads * tiles.width >= hidden
+        assert _cuda_backward.shared_bytes(problem, tiles) + 512 <= MOST_SHARED_BYTES
+
+
 @pytest.mark.parametrize(("capability", "arch"), TARGETS)
 def test_triton_kernels_compile(capability, arch):
-    assert run_with_compiler(__file__, capability) == [arch] * len(PROBLEMS)
+    assert run_with_compiler(__file__, capability) == [arch] * (
+        len(PROBLEMS) + 2 * len(BACKWARD_PROBLEMS)
+    )
 
 
 def test_a_damaged_cache_entry_is_compiled_again(cache):
@@ -77,5 +110,21 @@ def compile_triton_kernels(capability):
         assert problem.width == 1 or ".v4.b32" in ptx, f"{problem} lost its 16-byte accesses"
 
 
+def compile_triton_backward_kernels(capability):
+    from llm_kernels.rmsnorm import _triton_backward as backward
+
+    for problem in BACKWARD_PROBLEMS:
+        element = TRITON_TYPES[problem.dtype]
+        kernel, constants, warps, _ = backward.specialisation(problem)
+        pointers = dict.fromkeys(kernel.arg_names[:5], element) | {"partials": "fp32"}
+        ptx = compile_triton(kernel, pointers, constants, capability, num_warps=warps)
+        if problem.width > 1 and "STAGES" in constants:
+            assert "cp.async.cg" in ptx, f"{problem} no longer loads ahead"
+        pointers = {"weight_gradient": element, "partials": "fp32"}
+        constants = {"HIDDEN": problem.hidden, **backward.SUM_TILE}
+        compile_triton(backward.rms_norm_weight_gradient, pointers, constants, capability)
+
+
 if __name__ == "__main__":
+    compile_triton_backward_kernels(int(sys.argv[1]))
     compile_triton_kernels(int(sys.argv[1]))

@@ -14,7 +14,7 @@ _LARGEST_FP32 = torch.finfo(torch.float32).max
 
 
 def check_arguments(x: Tensor, others: dict[str, Tensor], eps: float, backend: object) -> None:
-    """`others` holds "weight" and, in the fused form, "residual"."""
+    """`others` holds "weight" and, shaped like `x`, any "residual" or "upstream"."""
     for name, tensor in {"x": x, **others}.items():
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")

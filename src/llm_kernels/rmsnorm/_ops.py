@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from llm_kernels.rmsnorm import _eager, _torch
+from llm_kernels.rmsnorm import _backward, _eager, _torch
 
 rms_norm = torch.library.custom_op("llm_kernels::rms_norm", _eager.rms_norm, mutates_args=())
 fused_add_rms_norm = torch.library.custom_op(
     "llm_kernels::fused_add_rms_norm", _eager.fused_add_rms_norm, mutates_args=("x", "residual")
+)
+_gradients = torch.library.custom_op(
+    "llm_kernels::rms_norm_backward", _backward.gradients, mutates_args=()
 )
 
 
@@ -21,16 +24,30 @@ def _output_like(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> 
     return x.new_empty(x.shape)
 
 
+@_gradients.register_fake
+def _gradients_like(
+    upstream: Tensor, x: Tensor, weight: Tensor, eps: float, backend: str | None
+) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), weight.new_empty(weight.shape)
+
+
 def _save_inputs(
     ctx: Any, inputs: tuple[Tensor, Tensor, float, str | None], output: Tensor
 ) -> None:
-    x, weight, ctx.eps, _ = inputs
+    x, weight, ctx.eps, ctx.backend = inputs
     ctx.save_for_backward(x, weight)
 
 
-def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
+def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
     x, weight = ctx.saved_tensors
+    if not torch.is_grad_enabled():
+        return *_gradients(upstream, x, weight, ctx.eps, ctx.backend), None, None
+    if ctx.backend not in (None, "torch"):
+        raise RuntimeError(
+            f"backend {ctx.backend!r} has no second derivative, which create_graph=True asks for: "
+            "use backend 'torch' or None"
+        )
     return *_torch.gradients(upstream, x, weight, ctx.eps), None, None
 
 
-rms_norm.register_autograd(_backward, setup_context=_save_inputs)
+rms_norm.register_autograd(_differentiate, setup_context=_save_inputs)

@@ -8,7 +8,7 @@ from llm_kernels._backends import Backend, choose_backend
 from llm_kernels._devices import multiprocessors
 from llm_kernels._memory_layout import overlaps_itself, row_stride, span_bytes
 from llm_kernels.rmsnorm._arguments import check_arguments
-from llm_kernels.rmsnorm._problem import Launcher, Problem
+from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem, Launcher, Problem
 
 _FASTEST_FIRST: tuple[Backend, ...] = ("cuda", "triton")
 # Of rows, of elements in a row and between rows. Their products are 64-bit.
@@ -19,6 +19,12 @@ class Plan(NamedTuple):
     backend: str
     launch: Launcher | None  # None: the layout needs a packed copy, or no kernel is to run
     spans: tuple[int, ...]  # bytes of x, residual and weight; empty when there is nothing to do
+
+
+class BackwardPlan(NamedTuple):
+    backend: str
+    kernels: BackwardKernels | None  # None: as for `Plan.launch`
+    walkable: tuple[bool, ...]  # whether upstream, x and weight can be read where they lie
 
 
 def plain(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Plan:
@@ -34,6 +40,31 @@ def fused(x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str 
     return _plan(x, residual, weight, eps, backend, is_fused=True)
 
 
+def backward(
+    upstream: Tensor, x: Tensor, weight: Tensor, eps: float, backend: str | None
+) -> BackwardPlan:
+    check_arguments(x, {"upstream": upstream, "weight": weight}, eps, backend)
+    chosen = choose_backend(backend, x.device, _FASTEST_FIRST)
+    if x.numel() == 0 or chosen == "torch":
+        return BackwardPlan(chosen, None, ())
+    rows, hidden = _rows_and_hidden(x)
+    strides = [row_stride(tensor) for tensor in (upstream, x, weight)]
+    walkable = tuple(stride is not None and stride <= _MOST for stride in strides)
+    if not all(walkable):
+        return BackwardPlan(chosen, None, walkable)
+    problem = BackwardProblem(
+        rows=rows,
+        hidden=hidden,
+        dtype=x.dtype,
+        device=x.device,
+        eps=float(eps),
+        upstream_stride=strides[0] or 0,
+        x_stride=strides[1] or 0,
+        multiprocessors=multiprocessors(x.device),
+    )
+    return BackwardPlan(chosen, _backward_kernels(chosen, problem), walkable)
+
+
 def _plan(
     x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None, is_fused: bool
 ) -> Plan:
@@ -44,10 +75,7 @@ def _plan(
     if chosen == "torch":
         return Plan(chosen, None, spans)
 
-    hidden = x.shape[-1]
-    rows = x.numel() // hidden
-    if max(rows, hidden) > _MOST:
-        raise ValueError(f"x has shape {tuple(x.shape)}: over 2**31 - 1 rows, or elements in a row")
+    rows, hidden = _rows_and_hidden(x)
     x_stride, residual_stride = row_stride(x), row_stride(residual)
     if x_stride is None or residual_stride is None or row_stride(weight) is None:
         return Plan(chosen, None, spans)
@@ -67,6 +95,14 @@ def _plan(
     return Plan(chosen, _launcher(chosen, problem), spans)
 
 
+def _rows_and_hidden(x: Tensor) -> tuple[int, int]:
+    hidden = x.shape[-1]
+    rows = x.numel() // hidden
+    if max(rows, hidden) > _MOST:
+        raise ValueError(f"x has shape {tuple(x.shape)}: over 2**31 - 1 rows, or elements in a row")
+    return rows, hidden
+
+
 def _launcher(backend: str, problem: Problem) -> Launcher:
     # Imported on first use: each backend needs a package that the other does not.
     if backend == "cuda":
@@ -76,3 +112,13 @@ def _launcher(backend: str, problem: Problem) -> Launcher:
     from llm_kernels.rmsnorm import _triton
 
     return _triton.launcher(problem)
+
+
+def _backward_kernels(backend: str, problem: BackwardProblem) -> BackwardKernels:
+    if backend == "cuda":
+        from llm_kernels.rmsnorm import _cuda_backward
+
+        return _cuda_backward.kernels(problem)
+    from llm_kernels.rmsnorm import _triton_backward
+
+    return _triton_backward.kernels(problem)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,5 +35,39 @@ class Problem:
     @property
     def width(self) -> int:
         """Elements per memory access. It divides the hidden size and every stride."""
-        per_vector = VECTOR_BYTES // self.dtype.itemsize
-        return per_vector if self.hidden % per_vector == 0 else 1
+        return _width(self.hidden, self.dtype)
+
+
+@dataclass(frozen=True)
+class BackwardProblem:
+    """Laid out as in `Problem`. The gradients are written contiguously."""
+
+    rows: int
+    hidden: int
+    dtype: torch.dtype
+    device: torch.device
+    eps: float
+    upstream_stride: int
+    x_stride: int
+    multiprocessors: int
+
+    @property
+    def width(self) -> int:
+        return _width(self.hidden, self.dtype)
+
+    def programs(self, rows_at_once: int, resident: int) -> int:
+        """The fewest that finish in as few turns as a full GPU would. Each gets a row."""
+        tiles = -(-self.rows // rows_at_once)
+        turns = -(-tiles // (resident * self.multiprocessors))
+        return -(-tiles // turns)
+
+
+class BackwardKernels(NamedTuple):
+    partial_rows: int  # of the fp32 buffer in which the weight's gradient is summed
+    # The weight's gradient, x's gradient, that buffer, the upstream gradient, x and the weight.
+    launch: Callable[..., None]
+
+
+def _width(hidden: int, dtype: torch.dtype) -> int:
+    per_vector = VECTOR_BYTES // dtype.itemsize
+    return per_vector if hidden % per_vector == 0 else 1
