@@ -8,7 +8,7 @@ from . import _training_oracle as oracle
 from ._ranks import WORLD_SIZES, require_company_or_gpu
 
 _BATCH = 4
-_MOST_CPU_ELEMENTS = 256 * 128
+_MOST_CPU_ELEMENTS = 1024 * 128
 _N_CTX = [256, 512, 1024, 2048, 4096]
 _PROVIDERS = ["original", "tp+norm+flash"]
 _FULL_PROVIDERS = ["original", "tp", "norm", "flash", "tp+norm", "tp+norm+flash"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.rmsnorm import Tokens
+from benchmarks.rmsnorm import Tokens, Training
 from tests.scratch import Scratch
 
 PROJECT = Path(__file__).parents[2]
@@ -30,6 +30,17 @@ def test_the_check_rejects_a_slightly_wrong_output(residual, spoil):
             case.check()
 
 
+@pytest.mark.parametrize("index", range(3), ids=["norm", "x's gradient", "weight's gradient"])
+def test_the_check_rejects_a_slightly_wrong_gradient(index):
+    case = Training()
+    case.setup("F.rms_norm", 4096, 128)
+    case.time_full()
+    case.check()
+    case.output[index].mul_(1.02)
+    with pytest.raises(AssertionError, match="times the tolerance"):
+        case.check()
+
+
 def test_a_cpu_times_the_torch_path_and_says_what_it_skips(tmp_path):
     project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"])
     for folder in ("benchmarks", "src/llm_kernels"):
@@ -40,4 +51,5 @@ def test_a_cpu_times_the_torch_path_and_says_what_it_skips(tmp_path):
     measured = {params for params, value in times.items() if not math.isnan(value)}
     assert {provider for provider, *_ in measured} == {"'torch'", "'F.rms_norm'"}
     assert {tokens for *_, tokens in measured} == {"1", "128", "256"}
+    assert project.values(commit)["rmsnorm.Training.time_full", "'torch'", "4096", "128"] > 0
     assert "the triton backend needs a GPU" in output and "vLLM needs a GPU" in output

@@ -4,9 +4,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from llm_kernels import rms_norm
-from llm_kernels.rmsnorm import _plans, _torch
+from llm_kernels.rmsnorm import _plans, _torch, _triton_backward
 from tests.llm_kernels.test_rmsnorm import (
     DEVICE,
     DTYPES,
@@ -17,6 +18,9 @@ from tests.llm_kernels.test_rmsnorm import (
     kernel_backends,
     normal,
 )
+
+# What the interpreter runs of the long rows: one for each of Triton's paths.
+LONG_ROWS = {3584: torch.float16, 12288: torch.float32}
 
 
 def gradients(function, upstream, x, weight, eps=EPS, **options):
@@ -58,6 +62,8 @@ def operands(*shape, dtype=torch.float16):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("hidden", [1, 8, 123, 128, 3584, 8191, 12288, 32768])
 def test_any_hidden_size(backend, dtype, hidden):
+    if (backend, DEVICE) == ("triton", "cpu") and hidden > 128 and dtype != LONG_ROWS.get(hidden):
+        pytest.skip("too slow in the interpreter")
     assert_right(*operands(3, hidden, dtype=dtype), backend)
 
 
@@ -80,6 +86,8 @@ def test_many_rows_per_program_give_the_same_bits_each_time(backend, shape, monk
     if DEVICE == "cpu":
         monkeypatch.setattr(_plans, "multiprocessors", lambda device: 3)
         shape = (7 + shape[0] // 400, shape[1])
+        monkeypatch.setitem(_triton_backward.SUM_TILE, "ROWS", 2)
+        monkeypatch.setitem(_triton_backward.SUM_TILE, "COLUMNS", 2048)
     inputs = operands(*shape, dtype=torch.bfloat16)
     first = assert_right(*inputs, backend)
     assert all(map(torch.equal, first, gradients(rms_norm, *inputs, backend=backend)))
@@ -152,6 +160,18 @@ def test_torch_compile_needs_no_graph_break(backend):
         inputs = operands(tokens, 64)
         expected = assert_right(*inputs, backend)
         assert all(map(torch.equal, gradients(compiled, *inputs, backend=backend), expected))
+
+
+@every_backend
+def test_a_trace_records_both_passes(backend):
+    def both(upstream, x, weight):
+        return torch.autograd.grad(rms_norm(x, weight, EPS, backend=backend), (x, weight), upstream)
+
+    upstream, x, weight = operands(4, 64)
+    traced = make_fx(both)(upstream * 0, (x + 1).requires_grad_(), (weight * 2).requires_grad_())
+    with torch.no_grad():
+        got = traced(upstream, x, weight)
+    assert_exact(got, upstream, x, weight)
 
 
 @pytest.mark.gpu

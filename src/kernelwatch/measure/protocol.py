@@ -46,7 +46,6 @@ class Case:
     timed: bool = True
     alone: bool = False  # it measures its whole process, as `peakmem_` does
     world_size: int | None = None  # None: no process group
-    may_share_gpu: bool = False
     higher_is_better: bool = False
 
     @property

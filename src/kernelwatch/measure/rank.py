@@ -11,15 +11,15 @@ import torch.distributed as dist
 from kernelwatch.measure import host_case
 from kernelwatch.measure.allocations import requested_bytes
 from kernelwatch.measure.gpu_state import GpuMonitor
-from kernelwatch.measure.instance import Instance, InstanceFactory, Skipped, verify
+from kernelwatch.measure.instance import Instance, InstanceFactory, verify
 from kernelwatch.measure.protocol import Request, Seat
 from kernelwatch.measure.rank_placement import usable_cores
-from kernelwatch.measure.rotation import Rotation
+from kernelwatch.measure.rotation import Rotation, mutated_tensors
 from kernelwatch.measure.step_times import step_metrics
 from kernelwatch.store.evidence import Record
 
 _WARM_SECONDS, _MOST_WARM_STEPS = 0.02, 50
-_TIMED_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.25, 8, 1000
+_TIMED_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.25, 5, 1000
 _WORK = ("bytes_moved", "flops", "tokens_per_step")
 
 
@@ -27,11 +27,11 @@ class Rank:
     """One per process. It makes the default process group, and makes its own GPU current."""
 
     def __init__(self, seat: Seat, on_gpu: bool) -> None:
-        self._ranks = ranks = seat.ranks
+        ranks = seat.ranks
         self._device = torch.device("cpu")
         self._monitor: GpuMonitor | None = None
         if on_gpu:
-            self._device = torch.device("cuda", seat.rank % torch.cuda.device_count())
+            self._device = torch.device("cuda", seat.rank)
             torch.cuda.set_device(self._device)
             self._monitor = GpuMonitor(f"GPU-{torch.cuda.get_device_properties().uuid}")
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores() // ranks.world_size) or 1)
@@ -55,8 +55,6 @@ class Rank:
         instance.call()
         self._synchronize()
         verify(instance)
-        if self._ranks.shared_gpu:
-            raise Skipped("ranks that share a GPU are checked, but not timed")
 
         count = self._warm_up(instance, inputs, request.calls)
         if self._monitor:
@@ -64,7 +62,8 @@ class Rank:
         seconds = self._time_steps(instance, inputs, count)
         values = {"value": statistics.median(seconds), **step_metrics(seconds)}
         if self._monitor:
-            values["rank_memory"] = requested_bytes("peak")
+            copies = sum(tensor.nbytes for tensor in mutated_tensors(instance) if tensor.is_cuda)
+            values["rank_memory"] = requested_bytes("peak") - copies
             record = replace(record, gpu_states=(self._monitor.state(),))
         if instance.attribute("mutates") is not None:
             verify(instance)

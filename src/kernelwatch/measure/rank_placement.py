@@ -14,18 +14,16 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def place_ranks(world_size: int, gpus: int, may_share_gpu: bool) -> Ranks | Failure:
+def place_ranks(world_size: int, gpus: int) -> Ranks | Failure:
     """A core and, if there are any, a GPU for each. Otherwise ranks would time each other."""
-    shared_gpu = 0 < gpus < world_size
-    if shared_gpu and not may_share_gpu:
+    if 0 < gpus < world_size:
         lacking = f"{world_size} GPUs, and this machine has {gpus}"
     elif world_size > usable_cores():
         lacking = f"{world_size} CPU cores, and this machine has {usable_cores()}"
     elif world_size > MOST_WORKERS:
         lacking = f"more than the {MOST_WORKERS} processes that can be started together"
     else:
-        # NCCL refuses two ranks on one GPU.
-        return Ranks(world_size, "nccl" if gpus >= world_size else "gloo", shared_gpu)
+        return Ranks(world_size, "nccl" if gpus else "gloo")
     return Failure(f"world size {world_size} needs {lacking}", absent=True)
 
 

@@ -105,7 +105,7 @@ class Scheduler:
                 return count
             self._gpus = count
         gpus = 1 if self._gpus is None else self._gpus
-        return place_ranks(case.world_size, gpus, case.may_share_gpu)
+        return place_ranks(case.world_size, gpus)
 
     def _ask(self, request: Request) -> tuple[Reply, str]:
         case = request.case

@@ -100,8 +100,6 @@ def _describe_ranks(entry: dict[str, Any], attribute: Callable[[str], Any]) -> b
             raise ValueError(
                 f"{entry['name']}: world_size must be a whole number, 1 or more, got {text}"
             )
-    if attribute("may_share_gpu"):
-        entry["may_share_gpu"] = True
     return True
 
 

@@ -117,7 +117,6 @@ def cases_of(context: Context, entry: Entry, overrides: Mapping[str, Any]) -> It
             timed=entry["type"] == "time" and not is_raw,
             alone=entry["type"] == "peakmemory",
             world_size=_world_size(entry, params),
-            may_share_gpu=entry.get("may_share_gpu", False),
             higher_is_better=higher_is_better(entry),
         )
 

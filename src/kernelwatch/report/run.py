@@ -56,10 +56,7 @@ def warnings(records: Sequence[Record]) -> list[str]:
 
 
 def _ranks(record: Record) -> str:
-    if record.ranks is None:
-        return ""
-    sharing = ", sharing a GPU" if record.ranks.shared_gpu else ""
-    return f"{record.ranks.world_size} {record.ranks.backend}{sharing}"
+    return f"{record.ranks.world_size} {record.ranks.backend}" if record.ranks else ""
 
 
 def _cell(record: Record, metric: str, unit: str) -> str:

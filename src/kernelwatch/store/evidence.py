@@ -53,7 +53,6 @@ class Ranks:
 
     world_size: int
     backend: str
-    shared_gpu: bool = False
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,9 @@ def parser() -> argparse.ArgumentParser:
 
     training = commands.add_parser("training", help="the original model against the sharded one")
     add = training.add_argument
-    add("--model", nargs="+", choices=MODELS, default=["small"])
-    add("--n-ctx", nargs="+", type=_at_least(1), help=N_CTX_MEANING)
+    add("--model", nargs="+", choices=MODELS, help="default: both on a GPU, small on a CPU")
+    # With one token, the gradients of q and k are rounding noise, and cannot be compared.
+    add("--n-ctx", nargs="+", type=_at_least(2), help=N_CTX_MEANING)
     add("--batch", type=_at_least(1), default=4)
     add(
         "--variant",
@@ -60,9 +61,10 @@ def parser() -> argparse.ArgumentParser:
 def fill_defaults(args: argparse.Namespace, on_gpu: bool) -> None:
     """Those that depend on the device: a CPU would take hours over a GPU's sweep."""
     if args.workload == "training":
+        args.model = args.model or (list(MODELS) if on_gpu else ["small"])
         args.n_ctx = args.n_ctx or ([256, 512, 1024, 2048, 4096] if on_gpu else [256, 512])
         args.dtype = args.dtype or ("bfloat16" if on_gpu else "float32")
-        args.steps = args.steps or (50 if on_gpu else 10)
+        args.steps = args.steps or (20 if on_gpu else 10)
     else:
         args.dtype = args.dtype or ("float16" if on_gpu else "float32")
         args.steps = args.steps or (1000 if on_gpu else 30)

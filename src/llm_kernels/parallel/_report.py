@@ -2,16 +2,18 @@
 
 import json
 import math
+import sys
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
 from tabulate import tabulate
 
-from llm_kernels.parallel._run_training import N_CTX_MEANING
 from llm_kernels.parallel._steps import PERCENTILES
 from llm_kernels.parallel._world import World
 
+_SHOWN = ("workload", "world_size", "nodes", "backend", "device", "torch")
 _TIMES = {"step_times": "mean ms", **{f"step_times_{p}": f"p{p}" for p in PERCENTILES}}
 
 
@@ -22,6 +24,7 @@ class Report:
         self._path = path
         self._results: list[dict[str, Any]] = []
         self._header = {
+            "format": 1,
             "workload": workload,
             "world_size": world.size,
             "nodes": world.nodes,
@@ -30,12 +33,13 @@ class Report:
             "shared_gpu": world.shared_gpu,
             "torch": torch.__version__,
             "step_times_unit": "ms",
-            **({"n_ctx_means": N_CTX_MEANING} if workload == "training" else {}),
         }
 
     def add(self, result: dict[str, Any]) -> None:
-        """Saves at once, so that a later failure loses nothing."""
+        """Shows progress, and saves at once, so that a later failure loses nothing."""
         self._results.append(result)
+        described = takewhile(lambda cell: cell[0] not in _TIMES.values(), _row(result).items())
+        print(", ".join(f"{title}: {value}" for title, value in described), file=sys.stderr)
         if self._path is not None:
             results = [{name: _finite(v) for name, v in each.items()} for each in self._results]
             draft = self._path.with_name(f".{self._path.name}.draft")
@@ -45,10 +49,12 @@ class Report:
     def show(self) -> None:
         if not self._results:
             return
-        print(", ".join(f"{name}: {value}" for name, value in self._header.items()))
+        print(", ".join(f"{name}: {self._header[name]}" for name in _SHOWN))
+        if meaning := self._results[0].get("n_ctx_means"):
+            print(f"N_CTX is {meaning}.")
         if self._header["shared_gpu"]:
             print("The ranks share a GPU, so results are checked but not timed.")
-        print(tabulate(list(map(_row, self._results)), "keys", floatfmt=".4g"), flush=True)
+        print(tabulate(list(map(_row, self._results)), "keys", floatfmt=".3f"), flush=True)
 
 
 def _row(result: dict[str, Any]) -> dict[str, Any]:

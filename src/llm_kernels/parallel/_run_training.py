@@ -8,16 +8,18 @@ from dataclasses import asdict
 from typing import Any, NamedTuple, cast
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Shard
 
+from llm_kernels.parallel._memory import peak_bytes
 from llm_kernels.parallel._model import Architecture, Classifier, training_step
 from llm_kernels.parallel._sharding import check_divisible, shard
-from llm_kernels.parallel._steps import largest_over_ranks, peak_bytes, step_metrics, time_steps
+from llm_kernels.parallel._steps import largest_over_ranks, step_metrics, time_steps
 from llm_kernels.parallel._world import World
 
 MODELS = {"small": Architecture(128, 256, 4), "wide": Architecture(4096, 11008, 32)}
-N_CTX_MEANING = "tokens in each sequence; a step takes batch * n_ctx tokens, the same on every rank"
+N_CTX_MEANING = "the tokens in each sequence; all ranks work on the same batch * N_CTX tokens"
 # The relative distance of the logits, and of each gradient, from the original's. Both sides round.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.1}
 
@@ -52,7 +54,8 @@ def run(args: Namespace, world: World) -> Iterator[dict[str, Any]]:
             expected = expected or _results(model, logits)
             error = _error(_results(model, logits), expected, world)
             result = {"model": name, **asdict(shape), "batch": args.batch, "n_ctx": n_ctx}
-            result |= {"dtype": args.dtype, **switches._asdict(), "loss": logits.mean().item()}
+            result |= {"n_ctx_means": N_CTX_MEANING, "dtype": args.dtype, **switches._asdict()}
+            result |= {"loss": logits.float().mean().item()}
             result |= {"correct": error <= _TOLERANCE[dtype], "error": error}
             if result["correct"] and not world.shared_gpu:
                 measured = _measured(model, ids, args, world)
@@ -69,20 +72,22 @@ def _built(
         model = Classifier(
             shape, fused_norm=switches.fused_norm, flash_attention=switches.flash_attention
         )
-    model.load_state_dict(
-        {name: weight.to(device, copy=True) for name, weight in _weights(shape, dtype).items()},
-        assign=True,
-    )
+    weights = _weights(shape, dtype, device)
+    model.load_state_dict({name: weight.clone() for name, weight in weights.items()}, assign=True)
     if switches.tensor_parallel:
         shard(model)
     return model
 
 
 @functools.lru_cache(maxsize=1)
-def _weights(shape: Architecture, dtype: torch.dtype) -> dict[str, Tensor]:
-    """From the CPU's generator: what a GPU's gives for one seed depends on its model."""
+def _weights(shape: Architecture, dtype: torch.dtype, device: torch.device) -> dict[str, Tensor]:
     torch.manual_seed(0)
-    return Classifier(shape).to(dtype).state_dict()
+    with device:
+        weights = Classifier(shape).to(dtype).state_dict()
+    # What a GPU's generator gives for one seed depends on the GPU's model.
+    for weight in weights.values():
+        dist.broadcast(weight, 0)
+    return weights
 
 
 def _results(model: Classifier, logits: Tensor) -> dict[str, Tensor]:
@@ -98,9 +103,7 @@ def _error(got: dict[str, Tensor], expected: dict[str, Tensor], world: World) ->
         if isinstance(own, DTensor):
             part = whole.chunk(world.size, cast(Shard, own.placements[0]).dim)[world.rank]
             own = own.to_local()
-        # With a single token, attention's gradients are zero but for rounding.
-        size = whole.float().norm().clamp(min=0.01)
-        errors.append(((own.float() - part.float()).norm() / size).item())
+        errors.append(((own.float() - part.float()).norm() / whole.float().norm()).item())
     return max(largest_over_ranks(errors, world.device))
 
 

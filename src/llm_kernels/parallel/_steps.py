@@ -1,8 +1,6 @@
-"""Times single steps across ranks, and finds their peak memory."""
+"""Times single steps across ranks."""
 
 import gc
-import itertools
-import os
 import time
 from collections.abc import Callable, Sequence
 
@@ -44,20 +42,3 @@ def largest_over_ranks(numbers: Sequence[float], device: torch.device) -> list[f
     own = torch.tensor(numbers, dtype=torch.float64, device=device).nan_to_num(torch.inf, torch.inf)
     dist.all_reduce(own, dist.ReduceOp.MAX)
     return own.tolist()
-
-
-def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
-    """The most that one step allocates on this rank, above what was allocated before it."""
-    if device.type == "cuda":
-        before = torch.cuda.memory_allocated()
-        torch.cuda.reset_peak_memory_stats()
-        step()
-        return torch.cuda.max_memory_allocated() - before
-    # The CPU's allocator keeps no statistics, but it reports to the profiler.
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it announces every start and stop
-    with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        step()
-    assert profile.kineto_results is not None
-    events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
-    sizes = (event.nbytes() for event in events if event.name() == "[memory]")
-    return max(itertools.accumulate(sizes, initial=0))

@@ -6,11 +6,9 @@ from torch import Tensor
 from llm_kernels._backends import Backend
 from llm_kernels.rmsnorm import _eager, _ops
 from llm_kernels.rmsnorm._arguments import check_arguments
+from llm_kernels.rmsnorm._ops import PLAIN as _PLAIN
 
 __all__ = ["fused_add_rms_norm", "rms_norm"]
-
-# Only these hold plain memory. Fake and wrapper tensors go through torch's dispatcher.
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def rms_norm(
@@ -28,8 +26,11 @@ def rms_norm(
         and not ((x.requires_grad or weight.requires_grad) and torch.is_grad_enabled())
     ):
         return _eager.rms_norm(x, weight, eps, backend)
-    check_arguments(x, {"weight": weight}, eps, backend)
-    y: Tensor = _ops.rms_norm(x, weight, eps, backend)
+    if _ops.is_direct(x, weight):
+        y: Tensor = _ops.DirectRmsNorm.apply(x, weight, eps, backend)
+    else:
+        check_arguments(x, {"weight": weight}, eps, backend)
+        y = _ops.rms_norm(x, weight, eps, backend)
     return y
 
 

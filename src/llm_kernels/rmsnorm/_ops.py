@@ -1,4 +1,4 @@
-"""The two functions as torch operators, for torch.compile and autograd.
+"""The two functions as torch operators, for torch.compile, and the link to autograd.
 
 The dispatcher costs more host time than the kernel launch, so plain eager calls go around it.
 """
@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 
 from llm_kernels.rmsnorm import _backward, _eager, _torch
+
+# Only these hold plain memory. Fake and wrapper tensors go through torch's dispatcher.
+PLAIN = (Tensor, torch.nn.Parameter)
 
 rms_norm = torch.library.custom_op("llm_kernels::rms_norm", _eager.rms_norm, mutates_args=())
 fused_add_rms_norm = torch.library.custom_op(
@@ -38,10 +41,20 @@ def _save_inputs(
     ctx.save_for_backward(x, weight)
 
 
+def is_direct(*tensors: Tensor) -> bool:
+    """Whether nothing traces or watches this call, so that it may go around the dispatcher."""
+    return (
+        not torch.compiler.is_compiling()
+        and all(type(tensor) in PLAIN for tensor in tensors)
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
 def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
     x, weight = ctx.saved_tensors
     if not torch.is_grad_enabled():
-        return *_gradients(upstream, x, weight, ctx.eps, ctx.backend), None, None
+        run = _backward.gradients if is_direct(upstream, x, weight) else _gradients
+        return *run(upstream, x, weight, ctx.eps, ctx.backend), None, None
     if ctx.backend not in (None, "torch"):
         raise RuntimeError(
             f"backend {ctx.backend!r} has no second derivative, which create_graph=True asks for: "
@@ -51,3 +64,13 @@ def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, No
 
 
 rms_norm.register_autograd(_differentiate, setup_context=_save_inputs)
+
+
+class DirectRmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Tensor:
+        y = _eager.rms_norm(x, weight, eps, backend)
+        _save_inputs(ctx, (x, weight, eps, backend), y)
+        return y
+
+    backward = staticmethod(_differentiate)

@@ -216,9 +216,7 @@ def test_a_slower_rank_shows_in_compare_publish_and_the_gate(tmp_path):
     assert "suite.Step.track_step_step_times_99_9" in (tmp_path / "html/index.json").read_text()
     report = project.gate(base, head, expect=1)
     assert len(report["findings"]) == 1
-    assert '"ranks": {"world_size": 2, "backend": "gloo", "shared_gpu": false}' in json.dumps(
-        report
-    )
+    assert '"ranks": {"world_size": 2, "backend": "gloo"}' in json.dumps(report)
 
 
 @pytest.mark.parametrize("size", ["world_size = 0", "params, param_names = ['2'], ['world_size']"])
@@ -231,19 +229,18 @@ def test_a_world_size_that_is_no_count_is_named(tmp_path, size):
 
 
 @pytest.mark.parametrize(
-    ("world_size", "gpus", "may_share_gpu", "expected"),
+    ("world_size", "gpus", "expected"),
     [
-        (1, 1, False, Ranks(1, "nccl")),
-        (4, 8, True, Ranks(4, "nccl")),
-        (2, 0, True, Ranks(2, "gloo")),
-        (2, 1, True, Ranks(2, "gloo", shared_gpu=True)),
-        (2, 1, False, "world size 2 needs 2 GPUs, and this machine has 1"),
-        (32, 1, True, "world size 32 needs 32 CPU cores, and this machine has 16"),
+        (1, 1, Ranks(1, "nccl")),
+        (4, 8, Ranks(4, "nccl")),
+        (2, 0, Ranks(2, "gloo")),
+        (2, 1, "world size 2 needs 2 GPUs, and this machine has 1"),
+        (32, 0, "world size 32 needs 32 CPU cores, and this machine has 16"),
     ],
 )
-def test_where_ranks_are_placed(monkeypatch, world_size, gpus, may_share_gpu, expected):
+def test_where_ranks_are_placed(monkeypatch, world_size, gpus, expected):
     monkeypatch.setattr(rank_placement, "usable_cores", lambda: 16)
-    placed = rank_placement.place_ranks(world_size, gpus, may_share_gpu)
+    placed = rank_placement.place_ranks(world_size, gpus)
     assert getattr(placed, "reason", placed) == expected
 
 
@@ -261,13 +258,13 @@ def test_percentiles_agree_with_torchs_quantiles(seconds):
 
 def test_evidence_keeps_the_ranks_and_omits_them_where_there_are_none():
     plain = Record("suite.time_step", values={"value": [1.0]})
-    ranked = replace(plain, ranks=Ranks(2, "gloo", shared_gpu=True), tokens_per_step=8.0)
+    ranked = replace(plain, ranks=Ranks(2, "gloo"), tokens_per_step=8.0)
     assert [Record.from_json(each.to_json()) for each in (plain, ranked)] == [plain, ranked]
     assert "ranks" not in plain.to_json()
 
 
 @pytest.mark.gpu
-def test_on_a_gpu_ranks_use_nccl_and_sharing_ones_get_no_time(tmp_path):
+def test_on_a_gpu_ranks_use_nccl_and_never_share_it(tmp_path):
     project = Scratch(tmp_path, gpu=True, rounds=1)
     suite = """
         import torch
@@ -275,32 +272,24 @@ def test_on_a_gpu_ranks_use_nccl_and_sharing_ones_get_no_time(tmp_path):
 
         class Sum:
             params, param_names = [1, 2], ["world_size"]
-            may_share_gpu, mutates = True, "x"
+            mutates = "x"
 
             def setup(self, world_size):
                 self.x = torch.ones(2**20, device="cuda")
 
             def time_step(self, world_size):
-                dist.all_reduce(self.x)
+                dist.all_reduce(self.x.add_(1))
                 self.x.clone()
 
             def check(self, world_size):
-                assert (self.x == world_size).all()
-
-        class Timed(Sum):
-            may_share_gpu = False
+                assert (self.x == 2 * world_size).all()
     """
     commit = project.commit("Ranks", {"benchmarks/suite.py": suite})
     project.asv("run", CUDA_VISIBLE_DEVICES=f"GPU-{torch.cuda.get_device_properties().uuid}")
     records = project.evidence(commit)
-    alone, sharing = (records["suite.Sum.time_step", size] for size in "12")
+    alone, pair = (records["suite.Sum.time_step", size] for size in "12")
     assert alone.ranks == Ranks(1, "nccl") and len(alone.gpu_states) == 1
-    # x, the copy that restores it, and the step's clone.
-    assert alone.values["rank_memory"] == [3 * 4 * 2**20]
-    assert (sharing.status, sharing.values, sharing.ranks) == (
-        "skipped",
-        {},
-        Ranks(2, "gloo", True),
-    )
-    assert "checked, but not timed" in sharing.reason
-    assert "needs 2 GPUs" in records["suite.Timed.time_step", "2"].reason
+    # x and the step's clone, but not the copy that restores x.
+    assert alone.values["rank_memory"] == [2 * 4 * 2**20]
+    assert (pair.status, pair.values) == ("skipped", {})
+    assert pair.reason == "world size 2 needs 2 GPUs, and this machine has 1"

@@ -39,9 +39,8 @@ function timingOf(record) {
   return parts.filter(Boolean).join(", ");
 }
 
-function ranksText({ world_size: size, backend, shared_gpu: shared }, system) {
-  const place = shared ? "sharing a GPU" : system.gpu ? "one GPU each" : "on the CPU";
-  return `${count(size, "rank")}, ${backend}, ${place}`;
+function ranksText({ world_size: size, backend }, system) {
+  return `${count(size, "rank")}, ${backend}, ${system.gpu ? "one GPU each" : "on the CPU"}`;
 }
 
 function launchText({ name, grid, block, registers, spill_bytes: spills, shared_bytes: shared }) {

@@ -1,0 +1,65 @@
+"""The parallel benchmarks reject wrong results, and run through asv on two gloo ranks."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.parallel import _inference_oracle as inference
+from benchmarks.parallel import _training_oracle as training
+from kernelwatch.measure.rank_placement import usable_cores
+from kernelwatch.store.evidence import Ranks
+from tests.scratch import Scratch
+
+PROJECT = Path(__file__).parents[2]
+CPU = torch.device("cpu")
+TIMES = ["step_times", *(f"step_times_{percent}" for percent in (50, 90, 95, 99, "99_9"))]
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "all_gather", "all_to_all"])
+def test_the_check_rejects_a_rank_that_kept_to_itself(collective):
+    size = inference.Size(4, 8, 8, 2)
+    alone, exact = (
+        inference.collective_outputs(size, "matmul", collective, "tanh", 0, world_size, CPU)
+        for world_size in (1, 2)
+    )
+    inference.check(list(exact.float()), exact, 2)
+    with pytest.raises(AssertionError, match=r"times the tolerance|of shape"):
+        inference.check(list(alone.float()), exact, 2)
+
+
+@pytest.mark.parametrize("spoil", [lambda g: g * 1.001, lambda g: g * torch.nan, lambda g: None])
+def test_the_check_rejects_any_one_wrong_gradient(spoil):
+    problem = training.Problem(training.Shape(8, 8, 2, 1, 3, 10), 2, 5, torch.float32, CPU)
+    gradients = dict(training.exact(problem))
+    logits = gradients.pop("logits")
+    training.check(logits, gradients, problem, 0, 1)
+    assert gradients.keys() == training.weights(problem).keys()
+    for name, gradient in gradients.items():
+        with pytest.raises(AssertionError, match=name):
+            training.check(logits, gradients | {name: spoil(gradient)}, problem, 0, 1)
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two CPU cores")
+def test_a_cpu_runs_both_workloads_on_two_ranks(tmp_path):
+    preload = ["torch", "torch.distributed.tensor.parallel"]
+    project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"], preload=preload)
+    for folder in ("benchmarks", "src/llm_kernels"):
+        shutil.copytree(PROJECT / folder, tmp_path / folder, dirs_exist_ok=True)
+    commit = project.commit("Kernels")
+    output = project.asv("run", "--bench", r"parallel\.")
+    values = project.values(commit)
+    measured = {key: r for key, r in project.evidence(commit).items() if r.status == "ok"}
+    assert {(name.split(".")[2], params[-1]) for name, *params in measured} == {
+        ("CollectiveLayers", "'eager'"),
+        ("GemmPairs", "'eager'"),
+        ("SmallModel", "'original'"),
+        ("SmallModel", "'tp+norm+flash'"),
+    }
+    for (name, *params), record in measured.items():
+        assert record.ranks == Ranks(2, "gloo")
+        series = [*TIMES, *["token_rate"] * ("training" in name)]
+        stem = name.replace(".time_", ".track_")
+        assert all(values[f"{stem}_{each}", *params] > 0 for each in series)
+    assert "a CUDA graph needs a GPU" in output
