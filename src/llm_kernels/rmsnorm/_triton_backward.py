@@ -24,6 +24,14 @@ SUM_TILE = {"ROWS": 256, "COLUMNS": 32}
 _SIZES = ["rows", "upstream_stride", "x_stride"]
 
 
+def _interpreted_range(*bounds: Any, num_stages: Any = None) -> range:
+    """Since numpy 2.4, Triton 3.6's interpreter cannot loop up to a tensor."""
+    return range(*(b.handle.data.item() if isinstance(b, tl.tensor) else int(b) for b in bounds))
+
+
+_range = _interpreted_range if triton.knobs.runtime.interpret else tl.range
+
+
 @triton.jit
 def _load_wide(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
     return tl.load(pointers, mask, other=0.0).to(tl.float32)
@@ -51,7 +59,7 @@ def rms_norm_backward_held(
     columns = tl.arange(0, BLOCK)[None, :]
     weights = _load_wide(weight + columns, columns < HIDDEN)
     sums = tl.zeros([ROWS, BLOCK], tl.float32)
-    for done in tl.range(program * ROWS, rows, tl.num_programs(0) * ROWS, num_stages=STAGES):
+    for done in _range(program * ROWS, rows, tl.num_programs(0) * ROWS, num_stages=STAGES):
         # Last rows first: they are what the preceding kernel left in L2.
         row = rows - 1 - done - tl.arange(0, ROWS)[:, None]
         mask = (row >= 0) & (columns < HIDDEN)
@@ -92,7 +100,7 @@ def rms_norm_backward_streamed(
     for start in tl.range(0, HIDDEN, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         tl.store(partials + columns, 0.0, columns < HIDDEN)
-    for row in tl.range(program, rows, tl.num_programs(0)):
+    for row in _range(program, rows, tl.num_programs(0)):
         # A partial sum's next load may fall to another thread than its last store.
         tl.debug_barrier()
         upstream_row = upstream + row * upstream_stride * WIDTH
@@ -129,7 +137,7 @@ def rms_norm_weight_gradient(
 ) -> None:
     columns = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     sums = tl.zeros([ROWS, COLUMNS], tl.float32)
-    for first in tl.range(0, rows, ROWS):
+    for first in _range(0, rows, ROWS):
         row = first + tl.arange(0, ROWS).to(tl.int64)[:, None]
         sums += _load_wide(partials + row * HIDDEN + columns, (row < rows) & (columns < HIDDEN))
     rounded = round_to(tl.sum(sums, 0), weight_gradient.dtype.element_ty)
