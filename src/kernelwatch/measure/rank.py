@@ -38,7 +38,7 @@ class Rank:
         dist.init_process_group(
             ranks.backend,
             # A TCP store would listen on every interface.
-            store=dist.FileStore(seat.rendezvous, ranks.world_size),
+            store=dist.FileStore(seat.rendezvous, ranks.world_size),  # type: ignore[attr-defined]
             rank=seat.rank,
             world_size=ranks.world_size,
             device_id=self._device if ranks.backend == "nccl" else None,

@@ -31,7 +31,7 @@ class _NewTensors(TorchDispatchMode):
     """Adds up the results of operators that are alive together. It sees no scratch space."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.peak = 0
         self._alive: dict[StorageWeakRef, int] = {}
 

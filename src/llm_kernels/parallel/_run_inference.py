@@ -31,9 +31,8 @@ class _CollectiveLayers(NamedTuple):
 
     def shapes(self, size: Size) -> list[tuple[tuple[int, ...], int]]:
         """Of each operand, with the number of terms in the sums that it takes part in."""
-        weights = (size.layers, size.input, size.hidden), size.input
-        if self.computation == "mul":
-            weights = (size.layers, size.input), 1
+        matrices = (size.layers, size.input, size.hidden), size.input
+        weights = ((size.layers, size.input), 1) if self.computation == "mul" else matrices
         return [((size.batch, size.input), 1), weights, ((size.hidden,), 1)]
 
     def step(self, operands: list[Tensor]) -> Step:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,10 @@ def join(device_type: str | None) -> World:
         torch.cuda.set_device(device)
         place = str(torch.cuda.get_device_properties().uuid)
 
-    store, rank, size = next(dist.rendezvous("env://"))
-    store = dist.PrefixStore(f"llm_kernels/{os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
+    store, rank, size = next(rendezvous("env://"))
+    # The store outlives a restart of the ranks.
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT")
+    store = dist.PrefixStore(f"llm_kernels/{attempt}", store)  # type: ignore[attr-defined]
     # All nodes must choose the same backend, whatever each of them has.
     store.set(f"place/{rank}", place)
     places = [store.get(f"place/{each}").decode() for each in range(size)]

@@ -27,10 +27,9 @@ def rms_norm(
     ):
         return _eager.rms_norm(x, weight, eps, backend)
     if _ops.is_direct(x, weight):
-        y: Tensor = _ops.DirectRmsNorm.apply(x, weight, eps, backend)
-    else:
-        check_arguments(x, {"weight": weight}, eps, backend)
-        y = _ops.rms_norm(x, weight, eps, backend)
+        return _ops.direct_rms_norm(x, weight, eps, backend)
+    check_arguments(x, {"weight": weight}, eps, backend)
+    y: Tensor = _ops.rms_norm(x, weight, eps, backend)
     return y
 
 

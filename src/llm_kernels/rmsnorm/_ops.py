@@ -3,6 +3,7 @@
 The dispatcher costs more host time than the kernel launch, so plain eager calls go around it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -54,7 +55,8 @@ def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, No
     x, weight = ctx.saved_tensors
     if not torch.is_grad_enabled():
         run = _backward.gradients if is_direct(upstream, x, weight) else _gradients
-        return *run(upstream, x, weight, ctx.eps, ctx.backend), None, None
+        x_gradient, weight_gradient = run(upstream, x, weight, ctx.eps, ctx.backend)
+        return x_gradient, weight_gradient, None, None
     if ctx.backend not in (None, "torch"):
         raise RuntimeError(
             f"backend {ctx.backend!r} has no second derivative, which create_graph=True asks for: "
@@ -66,7 +68,7 @@ def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, No
 rms_norm.register_autograd(_differentiate, setup_context=_save_inputs)
 
 
-class DirectRmsNorm(torch.autograd.Function):
+class _DirectRmsNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Tensor:
         y = _eager.rms_norm(x, weight, eps, backend)
@@ -74,3 +76,6 @@ class DirectRmsNorm(torch.autograd.Function):
         return y
 
     backward = staticmethod(_differentiate)
+
+
+direct_rms_norm: Callable[..., Tensor] = _DirectRmsNorm.apply
