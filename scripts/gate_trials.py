@@ -1,6 +1,6 @@
 """Tries the gate on a GPU, in a scratch clone of HEAD, with real commits to the CUDA RMSNorm.
 
-identical   the same kernels under two hashes, and the gate's wall time beside `asv run`
+identical   the same kernels under two hashes: verdicts, variation between runs, and wall time
 slowdowns   small delays in the kernel, sized with CUPTI, and how many the gate catches
 causes      a spill, an extra launch and an extra allocation, and the cause that is named
 """
@@ -109,6 +109,14 @@ def time_verdicts(report: dict[str, Any]) -> dict[tuple[str, ...], Any]:
     }
 
 
+def print_findings(report: dict[str, Any]) -> None:
+    print(f"exit {report['exit_code']}, {report['summary']}; {report['seconds']:.1f} s")
+    for finding in report["findings"]:
+        worst = report["cases"][finding["cases"][0]]
+        facts = (worst[name] for name in ("benchmark", "params", "ratio", "interval"))
+        print("   ", finding["verdict"], *facts, finding["causes"], flush=True)
+
+
 def identical(clone: Clone, runs: int) -> None:
     shapes = r"(False, \d+|True, (?!1\))\d+)\)"
     bench = rf"Tokens.time_forward\('cuda', {shapes}|Matmul.time_product"
@@ -125,6 +133,8 @@ def identical(clone: Clone, runs: int) -> None:
     reports = []
     for _ in range(runs):
         reports.append(clone.gate(head, bench))
+        if reports[-1]["exit_code"]:
+            print_findings(reports[-1])
         passed = sum(report["exit_code"] == 0 for report in reports)
         verdicts = [
             case["verdict"] for report in reports for case in time_verdicts(report).values()
@@ -137,6 +147,18 @@ def identical(clone: Clone, runs: int) -> None:
             f"median {seconds:.1f} s, {seconds / run_seconds:.2f}x asv run",
             flush=True,
         )
+        if len(reports) > 1:
+            print_variation([time_verdicts(report) for report in reports])
+
+
+def print_variation(runs: list[dict[tuple[str, ...], Any]]) -> None:
+    times = ([run[case]["before"] for run in runs] for case in runs[0])
+    shares = [statistics.stdev(values) / statistics.mean(values) for values in times]
+    print(
+        f"  the base commit's {len(shares)} times vary between runs by",
+        f"{statistics.median(shares):.3%} in the median, and {max(shares):.3%} at most",
+        flush=True,
+    )
 
 
 def slowdowns(clone: Clone, delays: list[int]) -> None:
@@ -179,10 +201,8 @@ def causes(clone: Clone) -> None:
         report = clone.gate(
             clone.branch(name, edit), rf"Tokens.time_forward\('cuda', {residual}, (768|1024)\)"
         )
-        print(f"{name}: exit {report['exit_code']}, {report['summary']}; {report['seconds']:.1f} s")
-        for finding in report["findings"]:
-            worst = report["cases"][finding["cases"][0]]
-            print("   ", finding["verdict"], worst["benchmark"], worst["ratio"], finding["causes"])
+        print(name)
+        print_findings(report)
 
 
 def main() -> None:
