@@ -12,19 +12,19 @@ from kernelwatch.store.evidence import Record, read_evidence
 PROJECT = Path(__file__).resolve().parents[1]
 
 
-def timed_records() -> list[Record]:
-    """Every run's GPU-timed cases, oldest run first."""
+def timed_records(method: str = "graph") -> list[Record]:
+    """Every run's cases that were timed by this method, oldest run first."""
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=PROJECT, text=True)[:8]
     paths = sorted(PROJECT.glob(f".asv/results/*/{head}-*.evidence.jsonl"))
     records = [record for path in paths for record in read_evidence(path)[0]]
-    timed = [r for r in records if r.status == "ok" and r.method == "graph" and not r.quick]
+    timed = [r for r in records if r.status == "ok" and r.method == method and not r.quick]
     if not timed:
-        sys.exit(f"No GPU results for {head}: run `asv run HEAD` first")
+        sys.exit(f"Nothing timed by {method} for {head}: run `asv run HEAD` first")
     return timed
 
 
-def last_run() -> list[Record]:
-    records = timed_records()
+def last_run(method: str = "graph") -> list[Record]:
+    records = timed_records(method)
     return [record for record in records if record.run == records[-1].run]
 
 

@@ -42,7 +42,7 @@ class _Inference:
 
         self.step = GraphedStep(step) if provider == "graph" else step
 
-    def time_inference(self, *params: object) -> None:
+    def time_forward(self, *params: object) -> None:
         self.outputs = self.step()
 
 

@@ -44,7 +44,7 @@ class _Training:
         self.ids, self.step = oracle.token_ids(self.problem), training_step
         self.tokens_per_step = _BATCH * n_ctx
 
-    def time_training(self, *params: object) -> None:
+    def time_full(self, *params: object) -> None:
         self.logits = self.step(self.model, self.ids)
 
     def check(self) -> None:

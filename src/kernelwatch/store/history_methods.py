@@ -93,7 +93,8 @@ class Method:
         def rank(position: int) -> tuple[bool, bool, int, int]:
             axis = self.axes[position]
             is_switch = set(axis.values()) <= {"False", "True", *PASSES}
-            return not is_switch, len(axis) > 1 and are_numbers(axis), len(axis), position
+            is_size = not is_switch and self.param_names[position] != "world_size"
+            return is_size, len(axis) > 1 and are_numbers(axis), len(axis), position
 
         others = (each for each in range(len(self.axes)) if each != self.provider_axis)
         return max(others, key=rank, default=None)

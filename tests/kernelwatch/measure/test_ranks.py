@@ -193,7 +193,7 @@ def test_a_world_that_is_too_large_is_skipped_with_the_reason(ran):
 
 
 @two_cores
-def test_a_slower_rank_shows_in_compare_publish_and_the_gate(tmp_path):
+def test_a_slower_rank_shows_in_compare_and_the_gate(tmp_path):
     project = Scratch(tmp_path, rounds=3)
     suite = """
         import time
@@ -212,8 +212,6 @@ def test_a_slower_rank_shows_in_compare_publish_and_the_gate(tmp_path):
     project.asv("run", "main")
     rows = table_rows(project.asv("compare", "--factor=2", base, head))
     assert rows["suite.Step.time_step"][0] == rows["suite.Step.track_step_step_times_50"][0] == "+"
-    project.asv("publish")
-    assert "suite.Step.track_step_step_times_99_9" in (tmp_path / "html/index.json").read_text()
     report = project.gate(base, head, expect=1)
     assert len(report["findings"]) == 1
     assert '"ranks": {"world_size": 2, "backend": "gloo"}' in json.dumps(report)

@@ -29,9 +29,10 @@ async function recordBehind(machine, benchmark, track, index) {
 }
 
 function timingOf(record) {
+  const [each, span] = record.method === "steps" ? ["step", "process"] : ["call", "sample"];
   const parts = [
     TIMING_METHODS.get(record.method),
-    record.calls && `${count(record.calls, record.ranks ? "step" : "call")} per sample`,
+    record.calls && `${count(record.calls, each)} per ${span}`,
     record.cache && `${record.cache} cache`,
     record.load && `${record.load} load`,
     record.quick && "quick run",
