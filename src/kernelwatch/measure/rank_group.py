@@ -41,7 +41,7 @@ class RankGroup:
             return replace(skips[0], retire=len(alike) < len(self._ranks))
         if len(replies) < len(self._ranks):
             raise WorkerLost(f"timed out after {timeout:g} s: {self._whereabouts(replies)}")
-        return Reply(_worst([reply.record for reply in replies.values()], request.case))
+        return Reply(_worst([replies[rank].record for rank in self._ranks], request.case))
 
     def new_output(self) -> str:
         """A failed rank's comes last, since only the end is shown."""

@@ -1,5 +1,6 @@
 """The inference command: seeded inputs, a check against one process in float64, and step times."""
 
+import functools
 import itertools
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from llm_kernels.parallel._graph import GraphedStep
-from llm_kernels.parallel._inference import ACTIVATIONS, Step, collective_step, gemm_pair_step
+from llm_kernels.parallel._inference import Step, collective_step, gemm_pair_step
 from llm_kernels.parallel._steps import largest_over_ranks, step_metrics, time_steps
 from llm_kernels.parallel._world import World
 
@@ -40,18 +41,19 @@ class _CollectiveLayers(NamedTuple):
         return collective_step(x, weights, bias, *self)
 
     def exact(self, by_rank: Iterator[list[Tensor]], world: World) -> Tensor:
-        parts = [
+        # One rank's at a time: there may be hundreds.
+        parts = (
             x * weights[:, None]
             if self.computation == "mul"
             else x @ weights + bias * (self.computation == "addmm")
             for x, weights, bias in by_rank
-        ]
-        if self.collective == "all_to_all":
-            parts = [part.chunk(world.size, 1)[world.rank] for part in parts]
-        is_sum = self.collective == "all_reduce"
-        return ACTIVATIONS[self.activation](
-            torch.stack(parts).sum(0) if is_sum else torch.cat(parts, 1)
         )
+        if self.collective == "all_to_all":
+            parts = (part.chunk(world.size, 1)[world.rank].clone() for part in parts)
+        is_sum = self.collective == "all_reduce"
+        received = functools.reduce(torch.add, parts) if is_sum else torch.cat(list(parts), 1)
+        activated: Tensor = getattr(torch, self.activation)(received)
+        return activated
 
 
 class _GemmPairs(NamedTuple):
@@ -69,8 +71,8 @@ class _GemmPairs(NamedTuple):
 
     def exact(self, by_rank: Iterator[list[Tensor]], world: World) -> Tensor:
         alpha, beta = self
-        parts = [alpha * e @ (alpha * b @ a + beta * c) + beta * f for a, b, c, e, f in by_rank]
-        return torch.stack(parts).sum(0)
+        parts = (alpha * e @ (alpha * b @ a + beta * c) + beta * f for a, b, c, e, f in by_rank)
+        return functools.reduce(torch.add, parts)
 
 
 def run(args: Namespace, world: World) -> Iterator[dict[str, Any]]:
