@@ -12,14 +12,14 @@ from kernelwatch.store.evidence import Record, read_evidence
 PROJECT = Path(__file__).resolve().parents[1]
 
 
-def timed_records(method: str = "graph") -> list[Record]:
-    """Every run's cases that were timed by this method, oldest run first."""
+def timed_records(*methods: str) -> list[Record]:
+    """Every run's cases that were timed by one of these methods, oldest run first."""
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=PROJECT, text=True)[:8]
     paths = sorted(PROJECT.glob(f".asv/results/*/{head}-*.evidence.jsonl"))
     records = [record for path in paths for record in read_evidence(path)[0]]
-    timed = [r for r in records if r.status == "ok" and r.method == method and not r.quick]
+    timed = [r for r in records if r.status == "ok" and r.method in methods and not r.quick]
     if not timed:
-        sys.exit(f"Nothing timed by {method} for {head}: run `asv run HEAD` first")
+        sys.exit(f"Nothing timed by {' or '.join(methods)} for {head}: run `asv run HEAD` first")
     return timed
 
 

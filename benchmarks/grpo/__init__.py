@@ -90,7 +90,7 @@ class Linear(_Loss):
     params = [
         # Liger compiles for seconds in every process.
         ["cuda", "triton", "torch", "F.cross_entropy", *["liger"] * FULL_SWEEP],
-        _MODES if FULL_SWEEP else ["forward", "full"],
+        _MODES if FULL_SWEEP else ["full"],
         ["toy 4x64", *_LINEAR_BATCHES],
     ]
     # Gradients from forward are handed over once, so each backward needs a new `setup`.

@@ -19,8 +19,7 @@ from kernelwatch.store.evidence import Record
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
 _SELF_EVICTING = 8
-_REST_SECONDS = 0.1
-_PLANNING_REPLAYS = 5
+_PLANNING_REPLAYS = 3
 
 
 class DeviceTimer:
@@ -90,8 +89,9 @@ class DeviceTimer:
         graph = self._graphs.capture(lambda: rotation.call_each(memory))
         graph.instantiate()
         flush = self._flush if calls * touched < _SELF_EVICTING * l2_bytes() else _nothing
-        _rest_if_compute_bound(record)
-        span, state = timers.median_span(lambda: (restore(), flush()), graph.replay, self._monitor)
+        span, state = timers.median_span(
+            lambda: (restore(), flush()), graph.replay, self._monitor, record.bound == "compute"
+        )
         if first.attribute("mutates") is not None:
             # The class says that nothing else carries over, so the timed output must be right too.
             verify(rotation.instances[-1])
@@ -130,8 +130,9 @@ class DeviceTimer:
             # Long enough for the host to queue the whole call before the GPU starts on it.
             timers.hold_stream(min(2 * host_seconds + 2e-4, 0.02))
 
-        _rest_if_compute_bound(record)
-        span, state = timers.median_span(prepare, lambda: ready.pop().call(), self._monitor)
+        span, state = timers.median_span(
+            prepare, lambda: ready.pop().call(), self._monitor, record.bound == "compute"
+        )
         return replace(
             record,
             values={"value": [span], "host_time": [host_seconds], **record.values},
@@ -196,13 +197,6 @@ def _with_work(record: Record, instance: Instance, memory: CallMemory) -> Record
         bound="compute" if computing > moving else "memory",
         load="burst",
     )
-
-
-def _rest_if_compute_bound(record: Record) -> None:
-    """Lets the power drawn by warming up drain away, so that every provider starts alike."""
-    if record.bound == "compute":
-        torch.cuda.synchronize()
-        time.sleep(_REST_SECONDS)
 
 
 def _nothing() -> None:

@@ -18,6 +18,7 @@ Action = Callable[[], Any]
 _WARM_SECONDS = 0.003
 _TIMED_SECONDS = 0.012
 _FEWEST_REPETITIONS, _MOST_REPETITIONS = 5, 25
+_REST_SECONDS, _REST_MULTIPLE = 0.1, 3
 _HOST_CALLS, _HOST_BATCH, _HOST_SECONDS = 192, 64, 0.015
 _CYCLES_PER_SECOND = 2e9
 
@@ -41,15 +42,25 @@ def span_seconds(timed: Action) -> float:
     return max(start.elapsed_time(end) / 1e3, 1e-6)
 
 
-def median_span(prepare: Action, timed: Action, monitor: GpuMonitor) -> tuple[float, GpuState]:
+def median_span(
+    prepare: Action, timed: Action, monitor: GpuMonitor, is_compute_bound: bool
+) -> tuple[float, GpuState]:
     """Seconds that `timed` keeps the GPU busy. `prepare` runs before each span, outside it."""
+    if is_compute_bound:
+        # Lets the power drawn by warming up drain away, so that every provider starts alike.
+        torch.cuda.synchronize()
+        time.sleep(_REST_SECONDS)
     prepare()
     estimate = span_seconds(timed)
     warm = min(int(_WARM_SECONDS / estimate), _MOST_REPETITIONS)
     count = min(max(math.ceil(_TIMED_SECONDS / estimate), _FEWEST_REPETITIONS), _MOST_REPETITIONS)
+    # Spans too long to share one burst would run into the power limit, each process differently.
+    rests = is_compute_bound and estimate * _FEWEST_REPETITIONS > _TIMED_SECONDS
     hold_stream(2e-4)
     spans = []
     for _ in range(warm + count):
+        if rests:
+            hold_stream(min(_REST_MULTIPLE * estimate, _REST_SECONDS))
         prepare()
         spans.append(_between_events(timed))
     state = monitor.state()
