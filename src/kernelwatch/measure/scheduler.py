@@ -3,7 +3,7 @@
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,12 +41,17 @@ class Scheduler:
         self._worker: Worker | RankGroup | None = None
         self._ranks: Ranks | None = None  # of the worker
         self._gpus: int | None = None if system.gpu_uuid else 0
+        self._followed: Mapping[CaseKey, Record] = {}
         self._caches: dict[str, tempfile.TemporaryDirectory[str] | Failure] = {}
 
     def resume(self, records: Sequence[Record]) -> None:
         """Becomes the run that these records belong to."""
         self.run = records[0].run
         self.records.update({record.key: record for record in records})
+
+    def follow(self, records: Mapping[CaseKey, Record]) -> None:
+        """Starts each case with as many calls per graph as another run has for it by then."""
+        self._followed = records
 
     def processes(self, case: Case) -> int:
         record = self.records.get(case.key)
@@ -76,6 +81,8 @@ class Scheduler:
         request = Request(case)
         if earlier is not None:
             request = Request(case, method=earlier.method, calls=earlier.calls)
+        elif (other := self._followed.get(case.key)) and other.method == "graph":
+            request = Request(case, calls=other.calls)
         if case.setup_cache is not None:
             cache = self._cache(case, case.setup_cache)
             if isinstance(cache, Failure):
