@@ -23,7 +23,7 @@ _THREADS_PER_MULTIPROCESSOR = 512
 _MOST_HELD = 3
 # Per multiprocessor: enough to cover the latency of memory, and within every GPU's shared memory.
 _BYTES_IN_FLIGHT = 65536
-_SUM_COLUMNS, _SUM_LANES = 32, 32
+_SUM_COLUMNS, _SUM_LANES = 32, 16
 
 
 class Tiling(NamedTuple):
@@ -49,7 +49,8 @@ def tiling(problem: BackwardProblem) -> Tiling:
     if problem.width == 1 or accesses > _MOST_HELD * _THREADS_PER_MULTIPROCESSOR:
         threads = min(_whole_warps(accesses), 1024)
         return Tiling(*same, threads, rows=1, held=0, stages=0, resident=min(1024 // threads, 8))
-    held = -(-accesses // _THREADS_PER_MULTIPROCESSOR)
+    # Two accesses per thread halve the warps that meet at each row's barrier.
+    held = max(-(-accesses // _THREADS_PER_MULTIPROCESSOR), 1 + (accesses > _SMALLEST_BLOCK))
     if accesses <= _WARP:
         threads = 1 << (accesses - 1).bit_length()
         rows = _SMALLEST_BLOCK // threads

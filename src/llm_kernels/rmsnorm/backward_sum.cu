@@ -7,8 +7,9 @@
 
 #include "elements.cuh"
 
-// Latency is this kernel's whole cost, so a thread has this many loads in flight.
-constexpr int kLoads = 8;
+// Latency is this kernel's whole cost, so a thread has this many loads in flight: on an H100,
+// enough for two rows from each multiprocessor.
+constexpr int kLoads = 17;
 
 struct Arguments {
   ELEMENT::Scalar* weight_gradient;
