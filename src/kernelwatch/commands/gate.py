@@ -93,6 +93,9 @@ def _judge(args: argparse.Namespace, turns: contextlib.ExitStack) -> Outcome:
         if isinstance(scheduler, Failure):
             sides.append(UnbuiltSide(scheduler.reason))
         else:
+            if sides:
+                # Another number of instances would shift HEAD's times alike in every process.
+                scheduler.follow(sides[0].records)
             sides.append(MeasuredSide(label, scheduler, cases, progress))
     wanted = chosen | {each.case for each in suite if each.is_peer and cases[each.case].timed}
     series = [each for each in suite if each.case in wanted and not each.restates_time]

@@ -165,3 +165,23 @@ def test_a_busy_gpu_is_no_verdict(tmp_path):
     project.commit("Base", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": KERNEL})
     torch.ones(1, device="cuda")
     assert "the GPU is in use by" in project.gate("HEAD", "HEAD", expect=2)["summary"]
+
+
+@pytest.mark.gpu
+def test_both_commits_rotate_over_as_many_instances(tmp_path):
+    suite = """
+    import time, torch, toy
+
+    class Negate:
+        def setup(self):
+            time.sleep(toy.PAUSE)
+            self.x = torch.ones(2**23, device="cuda")
+
+        def time_it(self):
+            return -self.x
+    """
+    project = Scratch(tmp_path, gpu=True, thresholds={"": 50}, gate_rounds=3)
+    project.commit("Slow setup", {"benchmarks/b.py": suite, "src/toy/__init__.py": "PAUSE = 0.3"})
+    project.commit("Quick setup", {"src/toy/__init__.py": "PAUSE = 0"})
+    (evidence,) = (c["evidence"] for c in project.gate("HEAD~1", "HEAD")["cases"] if c["evidence"])
+    assert evidence["before"]["calls"] == evidence["after"]["calls"] == 4
