@@ -1,5 +1,6 @@
 """Measures one `time_` case on a GPU: every metric from one set of instances."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +19,7 @@ from kernelwatch.store.evidence import Record
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
 _SELF_EVICTING = 8
-_REST_SECONDS = 0.1
+_PLANNING_REPLAYS = 3
 
 
 class DeviceTimer:
@@ -76,17 +77,8 @@ class DeviceTimer:
         if not launches:
             return None
         single.replay()
-        rotation.restore()
-        call_seconds = timers.span_seconds(single.replay)
-
-        before, started = requested_bytes(), time.perf_counter()
-        second = make()
-        setup_seconds, input_bytes = time.perf_counter() - started, requested_bytes() - before
-        touched = min(input_bytes + memory.output_bytes, record.bytes_moved or float("inf"))
-        held = 2 * (input_bytes + memory.output_bytes)
-        calls = request.calls or instances_wanted(touched, held, call_seconds, setup_seconds)
-        while len(rotation.instances) < calls:
-            rotation.add(second if len(rotation.instances) == 1 else make())
+        input_bytes, touched = _fill(rotation, make, single.replay, record, memory, request.calls)
+        calls = len(rotation.instances)
 
         # Whatever an instance does on its first call alone stays out of the graph.
         rotation.restore()
@@ -97,8 +89,9 @@ class DeviceTimer:
         graph = self._graphs.capture(lambda: rotation.call_each(memory))
         graph.instantiate()
         flush = self._flush if calls * touched < _SELF_EVICTING * l2_bytes() else _nothing
-        _rest_if_compute_bound(record)
-        span, state = timers.median_span(lambda: (restore(), flush()), graph.replay, self._monitor)
+        span, state = timers.median_span(
+            lambda: (restore(), flush()), graph.replay, self._monitor, record.bound == "compute"
+        )
         if first.attribute("mutates") is not None:
             # The class says that nothing else carries over, so the timed output must be right too.
             verify(rotation.instances[-1])
@@ -137,8 +130,9 @@ class DeviceTimer:
             # Long enough for the host to queue the whole call before the GPU starts on it.
             timers.hold_stream(min(2 * host_seconds + 2e-4, 0.02))
 
-        _rest_if_compute_bound(record)
-        span, state = timers.median_span(prepare, lambda: ready.pop().call(), self._monitor)
+        span, state = timers.median_span(
+            prepare, lambda: ready.pop().call(), self._monitor, record.bound == "compute"
+        )
         return replace(
             record,
             values={"value": [span], "host_time": [host_seconds], **record.values},
@@ -148,6 +142,42 @@ class DeviceTimer:
             launches=profiled_launches(ready_instance().call),
             gpu_states=(state,),
         )
+
+
+def _fill(
+    rotation: Rotation,
+    make: InstanceFactory,
+    replay: Callable[[], None],
+    record: Record,
+    memory: CallMemory,
+    calls: int | None,
+) -> tuple[int, float]:
+    """Adds instances up to `calls`, if given. Returns the bytes that one holds, and touches.
+
+    Their number shifts the result and lasts for the whole run, so it follows from the least of
+    several timings: a single pause of the host must not decide it.
+    """
+    call_seconds = setup_seconds = math.inf
+    for _ in range(0 if calls else _PLANNING_REPLAYS):
+        rotation.restore()
+        call_seconds = min(call_seconds, timers.span_seconds(replay))
+
+    def another() -> Instance:
+        nonlocal setup_seconds
+        started = time.perf_counter()
+        instance = make()
+        setup_seconds = min(setup_seconds, time.perf_counter() - started)
+        return instance
+
+    before = requested_bytes()
+    second = another()
+    input_bytes = requested_bytes() - before
+    touched = min(input_bytes + memory.output_bytes, record.bytes_moved or math.inf)
+    held = 2 * (input_bytes + memory.output_bytes)
+    instances = rotation.instances
+    while len(instances) < (calls or instances_wanted(touched, held, call_seconds, setup_seconds)):
+        rotation.add(second if len(instances) == 1 else another())
+    return input_bytes, touched
 
 
 def _with_work(record: Record, instance: Instance, memory: CallMemory) -> Record:
@@ -167,13 +197,6 @@ def _with_work(record: Record, instance: Instance, memory: CallMemory) -> Record
         bound="compute" if computing > moving else "memory",
         load="burst",
     )
-
-
-def _rest_if_compute_bound(record: Record) -> None:
-    """Lets the power drawn by warming up drain away, so that every provider starts alike."""
-    if record.bound == "compute":
-        torch.cuda.synchronize()
-        time.sleep(_REST_SECONDS)
 
 
 def _nothing() -> None:

@@ -1,18 +1,25 @@
-"""The two functions as torch operators, for torch.compile and autograd.
+"""The two functions as torch operators, for torch.compile, and the link to autograd.
 
 The dispatcher costs more host time than the kernel launch, so plain eager calls go around it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from llm_kernels.rmsnorm import _eager, _torch
+from llm_kernels.rmsnorm import _backward, _eager, _torch
+
+# Only these hold plain memory. Fake and wrapper tensors go through torch's dispatcher.
+PLAIN = (Tensor, torch.nn.Parameter)
 
 rms_norm = torch.library.custom_op("llm_kernels::rms_norm", _eager.rms_norm, mutates_args=())
 fused_add_rms_norm = torch.library.custom_op(
     "llm_kernels::fused_add_rms_norm", _eager.fused_add_rms_norm, mutates_args=("x", "residual")
+)
+_gradients = torch.library.custom_op(
+    "llm_kernels::rms_norm_backward", _backward.gradients, mutates_args=()
 )
 
 
@@ -21,16 +28,54 @@ def _output_like(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> 
     return x.new_empty(x.shape)
 
 
+@_gradients.register_fake
+def _gradients_like(
+    upstream: Tensor, x: Tensor, weight: Tensor, eps: float, backend: str | None
+) -> tuple[Tensor, Tensor]:
+    return x.new_empty(x.shape), weight.new_empty(weight.shape)
+
+
 def _save_inputs(
     ctx: Any, inputs: tuple[Tensor, Tensor, float, str | None], output: Tensor
 ) -> None:
-    x, weight, ctx.eps, _ = inputs
+    x, weight, ctx.eps, ctx.backend = inputs
     ctx.save_for_backward(x, weight)
 
 
-def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
+def is_direct(*tensors: Tensor) -> bool:
+    """Whether nothing traces or watches this call, so that it may go around the dispatcher."""
+    return (
+        not torch.compiler.is_compiling()
+        and all(type(tensor) in PLAIN for tensor in tensors)
+        and not torch._C._len_torch_dispatch_stack()
+    )
+
+
+def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
     x, weight = ctx.saved_tensors
+    if not torch.is_grad_enabled():
+        run = _backward.gradients if is_direct(upstream, x, weight) else _gradients
+        x_gradient, weight_gradient = run(upstream, x, weight, ctx.eps, ctx.backend)
+        return x_gradient, weight_gradient, None, None
+    if ctx.backend not in (None, "torch"):
+        raise RuntimeError(
+            f"backend {ctx.backend!r} has no second derivative, which create_graph=True asks for: "
+            "use backend 'torch' or None"
+        )
     return *_torch.gradients(upstream, x, weight, ctx.eps), None, None
 
 
-rms_norm.register_autograd(_backward, setup_context=_save_inputs)
+rms_norm.register_autograd(_differentiate, setup_context=_save_inputs)
+
+
+class _DirectRmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Tensor:
+        y = _eager.rms_norm(x, weight, eps, backend)
+        _save_inputs(ctx, (x, weight, eps, backend), y)
+        return y
+
+    backward = staticmethod(_differentiate)
+
+
+direct_rms_norm: Callable[..., Tensor] = _DirectRmsNorm.apply
