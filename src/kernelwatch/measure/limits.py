@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import torch
 
-from kernelwatch.measure.timers import Action, span_seconds
+from kernelwatch.measure.timers import Action, rest, span_seconds
 
 _COPY_BYTES = 2**30
 _MATMUL_SIDE = {1: 8192, 2: 8192, 4: 4096, 8: 2048}
@@ -41,6 +41,7 @@ def matmul_rate(dtype: torch.dtype) -> float:
     else:
         matrix = matrix.to(dtype)
         product = functools.partial(torch.mm, matrix, matrix.T)
+    rest()
     return 2 * side**3 / _best(product)
 
 

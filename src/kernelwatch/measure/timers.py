@@ -28,6 +28,12 @@ def hold_stream(seconds: float) -> None:
     torch.cuda._sleep(int(seconds * _CYCLES_PER_SECOND))
 
 
+def rest() -> None:
+    """Lets the power drawn by earlier work drain away, so that every burst starts alike."""
+    torch.cuda.synchronize()
+    time.sleep(_REST_SECONDS)
+
+
 def l2_flusher() -> Action:
     # Evicts by reading: writing would leave dirty lines for the timed code to write back.
     buffer = torch.ones(l2_bytes(), dtype=torch.float32, device="cuda")
@@ -47,9 +53,7 @@ def median_span(
 ) -> tuple[float, GpuState]:
     """Seconds that `timed` keeps the GPU busy. `prepare` runs before each span, outside it."""
     if is_compute_bound:
-        # Lets the power drawn by warming up drain away, so that every provider starts alike.
-        torch.cuda.synchronize()
-        time.sleep(_REST_SECONDS)
+        rest()
     prepare()
     estimate = span_seconds(timed)
     warm = min(int(_WARM_SECONDS / estimate), _MOST_REPETITIONS)
