@@ -17,14 +17,14 @@ from llm_kernels.fp8._tuner.stopwatch import Stopwatch
 
 # The rules were not fitted to any of these.
 SHAPES = [
-    Shape(8, 3584, 18944),
-    Shape(16, 37888, 3584),
-    Shape(32, 4608, 3584),
-    Shape(64, 10240, 8192),
-    Shape(128, 5120, 13824),
-    Shape(128, 2048, 7168),
-    Shape(256, 4096, 14336),
-    Shape(512, 8192, 1024),
+    Shape(8, 5120, 27648),
+    Shape(16, 24576, 1536),
+    Shape(32, 3072, 9216),
+    Shape(64, 14336, 5120),
+    Shape(128, 1536, 7168),
+    Shape(128, 18432, 3072),
+    Shape(256, 3584, 3584),
+    Shape(512, 8192, 2048),
     Shape(1024, 6144, 4096),
     Shape(8192, 5120, 5120),
 ]
@@ -39,7 +39,8 @@ def main() -> None:
         results = run.measure(keys, device, Stopwatch(), journal, len(os.sched_getaffinity(0)))
 
     rows = []
-    for key, result in results.items():
+    for key in keys:
+        result = results[key]
         choice = _dispatch.choose(key.shape, key.fast_accum, backend, gpu)
         assert choice.source == "rule", f"the table now lists {key}: pick another shape"
         ruled, best = result.finalists[choice.config], min(result.finalists.values())

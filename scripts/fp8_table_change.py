@@ -1,6 +1,7 @@
 """Commits a change to one entry of this GPU's table in a scratch clone, and runs `asv compare`.
 
 Fails unless the comparison marks the one case that the entry serves, and none of its neighbours.
+Arguments go to `asv run`.
 """
 
 import os
@@ -50,7 +51,7 @@ def main() -> None:
         run(clone, "git", "checkout", "--quiet", "-B", "main")
         commit_the_change(clone)
         print(run(clone, "git", "show", "--unified=0", "--format=%s"), flush=True)
-        run(clone, *asv, "run", "HEAD~2..HEAD", "--bench", CASES)
+        run(clone, *asv, "run", "HEAD~2..HEAD", "--bench", CASES, *sys.argv[1:])
         comparison = run(clone, *asv, "compare", "HEAD~1", "HEAD")
     print(comparison)
     marked = re.findall(r"^\| *[-+!] .*(fp8\.\w+\.time_gemm\(.*?\))", comparison, re.MULTILINE)

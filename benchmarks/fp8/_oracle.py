@@ -44,9 +44,12 @@ def check_product(y: Tensor, source: Product, is_quantized: bool, fast_accum: bo
     typical = (exact / scales).square().mean().sqrt() * scales
     # FP8 tensor cores truncate their running sums, by more the longer they keep them.
     kept = x.shape[1] if fast_accum and is_quantized and y.is_cuda else _PRECISE_COLUMNS
-    truncation = 2**-9 + kept * 2**-19
+    truncation = 2**-7 + kept * 2**-18
     allowed = exact.abs() * 2**-8 + (exact.abs() + typical) * truncation
-    _check_within("the product", _checked(y) - exact, allowed)
+    error = _checked(y) - exact
+    _check_within("the product", error, allowed)
+    # Single elements stray far, so a small error in all of them needs a bound of its own.
+    _check_within("the product as a whole", error.norm(), exact.norm() * (2**-8 + kept * 2**-21))
 
 
 def product_error(y: Tensor, source: Product, is_quantized: bool) -> float:

@@ -26,6 +26,7 @@ class CudaConfig:
     burst: int = 1
     evict_first: bool = False
     stagger: bool = False
+    fetch: int = 128  # bytes of w that L2 reads from memory on a miss
     group: int = 8
 
     @property
@@ -119,8 +120,8 @@ class CudaConfig:
         # The consumers hold one stage until the next has arrived.
         if not 1 <= self.burst < self.stages:
             return "burst must be positive, and less than stages"
-        if not 1 <= self.group <= 64:
-            return "group must be from 1 to 64"
+        if self.fetch not in (128, 256) or not 1 <= self.group <= 64:
+            return "fetch must be 128 or 256, and group from 1 to 64"
         return None
 
     def _scratch_bytes(self, chunks: int) -> int:

@@ -75,7 +75,7 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     x_box = config.block_m // config.cluster_n, STEP
     w_box = config.block_n // config.cluster_m, STEP
     x_map = tensor_maps((m, k), problem.x_stride, x_box, 1, device)
-    w_map = tensor_maps((n, k), problem.w_stride, w_box, 1, device)
+    w_map = tensor_maps((n, k), problem.w_stride, w_box, 1, device, config.fetch)
     y_map = tensor_maps((m, n), n, (16, config.chunk), 2, device) if definitions["CHUNK"] else None
     constants = _pack_constants(
         m, n, k, problem.bias_dtype.itemsize if problem.bias_dtype else 0,

@@ -45,11 +45,8 @@ def _most_parts(tiles: int, k: int, gpu: Gpu) -> int:
 
 def _spread(shape: Shape, tile: CudaConfig, gpu: Gpu) -> CudaConfig:
     waves = ceil_div(shape.n, 128 * gpu.multiprocessors)
-    block_n = max(64, 8 * ceil_div(shape.n, 8 * waves * gpu.multiprocessors))
-    sharers = 2 if tile.block_m >= 32 else 1
-    if tile.block_m == 128 and 4 * ceil_div(shape.n, 4 * block_n) <= most_clustered_blocks(gpu):
-        sharers = 4
-    return replace(tile, block_n=block_n, cluster_n=sharers, stagger=True).with_stages(8)
+    block_n = max(32, 8 * ceil_div(shape.n, 8 * waves * gpu.multiprocessors))
+    return replace(tile, block_n=block_n).with_stages(8)
 
 
 def wide_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
@@ -71,7 +68,7 @@ def _cycles(shape: Shape, tile: CudaConfig, gpu: Gpu) -> float:
     down, across = tile.tiles(shape)
     waves = ceil_div(down * across, max(1, gpu.multiprocessors // tile.cluster))
     multiplying = rows * columns / 32
-    loading = 3.5 * (rows / tile.cluster_n + columns / tile.cluster_m)
+    loading = 2.5 * (rows / tile.cluster_n + columns / tile.cluster_m)
     step = max(multiplying, loading) + min(multiplying, loading) / 8
     return waves * (ceil_div(shape.k, STEP) * step + rows * columns / 16)
 

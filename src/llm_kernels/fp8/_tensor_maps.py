@@ -20,11 +20,19 @@ _SWIZZLES = {
     128: driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
     64: driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_64B,
 }
-_PROMOTION = driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B
+_FETCHES = {
+    128: driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+    256: driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+}
 
 
 def tensor_maps(
-    size: tuple[int, int], stride: int, box: tuple[int, int], element_bytes: int, device: int
+    size: tuple[int, int],
+    stride: int,
+    box: tuple[int, int],
+    element_bytes: int,
+    device: int,
+    fetch_bytes: int = 128,
 ) -> Callable[[int], bytes]:
     """A function from a matrix's address to its map. Sizes are (rows, columns), in elements.
 
@@ -41,7 +49,7 @@ def tensor_maps(
         (ctypes.c_uint32 * 2)(1, 1),
         int(driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
         int(_SWIZZLES.get(box[1] * element_bytes, no_swizzle)),
-        int(_PROMOTION),
+        int(_FETCHES[fetch_bytes]),
         int(driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
     )
     roomy_buffer = ctypes.c_char * (MAP_BYTES + _MAP_ALIGNMENT)

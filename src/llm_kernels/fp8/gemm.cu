@@ -26,10 +26,10 @@ struct Arguments {
   int tiles_m, tiles_n;  // counted in whole clusters
   int group;             // tiles along M that are walked together, to share operands in L2
   int stages;
-  int burst;  // stages requested at once, which makes longer runs within a DRAM page
+  int burst;        // stages requested at once, which makes longer runs within a DRAM page
   int evict_first;  // whether w leaves L2 ahead of other data
-  int stagger;  // whether tiles start at different places along K
-  int chunks;  // boxes of output that a warp has room for
+  int stagger;      // whether tiles start at different places along K
+  int chunks;       // boxes of output that a warp has room for
   int scratch_offset, ring_offset;
 };
 

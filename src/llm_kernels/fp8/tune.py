@@ -27,6 +27,10 @@ _LLAMA = [
 _MODES = {"fast": [True], "precise": [False], "both": [True, False]}
 
 
+class _Failed(Exception):
+    pass
+
+
 def _shape(text: str) -> Shape:
     try:
         shape = Shape.parse(text).bucket()
@@ -58,7 +62,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _gpu() -> tuple[torch.device, Stopwatch]:
     if not torch.cuda.is_available():
-        raise run.TuningFailed("tuning needs a CUDA GPU, and torch finds none")
+        raise _Failed("tuning needs a CUDA GPU, and torch finds none")
     return torch.device("cuda", torch.cuda.current_device()), Stopwatch()
 
 
@@ -66,7 +70,7 @@ def _tune(options: argparse.Namespace) -> None:
     device, timer = _gpu()
     gpu, backend = Gpu.of(device), _dispatch.gemm_backend(options.backend, device)
     if backend == "torch":
-        raise run.TuningFailed("tuning needs cuda-bindings or Triton, and neither can run here")
+        raise _Failed("tuning needs cuda-bindings or Triton, and neither can run here")
     table = options.table or _tables.path_for(gpu.name)
     scratch = _cache_folder() / _tables.path_for(gpu.name).name
     scratch.parent.mkdir(parents=True, exist_ok=True)
@@ -75,13 +79,16 @@ def _tune(options: argparse.Namespace) -> None:
     _tables.read(table)
     for folder in (table.parent, journal.path.parent):
         if not os.access(folder, os.W_OK):
-            raise run.TuningFailed(f"cannot write to the folder {folder}")
+            raise _Failed(f"cannot write to the folder {folder}")
 
     shapes = dict.fromkeys(options.shapes or _LLAMA)
     keys = [_tables.Key(backend, fast, s) for fast in _MODES[options.accumulation] for s in shapes]
     jobs = options.jobs or min(len(os.sched_getaffinity(0)), 16)
     results = run.measure(keys, device, timer, journal, jobs)
-    run.update_table(table, results, scratch.with_suffix(".lock"))
+    if results:
+        run.update_table(table, results, scratch.with_suffix(".lock"))
+    if failed := [str(key) for key in keys if key not in results]:
+        raise _Failed(f"every configuration was rejected for {', '.join(failed)}")
     if options.journal is None:
         journal.path.unlink(missing_ok=True)
 
@@ -90,7 +97,7 @@ def _main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         _tune(options)
-    except (run.TuningFailed, OSError, ValueError, torch.OutOfMemoryError) as error:
+    except (_Failed, OSError, ValueError, torch.OutOfMemoryError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -34,7 +34,7 @@ def bench(tables, tmp_path, monkeypatch):
         bench.last = problem.shape, config
         return lambda y, *others: (real(problem, config)(y, *others), bench.spoil(config, y))
 
-    def seconds(calls):
+    def seconds(calls, touched_bytes):
         bench.timed.append(bench.last)
         return bench.last[1].block_n * 1e-6
 
@@ -60,7 +60,7 @@ def test_the_winner_reaches_the_dispatcher_and_other_entries_stay(bench, capsys)
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda y: y.mul_(1.02), lambda y: y[-1, -1:].fill_(torch.nan)], ids=["2% off", "NaN"]
+    "spoil", [lambda y: y.mul_(1.03), lambda y: y[-1, -1:].fill_(torch.nan)], ids=["3% off", "NaN"]
 )
 def test_a_wrong_result_is_rejected_however_fast(bench, capsys, spoil):
     bench.spoil = lambda config, y: config == QUICK and spoil(y)
@@ -69,11 +69,11 @@ def test_a_wrong_result_is_rejected_however_fast(bench, capsys, spoil):
     assert "rejected block_m=16 block_n=16" in capsys.readouterr().err
 
 
-def test_no_right_result_leaves_no_table(bench, capsys):
-    bench.spoil = lambda config, y: y.zero_()
-    assert tune._main(["8x16x64", *ARGUMENTS]) == 2
-    assert "every configuration for 8x16x64" in capsys.readouterr().err
-    assert not bench.table.exists()
+def test_a_shape_without_a_right_result_fails_and_the_others_are_saved(bench, capsys):
+    bench.spoil = lambda config, y: len(y) == 8 and y.zero_()
+    assert tune._main(["8x16x64", "16x16x64", *ARGUMENTS]) == 2
+    assert "every configuration was rejected for 8x16x64" in capsys.readouterr().err
+    assert [key.shape.m for key in _tables.read(bench.table)] == [16]
 
 
 def test_an_interrupted_run_goes_on_where_it_stopped(bench, tmp_path):

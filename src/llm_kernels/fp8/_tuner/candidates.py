@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from llm_kernels.fp8 import _rules
 from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
 from llm_kernels.fp8._problems import Gpu, Shape, ceil_div
 from llm_kernels.fp8._tables import Key
 
-_WIDE_TILES = 12
+_WIDE_TILES = 10
 _HALF_SHARED_BYTES = 113 * 1024
 _MOST_NARROW_ROWS = 512
 _TRITON_RING_BYTES = 200 * 1024
@@ -26,7 +27,8 @@ def tiles(key: Key, gpu: Gpu) -> list[Config]:
         if key.shape.m <= _MOST_NARROW_ROWS:
             found += _narrow_tiles(key.shape, gpu)
         if key.shape.m > _rules.MOST_DECODE_ROWS:
-            found += _rules.wide_tiles(key.shape, key.fast_accum, gpu)[:_WIDE_TILES]
+            wide = _rules.wide_tiles(key.shape, key.fast_accum, gpu)[:_WIDE_TILES]
+            found += [*wide, *(replace(each, cluster_m=1, cluster_n=1) for each in wide[:4])]
     return usable(found, key, gpu)
 
 
@@ -34,8 +36,20 @@ def knobs(key: Key) -> list[Knob]:
     """Each varies one setting that needs no compilation."""
     is_tall = key.shape.m > _rules.MOST_DECODE_ROWS
     if key.backend == "triton":
-        return [_group] if is_tall else []
-    return [_stagger, _stages, _group if is_tall else _burst, _eviction]
+        return [_setting("group", 4, 8, 16)] if is_tall else []
+    if is_tall:
+        return [
+            _setting("group", 2, 4, 8, 16),
+            _setting("stagger", False, True),
+            _setting("evict_first", False, True),
+        ]
+    return [
+        _setting("evict_first", False, True),
+        _setting("stagger", False, True),
+        _setting("fetch", 128, 256),
+        _stages,
+        _setting("burst", 1, 2, 4),
+    ]
 
 
 def usable(configs: Iterable[Config], key: Key, gpu: Gpu) -> list[Config]:
@@ -55,7 +69,7 @@ def _suits_every_card(config: Config, shape: Shape, gpu: Gpu) -> bool:
 def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
     """Tiles that give most multiprocessors an equal share of w."""
     for block_m in (shape.m, shape.m // 2, shape.m // 4):
-        if block_m > 128 or (block_m < shape.m and block_m < 16):
+        if block_m > 128 or (block_m < shape.m and block_m < 32):
             continue
         tiles_m = shape.m // block_m
         for split in (1, 2, 3, 4, 8):
@@ -66,10 +80,13 @@ def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
                 if tiles_m > 1 and shape.m <= 128 and block_n > 128:
                     continue
                 tile = CudaConfig(block_m, block_n, True, cluster_k=split, evict_first=tiles_m == 1)
-                for oriented in (tile, replace(tile, swap=False)):
+                # A tall x is the better A operand: its results leave in whole rows.
+                for swap in (True, False) if block_m <= 64 else (False,):
+                    oriented = replace(tile, swap=swap)
                     yield oriented.with_stages(8)
                     if split == 1 and block_m >= 32:
                         yield replace(oriented, cluster_n=2).with_stages(8)
+                    if split == 1 and block_m == 128:
                         yield replace(oriented, cluster_n=4).with_stages(8)
                     if split == 1 and tiles_m > 1:
                         yield replace(oriented, cluster_m=2).with_stages(8)
@@ -82,6 +99,9 @@ def _even_widths(n: int, blocks_per_tile: int, gpu: Gpu) -> list[int]:
         return []
     narrowest = 8 * ceil_div(n, 8 * tiles_n * waves)
     widths = {unit * ceil_div(narrowest, unit) for unit in (8, 16, 64, 128)}
+    if blocks_per_tile == 1 and narrowest > 64:
+        # In twice as many waves.
+        widths.add(8 * ceil_div(narrowest, 16))
     return [width for width in sorted(widths) if width <= 2 * narrowest]
 
 
@@ -103,25 +123,10 @@ def _triton_tiles(shape: Shape, gpu: Gpu) -> Iterator[TritonConfig]:
                     yield replace(tile, split_k=split, warps=8 if block_n == 128 else 4)
 
 
-def _group(config: Config) -> Iterator[Config]:
-    return (replace(config, group=group) for group in (2, 4, 8, 16))
+def _setting(name: str, *values: Any) -> Knob:
+    return lambda config: (replace(config, **{name: value}) for value in values)
 
 
 def _stages(config: Config) -> Iterator[Config]:
     assert isinstance(config, CudaConfig)
-    return (config.with_stages(stages) for stages in (3, 4, 6, 8, 12, 16))
-
-
-def _burst(config: Config) -> Iterator[Config]:
-    assert isinstance(config, CudaConfig)
-    return (replace(config, burst=burst) for burst in (1, 2, 4))
-
-
-def _eviction(config: Config) -> Iterator[Config]:
-    assert isinstance(config, CudaConfig)
-    return (replace(config, evict_first=first) for first in (False, True))
-
-
-def _stagger(config: Config) -> Iterator[Config]:
-    assert isinstance(config, CudaConfig)
-    return (replace(config, stagger=stagger) for stagger in (False, True))
+    return (config.with_stages(stages) for stages in (4, 6, 8, 12, 16))

@@ -3,7 +3,6 @@
 import multiprocessing
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 
 import torch
 
@@ -21,9 +20,10 @@ def variants(keys: Iterable[Key], gpu: Gpu, device: torch.device) -> list[Varian
     found: dict[Hashable, Variant] = {}
     for key in keys:
         for tile in candidates.tiles(key, gpu):
-            binary = tile
+            binary: Hashable = tile
             if isinstance(tile, CudaConfig):
-                binary = replace(tile, stages=2, burst=1, evict_first=False, stagger=False, group=1)
+                clusters = tile.cluster_m, tile.cluster_n, tile.cluster_k
+                binary = tile.block_m, tile.block_n, tile.swap, clusters
             found[binary, key.fast_accum, key.shape.n % 8 == 0] = problem_for(key, device), tile
     return list(found.values())
 

@@ -18,13 +18,10 @@ from llm_kernels.fp8._tuner.search import Result, choose, search
 from llm_kernels.fp8._tuner.trials import Timer, Trials
 
 
-class TuningFailed(Exception):
-    pass
-
-
 def measure(
     keys: Sequence[Key], device: torch.device, timer: Timer, journal: Journal, jobs: int
 ) -> dict[Key, Result]:
+    """Leaves out a shape on which every configuration is rejected."""
     gpu, results, started = Gpu.of(device), journal.read(), time.monotonic()
     waiting = [key for key in keys if key not in results]
     if len(waiting) < len(keys):
@@ -40,7 +37,8 @@ def measure(
         for config, reason in result.rejected.items():
             _say(f"  rejected {to_text(config)}: {reason}")
         if not result.finalists:
-            raise TuningFailed(f"every configuration for {key} was rejected")
+            del results[key]
+            continue
         journal.add(key, result)
         best = min(result.finalists, key=result.finalists.__getitem__)
         _say(
@@ -48,7 +46,7 @@ def measure(
             f"{key.shape!s:18} {result.finalists[best] * 1e6:8.2f} us, "
             f"best of {len(result.screened):3}: {to_text(best)}"
         )
-    return {key: results[key] for key in keys}
+    return {key: results[key] for key in keys if key in results}
 
 
 def update_table(path: Path, results: dict[Key, Result], lock: Path) -> None:

@@ -1,13 +1,12 @@
-"""Device time with a cold cache: a CUDA graph of calls on distinct inputs, after an L2 flush."""
+"""Device time with a cold cache: the replay of a CUDA graph of calls on distinct inputs."""
 
-import statistics
-import time
 from collections.abc import Callable
 
 import torch
 
-_REPLAYS = 3
-_HEATING_SECONDS = 2e-4
+_REPLAYS = 2
+# Calls that touch this many times the cache evict their own start.
+_SELF_EVICTING = 8
 
 
 class Stopwatch:
@@ -23,23 +22,21 @@ class Stopwatch:
         self._pool = torch.cuda.graph_pool_handle()
         self._keeper = self._capture(self._flush)
 
-    def seconds(self, calls: Callable[[], object]) -> float:
+    def seconds(self, calls: Callable[[], object], touched_bytes: int) -> float:
+        """Flushes only if it must: that leaves a cleaner cache than a model would."""
         graph = self._capture(calls)
         spans = []
         for _ in range(1 + _REPLAYS):
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-            self._flush()
+            if touched_bytes < _SELF_EVICTING * self.cache_bytes:
+                self._flush()
             start.record()
             graph.replay()
             end.record()
             spans.append((start, end))
         torch.cuda.synchronize()
         # The first replay also uploads the graph.
-        span = float(statistics.median(start.elapsed_time(end) for start, end in spans[1:])) / 1e3
-        if span > _HEATING_SECONDS:
-            # Otherwise the power limit would lower the clock for the next configuration.
-            time.sleep(2 * len(spans) * span)
-        return span
+        return float(min(start.elapsed_time(end) for start, end in spans[1:])) / 1e3
 
     def _capture(self, calls: Callable[[], object]) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()

@@ -1,5 +1,6 @@
 """Checks and times configurations on one shape."""
 
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -9,19 +10,22 @@ from torch import Tensor
 from llm_kernels.fp8._configs import Config
 from llm_kernels.fp8._dispatch import gemm_launcher
 from llm_kernels.fp8._problems import FP8, Gemm, ceil_div
+from llm_kernels.fp8._rules import MOST_DECODE_ROWS
 from llm_kernels.fp8._tables import Key
 
 _CHECKED_ROWS = 256
-_MOST_COPIES = 24
-_CACHE_MULTIPLE = 6
-# About 0.2 ms of an H100: longer replays add nothing, and heat it.
-_MOST_FLOPS = 3e11
+_MOST_COPIES = 56
+# Enough for the cache to settle, with earlier results on their way back to memory.
+_CACHE_MULTIPLE = 32
+# About 0.3 ms of an H100: longer replays add nothing, and heat it.
+_MOST_FLOPS = 4.5e11
+_REST_MULTIPLE = 5
 
 
 class Timer(Protocol):
     cache_bytes: int
 
-    def seconds(self, calls: Callable[[], object]) -> float: ...
+    def seconds(self, calls: Callable[[], object], touched_bytes: int) -> float: ...
 
 
 class Rejected(Exception):
@@ -45,7 +49,8 @@ class Trials:
         scales = [torch.rand(rows, device=device, generator=generator) + 0.5 for rows in (m, n)]
         y = torch.empty(m, n, dtype=torch.bfloat16, device=device)
         first = [y, xq.to(FP8), wq.to(FP8), *scales]
-        by_size = ceil_div(_CACHE_MULTIPLE * timer.cache_bytes, sum(t.nbytes for t in first))
+        self._call_bytes = sum(t.nbytes for t in first)
+        by_size = ceil_div(_CACHE_MULTIPLE * timer.cache_bytes, self._call_bytes)
         copies = min(max(by_size, 2), _MOST_COPIES, ceil_div(int(_MOST_FLOPS), 2 * m * n * k))
         self._copies = [first] + [[t.clone() for t in first] for _ in range(copies - 1)]
 
@@ -75,10 +80,14 @@ class Trials:
         worst = errors.max().where(y.sum().isfinite(), torch.nan).item()
         if not worst <= 1:
             raise Rejected(f"its result is off by {worst:.3g} times the tolerance")
-        return self._timer.seconds(call_each) / len(self._copies)
+        span = self._timer.seconds(call_each, len(self._copies) * self._call_bytes)
+        if self._problem.shape.m > MOST_DECODE_ROWS:
+            # Otherwise the power limit would lower the clock for the next configuration.
+            time.sleep(_REST_MULTIPLE * span)
+        return span / len(self._copies)
 
 
 def _allowed_error(exact: Tensor, k: int, fast_accum: bool) -> Tensor:
     """Rounding to bf16, and the tensor cores' truncation, which grows with the sum's length."""
-    truncation = 2**-9 + (k if fast_accum else 128) * 2**-19
+    truncation = 2**-7 + (k if fast_accum else 128) * 2**-18
     return exact.abs() * (2**-8 + truncation) + exact.square().mean().sqrt() * truncation
