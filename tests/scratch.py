@@ -13,8 +13,8 @@ from asv.results import iter_results
 from kernelwatch.store.evidence import read_evidence
 
 
-class Scratch:
-    def __init__(self, root, gpu=False, **settings):
+class Repository:
+    def __init__(self, root, gpu=False, branch="main"):
         self.root = Path(root)
         self.results_dir = self.root / "results"
         self.environ = {
@@ -25,23 +25,7 @@ class Scratch:
         if not gpu:
             self.environ["CUDA_VISIBLE_DEVICES"] = ""
         self.root.mkdir(parents=True, exist_ok=True)
-        self.git("init", "--quiet", "--initial-branch=main")
-        self.conf = {
-            "version": 1,
-            "project": "toy",
-            "repo": ".",
-            "branches": ["main"],
-            "plugins": [".kernelwatch.plugin"],
-            "environment_type": "kernelwatch",
-            "kernelwatch": {"rounds": 2, **settings},
-        }
-        self.configure()
-        ignored = "/env\n/results\n/html\n/notes\n__pycache__\n"
-        self.write({"benchmarks/__init__.py": "", "src/toy/__init__.py": "", ".gitignore": ignored})
-
-    def configure(self, **options):
-        self.conf.update(options)
-        self.write({"asv.conf.json": json.dumps(self.conf, indent=1)})
+        self.git("init", "--quiet", f"--initial-branch={branch}")
 
     def hide_torch(self):
         """For tests that do not need it: importing it is most of a small run's time."""
@@ -115,6 +99,29 @@ class Scratch:
 
     def benchmarks(self):
         return json.loads((self.results_dir / "benchmarks.json").read_text())
+
+
+class Scratch(Repository):
+    """With kernelwatch set up, for the package "toy"."""
+
+    def __init__(self, root, gpu=False, **settings):
+        super().__init__(root, gpu)
+        self.conf = {
+            "version": 1,
+            "project": "toy",
+            "repo": ".",
+            "branches": ["main"],
+            "plugins": [".kernelwatch.plugin"],
+            "environment_type": "kernelwatch",
+            "kernelwatch": {"rounds": 2, **settings},
+        }
+        self.configure()
+        ignored = "/env\n/results\n/html\n/notes\n__pycache__\n"
+        self.write({"benchmarks/__init__.py": "", "src/toy/__init__.py": "", ".gitignore": ignored})
+
+    def configure(self, **options):
+        self.conf.update(options)
+        self.write({"asv.conf.json": json.dumps(self.conf, indent=1)})
 
 
 def table_rows(output):

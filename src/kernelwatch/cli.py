@@ -10,6 +10,7 @@ from importlib import metadata
 from kernelwatch.errors import UsageError, drop_output
 
 _COMMANDS = {
+    "init": "set this git repository up: asv.conf.json, a starter benchmark and workflows",
     "gate": "measure two commits in alternation and say whether the second got worse",
     "changes": "list the steps in a results folder",
     "doctor": "say whether this machine can measure, and how to fix what is wrong",

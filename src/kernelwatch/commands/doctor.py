@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernelwatch.config_file import configs_in
 from kernelwatch.doctor import checkout, gpu, peers, timing
 from kernelwatch.doctor.check import Check, conclusion
 from kernelwatch.errors import UsageError
@@ -65,12 +66,13 @@ def _machine(probes: Probes, system: System, strict: bool) -> Iterator[Check]:
 
 
 def _project(args: argparse.Namespace) -> Iterator[Check]:
-    config = (args.config or Path("asv.conf.json")).absolute()
-    if args.config is None and not config.exists():
+    found_here = [args.config] if args.config else configs_in(Path())
+    if not found_here:
         finding = "there is no asv.conf.json here, so git and the peers were not checked"
         remedy = "Run this in the project's folder, or pass --config."
         yield Check("project", "problem" if args.strict else "warning", finding, remedy)
         return
+    config = found_here[0].absolute()
     try:
         conf = load_conf(config)
         yield checkout.check_disk(Path(conf.results_dir))
@@ -82,7 +84,7 @@ def _project(args: argparse.Namespace) -> Iterator[Check]:
             yield from found
             if found[0].level == "problem":
                 return
-        yield from _suite(Project(config, args.environment), args.strict)
+        yield from _suite(Project(config, args.environment, "doctor"), args.strict)
     except UsageError as error:
         yield Check("project", "problem", str(error), "Correct that, then run the doctor again.")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from kernelwatch.commands.common import write_report
 from kernelwatch.errors import UsageError
-from kernelwatch.gate import repository
+from kernelwatch.gate import report, repository
 from kernelwatch.gate.outcome import Outcome, accept
 from kernelwatch.gate.rounds import Gate, Side
 from kernelwatch.gate.sides import MeasuredSide, UnbuiltSide, require_idle_gpu
@@ -22,7 +22,6 @@ from kernelwatch.judge.comparisons import Comparison, Series
 from kernelwatch.measure.protocol import Failure
 from kernelwatch.measure.turns import gpu_turn
 from kernelwatch.plugin.project import Project
-from kernelwatch.report import gate as report
 from kernelwatch.report.names import case_name
 
 Patterns = Sequence[re.Pattern[str]]
@@ -70,7 +69,7 @@ def _judge(args: argparse.Namespace, turns: contextlib.ExitStack) -> Outcome:
         print(f"[{time.monotonic() - started:4.0f} s] {message}", file=sys.stderr, flush=True)
 
     bench = _compiled(args.bench, "--bench")
-    project = Project(args.config, args.environment)
+    project = Project(args.config, args.environment, "gate", commits=2)
     base, head = project.commit(args.base), project.commit(args.head)
     trailers = repository.accepted_patterns(project.repository, base, head)
     accepted = _compiled(args.accept, "--accept") + _compiled(trailers, repository.ACCEPT_TRAILER)

@@ -3,9 +3,10 @@
 import os
 import sys
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+from typing import Any
 
 
 class _PinnedFinder:
@@ -23,6 +24,15 @@ class _PinnedFinder:
             # Returning None would let an editable install supply the working tree's module.
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         return spec
+
+    def find_distributions(self, context: Any) -> Iterable[Any]:
+        """For a package that asks importlib.metadata for its own version."""
+        # Imported late: whoever calls this has loaded it, and others need not pay for it.
+        from importlib.metadata import DistributionFinder, MetadataPathFinder
+
+        folders = list(dict.fromkeys(self._pins.values())) if context.path is sys.path else []
+        own = DistributionFinder.Context(name=context.name, path=folders)
+        return MetadataPathFinder.find_distributions(own)
 
 
 def pin(pins: Mapping[str, str]) -> None:

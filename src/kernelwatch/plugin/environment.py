@@ -73,7 +73,10 @@ class CallerEnvironment(Environment):
     def pins(self) -> dict[str, str]:
         """Where each measured package of the last installed commit lies."""
         assert self._commit is not None
-        return dict.fromkeys(self._packages, str(self._folder(self._commit)))
+        folder = self._folder(self._commit)
+        # A build may put its compiled module beside the package rather than in it.
+        compiled = [path.name.partition(".")[0] for path in sorted(folder.glob("*.so"))]
+        return dict.fromkeys([*self._packages, *compiled], str(folder))
 
     def has_uncommitted_changes(self, repo: Any) -> bool:
         """In the measured packages, where a user may expect them to be measured."""
@@ -103,13 +106,15 @@ class CallerEnvironment(Environment):
             self._set_build_dirs(str(source), str(wheels))
             self._build_project(repo, commit_hash, str(source))
             self._set_build_dirs(None, None)
-            install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target", str(built)]
-            self.run_executable("python", [*install, *map(str, wheels.glob("*.whl"))])
-            return built
-        for package in self._packages:
-            if found := _locate(source, package):
-                copy = shutil.copytree if found.is_dir() else shutil.copy
-                copy(found, built / found.name)
+            if files := [str(path) for path in wheels.glob("*.whl")]:
+                install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target"]
+                self.run_executable("python", [*install, str(built), *files])
+                return built
+        # Nothing was built, or it was built in place.
+        packages = filter(None, (_locate(source, package) for package in self._packages))
+        for found in [*packages, *source.glob("*.so"), *source.glob("src/*.so")]:
+            copy = shutil.copytree if found.is_dir() else shutil.copy
+            copy(found, built / found.name)
         return built
 
     def _folder(self, commit_hash: str) -> Path:

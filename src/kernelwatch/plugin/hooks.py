@@ -34,6 +34,7 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 @functools.cache
 def install() -> None:
     util.write_json = results.write_json
+    util.long_path_open = results.open_file
     util.human_value = functools.partial(_human_value, util.human_value)
     for command in (run, find):
         command.run_benchmarks = run_benchmarks

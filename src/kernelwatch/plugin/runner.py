@@ -14,12 +14,12 @@ from kernelwatch.plugin.project import Project
 class RunnerProject(Project):
     def __init__(self, config: Path | None, environment: str | None) -> None:
         config = config and config.absolute()
-        super().__init__(config, environment)
+        super().__init__(config, environment, "catch-up")
         self._options = [f"--config={config}"] if config else []
         self._options += [f"--environment={environment}"] if environment else []
         self.results_dir = Path(self._context.conf.results_dir)
         self.machine = machine_name(self._context)
-        self.environment = str(self._env.name)
+        self.environment = str(self._environments[0].name)
 
     def branches(self) -> list[str]:
         return known_branches(self._context.conf)

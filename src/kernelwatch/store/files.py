@@ -12,7 +12,7 @@ def write_atomically(path: Path, text: str) -> None:
     # Not *.json: asv would read a leftover as a result.
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("w", encoding="utf-8", errors="surrogateescape") as file:
+        with draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

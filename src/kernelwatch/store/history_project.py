@@ -4,8 +4,7 @@ import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
-import json5
-
+from kernelwatch.config_file import configs_in, read_config
 from kernelwatch.errors import UsageError
 from kernelwatch.store.history import History
 from kernelwatch.store.history_git import Mainline, read_mainline
@@ -52,12 +51,10 @@ def find_project(results: Path | None) -> Project:
 
 
 def _configured(folder: Path) -> Project | None:
-    paths = [folder / name for name in ("asv.conf.json", "asv.conf.jsonc")]
-    path = next((path for path in paths if path.is_file()), None)
-    if path is None:
+    if not (paths := configs_in(folder)):
         return None
+    _, config = read_config(paths[0])
     try:
-        config = json5.loads(path.read_text(encoding="utf-8-sig"))
         # asv keeps its clone of a remote repository in a folder named after the project.
         clones = [config.get("repo") or ".", config.get("project") or "project"]
         branch = (config.get("branches") or [None])[0]
@@ -66,5 +63,5 @@ def _configured(folder: Path) -> Project | None:
             repositories=tuple(folder / clone for clone in clones),
             branch=str(branch) if branch else None,
         )
-    except (OSError, ValueError, TypeError, AttributeError, KeyError) as error:
-        raise UsageError(f"cannot read {path}: {error}") from error
+    except (TypeError, KeyError) as error:
+        raise UsageError(f"cannot read {paths[0]}: {error}") from error

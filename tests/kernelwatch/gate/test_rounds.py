@@ -5,9 +5,9 @@ import random
 import pytest
 
 from kernelwatch.gate.outcome import Outcome
+from kernelwatch.gate.report import as_markdown
 from kernelwatch.gate.rounds import Gate
 from kernelwatch.judge.comparisons import Series
-from kernelwatch.report.gate import as_markdown
 from kernelwatch.store.evidence import Record, System
 
 

@@ -10,7 +10,7 @@ import yaml
 
 PROJECT = Path(__file__).parents[3]
 JOBS = {
-    path.stem: yaml.safe_load(path.read_text())["jobs"]
+    path.stem.removeprefix("kernelwatch-"): yaml.safe_load(path.read_text())["jobs"]
     for path in (PROJECT / ".github/workflows").glob("*.yml")
 }
 ALL_JOBS = [job for jobs in JOBS.values() for job in jobs.values()]

@@ -1,4 +1,4 @@
-name: History
+name: Kernelwatch history
 
 on:
   push:
@@ -21,16 +21,16 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        gpu: [h100] # runner labels, as in gate.yml
+        gpu: [h100] # runner labels, as in kernelwatch-gate.yml
     # GitHub drops all but the newest pending run. That one measures the others' commits too.
     concurrency:
-      group: history-${{ matrix.gpu }}
+      group: kernelwatch-history-${{ matrix.gpu }}
     # The most that any job of the pipeline gets. The one on the GPU can only read.
     permissions:
       contents: write # to push the results branch
       id-token: write # to prove to Pages where the site comes from
       pages: write # to publish the site
-    uses: ./.github/workflows/history-of-one-gpu.yml
+    uses: ./.github/workflows/kernelwatch-history-of-one-gpu.yml
     with:
       gpu: ${{ matrix.gpu }}
       minutes: ${{ inputs.minutes || '60' }}

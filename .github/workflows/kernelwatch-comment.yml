@@ -1,16 +1,16 @@
-name: Comment
+name: Kernelwatch comment
 
-# A fork's run has no token that can comment. This workflow has one, so it runs only main's code,
-# and takes nothing from that run but the text to post.
+# A fork's run has no token that can comment. This workflow has one, so it runs only the default
+# branch's code, and takes nothing from that run but the text to post.
 on: # zizmor: ignore[dangerous-triggers]
   workflow_run:
-    workflows: [Gate]
+    workflows: [Kernelwatch gate]
     types: [completed]
 
 permissions: {}
 
 concurrency:
-  group: comment-${{ github.event.workflow_run.head_sha }}
+  group: kernelwatch-comment-${{ github.event.workflow_run.head_sha }}
 
 jobs:
   comment:
@@ -28,6 +28,9 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
+      - uses: ./.github/actions/kernelwatch
+        with:
+          role: publish
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: gate-*
@@ -38,7 +41,6 @@ jobs:
       - name: Post the reports, or update the comment
         env:
           GITHUB_TOKEN: ${{ github.token }}
-          PYTHONPATH: src # the command needs only the standard library
         run: |
           mkdir -p "$RUNNER_TEMP/reports"
-          python3 -m kernelwatch comment "$RUNNER_TEMP/reports"
+          kernelwatch comment "$RUNNER_TEMP/reports"

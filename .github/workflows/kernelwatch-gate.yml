@@ -1,5 +1,6 @@
-# A pull request can edit this file. docs/runner.md lists the settings that it cannot edit.
-name: Gate
+# A pull request can edit this file. kernelwatch's docs/runner.md lists the settings that it
+# cannot edit.
+name: Kernelwatch gate
 
 on:
   pull_request:
@@ -7,7 +8,7 @@ on:
 permissions: {}
 
 concurrency:
-  group: gate-${{ github.event.pull_request.number }}
+  group: kernelwatch-gate-${{ github.event.pull_request.number }}
   cancel-in-progress: true
 
 jobs:
@@ -37,7 +38,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        gpu: [h100] # runner labels, as in history.yml
+        gpu: [h100] # runner labels, as in kernelwatch-history.yml
     runs-on: [self-hosted, "${{ matrix.gpu }}"]
     timeout-minutes: 60
     permissions:
@@ -50,7 +51,7 @@ jobs:
           ref: ${{ github.sha }} # this run's merge commit, wherever the branch has moved since
           fetch-depth: 0
           persist-credentials: false
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/kernelwatch
         with:
           role: measure
       - name: Check the runner

@@ -2,7 +2,7 @@ name: Set up kernelwatch
 description: Puts kernelwatch and asv on the PATH.
 inputs:
   role:
-    description: '"measure" for the pinned GPU stack with the peers, "publish" for no torch at all.'
+    description: '"measure" for all of requirements.txt, "publish" for no torch at all.'
     required: true
 runs:
   using: composite
@@ -13,4 +13,5 @@ runs:
     - shell: bash
       env:
         ROLE: ${{ inputs.role }}
-      run: python scripts/runner_set_up.py "$ROLE"
+        RESULTS: .asv/results
+      run: python "$GITHUB_ACTION_PATH/set_up.py" "$ROLE" "$RESULTS"

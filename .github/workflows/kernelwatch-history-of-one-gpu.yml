@@ -1,4 +1,4 @@
-name: History of one GPU
+name: Kernelwatch history of one GPU
 
 on:
   workflow_call:
@@ -28,7 +28,7 @@ jobs:
         with:
           fetch-depth: 0
           persist-credentials: true # read-only, to fetch the results of a private repository
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/kernelwatch
         with:
           role: measure
       - name: Fetch the results so far
@@ -62,7 +62,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: true # to push
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/kernelwatch
         with:
           role: publish
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
@@ -95,7 +95,7 @@ jobs:
           ref: main # as it is now, since another GPU may have measured newer commits
           fetch-depth: 0
           persist-credentials: true # read-only, to fetch the results of a private repository
-      - uses: ./.github/actions/set-up
+      - uses: ./.github/actions/kernelwatch
         with:
           role: publish
       - name: Build the site

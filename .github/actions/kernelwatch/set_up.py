@@ -1,0 +1,85 @@
+"""Installs kernelwatch for a GitHub Actions job: set_up.py measure|publish RESULTS_FOLDER
+
+measure: all of requirements.txt, installed once and kept in the runner's tool cache.
+publish: kernelwatch without the GPU stack, which storing and publishing never import.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+from importlib import metadata
+from pathlib import Path
+
+REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+GPU_STACK = r"(torch|triton|cuda-[\w-]+)\b"
+# The default branch's, and that of a pull request which changes the requirements.
+ENVIRONMENTS_KEPT = 2
+
+
+def to_measure(results: Path) -> Path:
+    if shutil.which("nvidia-smi") is None or "GPU" not in subprocess.getoutput("nvidia-smi -L"):
+        sys.exit("This runner has no GPU: nvidia-smi -L lists none.")
+    kept = Path(os.environ["RUNNER_TOOL_CACHE"], "kernelwatch", os.environ["GITHUB_REPOSITORY_ID"])
+    recipe = REQUIREMENTS.read_bytes() + os.fsencode(sys.base_prefix) + sys.version.encode()
+    folder = kept / "environments" / hashlib.sha256(recipe).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.touch()
+    by_last_use = sorted(folder.parent.iterdir(), key=lambda each: each.stat().st_mtime)
+    for stale in by_last_use[:-ENVIRONMENTS_KEPT]:
+        shutil.rmtree(stale)
+    # The requirements may name the checkout, and with it the dependencies that it declares.
+    project, stamp = Path("pyproject.toml"), folder / "installed"
+    state = bytes(Path.cwd()) + (project.read_bytes() if project.exists() else b"")
+    if not stamp.exists() or stamp.read_bytes() != state:
+        install(folder, "--requirement", str(REQUIREMENTS))
+        stamp.write_bytes(state)
+
+    # Each checkout wipes the workspace. Here, results that did not reach the branch await the
+    # next run. Results that are committed stay where they are.
+    if results.is_symlink() or not results.exists():
+        (kept / "results").mkdir(exist_ok=True)
+        results.parent.mkdir(parents=True, exist_ok=True)
+        results.unlink(missing_ok=True)
+        results.symlink_to(kept / "results")
+    return folder
+
+
+def to_publish(source: list[str]) -> Path:
+    folder = Path(os.environ["RUNNER_TEMP"], "kernelwatch")
+    install(folder, "--no-deps", *source)
+    packages = [str(each) for each in folder.glob("lib/*/site-packages")]
+    (installed,) = metadata.distributions(name="kernelwatch", path=packages)
+    needed = (each for each in installed.requires or () if "extra ==" not in each)
+    install(folder, *(each for each in needed if not re.match(GPU_STACK, each)))
+    return folder
+
+
+def own_source() -> list[str]:
+    """pip's arguments for kernelwatch itself."""
+    for line in REQUIREMENTS.read_text(encoding="utf-8-sig").splitlines():
+        if re.match(r"kernelwatch\b", line):
+            return [line.partition(" #")[0]]
+        if line.startswith("--editable ."):
+            return ["--editable", "."]
+    sys.exit(f"{REQUIREMENTS} does not say where kernelwatch comes from: see the comment in it.")
+
+
+def install(folder: Path, *arguments: str) -> None:
+    if not (folder / "bin" / "pip").exists():
+        venv.create(folder, with_pip=True, symlinks=True)
+    command = [str(folder / "bin" / "python"), "-m", "pip", "install", "--quiet", "--no-input"]
+    if code := subprocess.run([*command, *arguments], check=False).returncode:
+        sys.exit(code)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3 or sys.argv[1] not in ("measure", "publish"):
+        sys.exit(__doc__)
+    source = own_source()
+    environment = to_measure(Path(sys.argv[2])) if sys.argv[1] == "measure" else to_publish(source)
+    with Path(os.environ["GITHUB_PATH"]).open("a") as later_steps:
+        print(environment / "bin", file=later_steps)

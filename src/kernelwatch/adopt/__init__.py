@@ -1,0 +1,1 @@
+"""Sets another git repository up for kernelwatch."""

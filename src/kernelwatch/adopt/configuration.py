@@ -1,0 +1,95 @@
+"""The asv.conf.json that turns kernelwatch on: a new one, or the repository's own, extended."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.adopt import json5_edit
+from kernelwatch.adopt.repository import Repository, needs_building
+from kernelwatch.config_file import CONFIG_NAMES, configs_in, read_config
+from kernelwatch.errors import UsageError
+from kernelwatch.settings import load_settings
+
+_PLUGIN = ".kernelwatch.plugin"
+# Without isolation, so that the build sees the installed torch and needs no network.
+_BUILD_WHEEL = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
+
+
+@dataclass(frozen=True)
+class Configuration:
+    path: Path
+    text: str
+    values: dict[str, Any]
+
+    def folder(self, kind: str) -> Path:
+        """That of "benchmark", "env", "results" or "html", with asv's defaults."""
+        name = self.values.get(f"{kind}_dir", "benchmarks" if kind == "benchmark" else kind)
+        return Path(os.path.normpath(self.path.parent / name))
+
+
+def configuration(
+    repository: Repository, packages: list[str], project: Path, build_command: str | None
+) -> Configuration:
+    """`project` is the folder that holds the packages."""
+    found = configs_in(Path.cwd()) or configs_in(repository.root) or repository.named(*CONFIG_NAMES)
+    if len(found) > 1:
+        names = ", ".join(str(path.relative_to(repository.root)) for path in found)
+        raise UsageError(f"there are several asv set-ups ({names}): run init in the folder of one")
+    if found:
+        return _extended(found[0], repository, packages, build_command)
+    return _new(repository, packages, project, build_command)
+
+
+def _new(
+    repository: Repository, packages: list[str], project: Path, build_command: str | None
+) -> Configuration:
+    values: dict[str, Any] = {"version": 1, "project": packages[0], "repo": "."}
+    if project != repository.root:
+        values["repo_subdir"] = project.relative_to(repository.root).as_posix()
+    values["branches"] = [repository.default_branch()]
+    if url := repository.github_url():
+        values |= {"project_url": url, "show_commit_url": f"{url}/commit/"}
+    values |= {"plugins": [_PLUGIN], "environment_type": "kernelwatch"}
+    if build_command or needs_building(project):
+        values["build_command"] = [build_command or _BUILD_WHEEL]
+    # asv imports every module in its folder, which other people's scripts would not survive.
+    is_taken = any((repository.root / "benchmarks").rglob("*.py"))
+    values["benchmark_dir"] = "benchmarks/tracked" if is_taken else "benchmarks"
+    values |= {f"{kind}_dir": f".asv/{kind}" for kind in ("env", "results", "html")}
+    values["kernelwatch"] = {"packages": packages}
+    members = (f'    "{key}": {json.dumps(v, ensure_ascii=False)}' for key, v in values.items())
+    text = "{\n" + ",\n".join(members) + "\n}\n"
+    return Configuration(repository.root / CONFIG_NAMES[0], text, values)
+
+
+def _extended(
+    path: Path, repository: Repository, packages: list[str], build_command: str | None
+) -> Configuration:
+    """Only ever adds. A setting that contradicts the request is for its owner to change."""
+    text, values = read_config(path)
+    if "repo" not in values:
+        raise UsageError(f'{path} has no "repo", so asv cannot use it')
+    additions: dict[str, Any] = {"kernelwatch": {"packages": packages}}
+    if "kernelwatch" in values:
+        measured = load_settings(values["kernelwatch"], values.get("project", "project")).packages
+        if not set(packages) <= set(measured):
+            raise UsageError(f'{path} measures {measured}: change "kernelwatch.packages" there')
+    if build_command:
+        if values.get("build_command", build_command) not in (build_command, [build_command]):
+            raise UsageError(f'{path} has its own "build_command": change it there')
+        additions["build_command"] = [build_command]
+    if "branches" not in values:
+        additions["branches"] = [repository.default_branch()]
+    elif not (isinstance(values["branches"], list) and values["branches"]):
+        raise UsageError(f'"branches" in {path} must be a list of one or more')
+    additions["plugins"] = [_PLUGIN]
+    if not isinstance(plugins := values.get("plugins", [_PLUGIN]), list):
+        raise UsageError(f'"plugins" in {path} must be a list')
+    if _PLUGIN not in plugins:
+        text = json5_edit.with_item(text, "plugins", _PLUGIN)
+    for key, value in additions.items():
+        if key not in values:
+            text = json5_edit.with_member(text, key, value)
+    return Configuration(path, text, additions | values)

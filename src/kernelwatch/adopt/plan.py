@@ -1,0 +1,61 @@
+"""Every file that adoption writes, worked out before the first is."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from kernelwatch.adopt import workflows
+from kernelwatch.adopt.configuration import Configuration, configuration
+from kernelwatch.adopt.repository import Repository, declared_requirements
+from kernelwatch.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Configuration
+    extended: dict[Path, str]  # each holds all that the file does now
+    new: dict[Path, str]  # for files that do not exist
+
+
+def plan(repository: Repository, packages: list[str], build_command: str | None) -> Plan:
+    root, projects = repository.root, {repository.project_folder(name) for name in packages}
+    if len(projects) > 1:
+        raise UsageError(f"the packages must lie in one folder, not in {len(projects)}")
+    (project,) = projects
+    config = configuration(repository, packages, project, build_command)
+    branch = config.values["branches"][0]
+    if branch in (None, "HEAD"):
+        branch = repository.default_branch()
+    needed = declared_requirements(project, to_build=bool(config.values.get("build_command")))
+    new = {
+        **_starter(config.folder("benchmark"), packages[0]),
+        **workflows.workflow_files(root, config, branch.removeprefix("origin/")),
+        root / workflows.REQUIREMENTS: workflows.requirements(needed),
+    }
+    return Plan(config, {config.path: config.text, **_ignore_rules(repository, config)}, new)
+
+
+def _starter(folder: Path, package: str) -> dict[Path, str]:
+    if any(path.name != "__init__.py" for path in folder.rglob("*.py")):
+        return {}
+    template = Template((workflows.TEMPLATES / "starter.py.txt").read_text("utf-8"))
+    return {folder / "__init__.py": "", folder / "starter.py": template.substitute(package=package)}
+
+
+def _ignore_rules(repository: Repository, config: Configuration) -> dict[Path, str]:
+    root, rules = repository.root, []
+    for kind in ("env", "results", "html"):
+        folder = config.folder(kind)
+        if folder.is_relative_to(root) and repository.needs_ignoring(folder):
+            # Without a closing slash: on the runner, the results folder is a link.
+            name = folder.relative_to(root).as_posix()
+            rules.append("/.asv/" if name.startswith(".asv/") else f"/{name}")
+    if repository.needs_ignoring(root / "__pycache__"):
+        rules.append("__pycache__/")
+    if not rules:
+        return {}
+    path = root / ".gitignore"
+    text = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    gap = newline if text and not text.endswith("\n") else ""
+    return {path: text + gap + "".join(rule + newline for rule in dict.fromkeys(rules))}

@@ -1,0 +1,98 @@
+"""What a repository's files and branches say about how to benchmark it."""
+
+import os
+import re
+import tomllib
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from kernelwatch.errors import UsageError
+from kernelwatch.git import Git, GitError
+
+# Signs that a copy of the sources would not import: compiled code, or a generated version file.
+_NEEDS_BUILDING = r"ext_modules|ext-modules|scikit.build|mesonpy|maturin|write_to|version.file"
+
+
+class Repository:
+    def __init__(self, folder: Path) -> None:
+        try:
+            self.root = Path(Git(folder)("rev-parse", "--show-toplevel"))
+        except GitError as error:
+            raise UsageError(
+                f"init needs a git repository, to measure its commits: {error}"
+            ) from error
+        self._git = Git(self.root)
+        listed = self._git.raw("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        names = filter(None, os.fsdecode(listed).split("\0"))
+        self._files = sorted(map(PurePosixPath, names), key=lambda path: (len(path.parts), path))
+
+    def named(self, *names: str) -> list[Path]:
+        """Files with one of these names, the shallowest first."""
+        found = (self.root / path for path in self._files if path.name in names)
+        return [path for path in dict.fromkeys(found) if path.exists()]
+
+    def project_folder(self, package: str) -> Path:
+        """The folder that holds `package`, itself or in its src/."""
+        regular = [p.parent for p in self.named("__init__.py") if p.parent.name == package]
+        candidates = [*regular, *self.named(f"{package}.py")]
+        # A namespace package has no __init__.py.
+        candidates += [p for p in (self.root / "src" / package, self.root / package) if p.is_dir()]
+        parents = [each.parent for each in candidates if each != self.root]
+        for parent in parents:
+            if parent == self.root or not (parent / "__init__.py").exists():
+                return parent.parent if parent.name == "src" and parent != self.root else parent
+        packages = (path.parent for path in self.named("__init__.py"))
+        names = [p.name for p in packages if not (p.parent / "__init__.py").exists()]
+        hint = f"; it has {', '.join(list(dict.fromkeys(names))[:8])}" if names else ""
+        raise UsageError(f"there is no top-level package {package!r} in {self.root}{hint}")
+
+    def default_branch(self) -> str:
+        remote_head = self._ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+        if remote_head:
+            return remote_head.removeprefix("origin/")
+        usual = self._ask("config", "init.defaultBranch"), "main", "master", "trunk", "develop"
+        for name in filter(None, usual):
+            if any(
+                self._ask("rev-parse", "--verify", f"refs/{place}/{name}")
+                for place in ("heads", "remotes/origin")
+            ):
+                return name
+        if current := self._ask("symbolic-ref", "--short", "HEAD"):
+            return current
+        raise UsageError("cannot tell the default branch from a detached HEAD: check it out first")
+
+    def github_url(self) -> str | None:
+        origin = self._ask("remote", "get-url", "origin")
+        found = re.fullmatch(r"(?:\w+://)?(?:[^/]*@)?github\.com[:/](.+?)(?:\.git)?/?", origin)
+        return found and f"https://github.com/{found[1]}"
+
+    def needs_ignoring(self, folder: Path) -> bool:
+        """False of one that is ignored already, or whose files are committed on purpose."""
+        return not (
+            self._git.succeeds("check-ignore", "--", f"{folder}/file")
+            or self._git("ls-files", "--", f":(literal){folder}")
+        )
+
+    def _ask(self, *arguments: str) -> str:
+        try:
+            return self._git(*arguments)
+        except GitError:
+            return ""
+
+
+def needs_building(project: Path) -> bool:
+    recipes = (project / name for name in ("pyproject.toml", "setup.py"))
+    texts = (path.read_text("utf-8", "replace") for path in recipes if path.is_file())
+    return any(re.search(_NEEDS_BUILDING, text) for text in texts)
+
+
+def declared_requirements(project: Path, to_build: bool) -> list[str]:
+    path = project / "pyproject.toml"
+    try:
+        declared: dict[str, Any] = (
+            tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
+        )
+    except ValueError as error:
+        raise UsageError(f"cannot read {path}: {error}") from error
+    building = declared.get("build-system", {}).get("requires", ["setuptools"]) if to_build else []
+    return [*declared.get("project", {}).get("dependencies", []), *building]

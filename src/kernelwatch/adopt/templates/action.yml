@@ -1,0 +1,1 @@
+../../../../.github/actions/kernelwatch/action.yml

@@ -1,0 +1,1 @@
+../../../../.github/workflows/kernelwatch-history-of-one-gpu.yml

@@ -1,0 +1,74 @@
+"""The GitHub workflows for another repository. Their templates are links to our own."""
+
+import json
+import os
+import re
+from importlib import metadata
+from pathlib import Path
+
+from kernelwatch.adopt.configuration import Configuration
+
+TEMPLATES = Path(__file__).with_name("templates")
+REQUIREMENTS = Path(".github/actions/kernelwatch/requirements.txt")
+
+_HEADER = (
+    "# What the GPU runner installs. A change builds a new environment there, and may move the "
+    "numbers."
+)
+# No bare "kernelwatch": pip would take whatever has that name on its index.
+_NO_SOURCE = """\
+# Say where the runner gets kernelwatch, in a line such as:
+# kernelwatch @ git+https://github.com/OWNER/kernelwatch@COMMIT"""
+
+
+def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path, str]:
+    def place(path: Path) -> str:
+        return _scalar(os.path.relpath(path, root))
+
+    in_expression = branch.replace("'", "''")
+    changes = {
+        "branches: [main]": f"branches: [{_scalar(branch)}]",
+        "'refs/heads/main'": f"'refs/heads/{in_expression}'",
+        "ref: main ": f"ref: {_scalar(branch)} ",
+        ".asv/results": place(config.folder("results")),
+        ".asv/html": place(config.folder("html")),
+    }
+    if config.path.parent != root:
+        defaults = f"defaults:\n  run:\n    working-directory: {place(config.path.parent)}\n"
+        changes["\njobs:\n"] = f"\n{defaults}\njobs:\n"
+    pattern = re.compile("|".join(map(re.escape, changes)))
+
+    places = {path: root / ".github/workflows" / path.name for path in TEMPLATES.glob("kernel*")}
+    places[TEMPLATES / "action.yml"] = root / REQUIREMENTS.with_name("action.yml")
+    places[TEMPLATES / "set_up.py.txt"] = root / REQUIREMENTS.with_name("set_up.py")
+    return {
+        path: pattern.sub(lambda found: changes[found[0]], template.read_text("utf-8"))
+        for template, path in sorted(places.items())
+    }
+
+
+def requirements(of_project: list[str]) -> str:
+    """The GPU stack is pinned to this machine's, so that an upgrade is a commit."""
+    pins = [
+        f"{name}=={installed.version.partition('+')[0]}"
+        for name in ("torch", "triton")
+        for installed in list(metadata.distributions(name=name))[:1]
+    ]
+    return "\n".join([_HEADER, own_source() or _NO_SOURCE, *pins, *of_project, ""])
+
+
+def own_source() -> str | None:
+    """Where pip got this kernelwatch, if another machine can get it there too."""
+    origin = json.loads(metadata.distribution("kernelwatch").read_text("direct_url.json") or "{}")
+    url = origin.get("url", "file:")
+    if url.startswith("file:"):
+        return None
+    if revision := origin.get("vcs_info"):
+        url = f"{revision['vcs']}+{url}@{revision['commit_id']}"
+    return f"kernelwatch @ {url}"
+
+
+def _scalar(text: str) -> str:
+    """In YAML, quoted unless it can only be read as this string."""
+    is_plain = re.fullmatch(r"main|master|\.?[a-z]\w*(/[\w.-]+)+", text)
+    return text if is_plain else json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,80 @@
+"""`kernelwatch init`."""
+
+import argparse
+import os
+from pathlib import Path
+
+from kernelwatch.adopt import workflows
+from kernelwatch.adopt.plan import Plan, plan
+from kernelwatch.adopt.repository import Repository
+from kernelwatch.errors import UsageError
+from kernelwatch.report.escaping import printable
+from kernelwatch.store.files import write_atomically
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--package",
+        metavar="NAME",
+        action="append",
+        required=True,
+        help="the top-level package to measure; may be repeated",
+    )
+    parser.add_argument(
+        "--build-command",
+        metavar="COMMAND",
+        help="builds a commit, in place or into a wheel in {build_cache_dir}",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    packages = list(dict.fromkeys(name.replace("-", "_") for name in args.package))
+    for name in packages:
+        if not name.isidentifier():
+            raise UsageError(f"--package takes the name that is imported, not {name!r}")
+    try:
+        repository = Repository(Path.cwd())
+        planned = plan(repository, packages, args.build_command)
+        for path, text in {**planned.extended, **planned.new}.items():
+            outcome = _write(path, text, may_replace=path in planned.extended)
+            print(printable(f"{outcome:10}{os.path.relpath(path)}"))
+    except OSError as error:
+        raise UsageError(f"cannot use {error.filename}: {error.strerror}") from error
+    print()
+    for line in _advice(planned, repository.root):
+        print(printable(line))
+    return 0
+
+
+def _write(path: Path, text: str, may_replace: bool) -> str:
+    existed = path.exists()
+    if existed and path.read_bytes() == text.encode(errors="surrogateescape"):
+        return "unchanged"
+    if existed and not may_replace:
+        return "kept"
+    write_atomically(path.resolve(), text)
+    return "extended" if existed else "created"
+
+
+def _advice(planned: Plan, root: Path) -> list[str]:
+    config, lines = planned.config, []
+    kind = config.values.get("environment_type")
+    if kind != "kernelwatch":
+        lines.append(
+            'Your "environment_type" stays. On a GPU, its environments need torch, cuda-bindings '
+            'and nvidia-ml-py; the type "kernelwatch" uses the installed packages instead.'
+        )
+    if any(config.folder("results").glob("*/machine.json")):
+        lines.append(
+            "Earlier results stay. New ones are filed under the GPU's name, or under the setting "
+            '"kernelwatch.machine", and timings start new series because the timer differs.'
+        )
+    if command := config.values.get("build_command"):
+        lines.append(f"Each commit is built by {command}.")
+    if workflows.own_source() is None:
+        place = os.path.relpath(root / workflows.REQUIREMENTS)
+        lines.append(f"Before the workflows can run, {place} must say where kernelwatch is.")
+    lines.append('The workflows ask for a runner labelled "h100".')
+    folder = os.path.relpath(config.path.parent)
+    there = "" if folder == "." else f" in {folder}"
+    return [*lines, f"Next{there}: asv run, then asv publish && asv preview"]

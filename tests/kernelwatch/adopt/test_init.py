@@ -1,0 +1,180 @@
+"""What `kernelwatch init` writes, and what it leaves alone."""
+
+import json
+from pathlib import Path
+
+import json5
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernelwatch.adopt import json5_edit, workflows
+from kernelwatch.cli import main
+from tests.scratch import Repository
+
+PROJECT = Path(__file__).parents[3]
+PLUGIN = ".kernelwatch.plugin"
+EXISTING = """\ufeff// Größe: {"plugins": []}\r
+{\r
+\t"version": 1, /* "kernelwatch": ] */\r
+\t'project': "toy", repo: "..",\r
+\t"branches": ["release/1.x"],\r
+\t"environment_type": "virtualenv",\r
+\t"matrix": {"req": {"plugins": ["1.0"]}},\r
+\t"plugins": [ // ours\r
+\t\t".mine",\r
+\t],\r
+\t"html_dir": "the site",\r
+}\r
+"""
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    repository = Repository(tmp_path / "my kernels")
+    monkeypatch.chdir(repository.root)
+    return repository
+
+
+def init(*options, package="toy"):
+    return main(["init", "--package", package, *options])
+
+
+def files():
+    paths = (path for path in Path().rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {path: path.read_bytes() for path in paths}
+
+
+def config():
+    return json.loads(Path("asv.conf.json").read_text())
+
+
+def workflow(name):
+    return yaml.safe_load(Path(f".github/workflows/kernelwatch-{name}.yml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("file", "subdir"),
+    [
+        ("src/toy/__init__.py", None),
+        ("toy/__init__.py", None),
+        ("toy.py", None),
+        ("src/toy/namespace.py", None),
+        ("python/toy/__init__.py", "python"),
+        ("libs/one/src/toy/__init__.py", "libs/one"),
+    ],
+)
+def test_the_package_is_found(repository, monkeypatch, file, subdir):
+    repository.write({file: "", "tests/__init__.py": "", "tests/toy/__init__.py": ""})
+    monkeypatch.chdir("tests")
+    assert init() == 0
+    monkeypatch.chdir("..")
+    assert config().get("repo_subdir") == subdir and "build_command" not in config()
+
+
+def test_on_main_the_workflows_are_our_own(repository):
+    repository.write({"toy.py": ""})
+    init()
+    written = {path: text for path, text in files().items() if path.parts[0] == ".github"}
+    assert written.pop(workflows.REQUIREMENTS) and len(written) == 6
+    assert all(text == (PROJECT / path).read_bytes() for path, text in written.items())
+
+
+@pytest.mark.parametrize("branch", ["master", "1.10", "on", "größe/it's"])
+def test_any_default_branch(repository, branch):
+    repository.commit("First", {"toy.py": ""})
+    repository.git("remote", "add", "origin", "https://me:secret@github.com/us/toy.git")
+    repository.git("update-ref", f"refs/remotes/origin/{branch}", "HEAD")
+    repository.git("symbolic-ref", "refs/remotes/origin/HEAD", f"refs/remotes/origin/{branch}")
+    init()
+    assert config()["branches"] == [branch]
+    assert config()["show_commit_url"] == "https://github.com/us/toy/commit/"
+    # YAML reads the key "on" as true.
+    assert workflow("history")[True]["push"]["branches"] == [branch]
+    assert branch.replace("'", "''") in workflow("history")["jobs"]["history"]["if"]
+    assert workflow("history-of-one-gpu")["jobs"]["publish"]["steps"][0]["with"]["ref"] == branch
+
+
+def test_without_a_remote_a_feature_branch_is_not_the_default(repository):
+    repository.commit("First", {"toy.py": ""})
+    repository.git("branch", "--move", "master")
+    repository.git("switch", "--quiet", "--create", "feature")
+    init()
+    assert config()["branches"] == ["master"]
+
+
+def test_existing_files_are_kept_and_a_second_run_changes_nothing(repository, capsys):
+    mine = {".github/workflows/kernelwatch-gate.yml": "mine", "benchmarks/run_me.py": "exit(1)"}
+    repository.write({"toy.py": "", **mine})
+    Path(".gitignore").write_bytes(b"caf\xe9\r\n*.o")
+    init()
+    assert "kept      .github/workflows/kernelwatch-gate.yml" in capsys.readouterr().out
+    assert all(Path(name).read_text() == text for name, text in mine.items())
+    assert Path(".gitignore").read_bytes() == b"caf\xe9\r\n*.o\r\n/.asv/\r\n__pycache__/\r\n"
+    assert Path(config()["benchmark_dir"], "starter.py") == Path("benchmarks/tracked/starter.py")
+    before = files()
+    assert init() == 0 and files() == before
+
+
+def test_an_existing_set_up_is_only_added_to(repository):
+    theirs = {"perf/benchmarks/old.py": "", "perf/results/box/machine.json": "{}"}
+    repository.commit("First", {"toy.py": "", **theirs})
+    path = Path("perf/asv.conf.jsonc")
+    path.write_bytes(EXISTING.encode())
+    assert init() == 0
+    text = path.read_bytes().decode()
+    section = '\r\n\t"kernelwatch": {"packages": ["toy"]},'
+    assert text.replace(section, "").replace(f'"{PLUGIN}", ', "") == EXISTING
+    added = {"plugins": [PLUGIN, ".mine"], "kernelwatch": {"packages": ["toy"]}}
+    assert json5.loads(text) == json5.loads(EXISTING) | added
+    assert not list(Path().rglob("starter.py")) and not Path("asv.conf.json").exists()
+    assert Path(".gitignore").read_text() == "/perf/env\n/perf/the site\n__pycache__/\n"
+    pipeline = workflow("history-of-one-gpu")
+    assert pipeline["defaults"]["run"]["working-directory"] == "perf"
+    assert pipeline["jobs"]["publish"]["steps"][-2]["with"]["path"] == "perf/the site"
+    assert workflow("history")[True]["push"]["branches"] == ["release/1.x"]
+
+
+@pytest.mark.parametrize(
+    ("written", "options", "message"),
+    [
+        ({"toy.py": None, "src/real/__init__.py": ""}, [], "no top-level package 'toy'"),
+        ({}, ["--package", "a.b"], "not 'a.b'"),
+        ({"lib/other.py": ""}, ["--package", "other"], "in one folder"),
+        ({"asv.conf.json": '{"repo": ".",\n"a" 1}'}, [], "not valid JSON: line 2"),
+        ({"asv.conf.json": "{}"}, [], 'has no "repo"'),
+        ({"asv.conf.json": '{"repo": ".", "kernelwatch": {"packages": ["b"]}}'}, [], "measures"),
+        ({"asv.conf.json": '{"repo": ".", "build_command": []}'}, ["--build-command=x"], "its own"),
+        ({"a/asv.conf.json": "", "b/asv.conf.json": ""}, [], "several asv set-ups"),
+        ({"pyproject.toml": "[project"}, [], "pyproject.toml"),
+    ],
+)
+def test_a_problem_is_named_and_nothing_is_written(repository, capsys, written, options, message):
+    repository.write({"toy.py": ""})
+    repository.write(written)
+    before = files()
+    assert init(*options) == 2
+    assert message in capsys.readouterr().err and files() == before
+
+
+def test_outside_a_repository(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert init() == 2 and "needs a git repository" in capsys.readouterr().err
+
+
+TEXT = st.text("{}[]:,\"'\\/* \nplugins", max_size=6)
+VALUES = st.recursive(
+    TEXT | st.integers() | st.none(),
+    lambda inner: st.lists(inner) | st.dictionaries(TEXT | st.just("plugins"), inner),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.dictionaries(TEXT, VALUES, max_size=3), st.lists(TEXT, max_size=2), st.booleans())
+def test_edits_change_only_what_they_add(others, plugins, loose):
+    values = others | {"plugins": plugins}
+    text = json5.dumps(values, indent=2) if loose else json.dumps(values)
+    edited = json5_edit.with_member(json5_edit.with_item(text, "plugins", "new"), "key", [1])
+    assert json5.loads(edited) == values | {"plugins": ["new", *plugins], "key": [1]}
