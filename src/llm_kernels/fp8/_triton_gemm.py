@@ -13,6 +13,7 @@ from llm_kernels._triton_rounding import round_to
 from llm_kernels.fp8._configs import TritonConfig
 from llm_kernels.fp8._problems import FP8, Gemm, GemmLauncher, ceil_div
 from llm_kernels.fp8._triton_e4m3 import for_dot
+from llm_kernels.fp8._triton_loops import runtime_range
 
 _SUMMED_BLOCK = 512
 _PRECISE_COLUMNS = 128
@@ -75,7 +76,7 @@ def fp8_gemm(
     w_at = wq + columns[:, None] * w_stride * 16 + depth
     # Tensor cores take their first operand 64 rows at a time, which a short x would waste.
     sums = tl.zeros([BLOCK_N, BLOCK_M] if SWAP else [BLOCK_M, BLOCK_N], tl.float32)
-    for step in tl.range(begin, tl.minimum(begin + steps_each, steps)):
+    for step in runtime_range(begin, tl.minimum(begin + steps_each, steps)):
         inside = depth < k - step * BLOCK_K
         x = for_dot(tl.load(x_at + step * BLOCK_K, inside & (rows[:, None] < m), other=0.0))
         w = for_dot(tl.load(w_at + step * BLOCK_K, inside & (columns[:, None] < n), other=0.0))

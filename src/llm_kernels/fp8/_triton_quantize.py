@@ -9,6 +9,7 @@ from torch import Tensor
 from llm_kernels._devices import made_current
 from llm_kernels.fp8._problems import Quantization, QuantizeLauncher, ceil_div
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
+from llm_kernels.fp8._triton_loops import runtime_range
 
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 _MOST_HELD_BYTES = 65536
@@ -67,7 +68,7 @@ def quantize_rowwise(
         magnitudes = _magnitudes(values)
     else:
         magnitudes = tl.zeros([ROWS, BLOCK], tl.int32)
-        for start in tl.range(0, length, BLOCK):
+        for start in runtime_range(0, length, BLOCK):
             part = tl.load(x + start, columns < length - start, other=0.0)
             magnitudes = tl.maximum(magnitudes, _magnitudes(part))
 
@@ -78,7 +79,7 @@ def quantize_rowwise(
     if HELD:
         tl.store(xq, _quantized(values, limit, scale), (row < rows) & (columns < length))
     else:
-        for start in tl.range(0, length, BLOCK):
+        for start in runtime_range(0, length, BLOCK):
             inside = columns < length - start
             tl.store(xq + start, _quantized(tl.load(x + start, inside), limit, scale), inside)
     tl.store(scales + row, scale, row < rows)
