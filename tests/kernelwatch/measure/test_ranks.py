@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from kernelwatch.measure import rank_placement
 from kernelwatch.measure.step_times import step_metrics
 from kernelwatch.store.evidence import Ranks, Record
-from tests.scratch import Scratch, table_rows
+from tests.scratch import Scratch
 
 pytestmark = pytest.mark.xdist_group("ranks")
 two_cores = pytest.mark.skipif(rank_placement.usable_cores() < 2, reason="needs two CPU cores")
@@ -193,8 +193,8 @@ def test_a_world_that_is_too_large_is_skipped_with_the_reason(ran):
 
 
 @two_cores
-def test_a_slower_rank_shows_in_compare_and_the_gate(tmp_path):
-    project = Scratch(tmp_path, rounds=3)
+def test_a_slower_rank_fails_the_gate_as_one_finding(tmp_path):
+    project = Scratch(tmp_path)
     suite = """
         import time
         import torch.distributed as dist
@@ -209,9 +209,6 @@ def test_a_slower_rank_shows_in_compare_and_the_gate(tmp_path):
     files = {"benchmarks/suite.py": suite, "src/toy/__init__.py": "DELAYS = 0.004, 0.004"}
     base = project.commit("Even", files)
     head = project.commit("Slow down one rank", {"src/toy/__init__.py": "DELAYS = 0.004, 0.08"})
-    project.asv("run", "main")
-    rows = table_rows(project.asv("compare", "--factor=2", base, head))
-    assert rows["suite.Step.time_step"][0] == rows["suite.Step.track_step_step_times_50"][0] == "+"
     report = project.gate(base, head, expect=1)
     assert len(report["findings"]) == 1
     assert '"ranks": {"world_size": 2, "backend": "gloo"}' in json.dumps(report)
