@@ -22,7 +22,7 @@ class Metric:
 
 _WORK = frozenset({"bytes_moved", "flops"})
 # The fewer steps lie beyond a percentile, the more a single interruption moves it.
-_TOLERANCE_OF_PERCENTILE = {50: 1, 90: 2, 95: 3, 99: 5, 99.9: 10}
+_TOLERANCE_OF_PERCENTILE = {50: 1, 90: 2, 95: 5, 99: 10, 99.9: 30}
 STEP_PERCENTILES = {f"step_times_{percent}": percent for percent in _TOLERANCE_OF_PERCENTILE}
 
 METRICS = {

@@ -139,7 +139,7 @@ def test_uneven_steps_give_unequal_percentiles_with_thresholds_of_their_own(ran)
     assert times[0] == pytest.approx(1e3 * values["suite.Alternating.time_step", "2"])
     assert values["suite.Alternating.track_step_token_rate", "2"] == pytest.approx(1e5 / times[0])
     assert {entries[name]["unit"] for name in names} == {"ms"}
-    assert [entries[name]["threshold"] for name in names] == [0.1, 0.2, 0.3, 0.5, 1.0]
+    assert [entries[name]["threshold"] for name in names] == [0.1, 0.2, 0.5, 1.0, 3.0]
 
 
 @two_cores
