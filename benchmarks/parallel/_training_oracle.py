@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 _EPS = 1e-6
 _ROTARY_BASE = 10000
+_HEADS_AT_ONCE = 2
 # A tensor's distance from the exact one, relative to that one's length. Rounding in bf16 adds up
 # to a few percent over the layers; a missing all-reduce or a wrong shard is off by tens.
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 0.08}
@@ -92,7 +94,7 @@ def exact(problem: Problem) -> dict[str, Tensor]:
     """The logits and the gradients of their mean, kept in fp32 for the providers that follow."""
     wide = {name: weight.double().requires_grad_() for name, weight in weights(problem).items()}
     logits = []
-    # A sequence at a time: in float64 one long sequence's attention takes tens of gigabytes.
+    # A sequence at a time, to bound the memory.
     for ids in token_ids(problem):
         scores = _logits(wide, ids, problem.shape)
         (scores.mean() / problem.batch).backward()
@@ -109,21 +111,27 @@ def _logits(wide: Mapping[str, Tensor], ids: Tensor, shape: Shape) -> Tensor:
         return x / (x.square().mean(-1, keepdim=True) + _EPS).sqrt() * wide[f"{name}.weight"]
 
     x = wide["embedding.weight"][ids]
-    positions = torch.arange(len(ids), device=ids.device)
-    is_future = positions > positions[:, None]
     for layer in (f"layers.{index}" for index in range(shape.layers)):
         normed = norm(x, f"{layer}.attention_norm")
         q, k, v = (
             linear(normed, f"{layer}.attention.{name}").view(len(ids), shape.heads, -1)
             for name in "qkv"
         )
-        scores = torch.einsum("qhd,khd->hqk", _rotated(q) / q.shape[-1] ** 0.5, _rotated(k))
-        shares = scores.masked_fill(is_future, -torch.inf).softmax(-1)
-        x = x + linear(torch.einsum("hqk,khd->qhd", shares, v).flatten(1), f"{layer}.attention.o")
+        # A few heads at a time, computed again in backward: all scores take tens of gigabytes.
+        groups = zip(*(each.split(_HEADS_AT_ONCE, 1) for each in (q, k, v)), strict=True)
+        mixed = [checkpoint(_attention, *group, use_reentrant=False) for group in groups]
+        x = x + linear(torch.cat(mixed, 1).flatten(1), f"{layer}.attention.o")
         normed = norm(x, f"{layer}.feed_forward_norm")
         gate, up = (linear(normed, f"{layer}.feed_forward.{name}") for name in ("gate", "up"))
         x = x + linear(gate * gate.sigmoid() * up, f"{layer}.feed_forward.down")
     return linear(norm(x[-1], "norm"), "score")
+
+
+def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    positions = torch.arange(len(q), device=q.device)
+    scores = torch.einsum("qhd,khd->hqk", _rotated(q) / q.shape[-1] ** 0.5, _rotated(k))
+    shares = scores.masked_fill(positions > positions[:, None], -torch.inf).softmax(-1)
+    return torch.einsum("hqk,khd->qhd", shares, v)
 
 
 def _rotated(x: Tensor) -> Tensor:
