@@ -1,4 +1,4 @@
-"""Prints the tables of docs/parallel.md from the last `asv run` of HEAD."""
+"""Prints the parallel benchmarks' figures, with speed-ups, from the last `asv run` of HEAD."""
 
 import statistics
 

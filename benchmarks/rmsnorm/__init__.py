@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from .._common import FULL_SWEEP, device, require_gpu
+from .._common import FULL_SWEEP, device, gradients, require_gpu
 from . import _gradient_oracle, _oracle, _providers
 
 _EPS = 1e-5
@@ -126,7 +126,7 @@ class Training:
 
     def time_full(self, *params: object) -> None:
         y = self.kernel(self.x, self.weight, _EPS)
-        self.output = y.detach(), *torch.autograd.grad(y, (self.x, self.weight), self.upstream)
+        self.output = y.detach(), *gradients(y, (self.x, self.weight), self.upstream)
 
     def check(self) -> None:
         _gradient_oracle.check(*self.output, self.source, _EPS)
