@@ -31,7 +31,9 @@ def write_json(path: str, data: Any, api_version: int | None = None, compact: bo
 
 def open_file(path: str, mode: str = "r", **options: Any) -> Any:
     """In place of asv's, so that a file which an editor gave a byte-order mark still loads."""
-    return Path(path).open(mode, **options | ({"encoding": "utf-8-sig"} if mode == "r" else {}))
+    if mode == "r":
+        options["encoding"] = "utf-8-sig"
+    return Path(path).open(mode, **options)
 
 
 def load(original: Callable[..., Any], path: str, machine_name: str | None = None) -> Any:
