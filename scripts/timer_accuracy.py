@@ -12,6 +12,7 @@ from kernelwatch.store.evidence import Record
 sys.path.insert(0, str(PROJECT))
 from benchmarks.rmsnorm import Tokens
 
+PROVIDERS, TOKENS = ("triton", "cuda", "vllm", "F.rms_norm"), (128, 512, 1024, 16384)
 SHORTEST_SECONDS = 8e-6
 
 
@@ -30,14 +31,10 @@ def main() -> None:
     eager = parser.parse_args().eager
     rows = []
     for record in last_run():
+        if not record.benchmark.startswith("rmsnorm.Tokens."):
+            continue
         provider, _, size = params_of(record)
-        wanted = provider in ("triton", "cuda", "vllm", "F.rms_norm") and size in (
-            128,
-            512,
-            1024,
-            16384,
-        )
-        if wanted and median(record) >= SHORTEST_SECONDS:
+        if provider in PROVIDERS and size in TOKENS and median(record) >= SHORTEST_SECONDS:
             reported, yardstick = median(record), cupti_seconds(record, eager)
             rows.append(
                 [*record.params, reported * 1e6, yardstick * 1e6, 100 * (reported / yardstick - 1)]

@@ -20,6 +20,9 @@ class Metric:
     tolerance: float | None = None
 
 
+# The default threshold of whatever the host's clock times.
+HOST_TIMED = 0.10
+
 _WORK = frozenset({"bytes_moved", "flops"})
 # The fewer steps lie beyond a percentile, the more a single interruption moves it.
 _TOLERANCE_OF_PERCENTILE = {50: 1, 90: 2, 95: 5, 99: 10, 99.9: 30}

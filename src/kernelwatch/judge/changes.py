@@ -11,7 +11,7 @@ import numpy as np
 from kernelwatch.judge.steps import DEFAULT_THRESHOLD, Place, Step, find_steps
 from kernelwatch.judge.steps_noise import Mask
 from kernelwatch.judge.steps_runs import stray_runs
-from kernelwatch.judge.verdicts import HOST_TIMED
+from kernelwatch.metrics import HOST_TIMED
 from kernelwatch.store.history import History, Series
 from kernelwatch.store.history_files import Run
 

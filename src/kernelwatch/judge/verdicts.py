@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.judge.intervals import Interval, ratio_interval
+from kernelwatch.metrics import HOST_TIMED
 from kernelwatch.store.evidence import Record
 
 Kind = Literal["faster", "slower", "same", "undecided"]
@@ -17,7 +18,7 @@ CASE_ALPHA = 0.005
 BLOCKING_MULTIPLE = 3
 
 _FEWEST_APART = 5
-_MEMORY_BOUND, _COMPUTE_BOUND, HOST_TIMED = 0.01, 0.03, 0.10
+_MEMORY_BOUND, _COMPUTE_BOUND = 0.01, 0.03
 
 
 @dataclass(frozen=True)

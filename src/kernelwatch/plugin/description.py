@@ -9,9 +9,8 @@ from typing import Any
 
 from asv_runner.benchmarks._base import _get_first_attr
 
-from kernelwatch.judge.verdicts import HOST_TIMED
 from kernelwatch.measure.protocol import TIMING_PROTOCOL
-from kernelwatch.metrics import METRICS
+from kernelwatch.metrics import HOST_TIMED, METRICS
 from kernelwatch.plugin.fingerprint import fingerprint
 from kernelwatch.settings import is_threshold
 
