@@ -7,9 +7,9 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def round_to_e4m3(wide: tl.tensor) -> tl.tensor:
+def round_to_e4m3(wide: tl.tensor, BY_HAND: tl.constexpr) -> tl.tensor:
     """To nearest even, from fp32 values that are within +-448 or NaN."""
-    if _INTERPRETED:
+    if BY_HAND:
         bits = wide.to(tl.uint32, bitcast=True)
         size = bits & 0x7FFFFFFF
         normal = ((size + 0x7FFFF + ((size >> 20) & 1)) >> 20) - (120 << 3)

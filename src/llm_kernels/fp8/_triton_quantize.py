@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
-from llm_kernels.fp8._problems import Quantization, QuantizeLauncher, ceil_div
+from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher, ceil_div
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
 from llm_kernels.fp8._triton_loops import runtime_range
 
@@ -25,7 +25,9 @@ def _magnitudes(values: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _quantized(values: tl.tensor, limit: tl.tensor, scale: tl.tensor) -> tl.tensor:
+def _quantized(
+    values: tl.tensor, limit: tl.tensor, scale: tl.tensor, BY_HAND: tl.constexpr
+) -> tl.tensor:
     wide = tl.minimum(tl.maximum(values.to(tl.float32), -limit), limit)
     if _INTERPRETED:
         # Its fma rounds twice.
@@ -35,7 +37,7 @@ def _quantized(values: tl.tensor, limit: tl.tensor, scale: tl.tensor) -> tl.tens
         reciprocal = tl.div_rn(1.0, scale)
         estimate = wide * reciprocal
         quotient = tl.fma(tl.fma(estimate, scale, wide * -1.0), reciprocal * -1.0, estimate)
-    return round_to_e4m3(quotient)
+    return round_to_e4m3(quotient, BY_HAND)
 
 
 @triton.jit(do_not_specialize=["rows", "accesses", "stride"])
@@ -52,6 +54,7 @@ def quantize_rowwise(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
     HELD: tl.constexpr,
+    BY_HAND: tl.constexpr,
 ) -> None:
     """HELD rows stay in registers. Longer ones are read twice, the second time mostly from L2.
 
@@ -77,27 +80,33 @@ def quantize_rowwise(
     limit = tl.where(limit < 1e-12, 1e-12, limit)
     scale = tl.div_rn(limit, 448.0)
     if HELD:
-        tl.store(xq, _quantized(values, limit, scale), (row < rows) & (columns < length))
+        tl.store(xq, _quantized(values, limit, scale, BY_HAND), (row < rows) & (columns < length))
     else:
         for start in runtime_range(0, length, BLOCK):
             inside = columns < length - start
-            tl.store(xq + start, _quantized(tl.load(x + start, inside), limit, scale), inside)
+            tl.store(
+                xq + start, _quantized(tl.load(x + start, inside), limit, scale, BY_HAND), inside
+            )
     tl.store(scales + row, scale, row < rows)
 
 
-def specialisation(problem: Quantization) -> tuple[dict[str, Any], int]:
+def specialisation(
+    problem: Quantization, capability: tuple[int, int]
+) -> tuple[dict[str, Any], int]:
     """The kernel's compile-time arguments and its warps."""
+    # Before Hopper, Triton 3.6 truncates to fp16 on the way to e4m3, which misplaces near-ties.
+    common = {"WIDTH": problem.width, "BY_HAND": bool(_INTERPRETED) or capability < (9, 0)}
     block = triton.next_power_of_2(problem.columns)
     row_bytes = block * problem.dtype.itemsize
     if row_bytes > _MOST_HELD_BYTES:
-        return {"WIDTH": problem.width, "ROWS": 1, "BLOCK": _STREAMED_BLOCK, "HELD": False}, 16
+        return common | {"ROWS": 1, "BLOCK": _STREAMED_BLOCK, "HELD": False}, 16
     rows = max(1, _SMALLEST_TILE_BYTES // row_bytes)
     warps = max(4, row_bytes // _WARP_BYTES)
-    return {"WIDTH": problem.width, "ROWS": rows, "BLOCK": block, "HELD": True}, warps
+    return common | {"ROWS": rows, "BLOCK": block, "HELD": True}, warps
 
 
 def launcher(problem: Quantization) -> QuantizeLauncher:
-    constants, warps = specialisation(problem)
+    constants, warps = specialisation(problem, Gpu.of(problem.device).capability)
     run = quantize_rowwise[(ceil_div(problem.rows, constants["ROWS"]),)]
     sizes = problem.rows, problem.columns // problem.width, problem.stride // problem.width
 

@@ -66,11 +66,11 @@ def compile_triton_kernels(capability):
     compile_triton(_triton_gemm.add_parts, pointers, {"PARTS": 3, "BLOCK": 512}, capability)
 
     for problem in QUANTIZATIONS:
-        constants, warps = _triton_quantize.specialisation(problem)
+        constants, warps = _triton_quantize.specialisation(problem, divmod(capability, 10))
         pointers = {"xq": "fp8e4nv", "scales": "fp32", "x": TRITON_TYPES[problem.dtype]}
         kernel, constants = _triton_quantize.quantize_rowwise, constants | {"bounds": None}
         ptx = compile_triton(kernel, pointers, constants, capability, num_warps=warps)
-        assert "cvt.rn.satfinite.e4m3x2.f32" in ptx, "it would round twice through fp16"
+        assert "e4m3x2.f16x2" not in ptx, "it would round twice through fp16"
         assert problem.width == 1 or ".v4.b32" in ptx, f"{problem} lost its 16-byte accesses"
 
 
