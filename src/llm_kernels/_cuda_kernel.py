@@ -33,20 +33,20 @@ class CudaKernel:
         # The suffix unlocks Hopper's own instructions.
         cubin = compile_cubin(source, f"sm_{major}{minor}{'a' * (major == 9)}", defines)
         self._device, self._shared_bytes = device, shared_bytes
-        (handle,) = _checked(driver.cuDeviceGet(device))
-        (self._context,) = _checked(driver.cuDevicePrimaryCtxRetain(handle))
+        (handle,) = checked(driver.cuDeviceGet(device))
+        (self._context,) = checked(driver.cuDevicePrimaryCtxRetain(handle))
         with self._own_context():
-            (module,) = _checked(driver.cuModuleLoadData(cubin))
-            (self._function,) = _checked(driver.cuModuleGetFunction(module, name.encode()))
+            (module,) = checked(driver.cuModuleLoadData(cubin))
+            (self._function,) = checked(driver.cuModuleGetFunction(module, name.encode()))
             if shared_bytes:
                 limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                _checked(driver.cuFuncSetAttribute(self._function, limit, shared_bytes))
+                checked(driver.cuFuncSetAttribute(self._function, limit, shared_bytes))
 
     def launcher(self, blocks: int, threads: int) -> Callable[[bytes], None]:
         """A function that launches this grid. It is the host's whole cost, so it does little."""
         device, function = self._device, ctypes.c_void_p(int(self._function))
         # Through ctypes, whose call converts nothing, where cuda-bindings builds several objects.
-        launch_kernel = _driver_library().cuLaunchKernelEx
+        launch_kernel = driver_library().cuLaunchKernelEx
         current_stream, current_device = (
             torch._C._cuda_getCurrentRawStream,
             torch._C._cuda_getDevice,
@@ -77,13 +77,13 @@ class CudaKernel:
                 return
             # Another device is current, or this thread has no context yet.
             with self._own_context():
-                _checked((driver.CUresult(launch_kernel(address, function, parameters, None)),))
+                checked((driver.CUresult(launch_kernel(address, function, parameters, None)),))
 
         return launch
 
     @contextlib.contextmanager
     def _own_context(self) -> Iterator[None]:
-        _checked(driver.cuCtxPushCurrent(self._context))
+        checked(driver.cuCtxPushCurrent(self._context))
         try:
             yield
         finally:
@@ -91,11 +91,11 @@ class CudaKernel:
 
 
 @functools.cache
-def _driver_library() -> ctypes.CDLL:
+def driver_library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
+def checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
     if returned[0]:
         raise RuntimeError(f"CUDA error: {returned[0].name}")
     return returned[1:]

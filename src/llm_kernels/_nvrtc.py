@@ -28,7 +28,7 @@ def compile_cubin(source: Path, arch: str, defines: Mapping[str, int | str]) -> 
     options = [f"--gpu-architecture={arch}", "--std=c++17"]
     options += [f"-D{name}={value}" for name, value in sorted(defines.items())]
     key = hashlib.sha256(repr((text, headers, options, _checked(nvrtc.nvrtcVersion()))).encode())
-    cached = _cache_folder() / f"{source.stem}-{key.hexdigest()[:32]}.bin"
+    cached = cache_folder() / f"{source.stem}-{key.hexdigest()[:32]}.bin"
     cubin = _read(cached)
     if cubin is None:
         cubin = _compile(source.name, text, headers, options)
@@ -59,7 +59,7 @@ def _checked(returned: tuple[Any, ...]) -> tuple[Any, ...]:
     return returned[1:]
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "llm_kernels"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cuda.bindings import driver
 
-from llm_kernels._cuda_kernel import _checked, _driver_library
+from llm_kernels._cuda_kernel import checked, driver_library
 
 MAP_BYTES = 128
 _MAP_ALIGNMENT = 64
@@ -39,7 +39,7 @@ def tensor_maps(
     Boxes may reach past the matrix: those elements load as zeros, and are not stored.
     """
     # Through ctypes, so that a new address costs one call with arguments that are already built.
-    encode = _driver_library().cuTensorMapEncodeTiled
+    encode = driver_library().cuTensorMapEncodeTiled
     no_swizzle = driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_NONE
     element = int(_ELEMENTS[element_bytes])
     layout = (
@@ -61,10 +61,10 @@ def tensor_maps(
         arguments = ctypes.byref(buffer, start), element, 2, ctypes.c_void_p(address), *layout
         if encode(*arguments):
             # This thread may have no context yet.
-            (handle,) = _checked(driver.cuDeviceGet(device))
-            _checked(driver.cuCtxPushCurrent(*_checked(driver.cuDevicePrimaryCtxRetain(handle))))
+            (handle,) = checked(driver.cuDeviceGet(device))
+            checked(driver.cuCtxPushCurrent(*checked(driver.cuDevicePrimaryCtxRetain(handle))))
             try:
-                _checked((driver.CUresult(encode(*arguments)),))
+                checked((driver.CUresult(encode(*arguments)),))
             finally:
                 driver.cuCtxPopCurrent()
         return buffer.raw[start : start + MAP_BYTES]

@@ -9,11 +9,10 @@ from torch import Tensor
 
 from llm_kernels._devices import made_current
 from llm_kernels._memory_layout import VECTOR_BYTES
-from llm_kernels._triton_rounding import round_to
+from llm_kernels._triton_interpreter import round_to, runtime_range
 from llm_kernels.fp8._configs import TritonConfig
 from llm_kernels.fp8._problems import FP8, Gemm, GemmLauncher, ceil_div
 from llm_kernels.fp8._triton_e4m3 import for_dot
-from llm_kernels.fp8._triton_loops import runtime_range
 
 _SUMMED_BLOCK = 512
 _PRECISE_COLUMNS = 128

@@ -7,9 +7,9 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
+from llm_kernels._triton_interpreter import runtime_range
 from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher, ceil_div
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
-from llm_kernels.fp8._triton_loops import runtime_range
 
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 _MOST_HELD_BYTES = 65536

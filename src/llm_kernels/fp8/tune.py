@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from llm_kernels._nvrtc import _cache_folder
+from llm_kernels._nvrtc import cache_folder
 from llm_kernels.fp8 import _dispatch, _tables
 from llm_kernels.fp8._arguments import check_sizes
 from llm_kernels.fp8._problems import Gpu, Shape
@@ -72,7 +72,7 @@ def _tune(options: argparse.Namespace) -> None:
     if backend == "torch":
         raise _Failed("tuning needs cuda-bindings or Triton, and neither can run here")
     table = options.table or _tables.path_for(gpu.name)
-    scratch = _cache_folder() / _tables.path_for(gpu.name).name
+    scratch = cache_folder() / _tables.path_for(gpu.name).name
     scratch.parent.mkdir(parents=True, exist_ok=True)
     journal = Journal(options.journal or scratch.with_suffix(".jsonl"), gpu)
     # Whatever would stop the results from being saved does so before the search.

@@ -8,7 +8,7 @@ vocabulary starts anywhere, and the access that holds the chosen token.
 import triton
 import triton.language as tl
 
-from llm_kernels._triton_rounding import round_to
+from llm_kernels._triton_interpreter import round_to, runtime_range
 from llm_kernels.grpo._triton_tokens import token_inputs, token_loss
 
 _BODY_ALIGNMENT = tl.constexpr(64)
@@ -72,7 +72,7 @@ def _score_row(
     # Each access keeps a running maximum and sum of its own, so the loop has no barrier.
     peaks = tl.full([VECTORS, 1], _LOWEST, tl.float32)
     sums = tl.zeros([VECTORS, 1], tl.float32)
-    for start in tl.range(0, cut[1] // WIDTH, VECTORS, num_stages=_STAGES):
+    for start in runtime_range(0, cut[1] // WIDTH, VECTORS, num_stages=_STAGES):
         tile, wanted = _tile(start, cut, VECTORS, WIDTH)
         values = tl.load(body + tile, wanted).to(tl.float32)
         higher = tl.where(wanted, tl.maximum(peaks, tl.max(values, 1, keep_dims=True)), peaks)
@@ -206,7 +206,7 @@ def grpo_differentiate(
     if CONDITIONAL:  # noqa: SIM102
         if tl.load(upstream) == expected:
             return
-    for work in range(tl.program_id(0), all_rows * tiles, tl.num_programs(0)):
+    for work in runtime_range(tl.program_id(0), all_rows * tiles, tl.num_programs(0)):
         group, position = work // tiles // rows, work // tiles % rows
         token, is_scored = first + group * scored + position, position < scored
         slope = tl.load(slopes + token, is_scored, other=0.0)
@@ -281,7 +281,7 @@ def grpo_one_pass(
     cut = _cut(row, vocabulary, chosen.to(tl.int32), WIDTH)
     tiles = tl.cdiv(cut[1], VECTORS * WIDTH)
     # Backwards: what was read last is the likeliest to be in the cache.
-    for index in tl.range(0, tiles, num_stages=_STAGES):
+    for index in runtime_range(0, tiles, num_stages=_STAGES):
         start = (tiles - 1 - index) * VECTORS
         _write_tile(row, out_row, start, cut, terms, VECTORS, WIDTH, IN_STEP, "evict_first")
     _write_stragglers(row, out_row, vocabulary, chosen.to(tl.int32), cut, terms, WIDTH)
@@ -303,11 +303,11 @@ def grpo_rescale(
     """Touches nothing if the expected upstream gradient arrived."""
     arrived = tl.load(upstream)
     if arrived != expected:
-        for work in range(tl.program_id(0), all_rows, tl.num_programs(0)):
+        for work in runtime_range(tl.program_id(0), all_rows, tl.num_programs(0)):
             row = gradient + work // rows * group_stride + work % rows * row_stride
             cut = _cut(row, vocabulary, -1, WIDTH)
             body = tl.multiple_of(row + cut[0], 16)
-            for start in range(0, cut[1] // WIDTH, VECTORS):
+            for start in runtime_range(0, cut[1] // WIDTH, VECTORS):
                 tile, wanted = _tile(start, cut, VECTORS, WIDTH)
                 _multiply(body + tile, wanted, arrived / expected)
             columns, inside = _stragglers(cut, vocabulary, WIDTH)

@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from llm_kernels._triton_interpreter import runtime_range
 from llm_kernels.grpo._translation import formulas_over
 
 
@@ -84,7 +85,7 @@ def grpo_token_losses(
         count = tl.maximum(tl.load(counts + sequence), 1.0)
         share = tl.where((present & CORRECTS_EACH_TOKEN) != 0, 1.0, 1.0 / count)
         terms = tl.zeros([BLOCK], tl.float32)
-        for start in range(0, length, BLOCK):
+        for start in runtime_range(0, length, BLOCK):
             token, _, is_valid, lp = _block(scores, valid, sequence, start, length, BLOCK)
             old, _ref, correction = token_inputs(
                 lp, token, sequence, is_valid, old_logp, ref_logp, corrections, present
@@ -92,7 +93,7 @@ def grpo_token_losses(
             terms += tl.where(is_valid, _pooled_term(lp, old, correction, share, count, FAMILY), 0)
         pooled = tl.sum(terms)
 
-    for start in range(0, length, BLOCK):
+    for start in runtime_range(0, length, BLOCK):
         token, inside, is_valid, lp = _block(scores, valid, sequence, start, length, BLOCK)
         old, ref, correction = token_inputs(
             lp, token, sequence, is_valid, old_logp, ref_logp, corrections, present

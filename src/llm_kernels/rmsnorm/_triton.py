@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
-from llm_kernels._triton_rounding import round_to
+from llm_kernels._triton_interpreter import round_to
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
-from llm_kernels._triton_rounding import round_to
+from llm_kernels._triton_interpreter import round_to, runtime_range
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem
 
 _MOST_HELD = 8192
@@ -22,14 +22,6 @@ _BYTES_IN_FLIGHT = 65536
 SUM_TILE = {"ROWS": 256, "COLUMNS": 32}
 # As in the forward kernels, strides count accesses of WIDTH elements.
 _SIZES = ["rows", "upstream_stride", "x_stride"]
-
-
-def _interpreted_range(*bounds: Any, num_stages: Any = None) -> range:
-    """Since numpy 2.4, Triton 3.6's interpreter cannot loop up to a tensor."""
-    return range(*(b.handle.data.item() if isinstance(b, tl.tensor) else int(b) for b in bounds))
-
-
-_range = _interpreted_range if triton.knobs.runtime.interpret else tl.range
 
 
 @triton.jit
@@ -59,7 +51,7 @@ def rms_norm_backward_held(
     columns = tl.arange(0, BLOCK)[None, :]
     weights = _load_wide(weight + columns, columns < HIDDEN)
     sums = tl.zeros([ROWS, BLOCK], tl.float32)
-    for done in _range(program * ROWS, rows, tl.num_programs(0) * ROWS, num_stages=STAGES):
+    for done in runtime_range(program * ROWS, rows, tl.num_programs(0) * ROWS, num_stages=STAGES):
         # Last rows first: they are what the preceding kernel left in L2.
         row = rows - 1 - done - tl.arange(0, ROWS)[:, None]
         mask = (row >= 0) & (columns < HIDDEN)
@@ -100,7 +92,7 @@ def rms_norm_backward_streamed(
     for start in tl.range(0, HIDDEN, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         tl.store(partials + columns, 0.0, columns < HIDDEN)
-    for row in _range(program, rows, tl.num_programs(0)):
+    for row in runtime_range(program, rows, tl.num_programs(0)):
         # A partial sum's next load may fall to another thread than its last store.
         tl.debug_barrier()
         upstream_row = upstream + row * upstream_stride * WIDTH
@@ -137,7 +129,7 @@ def rms_norm_weight_gradient(
 ) -> None:
     columns = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     sums = tl.zeros([ROWS, COLUMNS], tl.float32)
-    for first in _range(0, rows, ROWS):
+    for first in runtime_range(0, rows, ROWS):
         row = first + tl.arange(0, ROWS).to(tl.int64)[:, None]
         sums += _load_wide(partials + row * HIDDEN + columns, (row < rows) & (columns < HIDDEN))
     rounded = round_to(tl.sum(sums, 0), weight_gradient.dtype.element_ty)

@@ -1,9 +1,19 @@
-"""Rounding that the Triton interpreter does as a GPU would."""
+"""Has Triton's interpreter round and loop as a GPU would."""
+
+from typing import Any
 
 import triton
 import triton.language as tl
 
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+def _interpreted_range(*bounds: Any, num_stages: Any = None) -> range:
+    """Since numpy 2.4, Triton 3.6's interpreter cannot loop up to a tensor."""
+    return range(*(b.handle.data.item() if isinstance(b, tl.tensor) else int(b) for b in bounds))
+
+
+runtime_range = _interpreted_range if triton.knobs.runtime.interpret else tl.range
 
 
 @triton.jit
