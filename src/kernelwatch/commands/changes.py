@@ -11,7 +11,7 @@ from kernelwatch.report.changes import Timeline, as_json, as_text
 from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
 from kernelwatch.store.history_git import Mainline
-from kernelwatch.store.history_project import Project, find_project
+from kernelwatch.store.history_project import Locations, find_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _mainline(
-    args: argparse.Namespace, project: Project, histories: list[History]
+    args: argparse.Namespace, project: Locations, histories: list[History]
 ) -> Mainline | None:
     mainline = project.mainline(histories, args.repo, args.branch)
     if mainline is None and (args.repo or args.branch):

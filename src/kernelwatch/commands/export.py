@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.commands.common import warn
+from kernelwatch.commands.common import compiled, warn
 from kernelwatch.errors import UsageError
 from kernelwatch.report.csv_liger import liger_rows
 from kernelwatch.report.csv_text import Cell, write_csv
@@ -18,7 +18,7 @@ from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
 from kernelwatch.store.history_git import commit_named
 from kernelwatch.store.history_methods import Track, methods_of
-from kernelwatch.store.history_project import Project, find_project
+from kernelwatch.store.history_project import Locations, find_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    patterns = _compiled(args.bench)
+    patterns = compiled(args.bench, "--bench")
     if args.x and args.format != "liger":
         raise UsageError("--x belongs to --format liger")
     project = find_project(args.results)
@@ -73,14 +73,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _compiled(patterns: Sequence[str]) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(pattern) for pattern in patterns]
-    except re.error as error:
-        raise UsageError(f"--bench {error.pattern!r} is no regular expression: {error}") from error
-
-
-def _histories(project: Project, machine: str | None) -> list[History]:
+def _histories(project: Locations, machine: str | None) -> list[History]:
     if not project.results.is_dir():
         raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
     histories, problems = read_histories(project.results, details=True)
@@ -93,7 +86,7 @@ def _histories(project: Project, machine: str | None) -> list[History]:
     return [history for history in histories if machine in (None, history.machine)]
 
 
-def _commit(name: str, project: Project, histories: list[History]) -> str:
+def _commit(name: str, project: Locations, histories: list[History]) -> str:
     """By any name that git knows or, without the repository, by the start of its hash."""
     measured = {run.commit for history in histories for run in history.runs}
     named = (commit_named(folder, name) for folder in (*project.repositories, Path()))
@@ -106,7 +99,7 @@ def _commit(name: str, project: Project, histories: list[History]) -> str:
     return matches[0]
 
 
-def _on_the_branch(project: Project, histories: list[History]) -> list[History]:
+def _on_the_branch(project: Locations, histories: list[History]) -> list[History]:
     mainline = project.mainline(histories)
     ranked = ((each, mainline.ranks(each.runs) if mainline else None) for each in histories)
     return [history.reordered(ranks) if ranks else history for history, ranks in ranked]

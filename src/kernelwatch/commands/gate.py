@@ -12,7 +12,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kernelwatch.commands.common import write_report
+from kernelwatch.commands.common import compiled, write_report
 from kernelwatch.errors import UsageError
 from kernelwatch.gate import report, repository
 from kernelwatch.gate.outcome import Outcome, accept
@@ -68,11 +68,11 @@ def _judge(args: argparse.Namespace, turns: contextlib.ExitStack) -> Outcome:
     def progress(message: str) -> None:
         print(f"[{time.monotonic() - started:4.0f} s] {message}", file=sys.stderr, flush=True)
 
-    bench = _compiled(args.bench, "--bench")
+    bench = compiled(args.bench, "--bench")
     project = Project(args.config, args.environment, "gate", commits=2)
     base, head = project.commit(args.base), project.commit(args.head)
     trailers = repository.accepted_patterns(project.repository, base, head)
-    accepted = _compiled(args.accept, "--accept") + _compiled(trailers, repository.ACCEPT_TRAILER)
+    accepted = compiled(args.accept, "--accept") + compiled(trailers, repository.ACCEPT_TRAILER)
     system = project.system()
     turns.enter_context(gpu_turn(system.gpu_uuid, progress))
     require_idle_gpu(system)
@@ -128,12 +128,3 @@ def _removed(project: Project, base: str, head: str) -> list[Series]:
 def _matching(series: Iterable[Series], patterns: Patterns) -> list[Series]:
     names = ((each, case_name(each.name, each.params)) for each in series)
     return [each for each, name in names if not patterns or any(p.search(name) for p in patterns)]
-
-
-def _compiled(patterns: Iterable[str], place: str) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(pattern) for pattern in patterns]
-    except re.error as error:
-        raise UsageError(
-            f"{place} {error.pattern!r} is not a regular expression: {error}"
-        ) from error

@@ -20,7 +20,7 @@ def publish(
 ) -> None:
     # Imported late: scipy would slow the start of every other asv command.
     from kernelwatch.site.build import build_site
-    from kernelwatch.site.project import Project
+    from kernelwatch.site.project import ProjectInfo
     from kernelwatch.site.replacement import replacing
 
     repo = get_repo(conf)
@@ -28,7 +28,7 @@ def publish(
         repo.pull()
     conf.branches = known_branches(conf)
     commits = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
-    project = Project(
+    project = ProjectInfo(
         name=str(conf.project),
         results=Path(conf.results_dir),
         repository=Path(repo._path),

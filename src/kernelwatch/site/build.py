@@ -12,7 +12,7 @@ from kernelwatch.report.changes import Timeline
 from kernelwatch.site.changes import changes_of
 from kernelwatch.site.data import DataWriter, write_script
 from kernelwatch.site.overview import Overview
-from kernelwatch.site.project import Project
+from kernelwatch.site.project import ProjectInfo
 from kernelwatch.site.timelines import timelines
 from kernelwatch.store.history import read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
@@ -30,7 +30,7 @@ class Built:
     problems: list[str]
 
 
-def build_site(project: Project, folder: Path) -> Built:
+def build_site(project: ProjectInfo, folder: Path) -> Built:
     """Writes index.html and a folder beside it, and touches nothing else in `folder`."""
     histories, problems = read_histories(project.results, details=True)
     assets = folder / _ASSETS

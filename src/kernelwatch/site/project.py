@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Project:
+class ProjectInfo:
     name: str
     results: Path
     repository: Path

@@ -5,13 +5,15 @@ from typing import Any
 
 from kernelwatch.errors import UsageError
 from kernelwatch.report.changes import Timeline
-from kernelwatch.site.project import Project
+from kernelwatch.site.project import ProjectInfo
 from kernelwatch.store.history import History
 from kernelwatch.store.history_files import Run
 from kernelwatch.store.history_git import Mainline, is_shallow, read_branch
 
 
-def timelines(project: Project, histories: Sequence[History], notes: list[str]) -> list[Timeline]:
+def timelines(
+    project: ProjectInfo, histories: Sequence[History], notes: list[str]
+) -> list[Timeline]:
     """Without their changes. What is left out, and why, goes to `notes`."""
     read = (read_branch(project.repository, name) for name in project.branches)
     # Two names for one commit, such as main and HEAD, are one branch.

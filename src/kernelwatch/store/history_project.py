@@ -11,7 +11,7 @@ from kernelwatch.store.history_git import Mainline, read_mainline
 
 
 @dataclass(frozen=True)
-class Project:
+class Locations:
     """What asv.conf.json says about where things are."""
 
     results: Path
@@ -33,7 +33,7 @@ class Project:
         return None
 
 
-def find_project(results: Path | None) -> Project:
+def find_project(results: Path | None) -> Locations:
     """The configuration counts only if it is about these results."""
     if results is None:
         project = _configured(Path())
@@ -47,10 +47,10 @@ def find_project(results: Path | None) -> Project:
             continue
         if project and project.results.resolve() == results.resolve():
             return project
-    return Project(results)
+    return Locations(results)
 
 
-def _configured(folder: Path) -> Project | None:
+def _configured(folder: Path) -> Locations | None:
     if not (paths := configs_in(folder)):
         return None
     _, config = read_config(paths[0])
@@ -58,7 +58,7 @@ def _configured(folder: Path) -> Project | None:
         # asv keeps its clone of a remote repository in a folder named after the project.
         clones = [config.get("repo") or ".", config.get("project") or "project"]
         branch = (config.get("branches") or [None])[0]
-        return Project(
+        return Locations(
             results=folder / config.get("results_dir", "results"),
             repositories=tuple(folder / clone for clone in clones),
             branch=str(branch) if branch else None,

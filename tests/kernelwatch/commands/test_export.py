@@ -121,7 +121,7 @@ def test_writes_a_file_and_names_what_it_passes_over(sample, capsys):
     ("arguments", "message"),
     [
         (["--bench", "nothing"], "no result matches"),
-        (["--bench", "("], "no regular expression"),
+        (["--bench", "("], "not a regular expression"),
         (["--machine", "b200"], "there are h100"),
         (["--commit", "nowhere"], "names no commit"),
         (["--results", "absent"], "is not a folder"),
