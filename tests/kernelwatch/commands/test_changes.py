@@ -236,7 +236,7 @@ def test_bad_input_says_what_is_wrong(command):
     with pytest.raises(UsageError, match="elsewhere is not a folder"):
         command("--results", "elsewhere")
     Path("asv.conf.json").write_text("{")
-    with pytest.raises(UsageError, match=r"cannot read asv\.conf\.json"):
+    with pytest.raises(UsageError, match=r"asv\.conf\.json is not valid JSON: line 1"):
         command()
     Path("asv.conf.json").unlink()
     with pytest.raises(UsageError, match="--results"):
