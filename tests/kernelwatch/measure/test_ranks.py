@@ -73,6 +73,8 @@ class Faults:
     def setup(self, fault):
         self.fault = fault if dist.get_rank() == 1 else None
         note("faulty", os.getpid(), subprocess.Popen(["sleep", "300"]).pid)
+        # Or one rank's crash could end the other before its note.
+        dist.barrier()
         if self.fault == "skips":
             raise NotImplementedError("not on this rank")
 
