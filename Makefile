@@ -18,6 +18,8 @@ bench:
 
 test:
 	@$(SET_UP) test
+	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile these anew.
+	@$(RUN) compileall -q src
 	$(RUN) pytest --numprocesses=auto --maxprocesses=8
 
 lint:
