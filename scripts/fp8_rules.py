@@ -1,6 +1,7 @@
 """Times the rules' choice beside the tuner's best, on ten shapes that no table lists."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 from statistics import geometric_mean
@@ -31,6 +32,8 @@ SHAPES = [
 
 
 def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("This needs a GPU")
     device = torch.device("cuda", torch.cuda.current_device())
     gpu, backend = Gpu.of(device), _dispatch.gemm_backend(None, device)
     keys = [Key(backend, True, shape) for shape in SHAPES]

@@ -6,6 +6,7 @@ downloading them again. Once set up, running this again does nothing and needs n
 
 import hashlib
 import importlib.util
+import shlex
 import shutil
 import site
 import subprocess
@@ -43,6 +44,7 @@ def main(folder: Path, extras: list[str]) -> None:
         print(
             "This machine has a GPU, but its torch is a CPU build: install a CUDA build to use it."
         )
+    add_launchers(python)
     stamp.write_text(digest)
 
 
@@ -53,6 +55,14 @@ def share_packages(python: Path) -> None:
     # Last in the alphabet, so that this checkout's editable install comes before any other.
     lines = "".join(f"import site; site.addsitedir({folder!r})\n" for folder in folders)
     Path(own, "zz-shared-packages.pth").write_text(lines)
+
+
+def add_launchers(python: Path) -> None:
+    """pip writes no scripts for the packages that it finds shared."""
+    for name, module in {"asv": "asv", "torchrun": "torch.distributed.run"}.items():
+        if not (launcher := python.with_name(name)).exists():
+            launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -m {module} "$@"\n')
+            launcher.chmod(0o755)
 
 
 def install(python: Path, *arguments: str) -> None:

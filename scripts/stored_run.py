@@ -19,7 +19,7 @@ def timed_records(*methods: str) -> list[Record]:
     records = [record for path in paths for record in read_evidence(path)[0]]
     timed = [r for r in records if r.status == "ok" and r.method in methods and not r.quick]
     if not timed:
-        sys.exit(f"Nothing timed by {' or '.join(methods)} for {head}: run `asv run HEAD` first")
+        sys.exit(f"Nothing timed by {' or '.join(methods)} for {head}: run `asv run HEAD` on a GPU")
     return timed
 
 

@@ -54,17 +54,19 @@ def to_publish(source: list[str]) -> Path:
     packages = [str(each) for each in folder.glob("lib/*/site-packages")]
     (installed,) = metadata.distributions(name="kernelwatch", path=packages)
     needed = (each for each in installed.requires or () if "extra ==" not in each)
-    install(folder, *(each for each in needed if not re.match(GPU_STACK, each)))
+    install(
+        folder, "--no-warn-conflicts", *(each for each in needed if not re.match(GPU_STACK, each))
+    )
     return folder
 
 
 def own_source() -> list[str]:
     """pip's arguments for kernelwatch itself."""
     for line in REQUIREMENTS.read_text(encoding="utf-8-sig").splitlines():
-        if re.match(r"kernelwatch\b", line):
+        if re.match(r"kernelwatch(\[.*\])?\s*(@|==)", line):
             return [line.partition(" #")[0]]
-        if line.startswith("--editable ."):
-            return ["--editable", "."]
+    if Path("src/kernelwatch").is_dir():
+        return ["--editable", "."]
     sys.exit(f"{REQUIREMENTS} does not say where kernelwatch comes from: see the comment in it.")
 
 

@@ -84,6 +84,8 @@ def _extended(
         additions["branches"] = [repository.default_branch()]
     elif not (isinstance(values["branches"], list) and values["branches"]):
         raise UsageError(f'"branches" in {path} must be a list of one or more')
+    if not any(values.get(key) for key in ("matrix", "install_command", "pythons")):
+        additions["environment_type"] = "kernelwatch"
     additions["plugins"] = [_PLUGIN]
     if not isinstance(plugins := values.get("plugins", [_PLUGIN]), list):
         raise UsageError(f'"plugins" in {path} must be a list')

@@ -61,6 +61,9 @@ class Repository:
             return current
         raise UsageError("cannot tell the default branch from a detached HEAD: check it out first")
 
+    def has_commits(self) -> bool:
+        return self._git.succeeds("rev-parse", "--verify", "HEAD")
+
     def github_url(self) -> str | None:
         origin = self._ask("remote", "get-url", "origin")
         found = re.fullmatch(r"(?:\w+://)?(?:[^/]*@)?github\.com[:/](.+?)(?:\.git)?/?", origin)
@@ -94,5 +97,10 @@ def declared_requirements(project: Path, to_build: bool) -> list[str]:
         )
     except ValueError as error:
         raise UsageError(f"cannot read {path}: {error}") from error
-    building = declared.get("build-system", {}).get("requires", ["setuptools"]) if to_build else []
-    return [*declared.get("project", {}).get("dependencies", []), *building]
+    needed: list[str] = declared.get("project", {}).get("dependencies", [])
+    if to_build:
+        needed += declared.get("build-system", {}).get("requires", ["setuptools"])
+        # Earlier ones cannot build a wheel alone, and a fresh Python 3.11 has one of those.
+        needed += ["setuptools>=70.1"] * any(each.startswith("setuptools") for each in needed)
+    # Without an address, pip would take whatever has our name on its index.
+    return [each for each in needed if not re.fullmatch(r"(?i)kernelwatch(?![\w.-])[^@]*", each)]

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         raise UsageError(f"cannot use {error.filename}: {error.strerror}") from error
     print()
-    for line in _advice(planned, repository.root):
+    for line in _advice(planned, repository):
         print(printable(line))
     return 0
 
@@ -56,13 +56,16 @@ def _write(path: Path, text: str, may_replace: bool) -> str:
     return "extended" if existed else "created"
 
 
-def _advice(planned: Plan, root: Path) -> list[str]:
-    config, lines = planned.config, []
+def _advice(planned: Plan, repository: Repository) -> list[str]:
+    config, root, lines = planned.config, repository.root, []
     kind = config.values.get("environment_type")
-    if kind != "kernelwatch":
+    if kind == "existing":
+        lines.append('The gate and the workflows need "environment_type": "kernelwatch".')
+    elif kind != "kernelwatch":
         lines.append(
-            'Your "environment_type" stays. On a GPU, its environments need torch, cuda-bindings '
-            'and nvidia-ml-py; the type "kernelwatch" uses the installed packages instead.'
+            'Your environments stay as they are: their "matrix" needs torch, and on a GPU '
+            'cuda-bindings and nvidia-ml-py. With "environment_type": "kernelwatch", asv uses the '
+            "installed packages instead."
         )
     if any(config.folder("results").glob("*/machine.json")):
         lines.append(
@@ -70,11 +73,14 @@ def _advice(planned: Plan, root: Path) -> list[str]:
             '"kernelwatch.machine", and timings start new series because the timer differs.'
         )
     if command := config.values.get("build_command"):
-        lines.append(f"Each commit is built by {command}.")
+        steps = command if isinstance(command, str) else ", then ".join(command)
+        lines.append(f"Each commit is built by: {steps}")
+        lines.append("Install what that needs first, such as setuptools 70.1 or newer.")
     if workflows.own_source() is None:
         place = os.path.relpath(root / workflows.REQUIREMENTS)
         lines.append(f"Before the workflows can run, {place} must say where kernelwatch is.")
     lines.append('The workflows ask for a runner labelled "h100".')
     folder = os.path.relpath(config.path.parent)
     there = "" if folder == "." else f" in {folder}"
-    return [*lines, f"Next{there}: asv run, then asv publish && asv preview"]
+    first = "" if repository.has_commits() else "commit the package, then "
+    return [*lines, f"Next{there}: {first}asv run, then asv publish && asv preview"]

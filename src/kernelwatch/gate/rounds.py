@@ -74,10 +74,9 @@ class Gate:
     def _screen(self) -> list[CaseKey]:
         """Returns the controls."""
         controls: list[CaseKey] = []
-        self._progress(f"Round 1: {len(_cases(self._own))} cases")
+        self._announce(_cases(self._own), "")
         self._base.measure(self._own_then_controls(controls))
         self._head.measure(_cases(self._own) + controls)
-        self.rounds = 1
         while self.rounds < _FEWEST_ROUNDS:
             # Also what only HEAD can run: a new case that fails now and then is failing.
             if not any(record.status == "ok" for record in self._head.records.values()):
@@ -136,13 +135,16 @@ class Gate:
 
     def _round(self, cases: list[CaseKey], controls: list[CaseKey], adjective: str) -> None:
         cases = [case for case in cases if self._head.records[case].status == "ok"]
+        self._announce(cases, adjective)
+        # Base, head, head, base, ...: a steady drift then weighs on both alike.
+        for side in (self._base, self._head)[:: 1 if self.rounds % 2 else -1]:
+            side.measure(cases + controls)
+
+    def _announce(self, cases: list[CaseKey], adjective: str) -> None:
         self.rounds += 1
         self._progress(
             f"Round {self.rounds}: {len(cases)} {adjective}case{'s' * (len(cases) != 1)}"
         )
-        # Base, head, head, base, ...: a steady drift then weighs on both alike.
-        for side in (self._base, self._head)[:: 1 if self.rounds % 2 else -1]:
-            side.measure(cases + controls)
 
     def _is_ok(self, case: CaseKey) -> bool:
         return self._base.records[case].status == "ok"

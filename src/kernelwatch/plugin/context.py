@@ -14,7 +14,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.measure.processes import ForkServer
 from kernelwatch.measure.protocol import Call, Failure, Target
 from kernelwatch.measure.scheduler import Scheduler, call_once
-from kernelwatch.plugin.environment import ENTRY, CallerEnvironment
+from kernelwatch.plugin.environment import ENTRY, CallerEnvironment, working_tree_pins
 from kernelwatch.settings import load_settings
 from kernelwatch.store.evidence import System
 
@@ -57,6 +57,8 @@ class Context:
     def target(self, env: Any, overrides: dict[str, Any] | None = None) -> Target:
         """The commit that `env` has installed, under the working tree's benchmarks."""
         pins = env.pins() if isinstance(env, CallerEnvironment) else {}
+        if isinstance(env, ExistingEnvironment) and env._executable == sys.executable:
+            pins = working_tree_pins(self.conf, self.settings.packages)
         environ = {**env._global_env_vars, "KERNELWATCH_FULL": str(int(self.settings.full))}
         return Target(self._benchmark_dir(), pins, environ, overrides or {})
 

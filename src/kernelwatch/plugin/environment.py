@@ -5,6 +5,7 @@ them can be measured in alternation, and two runs cannot swap each other's code.
 """
 
 import hashlib
+import importlib.util
 import json
 import os
 import shutil
@@ -134,6 +135,17 @@ class CallerEnvironment(Environment):
         kwargs["env"] = {**kwargs.get("env", os.environ), **self._global_env_vars}
         command = [sys.executable, "-P", ENTRY, "pinned", json.dumps(self.pins()), *args]
         return util.check_output(command, **kwargs)
+
+
+def working_tree_pins(conf: Any, packages: list[str]) -> dict[str, str]:
+    """For asv's own interpreter as it is: the packages that are not installed from elsewhere."""
+    pins = {}
+    for package in packages:
+        if found := _locate(Path(conf.repo, conf.repo_subdir).resolve(), package):
+            spec = importlib.util.find_spec(package)
+            if spec is None or Path(spec.origin or found).resolve().is_relative_to(found):
+                pins[package] = str(found.parent)
+    return pins
 
 
 def _locate(checkout: Path, package: str) -> Path | None:

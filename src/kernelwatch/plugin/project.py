@@ -93,7 +93,10 @@ def _environments(conf: Any, name: str | None, command: str, count: int) -> list
         regular.create()
         return [regular] * count
     if not regular.can_install_project():
-        raise UsageError(f"{command} cannot install commits in the environment {regular.name}")
+        raise UsageError(
+            f"{command} cannot install commits in the environment {regular.name}: "
+            'set "environment_type" to "kernelwatch" in asv.conf.json'
+        )
     # Apart from those of `asv run`, and locked until this process ends: no one else installs here.
     folder = Path(conf.env_dir, command)
     turn = contextlib.ExitStack()

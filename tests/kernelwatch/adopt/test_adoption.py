@@ -80,6 +80,9 @@ def test_the_starter_benchmark_runs(installed, tmp_path):
     assert repository.values(commit)["starter.Starter.time_forward", "256"] > 0
     assert repository.git("status", "--porcelain") == ""
 
+    repository.write({"benchmarks/cost.py": COST, "src/toy/__init__.py": "cost = lambda: 4321"})
+    assert "4321" in repository.asv("run", "--python=same", "--quick", "--bench", "cost")
+
 
 @pytest.mark.parametrize(
     ("options", "imports"),

@@ -158,6 +158,21 @@ def test_a_problem_is_named_and_nothing_is_written(repository, capsys, written, 
     assert message in capsys.readouterr().err and files() == before
 
 
+def test_a_set_up_without_an_environment_type_gets_ours(repository, capsys):
+    repository.write({"toy.py": "", "asv.conf.json": '{"version": 1, "repo": "."}'})
+    init()
+    assert config()["environment_type"] == "kernelwatch"
+    assert "commit the package, then asv run" in capsys.readouterr().out
+
+
+def test_the_runner_gets_the_projects_requirements_but_no_bare_kernelwatch(repository):
+    declared = 'project.dependencies = ["einops", "kernelwatch>=0.1"]'
+    repository.write({"toy.py": "", "pyproject.toml": declared, "setup.py": "ext_modules = []"})
+    init()
+    lines = workflows.REQUIREMENTS.read_text().splitlines()
+    assert {"einops", "setuptools>=70.1"} <= set(lines) and "kernelwatch>=0.1" not in lines
+
+
 def test_outside_a_repository(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert init() == 2 and "needs a git repository" in capsys.readouterr().err

@@ -65,12 +65,13 @@ def test_results_outlast_a_checkout_and_committed_ones_stay(job):
     assert [path.name for path in RESULTS.iterdir()] == ["committed"]
 
 
-def test_kernelwatch_is_never_taken_from_an_index_unasked(script):
+def test_kernelwatch_is_never_taken_from_an_index_unasked(script, monkeypatch):
     line = "kernelwatch @ git+https://example.com/kernelwatch@abc"
-    script.REQUIREMENTS.write_text(f"# {line}\ntorch\n")
+    script.REQUIREMENTS.write_text(f"# {line}\nkernelwatch\n--editable .\n")
     with pytest.raises(SystemExit, match="where kernelwatch comes from"):
         script.own_source()
-    script.REQUIREMENTS.write_text(f"torch\n{line} # ours\n")
+    script.REQUIREMENTS.write_text(f"--editable .\n{line} # ours\n")
     assert script.own_source() == [line]
     script.REQUIREMENTS = SCRIPT.with_name("requirements.txt")
+    monkeypatch.chdir(SCRIPT.parents[3])
     assert script.own_source() == ["--editable", "."]
