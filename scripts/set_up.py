@@ -28,9 +28,9 @@ def main(folder: Path, extras: list[str]) -> None:
             share_packages(python)
 
     recipe = (PROJECT / "pyproject.toml").read_bytes() + bytes(PROJECT)
-    stamp = folder / f"installed-{'-'.join(extras) or 'base'}"
+    stamps = [folder / f"installed-{name}" for name in ("base", *extras)]
     digest = hashlib.sha256(recipe).hexdigest()
-    if stamp.exists() and stamp.read_text() == digest:
+    if all(stamp.exists() and stamp.read_text() == digest for stamp in stamps):
         return
 
     has_gpu = shutil.which("nvidia-smi") is not None and output("nvidia-smi", "-L") != ""
@@ -45,7 +45,8 @@ def main(folder: Path, extras: list[str]) -> None:
             "This machine has a GPU, but its torch is a CPU build: install a CUDA build to use it."
         )
     add_launchers(python)
-    stamp.write_text(digest)
+    for stamp in stamps:
+        stamp.write_text(digest)
 
 
 def share_packages(python: Path) -> None:
@@ -67,9 +68,11 @@ def add_launchers(python: Path) -> None:
 
 def install(python: Path, *arguments: str) -> None:
     print("Installing", arguments[-1], flush=True)
-    command = [str(python), "-m", "pip", "install", "--quiet", "--no-input", *arguments]
-    if code := subprocess.run(command, check=False).returncode:
+    command = [str(python), "-m", "pip", "install", "--quiet", "--no-input", "--no-compile"]
+    if code := subprocess.run([*command, *arguments], check=False).returncode:
         sys.exit(code)
+    # On every core, where pip would use one. Like pip, it passes over files that do not compile.
+    output(python, "-m", "compileall", "-qq", "-j0", python.parents[1] / "lib")
 
 
 def output(*command: str | Path) -> str:

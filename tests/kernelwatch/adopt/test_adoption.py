@@ -119,11 +119,13 @@ def test_the_gate_works_in_the_virtual_environments_of_an_existing_set_up(instal
         pytest.skip("asv's virtual environments need a package index")
     repository = Repository(tmp_path / "theirs")
     repository.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
-    build = "python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"
+    # A copy, because pip's builds would double this test's time.
+    packages = f"{{env_dir}}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    copy = "python -c 'import shutil, sys; shutil.copy(*sys.argv[1:])' {build_dir}/toy.py"
+    commands = {"build_command": [], "install_command": [f"{copy} {packages}"]}
     conf = {"version": 1, "project": "toy", "repo": ".", "environment_type": "virtualenv"}
     files = {
-        "asv.conf.json": json.dumps(conf | {"build_command": [build]}),
-        "setup.py": "import setuptools\nsetuptools.setup(name='toy', py_modules=['toy'])",
+        "asv.conf.json": json.dumps(conf | commands | {"uninstall_command": []}),
         "benchmarks/__init__.py": "",
         "benchmarks/cost.py": COST,
     }

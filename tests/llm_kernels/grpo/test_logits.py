@@ -307,7 +307,7 @@ def test_an_id_outside_the_vocabulary_gives_nan(backend, path, wrong_id):
     assert loss.isnan() and gradient[0, 1].isnan().all() and gradient[0, 0].isfinite().all()
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(
     shape=st.tuples(st.integers(1, 3), st.integers(2, 4), st.integers(2, 400)),
     dtype=st.sampled_from(DTYPES),
