@@ -1,6 +1,7 @@
 """Fills the compilers' disk caches on many cores, so that the GPU never waits for one."""
 
 import multiprocessing
+import os
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
@@ -36,11 +37,16 @@ def compile_all(wanted: list[Variant], jobs: int) -> Iterator[None]:
     # Not forked from this process, whose CUDA context a child could not use.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
-    pool = ProcessPoolExecutor(jobs, context)
+    pool = ProcessPoolExecutor(jobs, context, _inherit, (dict(os.environ),))
     try:
         yield from pool.map(_compile, wanted)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _inherit(environ: dict[str, str]) -> None:
+    """A fork server that was started earlier may name other cache folders."""
+    os.environ.update(environ)
 
 
 def _compile(variant: Variant) -> None:
