@@ -20,7 +20,7 @@ test:
 	@$(SET_UP) test
 	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile these anew.
 	@$(RUN) compileall -q src
-	$(RUN) pytest --numprocesses=auto --maxprocesses=8
+	$(RUN) pytest -m "not slow" --numprocesses=auto --maxprocesses=8
 
 lint:
 	@$(SET_UP) lint

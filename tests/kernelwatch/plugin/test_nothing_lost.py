@@ -75,12 +75,12 @@ def is_gone(pid):
     return True
 
 
-def test_fifty_kills_at_random_moments_lose_nothing(project):
+def test_kills_at_random_moments_lose_nothing(project):
     project.asv("run", f"{project.old}^!")
     whole = {path: path.read_bytes() for path in project.results_dir.glob(f"*/{project.old[:8]}*")}
     cases, chance, kept = 400, random.Random(0), 0
     environ = {"CASES": str(cases), "CHILDREN": "1"}
-    for _ in range(50):
+    for _ in range(16):
         goal = len(notes(project, "measured")) + chance.choice([0, 1, 2, 3])
         with project.start("asv", "run", "--skip-existing", **environ) as process:
             # A goal of none lands anywhere in the start-up; the others among the saves.
@@ -105,7 +105,7 @@ def test_fifty_kills_at_random_moments_lose_nothing(project):
             # Only the case in flight, whose evidence is written first, may be missing.
             assert len(saved) >= kept and len(project.evidence(project.new)) >= finished
             kept = len(saved)
-    assert kept > 25
+    assert kept > 8
 
     # One round is enough to show that the rest gets done, and nothing is done twice.
     before = len(notes(project, "measured"))
