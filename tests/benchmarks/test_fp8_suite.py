@@ -1,16 +1,12 @@
 """The FP8 benchmarks reject wrong kernels, and run through asv without a GPU."""
 
 import math
-import shutil
-from pathlib import Path
 
 import pytest
 import torch
 
 from benchmarks.fp8 import Gemm, Quantize
-from tests.scratch import Scratch
 
-PROJECT = Path(__file__).parents[2]
 ON_GPU = torch.cuda.is_available()
 OURS = "triton" if ON_GPU else "torch"
 
@@ -65,11 +61,8 @@ def test_the_check_rejects_a_wrong_quantization(spoil):
         case.check()
 
 
-def test_a_cpu_times_the_torch_path_and_says_what_it_skips(tmp_path):
-    project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"])
-    for folder in ("benchmarks", "src/llm_kernels"):
-        shutil.copytree(PROJECT / folder, tmp_path / folder, dirs_exist_ok=True)
-    commit = project.commit("Kernels")
+def test_a_cpu_times_the_torch_path_and_says_what_it_skips(our_suite):
+    project, commit = our_suite()
     output = project.asv("run", "--bench", r"fp8\.")
     measured = {key for key, value in project.values(commit).items() if not math.isnan(value)}
     for series in ("time_gemm", "track_gemm_tflops", "track_gemm_bandwidth", "track_error"):

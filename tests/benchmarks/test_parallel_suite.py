@@ -1,8 +1,5 @@
 """The parallel benchmarks reject wrong results, and run through asv on two gloo ranks."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -10,9 +7,7 @@ from benchmarks.parallel import _inference_oracle as inference
 from benchmarks.parallel import _training_oracle as training
 from kernelwatch.measure.rank_placement import usable_cores
 from kernelwatch.store.evidence import Ranks
-from tests.scratch import Scratch
 
-PROJECT = Path(__file__).parents[2]
 CPU = torch.device("cpu")
 TIMES = ["step_times", *(f"step_times_{percent}" for percent in (50, 90, 95, 99, "99_9"))]
 
@@ -42,12 +37,9 @@ def test_the_check_rejects_any_one_wrong_gradient(spoil):
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two CPU cores")
-def test_a_cpu_runs_both_workloads_on_two_ranks(tmp_path):
+def test_a_cpu_runs_both_workloads_on_two_ranks(our_suite):
     preload = ["torch", "torch.distributed.tensor.parallel"]
-    project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"], preload=preload)
-    for folder in ("benchmarks", "src/llm_kernels"):
-        shutil.copytree(PROJECT / folder, tmp_path / folder, dirs_exist_ok=True)
-    commit = project.commit("Kernels")
+    project, commit = our_suite(preload=preload)
     output = project.asv("run", "--bench", r"parallel\.")
     values = project.values(commit)
     measured = {key: r for key, r in project.evidence(commit).items() if r.status == "ok"}

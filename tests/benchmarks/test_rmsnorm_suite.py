@@ -1,16 +1,11 @@
 """The RMSNorm benchmarks reject wrong kernels, and run through asv without a GPU."""
 
 import math
-import shutil
-from pathlib import Path
 
 import pytest
 import torch
 
 from benchmarks.rmsnorm import Tokens, Training
-from tests.scratch import Scratch
-
-PROJECT = Path(__file__).parents[2]
 
 
 def spoil_last_row(output):
@@ -41,11 +36,8 @@ def test_the_check_rejects_a_slightly_wrong_gradient(index):
         case.check()
 
 
-def test_a_cpu_times_the_torch_path_and_says_what_it_skips(tmp_path):
-    project = Scratch(tmp_path, rounds=1, packages=["llm_kernels"])
-    for folder in ("benchmarks", "src/llm_kernels"):
-        shutil.copytree(PROJECT / folder, tmp_path / folder, dirs_exist_ok=True)
-    commit = project.commit("Kernels")
+def test_a_cpu_times_the_torch_path_and_says_what_it_skips(our_suite):
+    project, commit = our_suite()
     output = project.asv("run", "--bench", r"rmsnorm\.", TRITON_INTERPRET="1")
     times = {k[1:]: v for k, v in project.values(commit).items() if k[0].endswith("time_forward")}
     measured = {params for params, value in times.items() if not math.isnan(value)}
