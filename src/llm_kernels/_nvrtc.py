@@ -6,7 +6,7 @@ import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from cuda.bindings import nvrtc
@@ -15,6 +15,10 @@ from cuda.bindings import nvrtc
 ELEMENTS = {torch.float16: "Half", torch.bfloat16: "Bfloat", torch.float32: "Single"}
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def defines_of(tiling: NamedTuple) -> dict[str, int | str]:
+    return {name.upper(): value for name, value in tiling._asdict().items()}
 
 
 def compile_cubin(source: Path, arch: str, defines: Mapping[str, int | str]) -> bytes:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from llm_kernels._nvrtc import compile_cubin
+from llm_kernels._nvrtc import compile_cubin, defines_of
 from llm_kernels.rmsnorm import _cuda, _cuda_backward
 from llm_kernels.rmsnorm._problem import BackwardProblem, Problem
 from tests.llm_kernels.offline import ELF, TARGETS, TRITON_TYPES, compile_triton, run_with_compiler
@@ -42,7 +42,7 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_cuda_kernels_compile(arch):
-    cubins = [compile_cubin(_cuda.SOURCE, arch, _cuda.tiling(p).defines()) for p in PROBLEMS]
+    cubins = [compile_cubin(_cuda.SOURCE, arch, defines_of(_cuda.tiling(p))) for p in PROBLEMS]
     assert all(cubin.startswith(ELF) and b"rms_norm" in cubin for cubin in cubins)
     assert len(set(cubins)) == len(PROBLEMS)
 
@@ -50,7 +50,9 @@ def test_cuda_kernels_compile(arch):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_cuda_backward_kernels_compile(arch):
     for problem in BACKWARD_PROBLEMS:
-        rows = compile_cubin(_cuda_backward.SOURCE, arch, _cuda_backward.tiling(problem).defines())
+        rows = compile_cubin(
+            _cuda_backward.SOURCE, arch, defines_of(_cuda_backward.tiling(problem))
+        )
         sums = compile_cubin(_cuda_backward.SUM_SOURCE, arch, _cuda_backward.sum_defines(problem))
         assert b"rms_norm_backward" in rows and b"rms_norm_weight_gradient" in sums
 
@@ -74,7 +76,7 @@ def test_triton_kernels_compile(capability, arch):
 
 
 def test_a_damaged_cache_entry_is_compiled_again(cache):
-    defines = _cuda.tiling(PROBLEMS[0]).defines()
+    defines = defines_of(_cuda.tiling(PROBLEMS[0]))
     cubin = compile_cubin(_cuda.SOURCE, "sm_80", defines)
     (entry,) = cache.iterdir()
     whole = entry.read_bytes()

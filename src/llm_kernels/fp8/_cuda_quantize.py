@@ -9,7 +9,7 @@ from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
-from llm_kernels._nvrtc import ELEMENTS
+from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.fp8._problems import Quantization, QuantizeLauncher, ceil_div
 
 SOURCE = Path(__file__).with_name("quantize.cu")
@@ -29,9 +29,6 @@ class Tiling(NamedTuple):
     threads: int
     rows: int
     held: int
-
-    def defines(self) -> dict[str, int | str]:
-        return {name.upper(): value for name, value in self._asdict().items()}
 
 
 def tiling(problem: Quantization, multiprocessors: int) -> Tiling:
@@ -62,4 +59,4 @@ def launcher(problem: Quantization) -> QuantizeLauncher:
 
 @functools.cache
 def _kernel(tiles: Tiling, device: int) -> CudaKernel:
-    return CudaKernel(SOURCE, "quantize_rowwise", tiles.defines(), device)
+    return CudaKernel(SOURCE, "quantize_rowwise", defines_of(tiles), device)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._memory_layout import VECTOR_BYTES
-from llm_kernels._nvrtc import ELEMENTS
+from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.grpo._problem import Problem, Rows
 from llm_kernels.grpo._rule import Hyperparameters
 from llm_kernels.grpo._translation import slope_in_cpp
@@ -46,7 +46,7 @@ class Tiling(NamedTuple):
     in_step: int
 
     def defines(self, family: str, bias_correction: bool) -> dict[str, int | str]:
-        return {name.upper(): value for name, value in self._asdict().items()} | {
+        return defines_of(self) | {
             "HYPERPARAMETERS": ", ".join(Hyperparameters._fields),
             "SLOPE": slope_in_cpp(family, bias_correction),
         }

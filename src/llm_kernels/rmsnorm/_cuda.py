@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
-from llm_kernels._nvrtc import ELEMENTS
+from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 SOURCE = Path(__file__).with_name("rmsnorm.cu")
@@ -34,9 +34,6 @@ class Tiling(NamedTuple):
     held: int
     resident: int
     fused: int
-
-    def defines(self) -> dict[str, int | str]:
-        return {name.upper(): value for name, value in self._asdict().items()}
 
 
 def tiling(problem: Problem) -> Tiling:
@@ -93,4 +90,4 @@ def launcher(problem: Problem) -> Launcher:
 
 @functools.cache
 def _kernel(tiles: Tiling, device: int) -> CudaKernel:
-    return CudaKernel(SOURCE, "rms_norm", tiles.defines(), device)
+    return CudaKernel(SOURCE, "rms_norm", defines_of(tiles), device)

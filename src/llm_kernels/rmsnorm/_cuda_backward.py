@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
-from llm_kernels._nvrtc import ELEMENTS
+from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem
 
 SOURCE = Path(__file__).with_name("backward.cu")
@@ -37,9 +37,6 @@ class Tiling(NamedTuple):
     held: int
     stages: int
     resident: int
-
-    def defines(self) -> dict[str, int | str]:
-        return {name.upper(): value for name, value in self._asdict().items()}
 
 
 def tiling(problem: BackwardProblem) -> Tiling:
@@ -72,7 +69,7 @@ def shared_bytes(problem: BackwardProblem, tiles: Tiling) -> int:
 def kernels(problem: BackwardProblem) -> BackwardKernels:
     tiles, device = tiling(problem), problem.device.index
     blocks = problem.programs(tiles.rows, tiles.resident)
-    defines = tuple(tiles.defines().items())
+    defines = tuple(defines_of(tiles).items())
     kernel = _kernel(SOURCE, "rms_norm_backward", defines, device, shared_bytes(problem, tiles))
     launch_rows = kernel.launcher(blocks, tiles.threads * tiles.rows)
     defines = tuple(sum_defines(problem).items())

@@ -14,10 +14,8 @@
 //   STAGES    rows that each thread has on their way from memory to shared memory
 //   RESIDENT  blocks that must fit on a multiprocessor, which caps the registers
 
-#include "elements.cuh"
+#include "row.cuh"
 
-constexpr int kPerWord = 4 / sizeof(ELEMENT::Scalar);
-constexpr int kAccesses = HIDDEN / WIDTH;
 // A lone 16-bit element has a zero beside it, which adds nothing to any sum.
 constexpr int kFloats = WIDTH == 1 ? kPerWord : WIDTH;
 
@@ -120,16 +118,6 @@ __device__ void start_copy(Access* shared, const Access* global) {
 __device__ void end_stage() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 __device__ void await_oldest_stage() {
   asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 1) : "memory");
-}
-
-// Visits this thread's accesses within the row, unrolled so that `slot` can index registers.
-template <typename Visit>
-__device__ void for_each_held(int lane, Visit visit) {
-#pragma unroll
-  for (int slot = 0; slot < HELD; ++slot) {
-    const int access = slot * THREADS + lane;
-    if ((slot + 1) * THREADS <= kAccesses || access < kAccesses) visit(slot, access);
-  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)

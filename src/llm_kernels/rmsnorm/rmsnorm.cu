@@ -10,10 +10,7 @@
 //   RESIDENT  blocks that must fit on a multiprocessor, which caps the registers; 1 for no cap
 //   FUSED     1 adds the residual
 
-#include "elements.cuh"
-
-constexpr int kPerWord = 4 / sizeof(ELEMENT::Scalar);
-constexpr int kAccesses = HIDDEN / WIDTH;
+#include "row.cuh"
 
 // One access, still packed: half the registers of its floats. A lone 16-bit element has a zero
 // beside it, which adds nothing to the sum of squares.
@@ -94,18 +91,8 @@ __device__ float row_scale(float sum, float eps) {
   return rsqrtf(sum * (1.0f / HIDDEN) + eps);
 }
 
-// Visits this thread's accesses within the row, unrolled so that `slot` can index registers.
-template <typename Visit>
-__device__ void for_each_held(int lane, Visit visit) {
-#pragma unroll
-  for (int slot = 0; slot < HELD; ++slot) {
-    const int access = slot * THREADS + lane;
-    if ((slot + 1) * THREADS <= kAccesses || access < kAccesses) visit(slot, access);
-  }
-}
-
-// The same for loads, without a branch, which would make them wait for each other. Slots past the
-// row's end load its last access, and nothing uses them.
+// `for_each_held` for loads, without a branch, which would make them wait for each other. Slots
+// past the row's end load its last access, and nothing uses them.
 template <typename Load>
 __device__ void for_each_load(int lane, Load load) {
 #pragma unroll

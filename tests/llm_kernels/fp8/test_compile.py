@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from llm_kernels._nvrtc import compile_cubin
+from llm_kernels._nvrtc import compile_cubin, defines_of
 from llm_kernels.fp8 import _cuda_gemm, _cuda_quantize
 from llm_kernels.fp8._problems import Gemm, Quantization, Shape
 from tests.llm_kernels.fp8.operands import CUDA_CONFIGS, TRITON_CONFIGS
@@ -40,7 +40,7 @@ def test_the_cuda_gemm_compiles():
 @pytest.mark.parametrize("arch", ["sm_89", "sm_90a"])
 def test_the_cuda_quantizer_compiles(arch):
     tilings = [_cuda_quantize.tiling(problem, 132) for problem in QUANTIZATIONS]
-    cubins = {compile_cubin(_cuda_quantize.SOURCE, arch, each.defines()) for each in tilings}
+    cubins = {compile_cubin(_cuda_quantize.SOURCE, arch, defines_of(each)) for each in tilings}
     assert len(cubins) == len(QUANTIZATIONS) and all(cubin.startswith(ELF) for cubin in cubins)
 
 
