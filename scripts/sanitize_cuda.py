@@ -78,7 +78,8 @@ def fp8() -> int:
     exact = xq.float() @ wq.float().T * x_scale[:, None] * w_scale + operands[-1]
     on_gpu = [each.cuda() for each in operands]
     for config, fast_accum in itertools.product(CUDA_CONFIGS, (True, False)):
-        y = torch.empty(m, n, dtype=torch.bfloat16, device="cuda")
+        # initcheck does not see the copy engine's stores, so a missed element shows as NaN instead.
+        y = torch.full((m, n), torch.nan, dtype=torch.bfloat16).cuda()
         gemm_launcher(Gemm(PRODUCT, k, k, torch.float32, fast_accum, y.device), config)(y, *on_gpu)
         assert (y.cpu() - exact).norm() < 0.01 * exact.norm(), config
     return len(QUANTIZED) + 2 * len(CUDA_CONFIGS)

@@ -133,10 +133,15 @@ __device__ inline void produce(const Arguments& p) {
 #pragma unroll 1
     for (int left = steps.end - steps.begin; left > 0; --left, --free_stages) {
       if (free_stages == 0) {
-        // Every warp releases stages in order, so the last of a burst speaks for the others.
         free_stages = min(p.burst, left);
-        const Cursor last = at.after(free_stages - 1, p.stages);
-        barrier_wait(empty(last.stage), last.parity ^ 1);
+        // The last would speak for the others, but PTX requires a wait on each phase of a barrier.
+        Cursor next = at;
+        int awaited = free_stages;
+#pragma unroll 1
+        do {
+          barrier_wait(empty(next.stage), next.parity ^ 1);
+          next = next.after(1, p.stages);
+        } while (--awaited);
       }
       const Address a = ring + at.stage * STAGE_BYTES, b = a + A_ROWS * STEP;
       const Address w = SWAP ? a : b, x = SWAP ? b : a, barrier = full(at.stage);
