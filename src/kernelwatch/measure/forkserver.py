@@ -61,6 +61,9 @@ def _preload(modules: list[str], measured: list[str]) -> str | None:
         # A missing or broken library is for the cases that need it to report.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+            if module == "triton":
+                # A hash of all of Triton, which costs each worker's first launch half a second.
+                importlib.import_module("triton.runtime.cache").triton_key()
         if _cuda_is_initialised() or any(package in sys.modules for package in measured):
             return module
     return None
