@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 SET_UP = $(PYTHON) scripts/set_up.py $(VENV)
 RUN = $(VENV)/bin/python -m
+IDLE_GPU_TESTS = tests/kernelwatch/gate/test_on_idle_gpu.py
 
 .PHONY: bench test lint peers
 
@@ -20,7 +21,8 @@ test:
 	@$(SET_UP) test
 	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile these anew.
 	@$(RUN) compileall -q src
-	$(RUN) pytest -m "not slow" --numprocesses=auto --maxprocesses=8
+	$(RUN) pytest -m "not slow" --numprocesses=auto --maxprocesses=8 --ignore=$(IDLE_GPU_TESTS)
+	$(RUN) pytest $(IDLE_GPU_TESTS)
 
 lint:
 	@$(SET_UP) lint

@@ -154,34 +154,3 @@ def test_no_verdict_says_why(project, arguments, message):
     report = project.gate(*arguments, expect=2)
     assert message in report["summary"] and message in report["output"]
     assert report["exit_code"] == 2 and "Traceback" not in report["output"]
-
-
-@pytest.mark.gpu
-@pytest.mark.xdist_group("device_case")
-def test_a_busy_gpu_is_no_verdict(tmp_path):
-    import torch
-
-    project = Scratch(tmp_path, gpu=True)
-    project.commit("Base", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": KERNEL})
-    torch.ones(1, device="cuda")
-    assert "the GPU is in use by" in project.gate("HEAD", "HEAD", expect=2)["summary"]
-
-
-@pytest.mark.gpu
-def test_both_commits_rotate_over_as_many_instances(tmp_path):
-    suite = """
-    import time, torch, toy
-
-    class Negate:
-        def setup(self):
-            time.sleep(toy.PAUSE)
-            self.x = torch.ones(2**23, device="cuda")
-
-        def time_it(self):
-            return -self.x
-    """
-    project = Scratch(tmp_path, gpu=True, thresholds={"": 50}, gate_rounds=3)
-    project.commit("Slow setup", {"benchmarks/b.py": suite, "src/toy/__init__.py": "PAUSE = 0.3"})
-    project.commit("Quick setup", {"src/toy/__init__.py": "PAUSE = 0"})
-    (evidence,) = (c["evidence"] for c in project.gate("HEAD~1", "HEAD")["cases"] if c["evidence"])
-    assert evidence["before"]["calls"] == evidence["after"]["calls"] == 4
