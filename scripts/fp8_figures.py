@@ -5,10 +5,10 @@ from statistics import geometric_mean
 from statistics import median as middle
 from typing import Any
 
-from stored_run import PROJECT, last_run, median, params_of
+from stored_run import all_records, last_run, median, params_of
 from tabulate import tabulate
 
-from kernelwatch.store.evidence import Record, read_evidence
+from kernelwatch.store.evidence import Record
 
 OURS = ("cuda", "triton")
 PEERS = ("torch._scaled_mm", "vllm")
@@ -82,9 +82,8 @@ def print_quantizer(records: list[Record]) -> None:
 
 def main() -> None:
     latest = last_run()[0]
-    paths = PROJECT.glob(".asv/results/*/*.evidence.jsonl")
     # Errors are not timed, so they are not among `last_run`'s records.
-    records = [r for path in paths for r in read_evidence(path)[0] if r.run == latest.run]
+    records = [record for record in all_records() if record.run == latest.run]
     print(latest.system)
     print_gemms(records)
     print_summary(records, "Gemm")

@@ -1,6 +1,7 @@
 """The evidence that `asv run` left for HEAD, for the scripts that judge it."""
 
 import ast
+import functools
 import statistics
 import subprocess
 import sys
@@ -12,14 +13,23 @@ from kernelwatch.store.evidence import Record, read_evidence
 PROJECT = Path(__file__).resolve().parents[1]
 
 
+def _head() -> str:
+    return subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=PROJECT, text=True)[:8]
+
+
+@functools.cache
+def all_records() -> list[Record]:
+    """Every run's cases, timed or not, oldest run first."""
+    paths = sorted(PROJECT.glob(f".asv/results/*/{_head()}-*.evidence.jsonl"))
+    return [record for path in paths for record in read_evidence(path)[0]]
+
+
 def timed_records(*methods: str) -> list[Record]:
-    """Every run's cases that were timed by one of these methods, oldest run first."""
-    head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=PROJECT, text=True)[:8]
-    paths = sorted(PROJECT.glob(f".asv/results/*/{head}-*.evidence.jsonl"))
-    records = [record for path in paths for record in read_evidence(path)[0]]
-    timed = [r for r in records if r.status == "ok" and r.method in methods and not r.quick]
+    """Those that were timed by one of these methods."""
+    timed = [r for r in all_records() if r.status == "ok" and r.method in methods and not r.quick]
     if not timed:
-        sys.exit(f"Nothing timed by {' or '.join(methods)} for {head}: run `asv run HEAD` on a GPU")
+        wanted = " or ".join(methods)
+        sys.exit(f"Nothing timed by {wanted} for {_head()}: run `asv run HEAD` on a GPU")
     return timed
 
 
