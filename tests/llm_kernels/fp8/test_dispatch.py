@@ -13,9 +13,8 @@ from llm_kernels.fp8 import _dispatch, _rules, _tables, tune
 from llm_kernels.fp8._configs import CudaConfig, TritonConfig
 from llm_kernels.fp8._problems import Gpu, Shape
 from llm_kernels.fp8._tables import Key
-from tests.llm_kernels.fp8.operands import DEVICE, assert_exact, exact_operands
+from tests.llm_kernels.fp8.operands import DEVICE, H100, assert_exact, exact_operands
 
-H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
 UNUSUAL = CudaConfig(16, 24, swap=True, cluster_k=3, stages=5)
 sizes = st.integers(1, 300) | st.integers(1, 300_000)
 

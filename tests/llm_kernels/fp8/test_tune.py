@@ -16,9 +16,8 @@ from llm_kernels.fp8._problems import Gpu, Shape
 from llm_kernels.fp8._tables import Key
 from llm_kernels.fp8._tuner import candidates, compiling, trials
 from llm_kernels.fp8._tuner.search import Result, choose, search
-from tests.llm_kernels.fp8.operands import DEVICE
+from tests.llm_kernels.fp8.operands import DEVICE, H100
 
-H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
 KEY = Key("cuda", True, Shape(16, 1280, 8192))
 QUICK, SLOW, SLOWEST = (TritonConfig(16, block_n, 64) for block_n in (16, 32, 64))
 ARGUMENTS = ["--backend", "triton", "--accumulation", "fast", "--jobs", "1"]
