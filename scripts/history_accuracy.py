@@ -17,7 +17,7 @@ from tabulate import tabulate
 
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.judge.steps_noise import Floats, Indices
-from kernelwatch.store.history import History, Series
+from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_files import Benchmark, Run
 
 COMMITS = 200
@@ -83,7 +83,9 @@ SCENARIOS = (
 
 def ours(values: Floats, confirmed: bool) -> Found:
     runs = tuple(Run(Path(), "", "", str(index), index) for index in range(COMMITS))
-    series = [Series(Benchmark(str(i), "seconds"), (), None, row) for i, row in enumerate(values)]
+    series = [
+        CaseHistory(Benchmark(str(i), "seconds"), (), None, row) for i, row in enumerate(values)
+    ]
     found = defaultdict(set)
     for change in find_changes(History("", "", runs, tuple(series)), lambda *_: False):
         if change.step.confirmed == confirmed:

@@ -12,10 +12,10 @@ from kernelwatch.judge.steps import DEFAULT_THRESHOLD, Place, Step, find_steps
 from kernelwatch.judge.steps_noise import Mask
 from kernelwatch.judge.steps_runs import stray_runs
 from kernelwatch.metrics import HOST_TIMED
-from kernelwatch.store.history import History, Series
+from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_files import Run
 
-HardwareChanged = Callable[[Series, Run, Run], bool]
+HardwareChanged = Callable[[CaseHistory, Run, Run], bool]
 
 _SPAN_COVERAGE = 0.9
 _NEARBY = 20
@@ -26,7 +26,7 @@ _PEER_LEEWAY = 1.2
 
 @dataclass(frozen=True)
 class Change:
-    series: Series
+    series: CaseHistory
     step: Step
     before: Run
     after: Run
@@ -57,7 +57,7 @@ def find_changes(history: History, hardware_changed: HardwareChanged) -> list[Ch
         if step.confirmed or series not in superseded
     ]
     placed = zip(found, _pooled_places(found, len(history.runs)), strict=True)
-    bounds: defaultdict[Series, list[int]] = defaultdict(lambda: [0, len(history.runs)])
+    bounds: defaultdict[CaseHistory, list[int]] = defaultdict(lambda: [0, len(history.runs)])
     for series, step in found:
         bounds[series].append(step.places[0].after)
 
@@ -75,7 +75,7 @@ def find_changes(history: History, hardware_changed: HardwareChanged) -> list[Ch
     return changes
 
 
-def threshold_of(series: Series) -> float:
+def threshold_of(series: CaseHistory) -> float:
     if series.benchmark.threshold is not None:
         return series.benchmark.threshold
     return HOST_TIMED if series.benchmark.metric == "host_time" else DEFAULT_THRESHOLD
@@ -86,7 +86,7 @@ def _strays(history: History) -> Mask:
     return stray_runs(np.reshape(times, (len(times), len(history.runs))))
 
 
-def _steps(series: Series, strays: Mask) -> list[Step]:
+def _steps(series: CaseHistory, strays: Mask) -> list[Step]:
     """The steps that show through all runs, and the finer ones seen on the usual host alone."""
     steps = find_steps(series.values, threshold_of(series))
     if not strays.any():
@@ -99,7 +99,7 @@ def _steps(series: Series, strays: Mask) -> list[Step]:
     ]
 
 
-def _visits_to_other_hosts(series: Series, steps: list[Step], strays: Mask) -> Iterator[Step]:
+def _visits_to_other_hosts(series: CaseHistory, steps: list[Step], strays: Mask) -> Iterator[Step]:
     for there, back in pairwise(steps):
         visit = strays[there.places[0].after : back.places[0].after]
         returns = abs(back.new - there.old) < abs(there.new - there.old) / 2
@@ -120,14 +120,14 @@ def _same(one: Step, other: Step) -> bool:
     return (one.new > one.old) == (other.new > other.old) and apart < _NEARBY
 
 
-def _superseded(all_series: Sequence[Series]) -> set[Series]:
+def _superseded(all_series: Sequence[CaseHistory]) -> set[CaseHistory]:
     """The series whose benchmark has since been measured in another version."""
     ends = {each: np.flatnonzero(np.isfinite(each.values)).max(initial=-1) for each in all_series}
     newest = {each.benchmark.name: each.version for each in sorted(ends, key=ends.__getitem__)}
     return {each for each in all_series if each.version != newest[each.benchmark.name]}
 
 
-def _pooled_places(found: Sequence[tuple[Series, Step]], run_count: int) -> list[list[Place]]:
+def _pooled_places(found: Sequence[tuple[CaseHistory, Step]], run_count: int) -> list[list[Place]]:
     """Each step's credible places, likeliest first.
 
     One commit often moves many cases, and noise scatters their steps over its neighbours. So a
@@ -151,7 +151,7 @@ def _pooled_places(found: Sequence[tuple[Series, Step]], run_count: int) -> list
     return pooled
 
 
-def _controls(series: Series, peers: Sequence[Series]) -> list[list[Series]]:
+def _controls(series: CaseHistory, peers: Sequence[CaseHistory]) -> list[list[CaseHistory]]:
     """Groups of peers to compare a series with, the closest first."""
     if series.is_peer:
         return [[series]]
@@ -163,13 +163,13 @@ def _controls(series: Series, peers: Sequence[Series]) -> list[list[Series]]:
     return [same_shape, same_benchmark, same_metric]
 
 
-def _shape(series: Series) -> list[str]:
+def _shape(series: CaseHistory) -> list[str]:
     named = zip(series.benchmark.param_names, series.params, strict=False)
     return [value for name, value in named if name != "provider"]
 
 
 def _peer_ratio(
-    series: Series, step: Step, controls: list[list[Series]], bounds: Sequence[int]
+    series: CaseHistory, step: Step, controls: list[list[CaseHistory]], bounds: Sequence[int]
 ) -> float | None:
     """How the closest peers moved across a step, if that accounts for it."""
     if step.old <= 0 or step.new <= 0:
@@ -188,7 +188,7 @@ def _peer_ratio(
     return None
 
 
-def _shift(series: Series, start: int, split: int, end: int) -> float | None:
+def _shift(series: CaseHistory, start: int, split: int, end: int) -> float | None:
     """The logarithm of the ratio across `split`."""
     old, new = series.values[start:split], series.values[split:end]
     old, new = old[old > 0][-_PEER_WINDOW:], new[new > 0][:_PEER_WINDOW]

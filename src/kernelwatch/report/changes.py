@@ -13,7 +13,7 @@ from kernelwatch.report.csv_text import utc_time
 from kernelwatch.report.escaping import printable
 from kernelwatch.report.names import case_name
 from kernelwatch.report.units import format_change, format_value
-from kernelwatch.store.history import History, Series
+from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_evidence import EvidenceLookup
 from kernelwatch.store.history_files import Run
 from kernelwatch.store.history_git import Commit
@@ -178,7 +178,7 @@ def _size(change: Change) -> float:
     return round(abs(math.log(ratio)), 6) if ratio and ratio > 0 else math.inf
 
 
-def _case(series: Series) -> str:
+def _case(series: CaseHistory) -> str:
     names, params = series.benchmark.param_names, series.params
     if len(names) == len(params):
         params = tuple(f"{name}={value}" for name, value in zip(names, params, strict=True))

@@ -13,7 +13,7 @@ from kernelwatch.judge.causes import causes
 from kernelwatch.judge.changes import Change, find_changes, threshold_of
 from kernelwatch.judge.steps import FEWEST_RESULTS, Place, Step
 from kernelwatch.judge.verdicts import SUITE_ALPHA
-from kernelwatch.store.history import History, Series
+from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_evidence import EvidenceLookup
 
 _RECOVERY_SIGMAS = 3
@@ -60,7 +60,9 @@ def _undone(regression: Change, later: Sequence[Change]) -> bool:
     return False
 
 
-def _early_changes(history: History, series: Series, evidence: EvidenceLookup) -> Iterator[Change]:
+def _early_changes(
+    history: History, series: CaseHistory, evidence: EvidenceLookup
+) -> Iterator[Change]:
     """A series too short for the step detector is judged by the processes behind its results."""
     measured = np.flatnonzero(np.isfinite(series.values)).tolist()
     if len(measured) >= FEWEST_RESULTS:

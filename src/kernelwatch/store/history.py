@@ -41,7 +41,7 @@ class Details:
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class CaseHistory:
     """One case at one benchmark version: a value per run, NaN where there is none."""
 
     benchmark: Benchmark
@@ -50,7 +50,7 @@ class Series:
     values: NDArray[np.float64]
     details: Details | None = None
 
-    def at(self, order: list[int]) -> "Series":
+    def at(self, order: list[int]) -> "CaseHistory":
         details = self.details and Details(*(each[order] for each in vars(self.details).values()))
         return replace(self, values=self.values[order], details=details)
 
@@ -70,7 +70,7 @@ class History:
     machine: str
     environment: str
     runs: tuple[Run, ...]
-    series: tuple[Series, ...]
+    series: tuple[CaseHistory, ...]
 
     @cached_property
     def positions(self) -> dict[Run, int]:
@@ -210,8 +210,8 @@ class _Collector:
         self._blocks[name].append(_Block(params, version, cases))
         return self._blocks[name][-1]
 
-    def _series(self, benchmark: Benchmark, columns: dict[str, int]) -> list[Series]:
-        found: dict[tuple[tuple[str, ...], str | None], Series] = {}
+    def _series(self, benchmark: Benchmark, columns: dict[str, int]) -> list[CaseHistory]:
+        found: dict[tuple[tuple[str, ...], str | None], CaseHistory] = {}
         for block in self._blocks.pop(benchmark.name):
             # As in asv, a result without a version fits the current one.
             version = benchmark.version if block.version is None else str(block.version)
@@ -226,7 +226,7 @@ class _Collector:
                     continue
                 if (case, version) not in found:
                     blanks = np.full(len(columns), np.nan), details and Details.blank(len(columns))
-                    found[case, version] = Series(benchmark, case, version, *blanks)
+                    found[case, version] = CaseHistory(benchmark, case, version, *blanks)
                 series = found[case, version]
                 series.values[where] = values
                 for name, table in vars(details).items() if details else ():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from kernelwatch.store.evidence import Record, Status, evidence_path
-from kernelwatch.store.history import Series
+from kernelwatch.store.history import CaseHistory
 from kernelwatch.store.history_files import Run
 
 
@@ -18,7 +18,7 @@ class EvidenceLookup:
         self._lines = lru_cache(maxsize=32)(self._read)
         self._parsed = lru_cache(maxsize=8)(lambda path: self._parse(path, "{", []))
 
-    def record(self, series: Series, run: Run) -> Record | None:
+    def record(self, series: CaseHistory, run: Run) -> Record | None:
         """The case's latest full run, which is the one behind the stored value."""
         path, key = evidence_path(run.path), (series.benchmark.method, series.params)
         name, *params = map(json.dumps, (key[0], *key[1]))
@@ -35,7 +35,7 @@ class EvidenceLookup:
     def records(self, run: Run) -> list[Record]:
         return self._parsed(evidence_path(run.path))
 
-    def hardware_changed(self, series: Series, before: Run, after: Run) -> bool:
+    def hardware_changed(self, series: CaseHistory, before: Run, after: Run) -> bool:
         """By the evidence, or by what asv noted about the machine."""
         old, new = self.record(series, before), self.record(series, after)
         if old and new and _hardware(old) != _hardware(new):

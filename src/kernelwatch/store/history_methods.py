@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.metrics import METRICS
-from kernelwatch.store.history import Details, History, Series
+from kernelwatch.store.history import CaseHistory, Details, History
 from kernelwatch.store.history_files import Benchmark
 
 Params = tuple[str, ...]
@@ -25,7 +25,7 @@ class Track:
 
     benchmark: Benchmark
     params: Params
-    parts: tuple[Series, ...]
+    parts: tuple[CaseHistory, ...]
     values: NDArray[np.float64]
     details: Details
 
@@ -42,7 +42,7 @@ class Track:
         """The runs that measured the case, or tried to."""
         return np.isfinite(self.values) | self.details.failed
 
-    def part_at(self, index: int) -> Series:
+    def part_at(self, index: int) -> CaseHistory:
         """The version that run `index` measured."""
         *earlier, last = self.parts
         return next((part for part in earlier if _present(part)[index]), last)
@@ -113,7 +113,7 @@ class Method:
 
 def methods_of(history: History) -> list[Method]:
     """Needs a history that was read with details."""
-    groups: defaultdict[tuple[str, int], list[Series]] = defaultdict(list)
+    groups: defaultdict[tuple[str, int], list[CaseHistory]] = defaultdict(list)
     for series in history.series:
         if _present(series).any():
             groups[series.benchmark.method, len(series.params)].append(series)
@@ -143,14 +143,14 @@ def _labels(values: Sequence[str]) -> dict[str, str]:
     return {value: label(value) if uses[label(value)] == 1 else value for value in values}
 
 
-def _method(name: str, param_count: int, members: list[Series]) -> Method:
+def _method(name: str, param_count: int, members: list[CaseHistory]) -> Method:
     def metric_order(benchmark: Benchmark) -> int:
         return list(METRICS).index(benchmark.metric) if benchmark.metric in METRICS else -1
 
     benchmarks = sorted(
         {each.benchmark.name: each.benchmark for each in members}.values(), key=metric_order
     )
-    versions: defaultdict[tuple[str, Params], list[Series]] = defaultdict(list)
+    versions: defaultdict[tuple[str, Params], list[CaseHistory]] = defaultdict(list)
     for series in members:
         versions[series.benchmark.name, series.params].append(series)
     own = benchmarks[0]
@@ -164,7 +164,7 @@ def _method(name: str, param_count: int, members: list[Series]) -> Method:
     return Method(name, names, tuple(benchmarks), tracks, own.listed and fits)
 
 
-def _track(parts: list[Series]) -> Track:
+def _track(parts: list[CaseHistory]) -> Track:
     first, *others = parts
     assert first.details is not None
     values, details = first.values, first.details
@@ -180,6 +180,6 @@ def _track(parts: list[Series]) -> Track:
     return Track(first.benchmark, first.params, tuple(parts), values, details)
 
 
-def _present(series: Series) -> NDArray[np.bool_]:
+def _present(series: CaseHistory) -> NDArray[np.bool_]:
     assert series.details is not None
     return np.isfinite(series.values) | series.details.failed

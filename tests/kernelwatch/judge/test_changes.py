@@ -5,7 +5,7 @@ import pytest
 
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.judge.steps import find_steps
-from kernelwatch.store.history import History, Series
+from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_files import Benchmark, Run
 
 NORM = Benchmark("time_norm", "seconds", param_names=("rows", "provider"), peers=("'vllm'",))
@@ -25,7 +25,7 @@ def changes_of(series, new_gpu_at=None):
 
 
 def suite(rows):
-    return [Series(Benchmark(str(i), "seconds"), (), None, row) for i, row in enumerate(rows)]
+    return [CaseHistory(Benchmark(str(i), "seconds"), (), None, row) for i, row in enumerate(rows)]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def suite(rows):
 )
 def test_direction(higher_is_better, ratio, worse):
     benchmark = Benchmark("track", higher_is_better=higher_is_better)
-    (change,) = changes_of([Series(benchmark, (), None, stepping(ratio))])
+    (change,) = changes_of([CaseHistory(benchmark, (), None, stepping(ratio))])
     assert change.worse is worse
 
 
@@ -55,8 +55,8 @@ def test_a_machine_change_needs_a_new_gpu_and_peers_that_moved_alike(
     ours, peers, new_gpu_at, by_machine
 ):
     series = [
-        Series(NORM, ("1", "'triton'"), None, stepping(ours)),
-        Series(NORM, ("1", "'vllm'"), None, stepping(peers, seed=1)),
+        CaseHistory(NORM, ("1", "'triton'"), None, stepping(ours)),
+        CaseHistory(NORM, ("1", "'vllm'"), None, stepping(peers, seed=1)),
     ]
     (change,) = [each for each in changes_of(series, new_gpu_at) if each.series is series[0]]
     assert change.by_machine is by_machine
@@ -64,7 +64,7 @@ def test_a_machine_change_needs_a_new_gpu_and_peers_that_moved_alike(
 
 def test_the_peer_at_the_same_shape_is_the_control():
     moves = {("1", "'triton'"): 1.3, ("1", "'vllm'"): 1, ("2", "'vllm'"): 1.3, ("3", "'vllm'"): 1.3}
-    series = [Series(NORM, case, None, stepping(ratio)) for case, ratio in moves.items()]
+    series = [CaseHistory(NORM, case, None, stepping(ratio)) for case, ratio in moves.items()]
     regressions = [each for each in changes_of(series, new_gpu_at=30) if not each.by_machine]
     assert [each.series.params for each in regressions] == [("1", "'triton'")]
 
@@ -77,7 +77,7 @@ def test_a_new_gpu_without_peers_excuses_nothing():
 def test_nothing_is_suspected_at_the_end_of_a_replaced_version():
     old, new = stepping(1.2, at=29), stepping(1.2, at=59)
     old[30:], new[:30] = np.nan, np.nan
-    changes = changes_of([Series(NORM, (), "1", old), Series(NORM, (), "2", new)])
+    changes = changes_of([CaseHistory(NORM, (), "1", old), CaseHistory(NORM, (), "2", new)])
     assert [(each.after.commit, each.step.confirmed) for each in changes] == [("59", False)]
 
 
@@ -134,4 +134,4 @@ def test_a_few_runs_in_a_row_on_another_host_are_no_change(visit):
 )
 def test_host_time_must_move_by_a_tenth_by_default(metric, threshold, ratio, found):
     benchmark = Benchmark("track", "seconds", threshold=threshold, metric=metric)
-    assert len(changes_of([Series(benchmark, (), None, stepping(ratio))])) == found
+    assert len(changes_of([CaseHistory(benchmark, (), None, stepping(ratio))])) == found

@@ -7,7 +7,7 @@ from kernelwatch.judge.changes import find_changes
 from kernelwatch.report.changes import Timeline
 from kernelwatch.site.changes import changes_of, open_regressions
 from kernelwatch.site.overview import Overview
-from kernelwatch.store.history import Details, History, Series, read_histories
+from kernelwatch.store.history import CaseHistory, Details, History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
 from kernelwatch.store.history_files import Benchmark, Run
 from kernelwatch.store.history_methods import methods_of
@@ -23,7 +23,7 @@ def open_levels(ours, peers=None, higher_is_better=False):
     )
     noise = np.random.default_rng(0).normal(1, 0.001, LENGTH * len(ours))
     series = [
-        Series(benchmark, (name,), None, np.repeat(levels, LENGTH) * noise)
+        CaseHistory(benchmark, (name,), None, np.repeat(levels, LENGTH) * noise)
         for name, levels in (("ours", ours), ("peer", peers or [1] * len(ours)))
     ]
     runs = tuple(Run(Path(), "m", "e", str(index), index) for index in range(len(noise)))
@@ -87,7 +87,9 @@ def test_steps_that_noise_scatters_are_listed_under_one_commit(tmp_path):
     rng = np.random.default_rng(0)
     level = np.repeat([1, 1.03], 60)
     series = [
-        Series(Benchmark(str(i)), (), None, level * rng.normal(1, 0.01, 120), Details.blank(120))
+        CaseHistory(
+            Benchmark(str(i)), (), None, level * rng.normal(1, 0.01, 120), Details.blank(120)
+        )
         for i in range(30)
     ]
     runs = tuple(Run(tmp_path / "absent.json", "m", "e", str(i), i) for i in range(120))
