@@ -33,8 +33,8 @@ SHAPES += [(700, 4096), (30000, 128), (140, 16384)]
 LOGITS = [(torch.bfloat16, size) for size in (1, 1001, 50257, 128256, 500009)]
 LOGITS += [(torch.float32, 32000)]
 QUANTIZED = [(5, 123), (5, 128), (5, 3584), (3, 65536), (270, 1032)]
-# Ragged on every side, and long enough for most rings to go around.
-PRODUCT = Shape(70, 264, 912)
+# Ragged on every side, and long enough for every ring to go around, also where K is split.
+PRODUCT = Shape(70, 264, 3216)
 
 
 def rmsnorm() -> int:

@@ -440,6 +440,8 @@ __device__ inline void consume(const Arguments& p, int warp) {
       boxes.store_a_held_one();
 #endif
     });
+    // Not before multiplying: racecheck holds these warps here until the producer has come too.
+    if constexpr (CLUSTER_K > 1) cluster_wait();
     barrier_wait(factors_full(), parity);
 #if CLUSTER_K > 1
     reduce_and_store(p, corner, warp, sums);
@@ -501,7 +503,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if constexpr (CLUSTER_K > 1) cluster_wait();
   } else {
     if constexpr (TRADES_REGISTERS) grow_registers<232>();
-    if constexpr (CLUSTER > 1) cluster_wait();
+    if constexpr (SHARERS > 1) cluster_wait();
     consume(p, warp);
   }
 }

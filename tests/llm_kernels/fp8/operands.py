@@ -25,6 +25,7 @@ CUDA_CONFIGS = [
     CudaConfig(128, 112, swap=True, cluster_n=2, stages=4, burst=2),
     CudaConfig(64, 64, swap=True, cluster_m=2, stages=5),
     CudaConfig(64, 40, stages=4),
+    CudaConfig(64, 48, cluster_k=4, stages=2),
     CudaConfig(128, 64, cluster_n=4, stages=4, evict_first=True),
     CudaConfig(128, 128, cluster_k=2, stages=3),
     CudaConfig(128, 160, cluster_n=2, stages=5, group=2),
