@@ -33,9 +33,7 @@ class CudaKernel:
         # The suffix unlocks Hopper's own instructions.
         cubin = compile_cubin(source, f"sm_{major}{minor}{'a' * (major == 9)}", defines)
         self._device, self._shared_bytes = device, shared_bytes
-        (handle,) = checked(driver.cuDeviceGet(device))
-        (self._context,) = checked(driver.cuDevicePrimaryCtxRetain(handle))
-        with self._own_context():
+        with primary_context(device):
             (module,) = checked(driver.cuModuleLoadData(cubin))
             (self._function,) = checked(driver.cuModuleGetFunction(module, name.encode()))
             if shared_bytes:
@@ -76,18 +74,26 @@ class CudaKernel:
             ):
                 return
             # Another device is current, or this thread has no context yet.
-            with self._own_context():
+            with primary_context(device):
                 checked((driver.CUresult(launch_kernel(address, function, parameters, None)),))
 
         return launch
 
-    @contextlib.contextmanager
-    def _own_context(self) -> Iterator[None]:
-        checked(driver.cuCtxPushCurrent(self._context))
-        try:
-            yield
-        finally:
-            driver.cuCtxPopCurrent()
+
+@contextlib.contextmanager
+def primary_context(device: int) -> Iterator[None]:
+    """Makes torch's context on this device current, whatever this thread had."""
+    checked(driver.cuCtxPushCurrent(_retained_context(device)))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+@functools.cache
+def _retained_context(device: int) -> Any:
+    (handle,) = checked(driver.cuDeviceGet(device))
+    return checked(driver.cuDevicePrimaryCtxRetain(handle))[0]
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 def _interpreted_range(*bounds: Any, num_stages: Any = None) -> range:
@@ -18,7 +18,7 @@ runtime_range = _interpreted_range if triton.knobs.runtime.interpret else tl.ran
 
 @triton.jit
 def round_to(wide: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
-    if _INTERPRETED and dtype == tl.bfloat16:
+    if INTERPRETED and dtype == tl.bfloat16:
         # The interpreter truncates where a GPU rounds to nearest even.
         bits = wide.to(tl.uint32, bitcast=True)
         bits = tl.where(wide == wide, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FFF)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from llm_kernels.fp8._problems import Shape, ceil_div
+from llm_kernels._integers import ceil_div
+from llm_kernels.fp8._problems import Shape
 
 STEP = 128  # columns of K in one of the CUDA kernel's stages
 MOST_STAGES = 16

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
+from llm_kernels._integers import ceil_div
 from llm_kernels._nvrtc import ELEMENTS, defines_of
-from llm_kernels.fp8._problems import Quantization, QuantizeLauncher, ceil_div
+from llm_kernels.fp8._problems import Quantization, QuantizeLauncher
 
 SOURCE = Path(__file__).with_name("quantize.cu")
 

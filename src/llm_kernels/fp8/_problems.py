@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 
 FP8 = torch.float8_e4m3fn
@@ -20,10 +21,6 @@ LARGEST_SIZE = 2**31 - 2**16
 GemmLauncher = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor | None], None]
 # xq, scale, x, then scale_ub as a tensor, and as the number that applies without one
 QuantizeLauncher = Callable[[Tensor, Tensor, Tensor, Tensor | None, float], None]
-
-
-def ceil_div(size: int, unit: int) -> int:
-    return -(-size // unit)
 
 
 def padded_columns(k: int) -> int:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from llm_kernels._integers import ceil_div
 from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
-from llm_kernels.fp8._problems import Gpu, Shape, ceil_div
+from llm_kernels.fp8._problems import Gpu, Shape
 
 MOST_DECODE_ROWS = 128
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from cuda.bindings import driver
 
-from llm_kernels._cuda_kernel import checked, driver_library
+from llm_kernels._cuda_kernel import checked, driver_library, primary_context
 
 MAP_BYTES = 128
 _MAP_ALIGNMENT = 64
@@ -61,12 +61,8 @@ def tensor_maps(
         arguments = ctypes.byref(buffer, start), element, 2, ctypes.c_void_p(address), *layout
         if encode(*arguments):
             # This thread may have no context yet.
-            (handle,) = checked(driver.cuDeviceGet(device))
-            checked(driver.cuCtxPushCurrent(*checked(driver.cuDevicePrimaryCtxRetain(handle))))
-            try:
+            with primary_context(device):
                 checked((driver.CUresult(encode(*arguments)),))
-            finally:
-                driver.cuCtxPopCurrent()
         return buffer.raw[start : start + MAP_BYTES]
 
     return map_at

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+from llm_kernels._triton_interpreter import INTERPRETED
 
 
 @triton.jit
@@ -24,7 +24,7 @@ def round_to_e4m3(wide: tl.tensor, BY_HAND: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def for_dot(narrow: tl.tensor) -> tl.tensor:
-    if _INTERPRETED:
+    if INTERPRETED:
         code = narrow.to(tl.uint8, bitcast=True).to(tl.uint16)
         # The same bits in fp16 stand for 1 / 256 of the value.
         bits = tl.where((code & 0x7F) == 0x7F, 0x7FFF, ((code & 0x7F) << 7) | ((code >> 7) << 15))

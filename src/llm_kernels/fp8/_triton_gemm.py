@@ -8,10 +8,11 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
+from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._triton_interpreter import round_to, runtime_range
 from llm_kernels.fp8._configs import TritonConfig
-from llm_kernels.fp8._problems import FP8, Gemm, GemmLauncher, ceil_div
+from llm_kernels.fp8._problems import FP8, Gemm, GemmLauncher
 from llm_kernels.fp8._triton_e4m3 import for_dot
 
 _SUMMED_BLOCK = 512

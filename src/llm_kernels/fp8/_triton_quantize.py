@@ -7,11 +7,11 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
-from llm_kernels._triton_interpreter import runtime_range
-from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher, ceil_div
+from llm_kernels._integers import ceil_div
+from llm_kernels._triton_interpreter import INTERPRETED, runtime_range
+from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 _MOST_HELD_BYTES = 65536
 _SMALLEST_TILE_BYTES = 4096
 _STREAMED_BLOCK = 8192
@@ -29,7 +29,7 @@ def _quantized(
     values: tl.tensor, limit: tl.tensor, scale: tl.tensor, BY_HAND: tl.constexpr
 ) -> tl.tensor:
     wide = tl.minimum(tl.maximum(values.to(tl.float32), -limit), limit)
-    if _INTERPRETED:
+    if INTERPRETED:
         # Its fma rounds twice.
         quotient = wide / scale
     else:
@@ -95,7 +95,7 @@ def specialisation(
 ) -> tuple[dict[str, Any], int]:
     """The kernel's compile-time arguments and its warps."""
     # Before Hopper, Triton 3.6 truncates to fp16 on the way to e4m3, which misplaces near-ties.
-    common = {"WIDTH": problem.width, "BY_HAND": bool(_INTERPRETED) or capability < (9, 0)}
+    common = {"WIDTH": problem.width, "BY_HAND": bool(INTERPRETED) or capability < (9, 0)}
     block = triton.next_power_of_2(problem.columns)
     row_bytes = block * problem.dtype.itemsize
     if row_bytes > _MOST_HELD_BYTES:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
+from llm_kernels._integers import ceil_div
 from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
@@ -45,7 +46,7 @@ def tiling(problem: Problem) -> Tiling:
     rows_each = problem.rows / problem.multiprocessors
     threads = _threads_per_row(accesses, rows_each, problem.fused)
     rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
-    held = -(-accesses // threads) if accesses <= _MOST_HELD_ACCESSES else 0
+    held = ceil_div(accesses, threads) if accesses <= _MOST_HELD_ACCESSES else 0
 
     resident = 1
     if held and rows == 1 and rows_each > (1 if problem.fused else 2):
@@ -69,12 +70,12 @@ def _threads_per_row(accesses: int, rows_each: float, fused: bool) -> int:
         return 4 * _WARP
     elif not fused and accesses <= 512 and rows_each <= 1:
         per_thread = 1
-    return min(-(-accesses // (per_thread * _WARP)) * _WARP, _MOST_THREADS)
+    return min(ceil_div(accesses, per_thread * _WARP) * _WARP, _MOST_THREADS)
 
 
 def launcher(problem: Problem) -> Launcher:
     tiles = tiling(problem)
-    blocks, threads = -(-problem.rows // tiles.rows), tiles.threads * tiles.rows
+    blocks, threads = ceil_div(problem.rows, tiles.rows), tiles.threads * tiles.rows
     launch_kernel = _kernel(tiles, problem.device.index).launcher(blocks, threads)
     strides = problem.x_stride // tiles.width, problem.residual_stride // tiles.width
     constants = _pack_constants(*strides, problem.rows, problem.eps)

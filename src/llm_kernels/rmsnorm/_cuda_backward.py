@@ -8,6 +8,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
+from llm_kernels._integers import ceil_div
 from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem
 
@@ -47,12 +48,12 @@ def tiling(problem: BackwardProblem) -> Tiling:
         threads = min(_whole_warps(accesses), 1024)
         return Tiling(*same, threads, rows=1, held=0, stages=0, resident=min(1024 // threads, 8))
     # Two accesses per thread halve the warps that meet at each row's barrier.
-    held = max(-(-accesses // _THREADS_PER_MULTIPROCESSOR), 1 + (accesses > _SMALLEST_BLOCK))
+    held = max(ceil_div(accesses, _THREADS_PER_MULTIPROCESSOR), 1 + (accesses > _SMALLEST_BLOCK))
     if accesses <= _WARP:
         threads = 1 << (accesses - 1).bit_length()
         rows = _SMALLEST_BLOCK // threads
     else:
-        threads, rows = _whole_warps(-(-accesses // held)), 1
+        threads, rows = _whole_warps(ceil_div(accesses, held)), 1
     resident = _THREADS_PER_MULTIPROCESSOR // (threads * rows)
     stages = max(2, _BYTES_IN_FLIGHT // (resident * _stage_bytes(problem, rows)))
     return Tiling(*same, threads, rows, held, min(stages, 8), resident)
@@ -74,7 +75,7 @@ def kernels(problem: BackwardProblem) -> BackwardKernels:
     launch_rows = kernel.launcher(blocks, tiles.threads * tiles.rows)
     defines = tuple(sum_defines(problem).items())
     kernel = _kernel(SUM_SOURCE, "rms_norm_weight_gradient", defines, device, 0)
-    launch_sum = kernel.launcher(-(-problem.hidden // _SUM_COLUMNS), _SUM_COLUMNS * _SUM_LANES)
+    launch_sum = kernel.launcher(ceil_div(problem.hidden, _SUM_COLUMNS), _SUM_COLUMNS * _SUM_LANES)
     strides = problem.upstream_stride // tiles.width, problem.x_stride // tiles.width
 
     def launch(
@@ -89,7 +90,7 @@ def kernels(problem: BackwardProblem) -> BackwardKernels:
 
 
 def _whole_warps(threads: int) -> int:
-    return -(-threads // _WARP) * _WARP
+    return ceil_div(threads, _WARP) * _WARP
 
 
 def _stage_bytes(problem: BackwardProblem, rows: int) -> int:

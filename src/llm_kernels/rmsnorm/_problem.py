@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 
 # out, x, residual and weight, then their four addresses, which the caller has at hand.
@@ -57,9 +58,9 @@ class BackwardProblem:
 
     def programs(self, rows_at_once: int, resident: int) -> int:
         """The fewest that finish in as few turns as a full GPU would. Each gets a row."""
-        tiles = -(-self.rows // rows_at_once)
-        turns = -(-tiles // (resident * self.multiprocessors))
-        return -(-tiles // turns)
+        tiles = ceil_div(self.rows, rows_at_once)
+        turns = ceil_div(tiles, resident * self.multiprocessors)
+        return ceil_div(tiles, turns)
 
 
 class BackwardKernels(NamedTuple):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from llm_kernels._integers import ceil_div
 from llm_kernels.fp8 import _rules
 from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
-from llm_kernels.fp8._problems import Gpu, Shape, ceil_div
+from llm_kernels.fp8._problems import Gpu, Shape
 from llm_kernels.fp8._tables import Key
 
 _WIDE_TILES = 10

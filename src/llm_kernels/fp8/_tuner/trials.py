@@ -7,9 +7,10 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from llm_kernels._integers import ceil_div
 from llm_kernels.fp8._configs import Config
 from llm_kernels.fp8._dispatch import gemm_launcher
-from llm_kernels.fp8._problems import FP8, Gemm, ceil_div
+from llm_kernels.fp8._problems import FP8, Gemm
 from llm_kernels.fp8._rules import MOST_DECODE_ROWS
 from llm_kernels.fp8._tables import Key
 
