@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._checks import check_form, check_within
+
 _FP8 = torch.float8_e4m3fn
 _LARGEST_FP8 = 448
 _CHECKED_ROWS = 64
@@ -38,7 +40,7 @@ def product(m: int, n: int, k: int, device: torch.device) -> Product:
 
 def check_product(y: Tensor, source: Product, is_quantized: bool, fast_accum: bool) -> None:
     x, w = source.original
-    _check_form("the product", y, torch.bfloat16, (len(x), len(w)))
+    check_form("the product", y, torch.bfloat16, (len(x), len(w)))
     exact, (*_, x_scale, w_scale) = source.exact[is_quantized], source.quantized
     scales = _checked(x_scale)[:, None] * w_scale
     typical = (exact / scales).square().mean().sqrt() * scales
@@ -47,9 +49,9 @@ def check_product(y: Tensor, source: Product, is_quantized: bool, fast_accum: bo
     truncation = 2**-7 + kept * 2**-18
     allowed = exact.abs() * 2**-8 + (exact.abs() + typical) * truncation
     error = _checked(y) - exact
-    _check_within("the product", error, allowed)
+    check_within("the product", error, allowed)
     # Single elements stray far, so a small error in all of them needs a bound of its own.
-    _check_within("the product as a whole", error.norm(), exact.norm() * (2**-8 + kept * 2**-21))
+    check_within("the product as a whole", error.norm(), exact.norm() * (2**-8 + kept * 2**-21))
 
 
 def product_error(y: Tensor, source: Product, is_quantized: bool) -> float:
@@ -58,14 +60,14 @@ def product_error(y: Tensor, source: Product, is_quantized: bool) -> float:
 
 
 def check_quantized(xq: Tensor, scale: Tensor, x: Tensor) -> None:
-    _check_form("xq", xq, _FP8, x.shape)
-    _check_form("the scale", scale.flatten(), torch.float32, x.shape[:1])
+    check_form("xq", xq, _FP8, x.shape)
+    check_form("the scale", scale.flatten(), torch.float32, x.shape[:1])
     exact_scale = _checked(x).abs().amax(1) / _LARGEST_FP8
-    _check_within("the scale", _checked(scale.flatten()) - exact_scale, exact_scale * 2**-22)
+    check_within("the scale", _checked(scale.flatten()) - exact_scale, exact_scale * 2**-22)
     exact = _checked(x) / exact_scale[:, None]
     half_step = (exact.abs().clamp(min=2**-6).log2().floor() - 4).exp2()
     # The margin lets a near-tie fall either way, as it does after a reciprocal.
-    _check_within("xq", _checked(xq) - exact, half_step * 1.001)
+    check_within("xq", _checked(xq) - exact, half_step * 1.001)
 
 
 def quantization_error(xq: Tensor, scale: Tensor, x: Tensor) -> float:
@@ -91,14 +93,3 @@ def _checked(tensor: Tensor) -> Tensor:
     rows = torch.linspace(0, count - 1, min(count, _CHECKED_ROWS), device=tensor.device).long()
     raw = tensor.view(torch.uint8) if tensor.dtype == _FP8 else tensor
     return raw[rows].view(tensor.dtype).double()
-
-
-def _check_form(name: str, got: Tensor, dtype: torch.dtype, shape: tuple[int, ...]) -> None:
-    if (got.dtype, got.shape) != (dtype, shape):
-        raise AssertionError(f"{name} is {got.dtype} of shape {tuple(got.shape)}")
-
-
-def _check_within(name: str, error: Tensor, allowed: Tensor) -> None:
-    worst = (error.abs() / allowed).max().item()
-    if not worst <= 1:
-        raise AssertionError(f"{name} is off by {worst:.3g} times the tolerance")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._checks import check_within
 from .._common import device
 from . import _batches, _policy
 from ._batches import Batch
@@ -36,13 +37,14 @@ class Expected(NamedTuple):
 
     def check(self, loss: Tensor, gradients: tuple[Tensor, ...] | None) -> None:
         # Absolute: a token's loss is near 1 in size, and their mean may be near 0.
-        _require("the loss", abs(loss.item() - self.loss), self.tolerance / 10)
+        error = torch.tensor(loss.item() - self.loss, dtype=torch.float64)
+        check_within("the loss", error, self.tolerance / 10)
         for what, place, rows, exact in self.samples if gradients else ():
             error = (gradients[place].flatten(0, -2)[rows].double() - exact).norm(dim=1)
             # A clipped token's small gradient is judged on the scale of the others.
             norms = exact.norm(dim=1)
             allowed = self.tolerance * norms.clamp(min=norms.median())
-            _require(what, (error / allowed).max().item(), 1)
+            check_within(what, error, allowed)
 
 
 @functools.cache
@@ -123,8 +125,3 @@ def _in_logits(logits: Tensor, tokens: Tensor, rollout: Rollout, slopes: Tensor)
     lp = (logits.requires_grad_() / TEMPERATURE).log_softmax(1)
     lp = lp.gather(1, rollout.ids.view(-1, 1)[tokens])
     return torch.autograd.grad(lp, logits, slopes[tokens, None])[0]
-
-
-def _require(what: str, error: float, allowed: float) -> None:
-    if not error <= allowed:
-        raise AssertionError(f"{what} is off by {error / allowed:.3g} times the tolerance")

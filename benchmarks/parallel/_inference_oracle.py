@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._checks import check_form, check_within
+
 # A layer's distance from the exact one, relative to that one's length and per sqrt(ranks). One
 # rounding to fp16 gives about 2e-4, and an all-reduce rounds after every addition.
 _TOLERANCE = {torch.float16: 2e-3, torch.float32: 2e-5}
@@ -75,12 +77,10 @@ def gemm_pair_outputs(
 
 def check(outputs: list[Tensor], exact: Tensor, world_size: int) -> None:
     got = torch.stack(outputs)
-    if (got.shape, got.dtype) != (exact.shape, _dtype(exact.device)):
-        raise AssertionError(f"the layers' outputs are {got.dtype} of shape {tuple(got.shape)}")
+    check_form("the stack of outputs", got, _dtype(exact.device), exact.shape)
     allowed = _TOLERANCE[got.dtype] * world_size**0.5 * exact.norm(dim=(1, 2))
-    worst, layer = ((got.double() - exact).norm(dim=(1, 2)) / allowed.clamp(min=1e-7)).max(0)
-    if not worst <= 1:
-        raise AssertionError(f"layer {layer} is off by {worst:.3g} times the tolerance")
+    shares = (got.double() - exact).norm(dim=(1, 2)) / allowed.clamp(min=1e-7)
+    check_within(f"layer {shares.argmax()}", shares, 1)
 
 
 def _dtype(device: torch.device) -> torch.dtype:

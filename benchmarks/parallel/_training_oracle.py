@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from .._checks import check_form, check_within
+
 _EPS = 1e-6
 _ROTARY_BASE = 10000
 _HEADS_AT_ONCE = 2
@@ -81,12 +83,9 @@ def check(
         got = got.to_local() if hasattr(got, "to_local") else got
         dimension = _SHARDED_DIMENSION.get(name.removesuffix(".weight").rpartition(".")[2])
         expected = whole if dimension is None else whole.chunk(parts, dimension)[part]
-        what = "the logits" if name == "logits" else f"the gradient of {name}"
-        if (got.shape, got.dtype) != (expected.shape, problem.dtype):
-            raise AssertionError(f"{what}: {got.dtype} of shape {tuple(got.shape)}")
-        off = ((got - expected).norm() / (_TOLERANCE[problem.dtype] * whole.norm())).item()
-        if not off <= 1:
-            raise AssertionError(f"{what}: off by {off:.3g} times the tolerance")
+        what = "the tensor of logits" if name == "logits" else f"the gradient of {name}"
+        check_form(what, got, problem.dtype, expected.shape)
+        check_within(what, (got - expected).norm(), _TOLERANCE[problem.dtype] * whole.norm())
 
 
 @functools.lru_cache(maxsize=1)

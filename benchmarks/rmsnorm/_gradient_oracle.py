@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._checks import check_form, check_within
 from . import _oracle
 
 _ROWS_AT_ONCE = 4096
@@ -39,12 +40,9 @@ def check(
         ("x's gradient", x_gradient, source.x, source.rows, exact_x),
         ("the weight's gradient", weight_gradient, source.weight, slice(None), exact_weight),
     ]:
-        if (got.shape, got.dtype) != (like.shape, like.dtype):
-            raise AssertionError(f"{name} is {got.dtype} of shape {tuple(got.shape)}")
+        check_form(name, got, like.dtype, like.shape)
         allowed = _TOLERANCE * torch.finfo(like.dtype).eps * exact.norm(dim=-1)
-        worst = ((got[rows].double() - exact).norm(dim=-1) / allowed).max().item()
-        if not worst <= 1:
-            raise AssertionError(f"{name} is off by {worst:.3g} times the tolerance")
+        check_within(name, (got[rows].double() - exact).norm(dim=-1), allowed)
 
 
 def _exact(source: Inputs, rows: Tensor | slice, eps: float) -> tuple[Tensor, ...]:

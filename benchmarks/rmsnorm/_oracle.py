@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .._checks import check_form, check_within
+
 _CHECKED_ROWS = 64
 # In units of the dtype's epsilon. Rounding once stays within half of one; vLLM and Liger round
 # again after the weight, and a sum that is not rounded before the norm differs by another half.
@@ -37,9 +39,7 @@ def check(output: Tensor | tuple[Tensor, Tensor], source: Inputs, eps: float) ->
     limits = torch.finfo(source.x.dtype)
     for name, (got, exact) in _results(output, source, eps).items():
         allowed = _TOLERANCE * limits.eps * exact.abs().clamp(min=limits.tiny)
-        worst = ((got - exact).abs() / allowed).max().item()
-        if not worst <= 1:
-            raise AssertionError(f"{name} is off by {worst:.3g} times the tolerance")
+        check_within(name, got - exact, allowed)
 
 
 def relative_error(output: Tensor | tuple[Tensor, Tensor], source: Inputs, eps: float) -> float:
@@ -59,7 +59,6 @@ def _results(
     expected = {"the norm": norm, "the residual": total} if fused else {"the norm": norm}
     results = {}
     for (name, exact), got in zip(expected.items(), output if fused else [output], strict=True):
-        if (got.shape, got.dtype) != (source.x.shape, source.x.dtype):
-            raise AssertionError(f"{name} is {got.dtype} of shape {tuple(got.shape)}")
+        check_form(name, got, source.x.dtype, source.x.shape)
         results[name] = got[source.rows].double(), exact
     return results

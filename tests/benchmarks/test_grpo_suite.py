@@ -65,3 +65,10 @@ def test_the_check_rejects_a_slightly_wrong_result(form, spoil):
         spoil(case)
     with pytest.raises(AssertionError, match="times the tolerance"):
         case.check()
+
+
+def test_the_check_rejects_a_loss_that_is_not_one_number():
+    case = measured(Logits, OURS, "full")
+    case.loss = case.loss.detach().repeat(2)
+    with pytest.raises(RuntimeError, match="2 elements"):
+        case.check()
