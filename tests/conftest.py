@@ -16,3 +16,10 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def return_gpu_memory():
+    """Workers share the GPU: what one keeps cached would make another skip its largest tests."""
+    yield
+    torch.cuda.empty_cache()

@@ -265,6 +265,7 @@ def test_it_runs_on_the_device_of_its_tensors(backend):
 
 @pytest.mark.gpu
 @kernel_backends
+@pytest.mark.xdist_group("huge")
 def test_offsets_past_32_bits(backend):
     if torch.cuda.mem_get_info()[0] < 14e9:
         pytest.skip("needs 14 GB of GPU memory")

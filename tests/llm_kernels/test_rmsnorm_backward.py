@@ -190,6 +190,7 @@ def test_a_graph_replays_on_new_values(backend):
 
 @pytest.mark.gpu
 @kernel_backends
+@pytest.mark.xdist_group("huge")
 def test_offsets_past_32_bits(backend):
     if torch.cuda.mem_get_info()[0] < 20e9:
         pytest.skip("needs 20 GB of GPU memory")

@@ -264,6 +264,7 @@ def test_another_stream_and_thread(backend):
 @pytest.mark.parametrize(
     ("m", "n", "k"), [(2**23 + 16, 264, 256), (3, 2**23 + 16, 256)], ids=["x and y", "w"]
 )
+@pytest.mark.xdist_group("huge")
 def test_offsets_past_two_to_the_31(backend, m, n, k):
     def repeated(tensor, rows):
         raw = tensor.view(torch.uint8) if tensor.dtype == FP8 else tensor

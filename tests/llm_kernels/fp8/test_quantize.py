@@ -112,6 +112,7 @@ def test_a_parameter_gives_results_without_a_gradient(backend):
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 @pytest.mark.parametrize("shape", [(2**23 + 16, 256), (3000, 8192), (3000, 6656)])
+@pytest.mark.xdist_group("huge")
 def test_many_rows_and_offsets_past_two_to_the_31(backend, shape):
     x = torch.randn(shape, dtype=torch.bfloat16, device=DEVICE)
     xq, scale = quantize_rowwise(x, backend=backend)

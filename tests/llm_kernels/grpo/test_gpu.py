@@ -67,6 +67,7 @@ def test_real_vocabularies(vocabulary, path):
 
 
 @pytest.mark.parametrize("path", PATHS)
+@pytest.mark.xdist_group("huge")
 def test_more_than_2_to_the_31_logits(path):
     logits = torch.empty(130, 131, 128256, dtype=torch.bfloat16, device="cuda").normal_()
     assert logits[:-1].numel() > 2**31
