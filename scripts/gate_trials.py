@@ -1,6 +1,6 @@
 """Tries the gate on a GPU, in a scratch clone of HEAD, with real commits to the CUDA RMSNorm.
 
-identical   the same kernels under two hashes: verdicts, variation between runs, and wall time
+identical   the same kernels under two hashes: verdicts and wall time
 slowdowns   small delays in the kernel, sized with CUPTI, and how many the gate catches
 causes      a spill, an extra launch and an extra allocation, and the cause that is named
 """
@@ -147,18 +147,6 @@ def identical(clone: Clone, runs: int) -> None:
             f"median {seconds:.1f} s, {seconds / run_seconds:.2f}x asv run",
             flush=True,
         )
-        if len(reports) > 1:
-            print_variation([time_verdicts(report) for report in reports])
-
-
-def print_variation(runs: list[dict[tuple[str, ...], Any]]) -> None:
-    times = ([run[case]["before"] for run in runs] for case in runs[0])
-    shares = [statistics.stdev(values) / statistics.mean(values) for values in times]
-    print(
-        f"  the base commit's {len(shares)} times vary between runs by",
-        f"{statistics.median(shares):.3%} in the median, and {max(shares):.3%} at most",
-        flush=True,
-    )
 
 
 def slowdowns(clone: Clone, delays: list[int]) -> None:
