@@ -8,9 +8,9 @@ from typing import Any
 
 from kernelwatch.adopt import json5_edit
 from kernelwatch.adopt.repository import Repository, needs_building
-from kernelwatch.config_file import CONFIG_NAMES, configs_in, read_config
+from kernelwatch.config.file import CONFIG_NAMES, configs_in, read_config
+from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
-from kernelwatch.settings import load_settings
 
 _PLUGIN = ".kernelwatch.plugin"
 # Without isolation, so that the build sees the installed torch and needs no network.

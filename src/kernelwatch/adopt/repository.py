@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kernelwatch.errors import UsageError
-from kernelwatch.git import Git, GitError
+from kernelwatch.git.command import Git, GitError
 
 # Signs that a copy of the sources would not import: compiled code, or a generated version file.
 _NEEDS_BUILDING = r"ext_modules|ext-modules|scikit.build|mesonpy|maturin|write_to|version.file"

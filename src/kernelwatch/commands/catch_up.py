@@ -8,11 +8,11 @@ import math
 import time
 from pathlib import Path
 
+from kernelwatch.ci.catch_up.backlog import CatchUp
+from kernelwatch.ci.catch_up.summary import Summary
 from kernelwatch.commands.common import write_report
 from kernelwatch.errors import UsageError
 from kernelwatch.plugin.runner import RunnerProject
-from kernelwatch.runner.catch_up import CatchUp
-from kernelwatch.runner.summary import Summary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from kernelwatch.commands.common import warn
 from kernelwatch.errors import UsageError
+from kernelwatch.git.history import Mainline
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.report.changes import Timeline, as_json, as_text
 from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_git import Mainline
-from kernelwatch.store.history_project import Locations, find_project
+from kernelwatch.store.locations import Locations, find_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.ci.github.client import GitHub, Unavailable
+from kernelwatch.ci.github.comment import MARKER, MOST_BYTES, comment_body
 from kernelwatch.errors import UsageError
-from kernelwatch.runner.comment import MARKER, MOST_BYTES, comment_body
-from kernelwatch.runner.github import GitHub, Unavailable
 
 _PAUSES = (1, 10)
 

@@ -5,16 +5,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernelwatch.config_file import configs_in
+from kernelwatch.config.file import configs_in
+from kernelwatch.config.settings import load_settings
 from kernelwatch.doctor import checkout, gpu, peers, timing
 from kernelwatch.doctor.check import Check, conclusion
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.protocol import Failure
-from kernelwatch.measure.turns import gpu_turn
+from kernelwatch.measure.locks import gpu_turn
+from kernelwatch.model.messages import Failure
 from kernelwatch.plugin.config import load_conf
 from kernelwatch.plugin.doctor import Probes
-from kernelwatch.plugin.project import Project
-from kernelwatch.settings import load_settings
+from kernelwatch.plugin.project.project import Project
 from kernelwatch.store.evidence import System
 
 _NOISE_PROCESSES = 5

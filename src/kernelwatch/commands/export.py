@@ -10,15 +10,15 @@ from pathlib import Path
 
 from kernelwatch.commands.common import compiled, warn
 from kernelwatch.errors import UsageError
-from kernelwatch.report.csv_liger import liger_rows
-from kernelwatch.report.csv_text import Cell, write_csv
-from kernelwatch.report.csv_tidy import Selection, tidy_rows
+from kernelwatch.git.history import commit_named
+from kernelwatch.report.csv.cells import Cell, write_csv
+from kernelwatch.report.csv.liger import liger_rows
+from kernelwatch.report.csv.tidy import Selection, tidy_rows
 from kernelwatch.report.names import case_name
 from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_git import commit_named
-from kernelwatch.store.history_methods import Track, methods_of
-from kernelwatch.store.history_project import Locations, find_project
+from kernelwatch.store.locations import Locations, find_project
+from kernelwatch.store.methods import Track, methods_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,14 +14,15 @@ from pathlib import Path
 
 from kernelwatch.commands.common import compiled, write_report
 from kernelwatch.errors import UsageError
-from kernelwatch.gate import report, repository
+from kernelwatch.gate import report
 from kernelwatch.gate.outcome import Outcome, accept
 from kernelwatch.gate.rounds import Gate, Side
 from kernelwatch.gate.sides import MeasuredSide, UnbuiltSide, require_idle_gpu
-from kernelwatch.judge.comparisons import Comparison, Series
-from kernelwatch.measure.protocol import Failure
-from kernelwatch.measure.turns import gpu_turn
-from kernelwatch.plugin.project import Project
+from kernelwatch.git import trees as repository
+from kernelwatch.judge.pair import Comparison, Series
+from kernelwatch.measure.locks import gpu_turn
+from kernelwatch.model.messages import Failure
+from kernelwatch.plugin.project.project import Project
 from kernelwatch.report.names import case_name
 
 Patterns = Sequence[re.Pattern[str]]

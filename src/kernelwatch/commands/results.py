@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sized
 from pathlib import Path
 
+from kernelwatch.ci.results_branch.branch import ResultsBranch
+from kernelwatch.ci.results_branch.copies import Archive, Folder, differing, updates, write_archive
 from kernelwatch.errors import UsageError
-from kernelwatch.git import Git
-from kernelwatch.measure.turns import results_turn
+from kernelwatch.git.command import Git
+from kernelwatch.measure.locks import results_turn
 from kernelwatch.plugin.config import load_conf
-from kernelwatch.runner.branch import ResultsBranch
-from kernelwatch.runner.copies import Archive, Folder, differing, updates, write_archive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

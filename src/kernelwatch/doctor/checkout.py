@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.doctor.check import Check
-from kernelwatch.git import Git, GitError
-from kernelwatch.report.units import format_value
+from kernelwatch.git.command import Git, GitError
+from kernelwatch.model.units import format_value
 
 _LITTLE_DISK_BYTES = 10**9
 _FILES_NAMED = 3

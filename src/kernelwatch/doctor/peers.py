@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.doctor.check import Check
-from kernelwatch.judge.comparisons import Series
-from kernelwatch.measure.protocol import Case
+from kernelwatch.judge.pair import Series
 from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.model.messages import Case
 from kernelwatch.store.evidence import CaseKey, Record
 
 

@@ -4,7 +4,7 @@ import statistics
 
 from kernelwatch.doctor.check import Check
 from kernelwatch.judge.verdicts import default_threshold
-from kernelwatch.report.units import format_value
+from kernelwatch.model.units import format_value
 from kernelwatch.store.evidence import Record
 
 _THROTTLE_REMEDIES = {

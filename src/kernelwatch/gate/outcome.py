@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from kernelwatch.judge.comparisons import REGRESSIONS, Comparison
 from kernelwatch.judge.findings import Finding, findings
+from kernelwatch.judge.pair import REGRESSIONS, Comparison
 from kernelwatch.report.names import case_name
 from kernelwatch.store.evidence import System
 

@@ -10,11 +10,11 @@ from typing import Any
 from tabulate import tabulate
 
 from kernelwatch.gate.outcome import Outcome
-from kernelwatch.judge.comparisons import Comparison
 from kernelwatch.judge.findings import worst_first
+from kernelwatch.judge.pair import Comparison
+from kernelwatch.model.units import format_value
 from kernelwatch.report import findings as words
 from kernelwatch.report.escaping import markdown_code, markdown_text
-from kernelwatch.report.units import format_value
 
 # GitHub refuses a comment of more than 65,536 characters.
 _COMMENT_CHARACTERS = 60_000

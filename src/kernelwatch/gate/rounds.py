@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from kernelwatch.judge.comparisons import Comparison, Series, compare
+from kernelwatch.judge.pair import Comparison, Series, compare
 from kernelwatch.judge.verdicts import SUITE_ALPHA, judge
-from kernelwatch.metrics import process_values
+from kernelwatch.model.metrics import process_values
 from kernelwatch.store.evidence import CaseKey, Record
 
 _FEWEST_ROUNDS = 3

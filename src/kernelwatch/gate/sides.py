@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.gpu_state import GpuMonitor
-from kernelwatch.measure.protocol import Case
 from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.model.messages import Case
 from kernelwatch.report.names import case_name
 from kernelwatch.store.evidence import CaseKey, Record, System
+from kernelwatch.worker.cuda.nvml import GpuMonitor
 
 
 class MeasuredSide:

@@ -8,12 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from kernelwatch.judge.steps import DEFAULT_THRESHOLD, Place, Step, find_steps
-from kernelwatch.judge.steps_noise import Mask
-from kernelwatch.judge.steps_runs import stray_runs
-from kernelwatch.metrics import HOST_TIMED
+from kernelwatch.judge.steps.detector import DEFAULT_THRESHOLD, Place, Step, find_steps
+from kernelwatch.judge.steps.noise import Mask
+from kernelwatch.judge.steps.strays import stray_runs
+from kernelwatch.model.metrics import HOST_TIMED
 from kernelwatch.store.history import CaseHistory, History
-from kernelwatch.store.history_files import Run
+from kernelwatch.store.result_file import Run
 
 HardwareChanged = Callable[[CaseHistory, Run, Run], bool]
 

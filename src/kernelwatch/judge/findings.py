@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 from kernelwatch.judge.causes import NO_CAUSE, causes, peers_cause
-from kernelwatch.judge.comparisons import Comparison, Status
+from kernelwatch.judge.pair import Comparison, Status
 
 _WORST_FIRST: tuple[Status, ...] = (
     "failing", "missing", "slower", "undecided", "broken",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.judge.intervals import Interval, ratio_interval
-from kernelwatch.metrics import HOST_TIMED
+from kernelwatch.model.metrics import HOST_TIMED
 from kernelwatch.store.evidence import Record
 
 Kind = Literal["faster", "slower", "same", "undecided"]

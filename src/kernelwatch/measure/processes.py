@@ -12,7 +12,7 @@ from multiprocessing.connection import Pipe
 from typing import Any, Self
 
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.protocol import Call, Request, Target
+from kernelwatch.model.messages import Call, Request, Target
 
 
 class WorkerLost(Exception):

@@ -3,9 +3,9 @@
 import os
 import sys
 
-from kernelwatch.measure.forkserver import MOST_WORKERS
-from kernelwatch.measure.protocol import Failure, Seat
+from kernelwatch.model.messages import Failure, Seat
 from kernelwatch.store.evidence import Ranks
+from kernelwatch.worker.forkserver import MOST_WORKERS
 
 _LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelwatch.measure.processes import ForkServer, Worker, WorkerLost
-from kernelwatch.measure.protocol import Call, Case, Failure, Reply, Request, Target
-from kernelwatch.measure.rank_group import RankGroup
 from kernelwatch.measure.rank_placement import place_ranks
+from kernelwatch.measure.ranks import RankGroup
+from kernelwatch.model.messages import Call, Case, Failure, Reply, Request, Target
 from kernelwatch.store.evidence import CaseKey, Ranks, Record, System
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from asv import util
 from asv.config import Config
 
-from kernelwatch.config_file import configs_in, read_config
+from kernelwatch.config.file import configs_in, read_config
+from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
-from kernelwatch.settings import load_settings
 
 
 def load_conf(path: Path | None = None) -> Any:

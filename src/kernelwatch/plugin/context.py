@@ -10,12 +10,12 @@ from typing import Any
 from asv.console import log
 from asv.environment import ExistingEnvironment
 
+from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.measure.processes import ForkServer
-from kernelwatch.measure.protocol import Call, Failure, Target
 from kernelwatch.measure.scheduler import Scheduler, call_once
-from kernelwatch.plugin.environment import ENTRY, CallerEnvironment, working_tree_pins
-from kernelwatch.settings import load_settings
+from kernelwatch.model.messages import Call, Failure, Target
+from kernelwatch.plugin.project.environment import ENTRY, CallerEnvironment, working_tree_pins
 from kernelwatch.store.evidence import System
 
 _PROBE_TIMEOUT = 300

@@ -11,11 +11,11 @@ from asv.console import log
 from asv.repo import NoSuchNameError
 
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.protocol import Call, Case, Failure
 from kernelwatch.measure.scheduler import call_once
-from kernelwatch.metrics import higher_is_better
+from kernelwatch.model.messages import Call, Case, Failure
+from kernelwatch.model.metrics import higher_is_better
 from kernelwatch.plugin.context import Context
-from kernelwatch.plugin.environment import CallerEnvironment
+from kernelwatch.plugin.project.environment import CallerEnvironment
 
 Entry = dict[str, Any]  # one benchmark of benchmarks.json
 

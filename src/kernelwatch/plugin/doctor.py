@@ -8,9 +8,9 @@ from typing import Self
 from kernelwatch import doctor
 from kernelwatch.errors import UsageError
 from kernelwatch.measure.processes import ForkServer
-from kernelwatch.measure.protocol import Call, Case, Failure, Target
 from kernelwatch.measure.scheduler import Scheduler, call_once
-from kernelwatch.plugin.environment import ENTRY
+from kernelwatch.model.messages import Call, Case, Failure, Target
+from kernelwatch.plugin.project.environment import ENTRY
 from kernelwatch.store.evidence import Record, System
 
 _TIMEOUT = 120

@@ -18,12 +18,13 @@ from asv.repo import get_repo
 from asv.results import Results
 
 from kernelwatch.errors import UsageError, drop_output
-from kernelwatch.measure.turns import gpu_turn, results_turn
-from kernelwatch.plugin import context, discovery, machine, preview, publish, results
-from kernelwatch.plugin.branches import known_branches, known_name
-from kernelwatch.plugin.environment import CallerEnvironment
-from kernelwatch.plugin.run import run_benchmarks
-from kernelwatch.report.units import format_value
+from kernelwatch.measure.locks import gpu_turn, results_turn
+from kernelwatch.model.units import format_value
+from kernelwatch.plugin import context, discovery, machine, results
+from kernelwatch.plugin.commands import preview, publish
+from kernelwatch.plugin.commands.run import run_benchmarks
+from kernelwatch.plugin.project.branches import known_branches, known_name
+from kernelwatch.plugin.project.environment import CallerEnvironment
 
 Original = Callable[..., Any]
 
@@ -172,7 +173,7 @@ def _compare(original: Original, conf: Any, **keywords: Any) -> Any:
 
 def _print_table(*arguments: Any, **keywords: Any) -> tuple[bool, bool]:
     # Imported late: scipy would slow the start of every other asv command.
-    from kernelwatch.plugin.compare import print_table
+    from kernelwatch.plugin.commands.compare import print_table
 
     return print_table(*arguments, **keywords)
 

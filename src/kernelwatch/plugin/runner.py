@@ -6,9 +6,9 @@ from pathlib import Path
 
 from asv.results import get_filename
 
-from kernelwatch.plugin.branches import known_branches
 from kernelwatch.plugin.machine import machine_name
-from kernelwatch.plugin.project import Project
+from kernelwatch.plugin.project.branches import known_branches
+from kernelwatch.plugin.project.project import Project
 
 
 class RunnerProject(Project):

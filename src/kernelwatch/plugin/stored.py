@@ -12,7 +12,7 @@ from typing import Any
 from asv.console import log
 from asv.results import get_filename, iter_results_for_machine_and_hash
 
-from kernelwatch.metrics import process_values
+from kernelwatch.model.metrics import process_values
 from kernelwatch.store.evidence import CaseKey, Record, evidence_path, read_evidence
 
 # asv's rows: name, params, values, stats, samples, version, machine, environment.

@@ -6,17 +6,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelwatch.git.history import Commit
 from kernelwatch.judge.causes import NO_CAUSE, causes, setup_differences
 from kernelwatch.judge.changes import Change
-from kernelwatch.judge.steps import FEWEST_RESULTS
-from kernelwatch.report.csv_text import utc_time
+from kernelwatch.judge.steps.detector import FEWEST_RESULTS
+from kernelwatch.model.units import format_change, format_value
+from kernelwatch.report.csv.cells import utc_time
 from kernelwatch.report.escaping import printable
 from kernelwatch.report.names import case_name
-from kernelwatch.report.units import format_change, format_value
 from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_files import Run
-from kernelwatch.store.history_git import Commit
+from kernelwatch.store.result_file import Run
 
 _ROWS_PER_COMMIT = 8
 _FEWEST_FOR_A_SWEEP = 8

@@ -1,9 +1,9 @@
 """Findings and comparisons in words, shared by the gate and `asv compare`."""
 
-from kernelwatch.judge.comparisons import Comparison
 from kernelwatch.judge.findings import Finding
+from kernelwatch.judge.pair import Comparison
+from kernelwatch.model.units import format_change
 from kernelwatch.report.names import case_name
-from kernelwatch.report.units import format_change
 
 
 def status_of(comparison: Comparison) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from kernelwatch.metrics import process_values
-from kernelwatch.report.units import format_value
+from kernelwatch.model.metrics import process_values
+from kernelwatch.model.units import format_value
 from kernelwatch.store.evidence import Record
 
 

@@ -16,7 +16,7 @@ from kernelwatch.site.project import ProjectInfo
 from kernelwatch.site.timelines import timelines
 from kernelwatch.store.history import read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_methods import Method, methods_of
+from kernelwatch.store.methods import Method, methods_of
 
 _STATIC = Path(__file__).with_name("static")
 _ASSETS = "kernelwatch"

@@ -8,10 +8,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from kernelwatch.judge import comparisons
+from kernelwatch.judge import pair as comparisons
 from kernelwatch.judge.causes import causes
 from kernelwatch.judge.changes import Change, find_changes, threshold_of
-from kernelwatch.judge.steps import FEWEST_RESULTS, Place, Step
+from kernelwatch.judge.steps.detector import FEWEST_RESULTS, Place, Step
 from kernelwatch.judge.verdicts import SUITE_ALPHA
 from kernelwatch.store.history import CaseHistory, History
 from kernelwatch.store.history_evidence import EvidenceLookup

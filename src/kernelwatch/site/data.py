@@ -17,7 +17,7 @@ from kernelwatch.site.standings import absent_providers, measures_speed
 from kernelwatch.site.timelines import describe_commit
 from kernelwatch.store.evidence import Record
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_methods import Method, Track, are_numbers
+from kernelwatch.store.methods import Method, Track, are_numbers
 
 
 def write_script(path: Path, data: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from kernelwatch.judge.causes import setup_differences, system_differences
 from kernelwatch.store.evidence import System, evidence_path
 from kernelwatch.store.history_evidence import sound_record
-from kernelwatch.store.history_files import Run
+from kernelwatch.store.result_file import Run
 
 # A long history has too many lines to parse them all, and one line per run tells its system.
 _IDENTITY = re.compile(r'"benchmark":\s*"([^"\\]*)".*?"run":\s*"([^"\\]*)"')

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kernelwatch.judge.changes import Change
-from kernelwatch.judge.steps import FEWEST_RESULTS
+from kernelwatch.judge.steps.detector import FEWEST_RESULTS
 from kernelwatch.report.changes import Timeline, explain, sweeps_the_suite
 from kernelwatch.site.changes import open_regressions
 from kernelwatch.site.standings import absent_providers, measures_speed, standings
 from kernelwatch.site.timelines import describe_commit
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_methods import Method, Params, Track
+from kernelwatch.store.methods import Method, Params, Track
 
 _RECENT_COMMITS = 30
 _CASES_PER_ROW = 12

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kernelwatch.store.evidence import Record
-from kernelwatch.store.history_methods import Method, Params, label
+from kernelwatch.store.methods import Method, Params, label
 
 _TIME_UNITS = ("seconds", "s", "ms", "us", "μs", "ns")
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelwatch.errors import UsageError
+from kernelwatch.git.history import Mainline, is_shallow, read_branch
 from kernelwatch.report.changes import Timeline
 from kernelwatch.site.project import ProjectInfo
 from kernelwatch.store.history import History
-from kernelwatch.store.history_files import Run
-from kernelwatch.store.history_git import Mainline, is_shallow, read_branch
+from kernelwatch.store.result_file import Run
 
 
 def timelines(

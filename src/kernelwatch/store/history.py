@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelwatch.store.history_files import (
+from kernelwatch.store.result_file import (
     Benchmark,
     Row,
     Run,

@@ -8,7 +8,7 @@ from typing import get_args
 
 from kernelwatch.store.evidence import Record, Status, evidence_path
 from kernelwatch.store.history import CaseHistory
-from kernelwatch.store.history_files import Run
+from kernelwatch.store.result_file import Run
 
 
 class EvidenceLookup:

@@ -7,7 +7,7 @@ import pytest
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.report import as_markdown
 from kernelwatch.gate.rounds import Gate
-from kernelwatch.judge.comparisons import Series
+from kernelwatch.judge.pair import Series
 from kernelwatch.store.evidence import Record, System
 
 

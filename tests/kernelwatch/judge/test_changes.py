@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from kernelwatch.judge.changes import find_changes
-from kernelwatch.judge.steps import find_steps
+from kernelwatch.judge.steps.detector import find_steps
 from kernelwatch.store.history import CaseHistory, History
-from kernelwatch.store.history_files import Benchmark, Run
+from kernelwatch.store.result_file import Benchmark, Run
 
 NORM = Benchmark("time_norm", "seconds", param_names=("rows", "provider"), peers=("'vllm'",))
 

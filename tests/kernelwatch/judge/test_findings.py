@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from kernelwatch.judge.causes import causes
-from kernelwatch.judge.comparisons import Series, compare
 from kernelwatch.judge.findings import findings
+from kernelwatch.judge.pair import Series, compare
 from kernelwatch.store.evidence import GpuState, Launch, Record, System
 
 NORM = Launch("norm", (128, 1, 1), (256, 1, 1), 64, 0, 32)

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 
-from kernelwatch.judge.steps import find_steps
-from kernelwatch.judge.steps_fit import Model
+from kernelwatch.judge.steps.detector import find_steps
+from kernelwatch.judge.steps.fit import Model
 
 
 def noisy(levels, sigma=0.003, seed=0):

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.measure import rank_placement
-from kernelwatch.measure.step_times import step_metrics
 from kernelwatch.store.evidence import Ranks, Record
+from kernelwatch.worker.timers.step_times import step_metrics
 from tests.scratch import Scratch
 
 pytestmark = pytest.mark.xdist_group("ranks")

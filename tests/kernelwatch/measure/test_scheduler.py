@@ -1,7 +1,7 @@
 """What the scheduler asks of its workers."""
 
 from kernelwatch.measure import scheduler
-from kernelwatch.measure.protocol import Case, Reply, Target
+from kernelwatch.model.messages import Case, Reply, Target
 from kernelwatch.store.evidence import Record, System
 
 

@@ -9,10 +9,10 @@ from asv.commands import compare, continuous, find, run
 from asv.environment import Environment
 from asv.machine import Machine
 
-from kernelwatch.plugin import compare as our_compare
 from kernelwatch.plugin import results as our_results
-from kernelwatch.plugin import run as our_run
-from kernelwatch.plugin.environment import CallerEnvironment
+from kernelwatch.plugin.commands import compare as our_compare
+from kernelwatch.plugin.commands import run as our_run
+from kernelwatch.plugin.project.environment import CallerEnvironment
 
 
 def parameters(function):

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from kernelwatch.report.units import format_value
+from kernelwatch.model.units import format_value
 
 
 @pytest.mark.parametrize(

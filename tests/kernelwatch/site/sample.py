@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from kernelwatch.metrics import METRICS, process_values
+from kernelwatch.model.metrics import METRICS, process_values
 from kernelwatch.store.evidence import GpuState, Launch, Record, System, evidence_path
 from tests.scratch import Scratch
 

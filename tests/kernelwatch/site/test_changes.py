@@ -9,8 +9,8 @@ from kernelwatch.site.changes import changes_of, open_regressions
 from kernelwatch.site.overview import Overview
 from kernelwatch.store.history import CaseHistory, Details, History, read_histories
 from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.history_files import Benchmark, Run
-from kernelwatch.store.history_methods import methods_of
+from kernelwatch.store.methods import methods_of
+from kernelwatch.store.result_file import Benchmark, Run
 from tests.kernelwatch.site.sample import FASTER_FROM, SLOWER_FROM, Sample
 
 LENGTH = 20

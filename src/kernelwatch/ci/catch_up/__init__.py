@@ -1,0 +1,1 @@
+"""Measures the commits that have no result yet."""

@@ -1,0 +1,132 @@
+"""Measures the commits that have no result on this machine, newest first, while time lasts."""
+
+import math
+import time
+
+from kernelwatch.ci.catch_up.child import run_until
+from kernelwatch.ci.catch_up.rechecks import Rechecker
+from kernelwatch.ci.catch_up.standing import Standing, measured_commit, read_standing
+from kernelwatch.ci.catch_up.summary import Summary
+from kernelwatch.doctor import peers
+from kernelwatch.errors import UsageError
+from kernelwatch.gate.sides import require_idle_gpu
+from kernelwatch.git import commits
+from kernelwatch.git.command import Git
+from kernelwatch.measure.locks import gpu_turn
+from kernelwatch.model.messages import Failure
+from kernelwatch.plugin.runner import RunnerProject
+
+# Suspected steps get their turn after this share of the time, however long the backlog is.
+_SHARE_BEFORE_RECHECKS = 0.75
+_ASV_CASES_FAILED = 2
+
+
+class CatchUp:
+    def __init__(self, project: RunnerProject, strict: bool, summary: Summary) -> None:
+        self._project, self._strict, self._summary = project, strict, summary
+        self._git = Git(project.repository)
+        commits.deepen(self._git, summary.notes.append)
+        tips = [project.commit(branch) for branch in project.branches()]
+        self._history = commits.newest_first(self._git, tips)
+        self._newest = self._history[0]
+        self._suite, self._cases = project.discover([self._newest])
+        self._pending: list[str] = []
+        self._last_seconds = 0.0
+
+    def run(self, started: float, seconds: float) -> None:
+        """Fills the summary as it goes, so that an error keeps what came before it."""
+        if not self._cases:
+            raise UsageError(f"there is no benchmark in {self._project.benchmark_dir}")
+        if self._strict:
+            self._require_gpu_and_peers()
+        self._find_pending()
+        if self._pending:
+            # Whatever the budget, so that every run makes progress.
+            self._measure_next(math.inf)
+        elif run_until(self._project.discover_command(self._newest)):
+            raise UsageError("asv could not list the benchmarks")
+        deadline = started + seconds
+        self._measure_until(started + _SHARE_BEFORE_RECHECKS * seconds, deadline)
+        self._recheck(deadline)
+        self._measure_until(deadline, deadline)
+
+    def _find_pending(self) -> None:
+        folder = self._project.result_path(self._newest).parent
+        stored = {path: measured_commit(path) for path in folder.glob("*.json")}
+        self._summary.rewritten = commits.rewritten(self._git, filter(None, stored.values()))
+        self._pending = [
+            commit
+            for commit in self._history
+            if stored.get(self._project.result_path(commit)) is None
+            # Or else a runner that can measure nothing would pass from its second run on.
+            or (commit == self._newest and not self._standing(commit).measured)
+        ]
+        self._summary.left = len(self._pending)
+        print(
+            f"{self._project.machine}: {len(self._pending)} of {len(self._history)} commits to do"
+        )
+
+    def _measure_until(self, planned_end: float, deadline: float) -> None:
+        while self._pending and time.monotonic() + self._last_seconds < planned_end:
+            self._measure_next(deadline)
+
+    def _measure_next(self, deadline: float) -> None:
+        commit = self._pending.pop(0)
+        if self._strict:
+            # In turn, since another run of kernelwatch is no reason to give up.
+            with gpu_turn(self._project.system().gpu_uuid, print):
+                require_idle_gpu(self._project.system())
+        started = time.monotonic()
+        exit_code = run_until(self._project.run_command(commit), deadline)
+        self._last_seconds = time.monotonic() - started
+        if exit_code is None:
+            self._summary.notes.append(f"Time ran out in {commit[:8]}; the next run goes on there")
+            return
+        standing = self._standing(commit)
+        if exit_code and not (exit_code == _ASV_CASES_FAILED and standing.failures):
+            raise UsageError(f"asv run stopped at {commit[:8]} with exit code {exit_code}")
+        self._summary.measured.append(commit)
+        self._summary.left -= 1
+        self._summary.failures += [(commit, *failure) for failure in standing.failures.items()]
+        if commit == self._newest and not (standing.measured or standing.failures):
+            reasons = sorted({str(record.reason) for record in standing.skipped})
+            why = "; ".join(reasons[:3]) or "the suite has only peers"
+            raise UsageError(f"no case of ours can be measured at {commit[:8]}: {why}")
+        if self._strict and (
+            absent := next(filter(peers.is_not_installed, standing.skipped), None)
+        ):
+            raise UsageError(f"a peer is missing: {absent.reason}")
+
+    def _recheck(self, deadline: float) -> None:
+        rechecker = Rechecker(self._project, self._suite)
+        for (before, after), suspects in rechecker.suspects(self._history).items():
+            step = f"The suspected step {before[:8]}..{after[:8]}"
+            try:
+                has_time = time.monotonic() < deadline
+                rechecks = rechecker.judge(before, after, suspects, deadline) if has_time else []
+            except UsageError as error:
+                self._summary.notes.append(f"{step} could not be judged. {error}")
+                continue
+            if not rechecks:
+                self._summary.notes.append(f"{step} is left for the next run")
+            self._summary.rechecks += rechecks
+            refuted = [each for each in rechecks if each.verdict == "same"]
+            if refuted and not rechecker.measure_again(refuted, deadline):
+                self._summary.notes.append(
+                    f"{step} is an outlier, but replacing it did not succeed"
+                )
+
+    def _require_gpu_and_peers(self) -> None:
+        """Before any commit is measured: a result without its controls would count as done."""
+        system = self._project.system()
+        missing = [] if system.gpu else ["torch finds no GPU"]
+        scheduler = self._project.scheduler(self._newest)
+        if not isinstance(scheduler, Failure):
+            with gpu_turn(system.gpu_uuid, print):
+                tried = peers.try_peers(self._suite, self._cases, scheduler).values()
+            missing += sorted({str(r.reason) for r in tried if peers.is_not_installed(r)})
+        if missing:
+            raise UsageError(f"{'; '.join(missing)}. `kernelwatch doctor` has the remedies")
+
+    def _standing(self, commit: str) -> Standing:
+        return read_standing(self._project.result_path(commit), self._suite)

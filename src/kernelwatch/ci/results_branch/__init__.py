@@ -1,0 +1,1 @@
+"""Keeps the results on a git branch."""

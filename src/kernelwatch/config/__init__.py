@@ -1,0 +1,1 @@
+"""Reads asv.conf.json and its "kernelwatch" section, without asv."""

@@ -1,0 +1,92 @@
+"""The "kernelwatch" section of asv.conf.json."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelwatch.errors import UsageError
+from kernelwatch.model.metrics import is_rate
+
+
+@dataclass(frozen=True)
+class Settings:
+    packages: list[str] = field(default_factory=list)
+    machine: str | None = None
+    rounds: int = 5
+    gate_rounds: int = 12
+    full: bool = False
+    preload: list[str] = field(default_factory=lambda: ["torch"])
+    thresholds: dict[str, float] = field(default_factory=dict)
+
+    def apply_thresholds(self, entries: Iterable[dict[str, Any]]) -> None:
+        """Gives each entry of benchmarks.json the first threshold whose pattern is in its name."""
+        for entry in entries:
+            name = entry["derived_from"] if is_rate(entry.get("metric")) else entry["name"]
+            for pattern, threshold in self.thresholds.items():
+                if re.search(pattern, name):
+                    entry["threshold"] = threshold
+                    break
+
+
+def load_settings(section: Any, project: str) -> Settings:
+    """Checks the section, then applies KERNELWATCH_MACHINE and KERNELWATCH_FULL."""
+    if not isinstance(section, dict):
+        raise UsageError('"kernelwatch" in asv.conf.json must be an object')
+    for name, value in section.items():
+        if name not in _RULES:
+            close = difflib.get_close_matches(name, _RULES, n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"known are {', '.join(_RULES)}"
+            raise UsageError(f'unknown setting "kernelwatch.{name}" in asv.conf.json; {hint}')
+        _check(name, value, f'"kernelwatch.{name}" in asv.conf.json')
+    values = {"packages": [project.replace("-", "_")], **section}
+    if machine := os.environ.get("KERNELWATCH_MACHINE"):
+        _check("machine", machine, "KERNELWATCH_MACHINE")
+        values["machine"] = machine
+    if full := os.environ.get("KERNELWATCH_FULL"):
+        if full not in ("0", "1"):
+            raise UsageError(f"KERNELWATCH_FULL must be 0 or 1, got {full!r}")
+        values["full"] = full == "1"
+    return Settings(**values)
+
+
+def _check(name: str, value: Any, place: str) -> None:
+    is_valid, expected = _RULES[name]
+    if not is_valid(value):
+        raise UsageError(f"{place} must be {expected}, got {value!r}")
+
+
+def _are_names(value: Any, pattern: str) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(name, str) and re.fullmatch(pattern, name) for name in value
+    )
+
+
+def _is_folder_name(value: Any) -> bool:
+    return isinstance(value, str) and value.strip(". ") != "" and not re.search(r"[/\\\0]", value)
+
+
+def _are_thresholds(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    try:
+        return all(re.compile(pattern) and is_threshold(size) for pattern, size in value.items())
+    except re.error:
+        return False
+
+
+def is_threshold(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 100
+
+
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "packages": (lambda v: bool(v) and _are_names(v, r"\w+"), "a list of top-level package names"),
+    "machine": (lambda v: v is None or _is_folder_name(v), "a name that can be a folder's"),
+    "rounds": (lambda v: type(v) is int and v >= 1, "a whole number, 1 or more"),
+    "gate_rounds": (lambda v: type(v) is int and v >= 3, "a whole number, 3 or more"),
+    "full": (lambda v: isinstance(v, bool), "true or false"),
+    "preload": (lambda v: _are_names(v, r"\w+(\.\w+)*"), "a list of module names"),
+    "thresholds": (_are_thresholds, "an object from regular expressions to fractions like 0.02"),
+}

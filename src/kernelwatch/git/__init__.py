@@ -1,0 +1,1 @@
+"""Runs git, and reads commits and trees with it."""

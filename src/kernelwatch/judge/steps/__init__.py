@@ -1,0 +1,1 @@
+"""Finds the steps in one series of numbers."""

@@ -1,0 +1,1 @@
+"""The parts of asv's commands that kernelwatch replaces."""

@@ -1,0 +1,79 @@
+"""Stands around asv's `publish`: our pages in front of its own, replaced all at once."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from asv.console import log
+from asv.repo import get_repo
+
+from kernelwatch.errors import UsageError
+from kernelwatch.plugin.commands.publish_results import only_sound_results
+from kernelwatch.plugin.project.branches import known_branches
+from kernelwatch.report.escaping import printable
+
+_ASV_PAGE = "asv.html"
+
+
+def publish(
+    original: Callable[..., Any], conf: Any, range_spec: Any = None, pull: bool = True
+) -> None:
+    # Imported late: scipy would slow the start of every other asv command.
+    from kernelwatch.site.build import build_site
+    from kernelwatch.site.project import ProjectInfo
+    from kernelwatch.site.replacement import replacing
+
+    repo = get_repo(conf)
+    if pull:
+        repo.pull()
+    conf.branches = known_branches(conf)
+    commits = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
+    project = ProjectInfo(
+        name=str(conf.project),
+        results=Path(conf.results_dir),
+        repository=Path(repo._path),
+        branches=tuple(conf.branches),
+        commit_url=str(conf.show_commit_url),
+        commits=None if commits is None else frozenset(commits),
+    )
+    if not project.results.is_dir():
+        raise UsageError(f"There are no results in {project.results}; `asv run` writes them.")
+
+    html_dir = conf.html_dir
+    try:
+        with replacing(_target(conf, project.repository)) as draft:
+            log.info("Building the history site")
+            built = build_site(project, draft)
+            for problem in built.problems:
+                log.warning(printable(problem))
+            # asv starts by deleting its folder.
+            conf.html_dir = str(draft / "asv")
+            known = repo.get_revisions(set(built.readable.values()))
+            with only_sound_results({path for path, c in built.readable.items() if c in known}):
+                original(conf, range_spec=range_spec, pull=False)
+            _move_in(Path(conf.html_dir), draft)
+    except OSError as error:
+        raise UsageError(f"Could not publish, and left {html_dir} as it was: {error}") from error
+    except KeyboardInterrupt:
+        raise UsageError(f"Interrupted; {html_dir} is as it was.") from None
+    finally:
+        conf.html_dir = html_dir
+
+
+def _target(conf: Any, repository: Path) -> Path:
+    target = Path(conf.html_dir).resolve()
+    if target.exists() and not target.is_dir():
+        raise UsageError(f"{conf.html_dir} is not a folder.")
+    for kept in (Path(), repository, Path(conf.results_dir), Path(conf.benchmark_dir)):
+        if kept.resolve().is_relative_to(target):
+            raise UsageError(f"Publishing replaces {target}, which holds {kept.resolve()}.")
+    return target
+
+
+def _move_in(asv_site: Path, site: Path) -> None:
+    """asv's data files keep their addresses. Only its front page makes way for ours."""
+    for path in list(asv_site.iterdir()):
+        path.rename(site / (_ASV_PAGE if path.name == "index.html" else path.name))
+    asv_site.rmdir()
+    feed = site / "regressions.xml"
+    feed.write_bytes(feed.read_bytes().replace(b"index.html#", f"{_ASV_PAGE}#".encode()))

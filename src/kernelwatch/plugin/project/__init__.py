@@ -1,0 +1,1 @@
+"""An asv project as kernelwatch needs it: its commits, environments and suite."""

@@ -1,0 +1,67 @@
+"""Finds a project's results and repository from asv.conf.json, without asv."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.config.file import configs_in, read_config
+from kernelwatch.errors import UsageError
+from kernelwatch.git.history import Mainline, read_mainline
+from kernelwatch.store.history import History
+
+
+@dataclass(frozen=True)
+class Locations:
+    """What asv.conf.json says about where things are."""
+
+    results: Path
+    repositories: tuple[Path, ...] = ()
+    branch: str | None = None
+
+    def mainline(
+        self, histories: list[History], repository: Path | None = None, branch: str | None = None
+    ) -> Mainline | None:
+        """From the first repository that holds any of the measured commits."""
+        measured = {run.commit for history in histories for run in history.runs}
+        repositories = [repository] if repository else [*self.repositories, self.results, Path()]
+        # A CI checkout often lacks the configured branch.
+        branches = [branch] if branch else dict.fromkeys([self.branch, None])
+        for folder, name in itertools.product(repositories, branches):
+            mainline = read_mainline(folder, name, measured)
+            if mainline and measured & mainline.reachable:
+                return mainline
+        return None
+
+
+def find_project(results: Path | None) -> Locations:
+    """The configuration counts only if it is about these results."""
+    if results is None:
+        project = _configured(Path())
+        if project is None:
+            raise UsageError("no asv.conf.json here; name the results folder with --results")
+        return project
+    for folder in (Path(), *results.resolve().parents[:2]):
+        try:
+            project = _configured(folder)
+        except UsageError:
+            continue
+        if project and project.results.resolve() == results.resolve():
+            return project
+    return Locations(results)
+
+
+def _configured(folder: Path) -> Locations | None:
+    if not (paths := configs_in(folder)):
+        return None
+    _, config = read_config(paths[0])
+    try:
+        # asv keeps its clone of a remote repository in a folder named after the project.
+        clones = [config.get("repo") or ".", config.get("project") or "project"]
+        branch = (config.get("branches") or [None])[0]
+        return Locations(
+            results=folder / config.get("results_dir", "results"),
+            repositories=tuple(folder / clone for clone in clones),
+            branch=str(branch) if branch else None,
+        )
+    except (TypeError, KeyError) as error:
+        raise UsageError(f"cannot read {paths[0]}: {error}") from error

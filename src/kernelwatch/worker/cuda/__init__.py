@@ -1,0 +1,1 @@
+"""What the timers need from CUDA and NVML."""

@@ -1,0 +1,115 @@
+"""A process that imports the slow libraries once and forks fresh workers on demand.
+
+It never initialises CUDA or imports measured code, so each worker has a context of its own and
+one server serves every commit. When the scheduler dies, however it dies, the server sees its
+socket close and kills the workers with all their children.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+from kernelwatch.worker.system import libraries
+
+# Each needs two of the 253 descriptors that Linux lets one message carry.
+MOST_WORKERS = 126
+_CUDA_ERROR_NOT_INITIALIZED = 3
+_PR_SET_PDEATHSIG = 1
+
+
+def serve(control: Connection, work: Callable[[Connection], None]) -> None:
+    with contextlib.suppress(EOFError, ConnectionError):
+        control.send(_preload(*control.recv()))
+        libraries()
+        gc.freeze()
+        with socket.socket(fileno=os.dup(control.fileno())) as channel:
+            while descriptors := socket.recv_fds(channel, 1, 2 * MOST_WORKERS)[1]:
+                workers = []
+                while descriptors:
+                    jobs, log, *descriptors = descriptors
+                    if (worker := _fork()) == 0:
+                        channel.close()
+                        control.close()
+                        for descriptor in descriptors:
+                            os.close(descriptor)
+                        _become_worker(work, jobs, log)
+                    os.close(jobs)
+                    os.close(log)
+                    workers.append(worker)
+                _supervise(workers, control)
+
+
+def _fork() -> int:
+    # Python warns of threads: the only ones here are BLAS pools, which handle forks.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return os.fork()
+
+
+def _preload(modules: list[str], measured: list[str]) -> str | None:
+    """The first module that a fork cannot inherit, if any."""
+    for module in modules:
+        # A missing or broken library is for the cases that need it to report.
+        with contextlib.suppress(Exception):
+            importlib.import_module(module)
+            if module == "triton":
+                # A hash of all of Triton, which costs each worker's first launch half a second.
+                importlib.import_module("triton.runtime.cache").triton_key()
+        if _cuda_is_initialised() or any(package in sys.modules for package in measured):
+            return module
+    return None
+
+
+def _cuda_is_initialised() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    status: int = driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
+    return status != _CUDA_ERROR_NOT_INITIALIZED
+
+
+def _become_worker(work: Callable[[Connection], None], jobs: int, log: int) -> NoReturn:
+    try:
+        os.setsid()
+        if sys.platform == "linux":
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        work(Connection(jobs))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _supervise(workers: list[int], control: Connection) -> None:
+    """Waits for the order to stop, and answers it with the workers' exit codes."""
+    try:
+        control.send(workers)
+        while not control.poll(0.25):
+            for worker in workers:
+                if os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    # Its children hold its socket open, which would hide the death.
+                    _kill(worker)
+        control.recv()
+    finally:
+        for worker in workers:
+            _kill(worker)
+        statuses = [os.waitpid(worker, 0)[1] for worker in workers]
+    control.send([os.waitstatus_to_exitcode(status) for status in statuses])
+
+
+def _kill(worker: int) -> None:
+    for kill in (os.killpg, os.kill):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            kill(worker, signal.SIGKILL)

@@ -1,0 +1,1 @@
+"""Loads benchmarks and describes them."""

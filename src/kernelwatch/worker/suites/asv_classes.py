@@ -1,0 +1,120 @@
+"""asv_runner's benchmark objects as the worker's `Suite` and `Instance`."""
+
+import contextlib
+import copy
+import functools
+import inspect
+import pickle
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+from asv_runner._aux import set_cpu_affinity_from_params, update_sys_path
+from asv_runner.benchmarks._base import _get_first_attr
+from asv_runner.benchmarks.mark import SkipNotImplemented
+from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
+
+from kernelwatch.model.messages import Target
+from kernelwatch.worker.suites.description import describe_all, owner_of
+from kernelwatch.worker.suites.instance import InstanceFactory, Skipped
+
+_CACHE_FILE = "cache.pickle"
+# For the host clock, where a benchmark sets neither. Processes add more than long samples do.
+_HOST_DEFAULTS = {"warmup_time": 0.02, "repeat": (1, 100, 0.08)}
+
+
+class AsvSuite:
+    skip_error: type[Exception] = SkipNotImplemented
+
+    def __init__(self, target: Target) -> None:
+        self._root = target.benchmark_dir
+        self._overrides = target.overrides
+        self._loaded: dict[str, Any] = {}
+        set_cpu_affinity_from_params(target.overrides)
+        update_sys_path(self._root)
+
+    def describe(self) -> list[dict[str, Any]]:
+        return describe_all(disc_benchmarks(self._root), Path(self._root))
+
+    def fill_cache(self, benchmark: str, folder: str) -> None:
+        with contextlib.chdir(folder):
+            Path(_CACHE_FILE).write_bytes(pickle.dumps(self._load(benchmark).do_setup_cache()))
+
+    def factory(self, benchmark: str, index: int, cache_folder: str | None) -> InstanceFactory:
+        template = self._load(benchmark)
+        template.set_param_idx(index)
+        if cache_folder is not None:
+            template.set_cache(pickle.loads(Path(cache_folder, _CACHE_FILE).read_bytes()))
+        if tuple(template._current_params) in template._skip_tuples:
+            raise Skipped("listed in skip_params")
+        return functools.partial(_AsvInstance, template)
+
+    def _load(self, name: str) -> Any:
+        if name not in self._loaded:
+            self._loaded[name] = get_benchmark_from_name(self._root, name, self._overrides)
+        return self._loaded[name]
+
+
+class _AsvInstance:
+    def __init__(self, template: Any) -> None:
+        self._benchmark = benchmark = _with_new_owner(template)
+        self._arguments = benchmark._build_params()
+        self.call: Callable[[], Any] = functools.partial(benchmark.func, *self._arguments)
+        try:
+            for setup in benchmark._setups:
+                setup(*self._arguments)
+        except NotImplementedError as error:
+            # asv tears down after a skip too, when little may have been set up.
+            with contextlib.suppress(Exception):
+                self.teardown()
+            raise Skipped(str(error)) from error
+
+    def attribute(self, name: str) -> Any:
+        return _get_first_attr(self._benchmark._attr_sources, name, None)
+
+    def members(self) -> list[Any]:
+        owner = owner_of(self._benchmark)
+        holders = [] if owner is None else [owner, *type(owner).__mro__]
+        return [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+
+    def check(self) -> None:
+        owner = owner_of(self._benchmark)
+        check = getattr(owner, "check", None)
+        # Where a class has a `time_` method, `check` is about that method's output.
+        is_timed = self._benchmark.type == "time"
+        if callable(check) and (is_timed or not any(n.startswith("time_") for n in dir(owner))):
+            check(*(self._arguments if inspect.signature(check).parameters else ()))
+
+    def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
+        benchmark = self._benchmark
+        if benchmark.type == "time":
+            defaults: dict[str, Any] = dict(_HOST_DEFAULTS)
+            if synchronize is not None:
+                # Work on a stream that the capture did not see must still count.
+                defaults["timer"] = lambda: synchronize() or time.perf_counter()
+            benchmark._attr_sources.append(SimpleNamespace(**defaults))
+            benchmark._load_vars()
+        return benchmark.do_run()
+
+    def teardown(self) -> None:
+        self._benchmark.do_teardown()
+
+
+def _with_new_owner(template: Any) -> Any:
+    """A copy bound to a new instance of its class. asv's own way reads the source each time."""
+    old = owner_of(template)
+    new = None if old is None else type(old)()
+
+    def rebound(item: Any) -> Any:
+        if item is old:
+            return new
+        is_bound = isinstance(item, MethodType) and item.__self__ is old
+        return MethodType(item.__func__, new) if is_bound else item
+
+    benchmark = copy.copy(template)
+    benchmark.func = rebound(template.func)
+    for name in ("_setups", "_teardowns", "_attr_sources"):
+        setattr(benchmark, name, [rebound(item) for item in getattr(template, name)])
+    return benchmark

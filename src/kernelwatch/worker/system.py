@@ -1,0 +1,54 @@
+"""Identifies the hardware and the libraries that a process measures with."""
+
+import contextlib
+import functools
+import importlib.util
+import platform
+from importlib import metadata
+from pathlib import Path
+
+from kernelwatch.store.evidence import System
+
+_LIBRARIES = (
+    "torch",
+    "triton",
+    "numpy",
+    "cuda-bindings",
+    "nvidia-cuda-nvrtc",
+    "nvidia-cuda-nvrtc-cu12",
+    "nvidia-cublas",
+    "nvidia-cublas-cu12",
+    "vllm",
+    "liger-kernel",
+)
+
+
+def current_system() -> System:
+    """Initialises CUDA if there is a GPU, so never call it before a fork."""
+    if importlib.util.find_spec("torch") is not None:
+        import torch
+
+        if torch.version.cuda and torch.cuda.is_available():
+            from kernelwatch.worker.cuda.nvml import GpuMonitor
+
+            gpu = torch.cuda.get_device_properties()
+            uuid = f"GPU-{gpu.uuid}"
+            return System(_cpu_model(), gpu.name, uuid, GpuMonitor(uuid).driver(), libraries())
+    return System(_cpu_model(), libraries=libraries())
+
+
+@functools.cache
+def libraries() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()

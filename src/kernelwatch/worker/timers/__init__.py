@@ -1,0 +1,1 @@
+"""The ways to time a case. The first that suits a case measures it."""

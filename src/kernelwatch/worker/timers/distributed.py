@@ -1,0 +1,125 @@
+"""One rank's part in measuring a case: every step timed on its own, in step with the others."""
+
+import gc
+import statistics
+import time
+from dataclasses import replace
+
+import torch
+import torch.distributed as dist
+
+from kernelwatch.measure.rank_placement import usable_cores
+from kernelwatch.model.messages import Request, Seat
+from kernelwatch.store.evidence import Record
+from kernelwatch.worker.cuda.allocations import requested_bytes
+from kernelwatch.worker.cuda.nvml import GpuMonitor
+from kernelwatch.worker.cuda.rotation import Rotation, mutated_tensors
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
+from kernelwatch.worker.timers import host as host_case
+from kernelwatch.worker.timers.step_times import step_metrics
+
+_WARM_SECONDS, _MOST_WARM_STEPS = 0.02, 50
+_TIMED_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.25, 5, 1000
+_WORK = ("bytes_moved", "flops", "tokens_per_step")
+
+
+class Rank:
+    """One per process. It makes the default process group, and makes its own GPU current."""
+
+    def __init__(self, seat: Seat, on_gpu: bool) -> None:
+        ranks = seat.ranks
+        self._device = torch.device("cpu")
+        self._monitor: GpuMonitor | None = None
+        if on_gpu:
+            self._device = torch.device("cuda", seat.rank)
+            torch.cuda.set_device(self._device)
+            self._monitor = GpuMonitor(f"GPU-{torch.cuda.get_device_properties().uuid}")
+        torch.set_num_threads(min(torch.get_num_threads(), usable_cores() // ranks.world_size) or 1)
+        dist.init_process_group(
+            ranks.backend,
+            # A TCP store would listen on every interface.
+            store=dist.FileStore(seat.rendezvous, ranks.world_size),  # type: ignore[attr-defined]
+            rank=seat.rank,
+            world_size=ranks.world_size,
+            device_id=self._device if ranks.backend == "nccl" else None,
+        )
+        self._token = torch.zeros(1, device=self._device)
+        self._line_up()
+
+    def measure(self, record: Record, make: InstanceFactory, request: Request) -> Record:
+        if not request.case.timed:
+            return host_case.measure(record, make, False, self._synchronize)
+        host_case.steady_malloc()
+        instance, inputs = make(), Rotation()
+        inputs.add(instance)
+        instance.call()
+        self._synchronize()
+        verify(instance)
+
+        count = self._warm_up(instance, inputs, request.calls)
+        if self._monitor:
+            torch.cuda.reset_peak_memory_stats()
+        seconds = self._time_steps(instance, inputs, count)
+        values = {"value": statistics.median(seconds), **step_metrics(seconds)}
+        if self._monitor:
+            copies = sum(tensor.nbytes for tensor in mutated_tensors(instance) if tensor.is_cuda)
+            values["rank_memory"] = requested_bytes("peak") - copies
+            record = replace(record, gpu_states=(self._monitor.state(),))
+        if instance.attribute("mutates") is not None:
+            verify(instance)
+        bytes_moved, flops, tokens = (float(instance.attribute(n) or 0) or None for n in _WORK)
+        return replace(
+            record,
+            values={name: [float(value)] for name, value in values.items()},
+            method="steps",
+            calls=count,
+            bytes_moved=bytes_moved,
+            flops=flops,
+            tokens_per_step=tokens,
+        )
+
+    def without_leftovers(self, record: Record) -> Record:
+        """After teardown. What outlives a case, such as cuBLAS's workspace, is not its memory."""
+        gc.collect()
+        if "rank_memory" not in record.values:
+            return record
+        own = record.values["rank_memory"][0] - requested_bytes()
+        return replace(record, values={**record.values, "rank_memory": [max(own, 0.0)]})
+
+    def _warm_up(self, instance: Instance, inputs: Rotation, earlier_count: int | None) -> int:
+        """Returns the number of steps to time, on which all ranks agree."""
+        stated = instance.attribute("steps")
+        if stated is not None and (type(stated) is not int or stated < 1):
+            raise ValueError(f"steps must be a whole number, 1 or more, got {stated!r}")
+        seconds = self._time_steps(instance, inputs, 1)
+        if more := min(int(_WARM_SECONDS / seconds[0]), _MOST_WARM_STEPS):
+            seconds = self._time_steps(instance, inputs, more)
+        fitting = int(_TIMED_SECONDS / statistics.median(seconds))
+        return stated or earlier_count or min(max(fitting, _FEWEST_STEPS), _MOST_STEPS)
+
+    def _time_steps(self, instance: Instance, inputs: Rotation, count: int) -> list[float]:
+        """For each step, the seconds of its slowest rank."""
+        seconds = []
+        # A collection would land in the tail of whichever case happened to trigger it.
+        gc.disable()
+        try:
+            for _ in range(count):
+                inputs.restore()
+                self._line_up()
+                started = time.perf_counter()
+                instance.call()
+                self._synchronize()
+                seconds.append(time.perf_counter() - started)
+        finally:
+            gc.enable()
+        slowest = torch.tensor(seconds, dtype=torch.float64, device=self._device)
+        dist.all_reduce(slowest, dist.ReduceOp.MAX)
+        return slowest.tolist()
+
+    def _line_up(self) -> None:
+        dist.all_reduce(self._token)
+        self._synchronize()
+
+    def _synchronize(self) -> None:
+        if self._device.type == "cuda":
+            torch.cuda.synchronize()

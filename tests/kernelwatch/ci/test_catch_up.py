@@ -1,0 +1,167 @@
+import json
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from kernelwatch.ci.catch_up.child import run_until
+from tests.kernelwatch.ci.origin import BENCHMARKS
+
+OURS, THEIRS = ("cost.Cost.track_cost", "'ours'"), ("cost.Cost.track_cost", "'theirs'")
+
+
+def catch_up(checkout, *arguments, **options):
+    return checkout.run("kernelwatch", "catch-up", *arguments, **options)
+
+
+def measured(output):
+    """The short hashes in the summary, in the order of measurement."""
+    return output.partition("\nNew results:\n")[2].partition(":")[0].split()[:-1]
+
+
+def short(*commits):
+    return [commit[:8] for commit in commits]
+
+
+def test_a_shallow_checkout_catches_up_newest_first_over_several_runs(origin):
+    first, second, third = origin.push(10, 20, 30)
+    checkout = origin.checkout(depth=1)
+
+    output = catch_up(checkout, "--minutes=0")
+    assert measured(output) == short(third)
+    assert "2 commits left for the next run" in output
+    assert measured(catch_up(checkout)) == short(second, first)
+    assert [checkout.values(c)[OURS] for c in (first, second, third)] == [10, 20, 30]
+
+    files = {path: path.read_bytes() for path in checkout.results_dir.glob("box/*.json*")}
+    assert "Nothing new" in catch_up(checkout)
+    assert {path: path.read_bytes() for path in files} == files
+
+
+def test_other_machines_results_and_commits_beyond_the_checkout_do_not_count(origin):
+    first, _ = origin.push(10, 20)
+    checkout = origin.checkout(first)
+    checkout.asv("run", "HEAD", KERNELWATCH_MACHINE="other")
+    assert measured(catch_up(checkout)) == short(first)
+
+
+def test_a_failing_case_is_named_once_the_rest_is_measured(origin):
+    good, bad = origin.push(10, "1 / 0")
+    checkout = origin.checkout()
+    output = catch_up(checkout, "--markdown=notes/summary.md", expect=1)
+
+    assert output.endswith("Failed: cost.Cost.track_cost('ours')\n")
+    summary = (checkout.root / "notes/summary.md").read_text()
+    assert f"{bad[:8]} cost.Cost.track_cost('ours'): ZeroDivisionError" in summary
+    assert checkout.values(bad) == {OURS: None, THEIRS: 7, ("cost.track_other",): 1}
+    assert checkout.values(good)[OURS] == 10
+    assert "Nothing new" in catch_up(checkout)
+
+
+def test_nothing_measurable_fails_on_every_run_and_closes_no_commit(origin):
+    origin.author.write({"benchmarks/cost.py": BENCHMARKS.partition("def track_other")[0]})
+    first, second = origin.push(10, 20)
+    checkout = origin.checkout()
+    for _ in range(2):
+        output = catch_up(checkout, expect=2, SKIP_OURS="it needs a GPU")
+        assert f"no case of ours can be measured at {second[:8]}: it needs a GPU" in output
+    assert measured(catch_up(checkout)) == short(second, first)
+
+
+def test_strict_names_a_missing_gpu_and_peer_before_it_measures(origin):
+    origin.push(10)
+    checkout = origin.checkout(SKIP_THEIRS="rival is not installed")
+    assert "torch finds no GPU; rival is not installed" in catch_up(checkout, "--strict", expect=2)
+    assert not list(checkout.results_dir.glob("box/*-*.json"))
+
+
+def test_damaged_and_unfinished_results_are_measured_again(origin):
+    damaged, quick, whole = origin.push(10, 20, 30)
+    checkout = origin.checkout()
+    checkout.asv("run", f"{quick}^!", "--quick")
+    checkout.asv("run", "HEAD")
+    (path,) = checkout.results_dir.glob(f"box/{whole[:8]}-*.json")
+    path.with_name(path.name.replace(whole[:8], damaged[:8])).write_text('{"commit_ha')
+
+    assert measured(catch_up(checkout)) == short(quick, damaged)
+    assert checkout.values(damaged)[OURS] == 10
+
+
+def test_results_of_rewritten_commits_are_kept_and_reported(origin):
+    (old,) = origin.push(10)
+    before = origin.checkout()
+    before.asv("run")
+    before.run("kernelwatch", "results", "store")
+    origin.author.git("commit", "--quiet", "--amend", "--message=Reworded")
+    origin.push()
+
+    after = origin.checkout()
+    after.run("kernelwatch", "results", "fetch")
+    output = catch_up(after)
+    assert f"Results kept of commits that no branch has:\n  {old[:8]}\n" in output
+    assert after.values(old)[OURS] == after.values(after.git("rev-parse", "HEAD"))[OURS] == 10
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 40
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_killed_run_leaves_no_worker_and_its_commit_open(origin, tmp_path):
+    pid_file = tmp_path / "worker"
+    (commit,) = origin.push(10)
+    checkout = origin.checkout()
+    with checkout.start("kernelwatch", "catch-up", PID_FILE=str(pid_file)) as process:
+        wait_for(lambda: pid_file.exists() and pid_file.read_text())
+        process.kill()
+    wait_for(lambda: not Path("/proc", pid_file.read_text()).exists())
+
+    assert measured(catch_up(checkout)) == short(commit)
+    assert checkout.values(commit)[OURS] == 10
+
+
+def test_the_deadline_stops_a_command():
+    sleep = [sys.executable, "-c", "import time; time.sleep(600)"]
+    assert run_until(sleep, time.monotonic() + 0.1) is None
+    assert run_until([sys.executable, "-c", "exit(3)"]) == 3
+
+
+def test_suspected_steps_go_before_the_gate_once(origin):
+    *_, level = origin.push(100, 100.1, 99.9, 100, 100.1)
+    checkout = origin.checkout()
+    checkout.asv("run", "ALL")
+
+    def advance(cost):
+        (commit,) = origin.push(cost)
+        checkout.git("fetch", "--quiet")
+        checkout.git("checkout", "--quiet", commit)
+        return commit
+
+    outlier = advance(100)
+    checkout.asv("run", "HEAD", NOISE="1.5")
+    assert f"{level[:8]}..{outlier[:8]} {OURS[0]}('ours'): same" in catch_up(checkout)
+    assert checkout.values(outlier)[OURS] == 100
+
+    slower = advance(130)
+    assert f"{outlier[:8]}..{slower[:8]} {OURS[0]}('ours'): slower +30.0%" in catch_up(checkout)
+    assert "Suspected" not in catch_up(checkout)
+    lines = (checkout.results_dir / "box/rechecks.jsonl").read_text().splitlines()
+    rechecks = [(each["after"], each["verdict"]) for each in map(json.loads, lines)]
+    assert rechecks == [(outlier, "same"), (slower, "slower")]
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--minutes=nan", "--minutes must be 0 or more"),
+        ("--markdown=asv.conf.json/summary.md", "cannot write"),
+        ("--config=absent.json", "absent.json"),
+    ],
+)
+def test_bad_arguments_get_a_message(origin, argument, message):
+    output = catch_up(origin.author, argument, expect=2)
+    assert message in output
+    assert "Traceback" not in output

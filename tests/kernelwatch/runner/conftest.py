@@ -1,8 +1,0 @@
-import pytest
-
-from tests.kernelwatch.runner.origin import Origin
-
-
-@pytest.fixture
-def origin(tmp_path):
-    return Origin(tmp_path)
