@@ -21,7 +21,7 @@ test:
 	@$(SET_UP) test
 	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile these anew.
 	@$(RUN) compileall -q src
-	$(RUN) pytest -m "not slow" --numprocesses=auto --maxprocesses=8 --ignore=$(IDLE_GPU_TESTS)
+	$(RUN) pytest --numprocesses=auto --maxprocesses=8 --ignore=$(IDLE_GPU_TESTS)
 	$(RUN) pytest $(IDLE_GPU_TESTS)
 
 lint:

@@ -8,9 +8,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 from asv.results import iter_results
 
-from kernelwatch.store.evidence import read_evidence
+from kernelwatch.store.evidence import Evidence
 
 
 class Repository:
@@ -93,8 +94,7 @@ class Repository:
     def evidence(self, commit):
         """{(benchmark, *params): record} of the latest run."""
         (path,) = self.results_dir.glob(f"*/{commit[:8]}-*.evidence.jsonl")
-        records, problems = read_evidence(path)
-        assert not problems
+        records = Evidence(path.read_bytes(), path, pytest.fail).records
         return {(record.benchmark, *record.params): record for record in records}
 
     def benchmarks(self):

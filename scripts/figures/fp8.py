@@ -8,7 +8,7 @@ from typing import Any
 from stored_run import all_records, last_run, median, params_of
 from tabulate import tabulate
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 
 OURS = ("cuda", "triton")
 PEERS = ("torch._scaled_mm", "vllm")

@@ -6,7 +6,7 @@ from statistics import median as middle
 from stored_run import median, params_of, timed_records
 from tabulate import tabulate
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 
 MODES = ("forward", "backward", "full")
 ONE_PASS = ("cuda one-pass", "triton one-pass")

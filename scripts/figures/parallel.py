@@ -6,7 +6,7 @@ from stored_run import last_run, median, params_of
 from tabulate import tabulate
 
 from kernelwatch.model.metrics import STEP_PERCENTILES, process_values
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 
 TIMES = ["step_times", *STEP_PERCENTILES]
 BASELINES = ("eager", "original")

@@ -7,7 +7,7 @@ from statistics import median as middle
 from stored_run import last_run, median, params_of
 from tabulate import tabulate
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 
 OURS = ("cuda", "triton")
 PEERS = ("vllm", "liger", "torch.compile", "F.rms_norm")

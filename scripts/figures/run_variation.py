@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from stored_run import median, timed_records
 
-from kernelwatch.report.names import case_name
+from kernelwatch.model.case import case_name
 
 
 def main() -> None:

@@ -8,9 +8,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.store.evidence import Record, read_evidence
+from kernelwatch.model.record import Record
+from kernelwatch.store.evidence import Evidence
 
-PROJECT = Path(__file__).resolve().parents[1]
+PROJECT = Path(__file__).resolve().parents[2]
 
 
 def _head() -> str:
@@ -21,7 +22,7 @@ def _head() -> str:
 def all_records() -> list[Record]:
     """Every run's cases, timed or not, oldest run first."""
     paths = sorted(PROJECT.glob(f".asv/results/*/{_head()}-*.evidence.jsonl"))
-    return [record for path in paths for record in read_evidence(path)[0]]
+    return [record for path in paths for record in Evidence(path.read_bytes(), path, print).records]
 
 
 def timed_records(*methods: str) -> list[Record]:

@@ -3,11 +3,11 @@
 import argparse
 import sys
 
-import cupti
+import cupti_durations
 from stored_run import PROJECT, last_run, median, params_of
 from tabulate import tabulate
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 
 sys.path.insert(0, str(PROJECT))
 from benchmarks.rmsnorm import Tokens
@@ -22,7 +22,7 @@ def cupti_seconds(record: Record, eager: bool) -> float:
         instance.setup(*params_of(record))
         return instance
 
-    return cupti.kernel_seconds(make, Tokens.time_forward, eager)
+    return cupti_durations.kernel_seconds(make, Tokens.time_forward, eager)
 
 
 def main() -> None:

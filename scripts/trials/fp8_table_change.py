@@ -13,11 +13,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from stored_run import PROJECT
 
 from llm_kernels.fp8 import _tables
 from llm_kernels.fp8._problems import Shape
 
+PROJECT = Path(__file__).resolve().parents[2]
 ENTRY = _tables.Key("cuda", True, Shape(16, 7168, 8192))
 # The buckets on either side, other weights, and the other accumulation mode.
 CASES = (

@@ -16,9 +16,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from stored_run import PROJECT
 from tabulate import tabulate
 
+PROJECT = Path(__file__).resolve().parents[2]
 KERNEL, TILING, EAGER = (
     f"src/llm_kernels/rmsnorm/{n}" for n in ("rmsnorm.cu", "_cuda.py", "_eager.py")
 )
@@ -38,7 +38,7 @@ class Matmul:
 """
 SIZING = """
 import json, sys
-import cupti
+import cupti_durations
 from benchmarks.rmsnorm import Tokens
 
 def seconds(case):
@@ -46,7 +46,7 @@ def seconds(case):
         instance = Tokens()
         instance.setup("cuda", *case)
         return instance
-    return cupti.kernel_seconds(make, Tokens.time_forward)
+    return cupti_durations.kernel_seconds(make, Tokens.time_forward)
 
 print(json.dumps([seconds(case) for case in json.loads(sys.argv[1])]))
 """
@@ -78,7 +78,7 @@ class Clone:
 
     def cupti_seconds(self) -> list[float]:
         """Of the checked-out kernel, over the sweep."""
-        paths = os.pathsep.join(str(self.folder / name) for name in ("src", "scripts"))
+        paths = os.pathsep.join(str(self.folder / name) for name in ("src", "scripts/figures"))
         done, _ = self.python("-c", SIZING, json.dumps(SWEEP), PYTHONPATH=paths)
         if done.returncode:
             sys.exit(done.stderr)

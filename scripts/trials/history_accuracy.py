@@ -15,10 +15,12 @@ from asv.step_detect import detect_regressions, detect_steps
 from scipy.signal import lfilter
 from tabulate import tabulate
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.judge.steps.noise import Floats, Indices
-from kernelwatch.store.history import CaseHistory, History
-from kernelwatch.store.result_file import Benchmark, Run
+from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.store.history import History, Result, Track
+from kernelwatch.store.stored_result import StoredResult
 
 COMMITS = 200
 MARGIN = 20
@@ -82,12 +84,14 @@ SCENARIOS = (
 
 
 def ours(values: Floats, confirmed: bool) -> Found:
-    runs = tuple(Run(Path(), "", "", str(index), index) for index in range(COMMITS))
-    series = [
-        CaseHistory(Benchmark(str(i), "seconds"), (), None, row) for i, row in enumerate(values)
-    ]
+    results = tuple(Result(Path(), "", "", str(index), index) for index in range(COMMITS))
+    benchmarks = [Benchmark(str(index), "seconds") for index in range(len(values))]
+    series = [Series(Case(benchmark), benchmark) for benchmark in benchmarks]
+    blanks = np.zeros(COMMITS, bool), np.full(COMMITS, None)
+    tracks = tuple(Track(each, row, *blanks) for each, row in zip(series, values, strict=True))
+    no_evidence = StoredResult.read(Path("absent.json"), {}, warn=lambda _: None)
     found = defaultdict(set)
-    for change in find_changes(History("", "", runs, tuple(series)), lambda *_: False):
+    for change in find_changes(History("", "", results, tracks, lambda _: no_evidence), Settings()):
         if change.step.confirmed == confirmed:
             found[change.series].add((int(change.before.commit), int(change.after.commit)))
     return [found[each] for each in series]

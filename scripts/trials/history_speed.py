@@ -15,11 +15,13 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from kernelwatch.store.evidence import Launch, Record, System, evidence_path
+from kernelwatch.model.record import GpuState, Launch, Record, System
+from kernelwatch.store.evidence import evidence_path
 
 TARGET_SECONDS = 15
 TARGET_MEGABYTES = 500
 STEPS_PER_SERIES = 2
+PROCESSES = 5
 START = 1_600_000_000
 VERSION = "0" * 64
 COLUMNS = ["result", "params", "version", "started_at", "duration"]
@@ -67,8 +69,6 @@ def make_results(folder: Path, commits: list[str], count: int, seed: int) -> Non
     (machine / "machine.json").write_text(json.dumps({"machine": "machine", "version": 1}))
     index = {name: {"name": name, "unit": "seconds", "version": VERSION} for name in names}
     (folder / "benchmarks.json").write_text(json.dumps({**index, "version": 2}))
-    evidence = folder / "evidence.jsonl"
-    evidence.write_text("".join(f"{make_record(name).to_json()}\n" for name in names))
 
     for position, (commit, row) in enumerate(zip(commits, values.tolist(), strict=True)):
         date = 1000 * (START + 3600 * position)
@@ -86,14 +86,20 @@ def make_results(folder: Path, commits: list[str], count: int, seed: int) -> Non
         }
         path = machine / f"{commit[:8]}-py3.json"
         path.write_text(json.dumps(result))
-        evidence_path(path).hardlink_to(evidence)
+        records = (make_record(name, value, rng) for name, value in zip(names, row, strict=True))
+        evidence_path(path).write_text("".join(f"{record.to_json()}\n" for record in records))
 
 
-def make_record(name: str) -> Record:
+def make_record(name: str, value: float, rng: np.random.Generator) -> Record:
+    """As long and varied as a real one."""
+    spread = rng.normal(1, 0.01, (3, PROCESSES))
+    times = value * spread / np.median(spread, axis=1, keepdims=True)
     return Record(
         name,
         version=VERSION,
-        values={metric: [1.2345678e-5] * 5 for metric in ("value", "host_time")},
+        values=dict(zip(("value", "host_time", "limit_time"), times.tolist(), strict=True)),
+        method="graph",
+        gpu_states=(GpuState(1980, (), 0),) * PROCESSES,
         launches=(Launch("kernel", (1024, 1, 1), (256, 1, 1), 32),),
         system=System("cpu", "gpu", "uuid", "driver", {"torch": "2.11", "triton": "3.6"}),
     )

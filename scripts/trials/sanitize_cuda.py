@@ -1,6 +1,7 @@
 """Launches every kind of a workload's CUDA kernels, for compute-sanitizer to watch.
 
-compute-sanitizer --tool memcheck --report-api-errors no python scripts/sanitize_cuda.py rmsnorm
+compute-sanitizer --tool memcheck --report-api-errors no \\
+    python scripts/trials/sanitize_cuda.py rmsnorm
 
 API errors are off because cuda-bindings probes the driver for functions that it may lack.
 """
@@ -9,18 +10,18 @@ import argparse
 import itertools
 import os
 import sys
+from pathlib import Path
 
 # One allocation per tensor, so that a stray access cannot land inside torch's cached blocks.
 os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 
 import torch
-from stored_run import PROJECT
 
 from llm_kernels import fused_add_rms_norm, grpo_loss, quantize_rowwise, rms_norm
 from llm_kernels.fp8._dispatch import gemm_launcher
 from llm_kernels.fp8._problems import Gemm, Shape
 
-sys.path.append(str(PROJECT))
+sys.path.append(str(Path(__file__).resolve().parents[2]))
 
 from tests.llm_kernels.fp8.operands import CUDA_CONFIGS
 

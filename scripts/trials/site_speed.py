@@ -10,34 +10,14 @@ import os
 import re
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-from history_speed import make_record, make_repository, make_results, measure
+from history_speed import make_repository, make_results, measure
 from tabulate import tabulate
-
-from kernelwatch.store.evidence import GpuState
 
 TARGET_RATIO = 1.5
 TARGET_MEGABYTES = 1000
 TARGET_LANDING_MEGABYTES = 2
-PROCESSES = 5
-
-
-def write_realistic_evidence(results: Path, count: int, seed: int) -> None:
-    """Fills the file that every commit shares with lines as long and varied as real ones."""
-    rng = np.random.default_rng(seed)
-    lines = []
-    for index in range(count):
-        metrics = "value", "host_time", "limit_time"
-        record = replace(
-            make_record(f"suite.Kernel{index}.time_call"),
-            values={name: rng.normal(1e-5, 1e-7, PROCESSES).tolist() for name in metrics},
-            gpu_states=(GpuState(1980, (), 0),) * PROCESSES,
-        )
-        lines.append(f"{record.to_json()}\n")
-    (results / "evidence.jsonl").write_text("".join(lines))
 
 
 def complete_benchmarks(results: Path) -> None:
@@ -87,7 +67,6 @@ def main() -> int:
         folder.mkdir(exist_ok=not args.keep)
         commits = make_repository(folder, args.commits)
         make_results(folder / "results", commits, args.series, args.seed)
-        write_realistic_evidence(folder / "results", args.series, args.seed)
         complete_benchmarks(folder / "results")
         ours = publish(folder, "ours", [".kernelwatch.plugin"])
         stock = publish(folder, "stock", [])

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import metadata
 
 from kernelwatch.errors import UsageError, drop_output
+from kernelwatch.report.terminal import show, tolerate_encoding
 
 _COMMANDS = {
     "init": "set this git repository up: asv.conf.json, a starter benchmark and workflows",
@@ -23,6 +24,7 @@ _NO_VERDICT, _INTERRUPTED = 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    tolerate_encoding()
     arguments = sys.argv[1:] if argv is None else list(argv)
     parser = argparse.ArgumentParser(prog="kernelwatch", description="GPU benchmarks on asv.")
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
@@ -38,18 +40,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(args.run(args))
     except UsageError as error:
-        print(f"kernelwatch: {error}", file=sys.stderr)
+        show(f"kernelwatch: {error}", sys.stderr)
     except BrokenPipeError:
         drop_output()
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception:
         # Python's own exit code, 1, would read as a regression.
-        traceback.print_exc()
+        show(traceback.format_exc(), sys.stderr)
     return _NO_VERDICT
 
 
 class _ShowVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print("kernelwatch", metadata.version("kernelwatch"))
+        show(f"kernelwatch {metadata.version('kernelwatch')}")
         parser.exit()

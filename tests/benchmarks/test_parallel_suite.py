@@ -5,8 +5,8 @@ import torch
 
 from benchmarks.parallel import _inference_oracle as inference
 from benchmarks.parallel import _training_oracle as training
-from kernelwatch.measure.rank_placement import usable_cores
-from kernelwatch.store.evidence import Ranks
+from kernelwatch.model.record import Ranks
+from kernelwatch.worker.system import usable_cores
 
 CPU = torch.device("cpu")
 TIMES = ["step_times", *(f"step_times_{percent}" for percent in (50, 90, 95, 99, "99_9"))]

@@ -36,12 +36,25 @@ def test_a_wrong_setting(project, options, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{\n"version": 1\n"repo": "."}', "line 3"), ("", "not valid JSON"), ("7", "one object")],
+    [
+        ('{\n"version": 1\n"repo": "."}', "line 3"),
+        ("", "not valid JSON"),
+        ("7", "one object"),
+        ("[" * 100_000, "nested more than 32 levels"),
+        ({"project": None}, '"project" in asv.conf.json must be a string, got null'),
+        ({"plugins": None}, '"plugins" in asv.conf.json must be a list'),
+        ({"version": "1"}, '"version" in asv.conf.json must be a whole number'),
+    ],
+    ids=lambda value: str(value)[:20],
 )
 def test_a_broken_file(project, text, message):
-    project.write({"asv.conf.json": text})
-    before_bench = project.run("kernelwatch.plugin.config", expect=1)
-    for output in before_bench, project.gate("HEAD", "HEAD", expect=2)["output"]:
+    project.configure(**text) if isinstance(text, dict) else project.write({"asv.conf.json": text})
+    for output in [
+        project.run("kernelwatch.plugin.config", expect=1),
+        project.gate("HEAD", "HEAD", expect=2)["output"],
+        project.asv("compare", "HEAD", "HEAD", expect=1),
+        project.asv("publish", "--config", "asv.conf.json", expect=1),
+    ]:
         assert "asv.conf.json" in output and message in output and "Traceback" not in output
 
 

@@ -73,7 +73,7 @@ def _extended(
         raise UsageError(f'{path} has no "repo", so asv cannot use it')
     additions: dict[str, Any] = {"kernelwatch": {"packages": packages}}
     if "kernelwatch" in values:
-        measured = load_settings(values["kernelwatch"], values.get("project", "project")).packages
+        measured = load_settings(values).packages
         if not set(packages) <= set(measured):
             raise UsageError(f'{path} measures {measured}: change "kernelwatch.packages" there')
     if build_command:

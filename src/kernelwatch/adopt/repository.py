@@ -47,17 +47,17 @@ class Repository:
         raise UsageError(f"there is no top-level package {package!r} in {self.root}{hint}")
 
     def default_branch(self) -> str:
-        remote_head = self._ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+        remote_head = self._git.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
         if remote_head:
             return remote_head.removeprefix("origin/")
-        usual = self._ask("config", "init.defaultBranch"), "main", "master", "trunk", "develop"
+        usual = self._git.ask("config", "init.defaultBranch"), "main", "master", "trunk", "develop"
         for name in filter(None, usual):
             if any(
-                self._ask("rev-parse", "--verify", f"refs/{place}/{name}")
+                self._git.ask("rev-parse", "--verify", f"refs/{place}/{name}")
                 for place in ("heads", "remotes/origin")
             ):
                 return name
-        if current := self._ask("symbolic-ref", "--short", "HEAD"):
+        if current := self._git.ask("symbolic-ref", "--short", "HEAD"):
             return current
         raise UsageError("cannot tell the default branch from a detached HEAD: check it out first")
 
@@ -65,7 +65,7 @@ class Repository:
         return self._git.succeeds("rev-parse", "--verify", "HEAD")
 
     def github_url(self) -> str | None:
-        origin = self._ask("remote", "get-url", "origin")
+        origin = self._git.ask("remote", "get-url", "origin")
         found = re.fullmatch(r"(?:\w+://)?(?:[^/]*@)?github\.com[:/](.+?)(?:\.git)?/?", origin)
         return found and f"https://github.com/{found[1]}"
 
@@ -75,12 +75,6 @@ class Repository:
             self._git.succeeds("check-ignore", "--", f"{folder}/file")
             or self._git("ls-files", "--", f":(literal){folder}")
         )
-
-    def _ask(self, *arguments: str) -> str:
-        try:
-            return self._git(*arguments)
-        except GitError:
-            return ""
 
 
 def needs_building(project: Path) -> bool:

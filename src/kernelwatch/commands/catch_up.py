@@ -9,10 +9,12 @@ import time
 from pathlib import Path
 
 from kernelwatch.ci.catch_up.backlog import CatchUp
+from kernelwatch.ci.catch_up.child import Commands
 from kernelwatch.ci.catch_up.summary import Summary
-from kernelwatch.commands.common import write_report
+from kernelwatch.commands.common import add_project_arguments, write_report
 from kernelwatch.errors import UsageError
-from kernelwatch.plugin.runner import RunnerProject
+from kernelwatch.plugin.project.project import open_project
+from kernelwatch.report.terminal import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--minutes", metavar="N", type=float, default=60, help=budget)
     add("--strict", action="store_true", help="fail on a missing or busy GPU, or a missing peer")
     add("--markdown", metavar="FILE", type=Path, help="write a job summary")
-    add("--config", metavar="FILE", type=Path, help="default: asv.conf.json")
-    add("--environment", "-E", metavar="NAME", help="which one, if the matrix has several")
+    add_project_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -35,11 +36,14 @@ def run(args: argparse.Namespace) -> int:
         write_report(markdown, "")
     summary = Summary()
     try:
-        project = RunnerProject(args.config, args.environment)
-        CatchUp(project, args.strict, summary).run(started, 60 * args.minutes)
+        commands = Commands(args.config, args.environment)
+        with open_project(args.config, show) as project:
+            (environment,) = project.environments(args.environment, "catch-up")
+            catch_up = CatchUp(project, environment, commands, args.strict, summary)
+            catch_up.run(started, 60 * args.minutes)
     except UsageError as error:
         summary.error = str(error)
-    print(f"\n{summary.as_text()}")
+    show(f"\n{summary.as_text()}")
     if markdown:
         write_report(markdown, summary.as_markdown())
     return summary.conclusion[0]

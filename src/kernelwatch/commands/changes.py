@@ -1,26 +1,20 @@
 """List the commits at which a benchmark's results stepped."""
 
 import argparse
-import json
 from pathlib import Path
 
-from kernelwatch.commands.common import warn
+from kernelwatch.commands.common import add_results_argument
 from kernelwatch.errors import UsageError
 from kernelwatch.git.history import Mainline
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.report.changes import Timeline, as_json, as_text
-from kernelwatch.store.history import History, read_histories
-from kernelwatch.store.history_evidence import EvidenceLookup
+from kernelwatch.report.terminal import show, show_json, warn
+from kernelwatch.store.history import History
 from kernelwatch.store.locations import Locations, find_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--results",
-        type=Path,
-        metavar="DIR",
-        help="an asv results folder (default: results_dir of ./asv.conf.json)",
-    )
+    add_results_argument(parser)
     parser.add_argument("--json", action="store_true", help="print every step as JSON")
     parser.add_argument(
         "--repo",
@@ -43,31 +37,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = find_project(args.results)
-    if not project.results.is_dir():
-        raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
-    histories, problems = read_histories(project.results)
-    warn(problems)
-    if not any(history.series for history in histories):
-        raise UsageError(f"{project.results} holds no readable asv results")
-
+    histories = project.histories(warn)
     mainline = _mainline(args, project, histories) if args.order == "history" else None
-    evidence = EvidenceLookup()
     timelines = []
     for history in histories:
-        ranks = _ranks(history, mainline, args.order)
-        ordered = history if ranks is None else history.reordered(ranks)
-        changes = find_changes(ordered, evidence.hardware_changed)
-        if mainline and ranks:
-            timelines.append(Timeline(ordered, changes, mainline.branch, ranks, mainline.commits))
+        positions = _positions(history, mainline, args.order)
+        ordered = history if positions is None else history.reordered(positions)
+        changes = find_changes(ordered, project.settings)
+        if mainline and positions:
+            timelines.append(
+                Timeline(ordered, changes, mainline.branch, positions, mainline.commits)
+            )
         else:
-            timelines.append(Timeline(ordered, changes, "run time" if ranks else "date"))
+            timelines.append(Timeline(ordered, changes, "run time" if positions else "date"))
 
     if args.json:
-        output = json.dumps(as_json(timelines), indent=2, allow_nan=False)
+        show_json(as_json(timelines))
     else:
-        output = as_text(timelines, evidence)
-    warn(evidence.problems.values())
-    print(output)
+        show(as_text(timelines))
     return 0
 
 
@@ -82,18 +69,16 @@ def _mainline(
     return mainline
 
 
-def _ranks(history: History, mainline: Mainline | None, order: str) -> dict[str, int] | None:
-    """None leaves the runs in date order."""
+def _positions(history: History, mainline: Mainline | None, order: str) -> dict[str, int] | None:
+    """None leaves the results in date order."""
     if order == "measured":
-        runs = sorted(history.runs, key=lambda run: run.started_at or run.date)
-        return {run.commit: rank for rank, run in enumerate(runs)}
-    ranks = mainline.ranks(history.runs) if mainline else None
-    if mainline and ranks and len(ranks) < len(history.runs):
+        results = sorted(history.results, key=lambda result: result.started_at or result.date)
+        return {result.commit: position for position, result in enumerate(results)}
+    positions = mainline.positions(history.dates) if mainline else None
+    if mainline and positions and len(positions) < len(history.results):
         warn(
-            [
-                f"{history.machine}, {history.environment}: left out "
-                f"{len(history.runs) - len(ranks)} of {len(history.runs)} results, whose commits "
-                f"are not on {mainline.branch}; --order date takes them all"
-            ]
+            f"{history.machine}, {history.environment}: left out "
+            f"{len(history.results) - len(positions)} of {len(history.results)} results, whose "
+            f"commits are not on {mainline.branch}; --order date takes them all"
         )
-    return ranks or None
+    return positions or None

@@ -10,6 +10,7 @@ from pathlib import Path
 from kernelwatch.ci.github.client import GitHub, Unavailable
 from kernelwatch.ci.github.comment import MARKER, MOST_BYTES, comment_body
 from kernelwatch.errors import UsageError
+from kernelwatch.report.terminal import show
 
 _PAUSES = (1, 10)
 
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
             return _post(github, gate, body)
         except Unavailable as error:
             # From the start, since a comment may have been created although the answer was lost.
-            print(f"{error}; trying again in {pause} s", flush=True)
+            show(f"{error}; trying again in {pause} s")
             time.sleep(pause)
     return _post(github, gate, body)
 
@@ -49,9 +50,9 @@ def _post(github: GitHub, gate: _Run, body: str) -> int:
     pulls = github.open_pull_requests(gate.owner, gate.branch)
     numbers = [pull["number"] for pull in pulls if pull["head"]["sha"] == gate.commit]
     for number in numbers:
-        print("Commented:", github.put_comment(number, MARKER, body))
+        show(f"Commented: {github.put_comment(number, MARKER, body)}")
     if not numbers:
-        print(f"No open pull request ends at {gate.commit[:8]} any longer, so nothing was posted")
+        show(f"No open pull request ends at {gate.commit[:8]} any longer, so nothing was posted")
     return 0
 
 

@@ -1,12 +1,13 @@
 """What several subcommands do alike with their arguments and output."""
 
+import argparse
+import contextlib
 import re
-import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kernelwatch.errors import UsageError
-from kernelwatch.report.escaping import printable
+from kernelwatch.store.files import write_atomically
 
 
 def compiled(patterns: Iterable[str], place: str) -> list[re.Pattern[str]]:
@@ -18,14 +19,25 @@ def compiled(patterns: Iterable[str], place: str) -> list[re.Pattern[str]]:
         ) from error
 
 
-def write_report(path: Path, text: str) -> None:
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        yield
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
-def warn(messages: Iterable[str]) -> None:
-    for message in messages:
-        print(f"warning: {printable(message)}", file=sys.stderr)
+def write_report(path: Path, text: str) -> None:
+    with writing(path):
+        write_atomically(path, text.encode(errors="replace"))
+
+
+def add_project_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config", metavar="FILE", type=Path, help="default: asv.conf.json")
+    add("--environment", "-E", metavar="NAME", help="which one, if the matrix has several")
+
+
+def add_results_argument(parser: argparse.ArgumentParser) -> None:
+    about = "an asv results folder (default: results_dir of ./asv.conf.json)"
+    parser.add_argument("--results", type=Path, metavar="DIR", help=about)

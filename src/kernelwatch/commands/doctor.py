@@ -5,17 +5,22 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from kernelwatch.commands.common import add_project_arguments
 from kernelwatch.config.file import configs_in
-from kernelwatch.config.settings import load_settings
+from kernelwatch.config.settings import Settings, load_settings
 from kernelwatch.doctor import checkout, gpu, peers, timing
 from kernelwatch.doctor.check import Check, conclusion
+from kernelwatch.doctor.probing import probe
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.locks import gpu_turn
+from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.model.case import all_series, cases_of
 from kernelwatch.model.messages import Failure
+from kernelwatch.model.record import System
+from kernelwatch.model.subject import Environment, Subject
+from kernelwatch.model.units import counted
 from kernelwatch.plugin.config import load_conf
-from kernelwatch.plugin.doctor import Probes
-from kernelwatch.plugin.project.project import Project
-from kernelwatch.store.evidence import System
+from kernelwatch.plugin.project.project import Project, open_project
+from kernelwatch.report.terminal import show
 
 _NOISE_PROCESSES = 5
 
@@ -23,42 +28,41 @@ _NOISE_PROCESSES = 5
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--strict", action="store_true", help="a missing GPU or peer is a problem, not a warning")
-    add("--config", metavar="FILE", type=Path, help="default: asv.conf.json")
-    add("--environment", "-E", metavar="NAME", help="which one, if the matrix has several")
+    add_project_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     checks = []
     for check in _checks(args):
-        print(check, flush=True)
+        show(str(check))
         checks.append(check)
-    print(f"\n{conclusion(checks)}")
+    show(f"\n{conclusion(checks)}")
     return int(any(check.level == "problem" for check in checks))
 
 
 def _checks(args: argparse.Namespace) -> Iterator[Check]:
-    with Probes() as probes:
+    with Scheduler(Settings(), show) as scheduler:
         try:
-            system = probes.system()
+            system = scheduler.system(Environment())
         except UsageError as error:
             reason = str(error).partition("\n")[0]
             yield Check("torch", "problem", f"does not start: {reason}", "Install it again.")
             return
-        with gpu_turn(system.gpu_uuid, print):
-            yield from _machine(probes, system, args.strict)
+        with scheduler.turn(Environment()):
+            yield from _machine(scheduler, system, args.strict)
             yield from _project(args)
 
 
-def _machine(probes: Probes, system: System, strict: bool) -> Iterator[Check]:
+def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Check]:
     yield Check("libraries", "ok", ", ".join(map(" ".join, system.libraries.items())))
     driver = gpu.installed_driver()
-    torch_cuda = int(sum(probes.measure(system, "track_torch_cuda").values.get("value", [])))
+    torch_cuda = int(sum(probe(scheduler, "track_torch_cuda").values.get("value", [])))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     yield gpu.check_gpu(system, driver, torch_cuda, visible, strict)
     if system.gpu:
         yield gpu.check_driver(driver, torch_cuda)
-    yield gpu.check_nvrtc(probes.measure(system, "track_nvrtc"), system)
-    addition = probes.measure(system, "Add.time_add", _NOISE_PROCESSES)
+    yield gpu.check_nvrtc(probe(scheduler, "track_nvrtc"), system)
+    addition = probe(scheduler, "Add.time_add", _NOISE_PROCESSES)
     if addition.gpu_states:
         yield timing.check_other_processes(addition)
         yield timing.check_throttling(addition)
@@ -78,24 +82,25 @@ def _project(args: argparse.Namespace) -> Iterator[Check]:
         yield checkout.check_disk(Path(conf.results_dir))
         # "repo" may also be an address, of which asv keeps a mirror.
         if Path(conf.repo).is_dir():
-            packages = load_settings(getattr(conf, "kernelwatch", {}), conf.project).packages
+            packages = load_settings(vars(conf)).packages
             branches = [branch for branch in conf.branches if branch]
             found = list(checkout.check_git(Path(conf.repo), branches, packages))
             yield from found
             if found[0].level == "problem":
                 return
-        yield from _suite(Project(config, args.environment, "doctor"), args.strict)
+        with open_project(config, show) as project:
+            yield from _suite(project, args.environment, args.strict)
     except UsageError as error:
         yield Check("project", "problem", str(error), "Correct that, then run the doctor again.")
 
 
-def _suite(project: Project, strict: bool) -> Iterator[Check]:
-    head = project.commit("HEAD")
-    suite, cases = project.discover([head])
-    scheduler = project.scheduler(head)
-    if isinstance(scheduler, Failure):
-        raise UsageError(scheduler.reason)
+def _suite(project: Project, environment_name: str | None, strict: bool) -> Iterator[Check]:
+    (environment,) = project.environments(environment_name, "doctor")
+    head = Subject(project.commit("HEAD"), environment, project.suite)
+    cases = cases_of(all_series(project.discover([environment], [head.commit])))
+    if isinstance(failure := environment.install(head.commit), Failure):
+        raise UsageError(failure.reason)
     if not cases:
-        raise UsageError(f"there is no benchmark in {project.benchmark_dir}")
-    yield Check("project", "ok", f"{len(cases)} case{'s' * (len(cases) != 1)} in the suite")
-    yield from peers.check_peers(peers.try_peers(suite, cases, scheduler), strict)
+        raise UsageError(f"there is no benchmark in {project.suite}")
+    yield Check("project", "ok", f"{counted(len(cases), 'case')} in the suite")
+    yield from peers.check_peers(peers.try_peers(cases, project.scheduler.start(head)), strict)

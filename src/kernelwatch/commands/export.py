@@ -1,6 +1,7 @@
 """Write stored results as CSV."""
 
 import argparse
+import codecs
 import io
 import itertools
 import re
@@ -8,17 +9,18 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.commands.common import compiled, warn
+from kernelwatch.commands.common import add_results_argument, compiled, writing
 from kernelwatch.errors import UsageError
+from kernelwatch.git.command import Git
 from kernelwatch.git.history import commit_named
 from kernelwatch.report.csv.cells import Cell, write_csv
 from kernelwatch.report.csv.liger import liger_rows
 from kernelwatch.report.csv.tidy import Selection, tidy_rows
-from kernelwatch.report.names import case_name
-from kernelwatch.store.history import History, read_histories
-from kernelwatch.store.history_evidence import EvidenceLookup
+from kernelwatch.report.terminal import warn
+from kernelwatch.store.families import families_of
+from kernelwatch.store.files import replacing_file
+from kernelwatch.store.history import History, Track
 from kernelwatch.store.locations import Locations, find_project
-from kernelwatch.store.methods import Track, methods_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,12 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a row per commit, case and metric, or Liger-Kernel's columns (default: tidy)",
     )
     add("--output", "-o", type=Path, metavar="FILE", help="default: standard output")
-    add(
-        "--results",
-        type=Path,
-        metavar="DIR",
-        help="an asv results folder (default: results_dir of ./asv.conf.json)",
-    )
+    add_results_argument(parser)
     add("--bench", "-b", metavar="REGEX", action="append", default=[], help="only these cases")
     add("--machine", "-m", metavar="NAME", help="only this machine")
     add(
@@ -59,27 +56,20 @@ def run(args: argparse.Namespace) -> int:
     if latest_only:
         histories = _on_the_branch(project, histories)
     selections = list(_select(histories, patterns, commits, latest_only))
-    if args.x and selections and not any(args.x in s.method.param_names for s in selections):
+    if args.x and selections and not any(args.x in s.family.param_names for s in selections):
         raise UsageError(f"no exported benchmark has the parameter {args.x}")
 
-    evidence = EvidenceLookup()
     is_liger = args.format == "liger"
-    rows = liger_rows(selections, evidence, args.x) if is_liger else tidy_rows(selections)
+    rows = liger_rows(selections, args.x) if is_liger else tidy_rows(selections)
     header, first = next(rows), next(rows, None)
     if first is None:
         raise UsageError("no result matches")
     _write(itertools.chain([header, first], rows), args.output)
-    warn(evidence.problems.values())
     return 0
 
 
 def _histories(project: Locations, machine: str | None) -> list[History]:
-    if not project.results.is_dir():
-        raise UsageError(f"{project.results} is not a folder; `asv run` writes the results")
-    histories, problems = read_histories(project.results, details=True)
-    warn(problems)
-    if not histories:
-        raise UsageError(f"{project.results} holds no readable asv results")
+    histories = project.histories(warn, quartiles=True)
     names = sorted({history.machine for history in histories})
     if machine is not None and machine not in names:
         raise UsageError(f"no results of the machine {machine}; there are {', '.join(names)}")
@@ -88,8 +78,8 @@ def _histories(project: Locations, machine: str | None) -> list[History]:
 
 def _commit(name: str, project: Locations, histories: list[History]) -> str:
     """By any name that git knows or, without the repository, by the start of its hash."""
-    measured = {run.commit for history in histories for run in history.runs}
-    named = (commit_named(folder, name) for folder in (*project.repositories, Path()))
+    measured = {commit for history in histories for commit in history.dates}
+    named = (commit_named(Git(folder), name) for folder in (*project.repositories, Path()))
     start = next(filter(None, named), name)
     matches = [commit for commit in measured if commit.startswith(start)]
     if len(matches) != 1:
@@ -101,24 +91,25 @@ def _commit(name: str, project: Locations, histories: list[History]) -> str:
 
 def _on_the_branch(project: Locations, histories: list[History]) -> list[History]:
     mainline = project.mainline(histories)
-    ranked = ((each, mainline.ranks(each.runs) if mainline else None) for each in histories)
-    return [history.reordered(ranks) if ranks else history for history, ranks in ranked]
+    placed = ((each, mainline.positions(each.dates) if mainline else None) for each in histories)
+    return [history.reordered(order) if order else history for history, order in placed]
 
 
 def _select(
     histories: list[History], patterns: list[re.Pattern[str]], commits: set[str], latest_only: bool
 ) -> Iterator[Selection]:
     def is_wanted(track: Track) -> bool:
-        names = track.benchmark.name, track.benchmark.method
-        cases = [case_name(name, track.params) for name in names]
+        cases = track.series.name, track.series.case.name
         return not patterns or any(each.search(case) for each in patterns for case in cases)
 
     for history in histories:
-        for method in methods_of(history):
-            runs = [i for i in method.measured if not commits or history.runs[i].commit in commits]
-            tracks = list(filter(is_wanted, method.tracks))
-            if runs and tracks:
-                yield Selection(history, method, tracks, runs[-1:] if latest_only else runs)
+        for family in families_of(history):
+            results = [
+                i for i in family.measured if not commits or history.results[i].commit in commits
+            ]
+            tracks = list(filter(is_wanted, family.tracks))
+            if results and tracks:
+                yield Selection(history, family, tracks, results[-1:] if latest_only else results)
 
 
 def _write(rows: Iterable[Sequence[Cell]], path: Path | None) -> None:
@@ -127,8 +118,5 @@ def _write(rows: Iterable[Sequence[Cell]], path: Path | None) -> None:
             sys.stdout.reconfigure(encoding="utf-8", errors="replace", newline="")
         write_csv(rows, sys.stdout)
         return
-    try:
-        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            write_csv(rows, file)
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+    with writing(path), replacing_file(path) as file:
+        write_csv(rows, codecs.getwriter("utf-8")(file, "replace"))

@@ -8,7 +8,7 @@ from kernelwatch.adopt import workflows
 from kernelwatch.adopt.plan import Plan, plan
 from kernelwatch.adopt.repository import Repository
 from kernelwatch.errors import UsageError
-from kernelwatch.report.escaping import printable
+from kernelwatch.report.terminal import printable, show
 from kernelwatch.store.files import write_atomically
 
 
@@ -37,12 +37,12 @@ def run(args: argparse.Namespace) -> int:
         planned = plan(repository, packages, args.build_command)
         for path, text in {**planned.extended, **planned.new}.items():
             outcome = _write(path, text, may_replace=path in planned.extended)
-            print(printable(f"{outcome:10}{os.path.relpath(path)}"))
+            show(printable(f"{outcome:10}{os.path.relpath(path)}"))
     except OSError as error:
         raise UsageError(f"cannot use {error.filename}: {error.strerror}") from error
-    print()
+    show()
     for line in _advice(planned, repository):
-        print(printable(line))
+        show(printable(line))
     return 0
 
 
@@ -52,7 +52,7 @@ def _write(path: Path, text: str, may_replace: bool) -> str:
         return "unchanged"
     if existed and not may_replace:
         return "kept"
-    write_atomically(path.resolve(), text)
+    write_atomically(path, text)
     return "extended" if existed else "created"
 
 

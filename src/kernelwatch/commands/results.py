@@ -2,8 +2,6 @@
 
 import argparse
 import functools
-import sys
-from collections.abc import Sized
 from pathlib import Path
 
 from kernelwatch.ci.results_branch.branch import ResultsBranch
@@ -11,7 +9,12 @@ from kernelwatch.ci.results_branch.copies import Archive, Folder, differing, upd
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
 from kernelwatch.measure.locks import results_turn
+from kernelwatch.model.units import counted
 from kernelwatch.plugin.config import load_conf
+from kernelwatch.report.terminal import show, warn
+
+# Each message once: a push that is tried again merges again.
+_warn = functools.cache(warn)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     root = Path(conf.results_dir)
     branch = ResultsBranch(Git(Path(Git(Path())("rev-parse", "--show-toplevel"))), args.branch)
     try:
-        with results_turn(root, print):
+        with results_turn(root, show):
             if args.action == "fetch":
                 _fetch(branch, Folder(root))
             elif args.action == "pack":
@@ -44,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
                 source = Archive(archive, _warn) if archive else Folder(root)
                 if not (archive or source.ids):
                     raise UsageError(f"{root} holds no results; `asv run` writes them")
-                print(f"Stored {_count(branch.store(source, _warn))} on origin/{branch.name}")
+                stored = branch.store(source, _warn)
+                show(f"Stored {counted(len(stored), 'file')} on origin/{branch.name}")
     except OSError as error:
         raise UsageError(f"{error.filename or root}: {error.strerror}") from error
     return 0
@@ -53,27 +57,17 @@ def run(args: argparse.Namespace) -> int:
 def _fetch(branch: ResultsBranch, folder: Folder) -> None:
     snapshot = branch.fetch()
     if snapshot.commit is None:
-        print(f"origin has no branch {branch.name} yet: the first store creates it")
+        show(f"origin has no branch {branch.name} yet: the first store creates it")
         return
     written = []
     for path, content in updates(folder, snapshot, _warn):
         folder.write(path, content, _warn)
         written.append(path)
-    print(f"Fetched {_count(written)} from origin/{branch.name}")
+    show(f"Fetched {counted(len(written), 'file')} from origin/{branch.name}")
 
 
 def _pack(branch: ResultsBranch, folder: Folder, archive: Path) -> None:
     groups = differing(branch.fetch(), folder)
     files = {path: content for _, _, ours in groups for path, content in ours.items()}
     write_archive(archive, files)
-    print(f"Packed {_count(files)} into {archive}")
-
-
-def _count(paths: Sized) -> str:
-    return f"{len(paths)} file{'s' * (len(paths) != 1)}"
-
-
-@functools.cache
-def _warn(message: str) -> None:
-    """Each message once: a push that is tried again merges again."""
-    print(f"warning: {message}", file=sys.stderr)
+    show(f"Packed {counted(len(files), 'file')} into {archive}")

@@ -3,12 +3,13 @@
 import difflib
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from kernelwatch.config.file import check_asv_keys
 from kernelwatch.errors import UsageError
-from kernelwatch.model.metrics import is_rate
+from kernelwatch.model.metrics import is_threshold
 
 
 @dataclass(frozen=True)
@@ -21,18 +22,11 @@ class Settings:
     preload: list[str] = field(default_factory=lambda: ["torch"])
     thresholds: dict[str, float] = field(default_factory=dict)
 
-    def apply_thresholds(self, entries: Iterable[dict[str, Any]]) -> None:
-        """Gives each entry of benchmarks.json the first threshold whose pattern is in its name."""
-        for entry in entries:
-            name = entry["derived_from"] if is_rate(entry.get("metric")) else entry["name"]
-            for pattern, threshold in self.thresholds.items():
-                if re.search(pattern, name):
-                    entry["threshold"] = threshold
-                    break
 
-
-def load_settings(section: Any, project: str) -> Settings:
-    """Checks the section, then applies KERNELWATCH_MACHINE and KERNELWATCH_FULL."""
+def load_settings(config: Mapping[str, Any]) -> Settings:
+    """Checks all of asv.conf.json, then applies KERNELWATCH_MACHINE and KERNELWATCH_FULL."""
+    check_asv_keys(config)
+    section, project = config.get("kernelwatch", {}), config.get("project", "project")
     if not isinstance(section, dict):
         raise UsageError('"kernelwatch" in asv.conf.json must be an object')
     for name, value in section.items():
@@ -75,10 +69,6 @@ def _are_thresholds(value: Any) -> bool:
         return all(re.compile(pattern) and is_threshold(size) for pattern, size in value.items())
     except re.error:
         return False
-
-
-def is_threshold(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 100
 
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {

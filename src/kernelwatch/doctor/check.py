@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelwatch.model.units import counted
+
 # With a warning the machine measures, but less or less well. With a problem it should not.
 Level = Literal["ok", "warning", "problem"]
 
@@ -35,7 +37,7 @@ class Check:
 def conclusion(checks: Sequence[Check]) -> str:
     counts = Counter(check.level for check in checks)
     if problems := counts["problem"]:
-        return f"This machine cannot measure yet: {problems} problem{'s' * (problems != 1)}."
+        return f"This machine cannot measure yet: {counted(problems, 'problem')}."
     if warnings := counts["warning"]:
-        return f"This machine can measure, with {warnings} warning{'s' * (warnings != 1)}."
+        return f"This machine can measure, with {counted(warnings, 'warning')}."
     return "This machine can measure."

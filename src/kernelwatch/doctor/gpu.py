@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pynvml
 
 from kernelwatch.doctor.check import Check, Level
-from kernelwatch.store.evidence import Record, System
+from kernelwatch.model.record import Record, System
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.doctor.check import Check
-from kernelwatch.judge.pair import Series
-from kernelwatch.measure.scheduler import Scheduler
-from kernelwatch.model.messages import Case
-from kernelwatch.store.evidence import CaseKey, Record
+from kernelwatch.measure.run import Run
+from kernelwatch.model.case import Case
+from kernelwatch.model.record import Record
 
 
 def is_not_installed(record: Record) -> bool:
@@ -16,25 +15,23 @@ def is_not_installed(record: Record) -> bool:
     return record.status == "skipped" and bool(re.search(r"\bnot installed\b", record.reason or ""))
 
 
-def try_peers(
-    suite: Sequence[Series], cases: Mapping[CaseKey, Case], scheduler: Scheduler
-) -> dict[str, Record]:
+def try_peers(cases: Sequence[Case], run: Run) -> dict[str, Record]:
     """For each peer, the first of its cases that runs, fails or finds it absent; else the last."""
-    candidates: defaultdict[str, dict[CaseKey, Case]] = defaultdict(dict)
-    for series in suite:
-        if series.is_peer:
-            candidates[str(series.provider).strip("'\"")][series.case] = cases[series.case]
+    candidates = defaultdict(list)
+    for case in cases:
+        if case.is_peer:
+            candidates[str(case.provider).strip("'\"")].append(case)
     tried: dict[str, Record] = {}
 
     def until_each_is_known() -> Iterator[Case]:
         for peer, own in candidates.items():
-            for key, case in own.items():
+            for case in own:
                 yield case
-                tried[peer] = record = scheduler.records[key]
+                tried[peer] = record = run.records[case.key]
                 if record.status != "skipped" or is_not_installed(record):
                     break
 
-    list(scheduler.run_round(until_each_is_known()))
+    list(run.round(until_each_is_known()))
     return tried
 
 

@@ -2,10 +2,12 @@
 
 import statistics
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.doctor.check import Check
-from kernelwatch.judge.verdicts import default_threshold
-from kernelwatch.model.units import format_value
-from kernelwatch.store.evidence import Record
+from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.model.case import Series
+from kernelwatch.model.record import Record
+from kernelwatch.model.units import counted, format_value
 
 _THROTTLE_REMEDIES = {
     "application clocks": "Keep the clock setting the same for every run, or undo it: "
@@ -26,7 +28,7 @@ def check_other_processes(probe: Record) -> Check:
         remedy = "Keep other work off this GPU yourself: no run would notice it."
         return Check("processes", "warning", "NVML does not list the GPU's processes", remedy)
     if most := max(counts):
-        finding = f"{most} other process{'es' * (most != 1)} on the GPU"
+        finding = f"{counted(most, 'other process', 'other processes')} on the GPU"
         remedy = "Stop what nvidia-smi lists, or choose an idle GPU with CUDA_VISIBLE_DEVICES."
         return Check("processes", "problem", finding, remedy)
     return Check("processes", "ok", "no other process on the GPU")
@@ -51,7 +53,8 @@ def check_noise(probe: Record) -> Check:
         return Check("noise", "problem", f"an addition could not be timed: {probe.reason}", remedy)
     times = probe.values["value"]
     median = statistics.median(times)
-    noise, threshold = statistics.stdev(times) / median, default_threshold(probe, "value")
+    noise = statistics.stdev(times) / median
+    threshold = threshold_for(Series.of(*probe.key, {}), probe, Settings())
     finding = (
         f"{noise:.2%} between {len(times)} processes ({format_value(median, 'seconds')} for an "
         f"addition, {probe.method} timer); the threshold is {threshold:.0%}"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from kernelwatch.judge.findings import Finding, findings
 from kernelwatch.judge.pair import REGRESSIONS, Comparison
-from kernelwatch.report.names import case_name
-from kernelwatch.store.evidence import System
+from kernelwatch.model.record import System
+from kernelwatch.model.units import counted
 
 PASS, REGRESSION, NO_VERDICT = 0, 1, 2
 
@@ -24,13 +24,15 @@ class Outcome:
 
     @property
     def own(self) -> list[Comparison]:
-        return [c for c in self.comparisons if not c.series.is_peer and c.status != "skipped"]
+        return [c for c in self.comparisons if not c.series.case.is_peer and c.status != "skipped"]
 
     @property
     def findings(self) -> list[Finding]:
         """Everything that a reader should look at: regressions first."""
         notable = [
-            c for c in self.comparisons if c.status != "undecided" or c.blocks or c.series.is_peer
+            c
+            for c in self.comparisons
+            if c.status != "undecided" or c.blocks or c.series.case.is_peer
         ]
         return findings(notable, (*REGRESSIONS, "undecided", "broken", "faster", "fixed", "new"))
 
@@ -39,16 +41,14 @@ class Outcome:
         if self.error is not None:
             return NO_VERDICT, f"No verdict: {self.error}"
         if count := sum(finding.worst.is_regression for finding in self.findings):
-            return REGRESSION, f"Failed: {count} regression{'s' * (count != 1)}"
+            return REGRESSION, f"Failed: {counted(count, 'regression')}"
         if count := len({each.series.case for each in self.comparisons if each.blocks}):
             return NO_VERDICT, (
-                f"No verdict: {count} undecided case{'s' * (count != 1)} may hide a real slowdown. "
+                f"No verdict: {counted(count, 'undecided case')} may hide a real slowdown. "
                 'Quieten the machine, or raise "gate_rounds" or the threshold'
             )
-        if not any(
-            each.accepted or (each.after and each.after.status == "ok") for each in self.own
-        ):
-            reasons = {c.after.reason for c in self.comparisons if c.after and c.after.reason}
+        if not any(each.accepted or each.after.status == "ok" for each in self.own):
+            reasons = {r.reason for c in self.comparisons if (r := c.after.record) and r.reason}
             return (
                 NO_VERDICT,
                 f"No verdict: nothing was measured ({'; '.join(sorted(reasons)[:3])})",
@@ -65,7 +65,7 @@ def accept(
 
     def is_accepted(comparison: Comparison) -> bool:
         series = comparison.series
-        names = case_name(series.name, series.params), case_name(*series.case)
+        names = series.name, series.case.name
         is_acceptable = comparison.status in ("slower", "missing") or comparison.blocks
         return is_acceptable and any(p.search(name) for p in patterns for name in names)
 

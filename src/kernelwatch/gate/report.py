@@ -1,46 +1,50 @@
 """The gate's outcome as a terminal table, a pull request comment and JSON."""
 
-import functools
 import json
 import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from tabulate import tabulate
-
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.judge.findings import worst_first
 from kernelwatch.judge.pair import Comparison
-from kernelwatch.model.units import format_value
+from kernelwatch.model.units import counted, format_value
 from kernelwatch.report import findings as words
-from kernelwatch.report.escaping import markdown_code, markdown_text
+from kernelwatch.report.markdown import markdown
+from kernelwatch.report.table import table
 
 # GitHub refuses a comment of more than 65,536 characters.
 _COMMENT_CHARACTERS = 60_000
 _FINDINGS_IN_COMMENT = 20
-_CELL_CHARACTERS = 300
-_code = functools.partial(markdown_code, most_characters=_CELL_CHARACTERS)
-_text = functools.partial(markdown_text, most_characters=_CELL_CHARACTERS)
 _HEADERS = ("Verdict", "Change", "99% interval", "Before", "After", "Case")
 
 
 def as_text(outcome: Outcome) -> str:
     parts = []
     if rows := [_cells(comparison) for comparison in _listed(outcome)]:
-        parts.append(tabulate(rows, _HEADERS, disable_numparse=True))
+        parts.append(table(rows, _HEADERS))
     parts += [words.finding_as_text(finding) for finding in outcome.findings]
     return "\n\n".join([*parts, "\n".join(filter(None, (_tally(outcome), outcome.conclusion[1])))])
 
 
 def as_markdown(outcome: Outcome) -> str:
     title, _, details = outcome.conclusion[1].partition(": ")
-    lines = [f"### kernelwatch: {title}", "", f"{_text(details)}.", "", _text(_tally(outcome)), ""]
+    lines = [
+        f"### kernelwatch: {title}",
+        "",
+        f"{markdown(details)}.",
+        "",
+        markdown(_tally(outcome)),
+        "",
+    ]
     found = outcome.findings
     for finding in found[:_FINDINGS_IN_COMMENT]:
-        lines.append(f"- {_code(words.name_of(finding.worst))}: **{words.headline(finding)}**")
+        lines.append(
+            f"- {markdown(finding.worst.series.name, code=True)}: **{words.headline(finding)}**"
+        )
         if finding.causes:
-            lines.append(f"  - {_code('; '.join(finding.causes))}")
+            lines.append(f"  - {markdown('; '.join(finding.causes), code=True)}")
     if len(found) > _FINDINGS_IN_COMMENT:
         lines.append(f"- and {len(found) - _FINDINGS_IN_COMMENT} more findings")
 
@@ -50,7 +54,7 @@ def as_markdown(outcome: Outcome) -> str:
         room = _COMMENT_CHARACTERS - len("\n".join(lines).encode())
         for shown, comparison in enumerate(listed):
             *cells, name = _cells(comparison)
-            row = _table_row([*map(_text, cells), _code(name).replace("|", "\\|")])
+            row = _table_row([*map(markdown, cells), markdown(name, code=True).replace("|", "\\|")])
             room -= len(row.encode()) + 1
             if room < 0:
                 lines += ["", f"{len(listed) - shown} more rows did not fit."]
@@ -90,13 +94,13 @@ def as_json(outcome: Outcome) -> str:
 
 def _case_json(comparison: Comparison) -> dict[str, Any]:
     series, verdict = comparison.series, comparison.verdict
-    before, after = map(_finite, comparison.values)
-    records = {"before": comparison.before, "after": comparison.after}
+    before, after = _finite(comparison.before.value), _finite(comparison.after.value)
+    records = {"before": comparison.before.record, "after": comparison.after.record}
     return {
-        "benchmark": series.name,
-        "params": series.params,
-        "unit": series.unit,
-        "peer": series.is_peer,
+        "benchmark": series.benchmark.name,
+        "params": series.case.params,
+        "unit": series.benchmark.unit,
+        "peer": series.case.is_peer,
         "verdict": comparison.status,
         "accepted": comparison.accepted,
         "before": before,
@@ -122,30 +126,33 @@ def _listed(outcome: Outcome) -> list[Comparison]:
         each
         for each in outcome.comparisons
         if (each.series.metric == "value" and each.status != "skipped")
-        or (each.status in ("slower", "faster") and not each.series.is_peer)
+        or (each.status in ("slower", "faster") and not each.series.case.is_peer)
         or each.blocks
     ]
-    return sorted(worst_first(listed), key=lambda each: each.series.is_peer)
+    return sorted(worst_first(listed), key=lambda each: each.series.case.is_peer)
 
 
 def _cells(comparison: Comparison) -> list[str]:
-    values = [format_value(value, comparison.series.unit) for value in comparison.values]
+    values = [
+        format_value(p.value, comparison.series.benchmark.unit)
+        for p in (comparison.before, comparison.after)
+    ]
     verdict = (
         words.status_of(comparison),
         words.change_of(comparison),
         words.interval_of(comparison),
     )
-    return [*verdict, *values, words.name_of(comparison)]
+    return [*verdict, *values, comparison.series.name]
 
 
 def _tally(outcome: Outcome) -> str:
     if outcome.system is None:
         return ""
     cases = [c for c in worst_first(outcome.comparisons) if c.series.metric == "value"]
-    counts = Counter(each.status for each in cases if not each.series.is_peer)
+    counts = Counter(each.status for each in cases if not each.series.case.is_peer)
     return (
         f"{outcome.base[:8]} -> {outcome.head[:8]} on {outcome.system.gpu or outcome.system.cpu}, "
-        f"{outcome.rounds} round{'s' * (outcome.rounds != 1)} in {outcome.seconds:.0f} s. Cases: "
+        f"{counted(outcome.rounds, 'round')} in {outcome.seconds:.0f} s. Cases: "
         + ", ".join(f"{count} {status}" for status, count in counts.items())
     )
 

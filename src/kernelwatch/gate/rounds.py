@@ -7,13 +7,15 @@ however large the suite and however often screening looked.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import Protocol
 
-from kernelwatch.judge.pair import Comparison, Series, compare
+from kernelwatch.config.settings import Settings
+from kernelwatch.judge.pair import Comparison, compare
 from kernelwatch.judge.verdicts import SUITE_ALPHA, judge
+from kernelwatch.model.case import Case, Series, cases_of
 from kernelwatch.model.metrics import process_values
-from kernelwatch.store.evidence import CaseKey, Record
+from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.model.units import counted
 
 _FEWEST_ROUNDS = 3
 # A case that would leave the gate without a verdict gets this many times the rounds.
@@ -28,26 +30,26 @@ class Side(Protocol):
 
     records: dict[CaseKey, Record]
 
-    def measure(self, cases: Iterable[CaseKey]) -> None:
+    def measure(self, cases: Iterable[Case]) -> None:
         """Adds one fresh process to each case's record, taking the cases one by one."""
 
 
-class Gate:
+class Rounds:
     def __init__(
         self,
         base: Side,
         head: Side,
         series: Sequence[Series],
-        most_rounds: int,
+        settings: Settings,
         progress: Callable[[str], None],
     ) -> None:
         """The peers among `series` are candidates for the few controls."""
         self._base, self._head = base, head
-        self._own = [each for each in series if not each.is_peer]
-        self._peers = [each for each in series if each.is_peer]
-        self._most_rounds = most_rounds
+        self._own = [each for each in series if not each.case.is_peer]
+        self._peers = [each for each in series if each.case.is_peer]
+        self._settings, self._most_rounds = settings, settings.gate_rounds
         self._progress = progress
-        self.rounds = 0
+        self.count = 0
 
     def run(self) -> list[Comparison]:
         controls = self._screen()
@@ -64,38 +66,42 @@ class Gate:
                 convicted |= self._confirm(suspects, controls, alpha)
                 continue
             comparisons = [_held_to(convicted, each) for each in self._judged()]
-            blocking = _cases(each.series for each in comparisons if each.blocks)
+            blocking = cases_of(each.series for each in comparisons if each.blocks)
             if not blocking or not overtime:
                 peers = [self._compare(each) for each in self._peers if each.case in controls]
                 return comparisons + peers
             self._round(blocking, [], "undecided ")
             overtime -= 1
 
-    def _screen(self) -> list[CaseKey]:
+    def _screen(self) -> list[Case]:
         """Returns the controls."""
-        controls: list[CaseKey] = []
-        self._announce(_cases(self._own), "")
+        controls: list[Case] = []
+        self._announce(cases_of(self._own), "")
         self._base.measure(self._own_then_controls(controls))
-        self._head.measure(_cases(self._own) + controls)
-        while self.rounds < _FEWEST_ROUNDS:
+        self._head.measure(cases_of(self._own) + controls)
+        while self.count < _FEWEST_ROUNDS:
             # Also what only HEAD can run: a new case that fails now and then is failing.
             if not any(record.status == "ok" for record in self._head.records.values()):
                 break
-            self._round(_cases(self._own), controls, "")
-        while self.rounds < self._most_rounds:
+            self._round(cases_of(self._own), controls, "")
+        while self.count < self._most_rounds:
             judged = self._judged()
             suspects = {each.series.case for each in judged if each.status == "slower"}
-            undecided = _cases(each.series for each in judged if _deserves_more(each))
+            undecided = cases_of(each.series for each in judged if _deserves_more(each))
             if not (cases := [case for case in undecided if case not in suspects]):
                 break
             self._round(cases, [], "undecided ")
         return controls
 
-    def _own_then_controls(self, controls: list[CaseKey]) -> Iterator[CaseKey]:
+    def _own_then_controls(self, controls: list[Case]) -> Iterator[Case]:
         """Fills `controls` on the way: only measuring shows which peers this machine has."""
-        yield from _cases(self._own)
-        shapes = {(each.source, each.shape) for each in self._own if self._is_ok(each.case)}
-        candidates = _cases(each for each in self._peers if (each.source, each.shape) in shapes)
+        yield from cases_of(self._own)
+        shapes = {
+            (each.case.benchmark, each.case.shape) for each in self._own if self._is_ok(each.case)
+        }
+        candidates = cases_of(
+            each for each in self._peers if (each.case.benchmark, each.case.shape) in shapes
+        )
         # Spread over providers and sizes alike, which an even stride through a product is not.
         for index in sorted(range(len(candidates)), key=lambda index: index * _GOLDEN_RATIO % 1):
             if len(controls) == _CONTROLS:
@@ -104,16 +110,14 @@ class Gate:
             if self._is_ok(candidates[index]):
                 controls.append(candidates[index])
 
-    def _confirm(
-        self, suspects: list[Series], controls: list[CaseKey], alpha: float
-    ) -> set[Series]:
+    def _confirm(self, suspects: list[Series], controls: list[Case], alpha: float) -> set[Series]:
         looks = sorted(
             {min(n, self._most_rounds) for n in (_FEWEST_ROUNDS + 1, 7, self._most_rounds)}
         )
         alpha /= len(suspects) * len(looks)
         convicted, suspects = set(), list(suspects)
         for fresh in range(1, looks[-1] + 1):
-            self._round(_cases(suspects), controls, "suspected ")
+            self._round(cases_of(suspects), controls, "suspected ")
             if fresh not in looks:
                 continue
             for series in list(suspects):
@@ -122,10 +126,10 @@ class Gate:
                     suspects.remove(series)
                     continue
                 before, after = (
-                    process_values(side.records[series.case], series.metric)[-fresh:]
+                    process_values(side.records[series.case.key], series.metric)[-fresh:]
                     for side in (self._base, self._head)
                 )
-                verdict = judge(before, after, pooled.threshold, series.higher_is_better, alpha)
+                verdict = judge(before, after, pooled.threshold, pooled.higher_is_better, alpha)
                 if verdict.kind == pooled.kind == "slower":
                     convicted.add(series)
                     suspects.remove(series)
@@ -133,29 +137,26 @@ class Gate:
                 break
         return convicted
 
-    def _round(self, cases: list[CaseKey], controls: list[CaseKey], adjective: str) -> None:
-        cases = [case for case in cases if self._head.records[case].status == "ok"]
+    def _round(self, cases: list[Case], controls: list[Case], adjective: str) -> None:
+        cases = [case for case in cases if self._head.records[case.key].status == "ok"]
         self._announce(cases, adjective)
         # Base, head, head, base, ...: a steady drift then weighs on both alike.
-        for side in (self._base, self._head)[:: 1 if self.rounds % 2 else -1]:
+        for side in (self._base, self._head)[:: 1 if self.count % 2 else -1]:
             side.measure(cases + controls)
 
-    def _announce(self, cases: list[CaseKey], adjective: str) -> None:
-        self.rounds += 1
-        self._progress(
-            f"Round {self.rounds}: {len(cases)} {adjective}case{'s' * (len(cases) != 1)}"
-        )
+    def _announce(self, cases: list[Case], adjective: str) -> None:
+        self.count += 1
+        self._progress(f"Round {self.count}: {counted(len(cases), f'{adjective}case')}")
 
-    def _is_ok(self, case: CaseKey) -> bool:
-        return self._base.records[case].status == "ok"
+    def _is_ok(self, case: Case) -> bool:
+        return self._base.records[case.key].status == "ok"
 
     def _judged(self) -> list[Comparison]:
         return [self._compare(series) for series in self._own]
 
     def _compare(self, series: Series) -> Comparison:
-        return compare(
-            series, self._base.records.get(series.case), self._head.records.get(series.case)
-        )
+        before, after = (side.records.get(series.case.key) for side in (self._base, self._head))
+        return compare(series, series.point(before), series.point(after), self._settings)
 
 
 def _held_to(convicted: set[Series], comparison: Comparison) -> Comparison:
@@ -164,8 +165,7 @@ def _held_to(convicted: set[Series], comparison: Comparison) -> Comparison:
         comparison.series in convicted
     ):
         return comparison
-    verdict = replace(comparison.verdict, kind="undecided")
-    return replace(comparison, status="undecided", verdict=verdict)
+    return comparison.overruled("undecided")
 
 
 def _deserves_more(comparison: Comparison) -> bool:
@@ -175,7 +175,3 @@ def _deserves_more(comparison: Comparison) -> bool:
     # Host time is noisy: telling "same" from "slightly off" would double the gate's time.
     is_side_metric = comparison.series.metric != "value"
     return not is_side_metric or verdict.cost.high >= 1 + _SIDE_METRIC_MULTIPLE * verdict.threshold
-
-
-def _cases(series: Iterable[Series]) -> list[CaseKey]:
-    return list(dict.fromkeys(each.case for each in series))

@@ -13,10 +13,10 @@ class GitError(UsageError):
 
 class Git:
     def __init__(self, repository: Path) -> None:
-        self._repository = repository
+        self.folder = repository
 
     def raw(self, *arguments: str, stdin: bytes = b"", **environ: str) -> bytes:
-        command = ["git", "-C", str(self._repository), *arguments]
+        command = ["git", "-C", str(self.folder), *arguments]
         # Nobody is there to type a password.
         environ = {**os.environ, "GIT_TERMINAL_PROMPT": "0", **environ}
         try:
@@ -31,6 +31,13 @@ class Git:
     def __call__(self, *arguments: str, stdin: bytes = b"", **environ: str) -> str:
         return os.fsdecode(self.raw(*arguments, stdin=stdin, **environ)).strip()
 
+    def ask(self, *arguments: str) -> str:
+        """Empty if git is missing or fails."""
+        try:
+            return self(*arguments)
+        except GitError:
+            return ""
+
     def succeeds(self, *arguments: str) -> bool:
         try:
             self.raw(*arguments)
@@ -39,4 +46,4 @@ class Git:
         return True
 
     def is_shallow(self) -> bool:
-        return self("rev-parse", "--is-shallow-repository") == "true"
+        return self.ask("rev-parse", "--is-shallow-repository") == "true"

@@ -1,12 +1,10 @@
-"""Places results on the first-parent history of a git branch."""
+"""The first-parent history of a branch, and where measured commits lie on it."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
-from pathlib import Path
 
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.store.result_file import Run
 
 
 @dataclass(frozen=True)
@@ -24,33 +22,33 @@ class Mainline:
     reachable: frozenset[str]
     """The commits of every branch and tag."""
 
-    def ranks(self, runs: Sequence[Run]) -> dict[str, int]:
-        """Each run's index in `commits`, for runs in date order. Side branches get none.
+    def positions(self, measured: Mapping[str, float]) -> dict[str, int]:
+        """Each commit's index in `commits`, from their dates, oldest first. Side branches get none.
 
-        Results from before a shallow clone's start, or newer than the clone, rank off either end.
+        Commits from before a shallow clone's start, or newer than the clone, lie off either end.
         """
         indices = {commit.hash: index for index, commit in enumerate(self.commits)}
-        ranks = {run.commit: indices[run.commit] for run in runs if run.commit in indices}
+        positions = {commit: indices[commit] for commit in measured if commit in indices}
         dates = Counter(commit.date for commit in self.commits)
         # Rebasing and amending keep the author date, which is the date that asv stores.
         successors = {
             commit.date: index
             for index, commit in enumerate(self.commits)
-            if dates[commit.date] == 1 and commit.hash not in ranks
+            if dates[commit.date] == 1 and commit.hash not in positions
         }
-        unknown = [run for run in runs if run.commit not in self.reachable]
-        for run in reversed(unknown):
-            if (index := successors.pop(int(run.date), None)) is not None:
-                ranks[run.commit] = index
-        older = [run for run in unknown if run.date < self.commits[0].date]
-        newer = [run for run in unknown if run.date > self.commits[-1].date]
+        unknown = [commit for commit in measured if commit not in self.reachable]
+        for commit in reversed(unknown):
+            if (index := successors.pop(int(measured[commit]), None)) is not None:
+                positions[commit] = index
+        older = [commit for commit in unknown if measured[commit] < self.commits[0].date]
+        newer = [commit for commit in unknown if measured[commit] > self.commits[-1].date]
         for first, beyond in ((-len(older), older), (len(self.commits), newer)):
-            unrelated = (run for run in beyond if int(run.date) not in dates)
-            ranks.update({run.commit: rank for rank, run in enumerate(unrelated, first)})
-        return ranks
+            unrelated = (commit for commit in beyond if int(measured[commit]) not in dates)
+            positions.update({commit: at for at, commit in enumerate(unrelated, first)})
+        return positions
 
 
-def read_mainline(repository: Path, branch: str | None, measured: Set[str]) -> Mainline | None:
+def read_mainline(git: Git, branch: str | None, measured: Set[str]) -> Mainline | None:
     """`branch`, or the usual branch with the most results. None without git or such a branch."""
     names = [branch] if branch else ["main", "master"]
     candidates = [*names, *(f"origin/{name}" for name in names)]
@@ -59,46 +57,54 @@ def read_mainline(repository: Path, branch: str | None, measured: Set[str]) -> M
     for candidate in [*candidates, "HEAD"]:
         if candidate == "HEAD" and branch and not line:
             return None
-        commits = _first_parents(repository, candidate)
+        commits = _first_parents(git, candidate)
         # Work on top of the branch continues its history.
         continues = not line or line[-1] in commits[:-1]
         if continues or (not branch and _count(commits, measured) > _count(line, measured)):
             name, line = candidate, commits
-    if not line:
-        return None
-    return Mainline(name, line, frozenset(_git(repository, "rev-list", "--all").split()))
+    return _mainline(git, name, line)
 
 
-def read_branch(repository: Path, branch: str) -> Mainline | None:
+def read_branch(git: Git, branch: str) -> Mainline | None:
     """Exactly `branch`, without any work on top of it. None without git or such a branch."""
-    line = _first_parents(repository, branch)
-    reachable = frozenset(_git(repository, "rev-list", "--all").split())
-    return Mainline(branch, line, reachable) if line else None
+    return _mainline(git, branch, _first_parents(git, branch))
 
 
-def is_shallow(repository: Path) -> bool:
-    return _git(repository, "rev-parse", "--is-shallow-repository").strip() == "true"
+def commit_named(git: Git, name: str) -> str | None:
+    return git.ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") or None
 
 
-def commit_named(repository: Path, name: str) -> str | None:
-    found = _git(repository, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
-    return found.strip() or None
+def newest_first(git: Git, tips: Sequence[str]) -> list[str]:
+    """First parents, as asv publishes them.
+
+    A commit that is newer than the checkout may bring benchmarks that the checkout lacks, so it is
+    left to a later run.
+    """
+    tips = ["HEAD" if git.succeeds("merge-base", "--is-ancestor", "HEAD", t) else t for t in tips]
+    return git("rev-list", "--first-parent", "--date-order", *tips, "--").split()
+
+
+def rewritten(git: Git, measured: Iterable[str]) -> list[str]:
+    """Those that no branch or tag has any longer. A shallow clone cannot tell."""
+    if git.is_shallow():
+        return []
+    known = set(git("rev-list", "--branches", "--remotes", "--tags", "HEAD", "--").split())
+    return sorted(set(measured) - known)
+
+
+def _mainline(git: Git, name: str, line: tuple[Commit, ...]) -> Mainline | None:
+    return Mainline(name, line, frozenset(git.ask("rev-list", "--all").split())) if line else None
 
 
 def _count(commits: Sequence[Commit], measured: Set[str]) -> int:
     return sum(commit.hash in measured for commit in commits)
 
 
-def _first_parents(repository: Path, name: str) -> tuple[Commit, ...]:
+def _first_parents(git: Git, name: str) -> tuple[Commit, ...]:
     options = ["--first-parent", "--reverse", "--no-show-signature", "-z", "--format=%H,%at,%s"]
-    log = _git(repository, "log", *options, "--encoding=UTF-8", "--end-of-options", name, "--")
-    entries = (entry.split(",", 2) for entry in log.split("\0") if entry)
-    return tuple(Commit(commit, int(date or 0), subject) for commit, date, subject in entries)
-
-
-def _git(repository: Path, *arguments: str) -> str:
-    """Empty if git is missing or fails."""
     try:
-        return Git(repository).raw(*arguments).decode(errors="replace")
+        log = git.raw("log", *options, "--encoding=UTF-8", "--end-of-options", name, "--")
     except GitError:
-        return ""
+        return ()
+    entries = (entry.split(",", 2) for entry in log.decode(errors="replace").split("\0") if entry)
+    return tuple(Commit(commit, int(date or 0), subject) for commit, date, subject in entries)

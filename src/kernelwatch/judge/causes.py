@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from kernelwatch.store.evidence import Launch, Record, System
+from kernelwatch.model.record import Launch, Record, System
 
 NO_CAUSE = "nothing in the evidence differs"
 _CLOCK_TOLERANCE = 0.01
@@ -16,7 +16,7 @@ def causes(before: Record, after: Record) -> list[str]:
     return [
         *_launch_differences(before.launches, after.launches),
         *_memory_differences(before, after),
-        *_method_differences(before, after),
+        *_timer_differences(before, after),
         *_state_differences(before, after),
         *system_differences(before.system, after.system),
     ]
@@ -41,16 +41,6 @@ def setup_differences(before: Mapping[str, object], after: Mapping[str, object])
     """In what asv noted about the machine, for results without evidence."""
     changed = (key for key, value in after.items() if before.get(key, value) != value)
     return [f"{key} {before[key]} -> {after[key]}" for key in changed]
-
-
-def peers_cause(cost: float, peer_costs: Sequence[float]) -> str | None:
-    """Peers run the same code at every commit, so a move that they share is the machine's."""
-    if not peer_costs or cost == 1:
-        return None
-    moved = statistics.median(peer_costs) - 1
-    if 2 / 3 <= moved / (cost - 1) <= 3 / 2:
-        return f"the peers moved by the same {abs(moved):.1%}: the machine, not the code"
-    return None
 
 
 def _launch_differences(
@@ -96,11 +86,11 @@ def _memory_differences(before: Record, after: Record) -> Iterator[str]:
         yield f"allocates {abs(extra):,.0f} B {'more' if extra > 0 else 'less'} at its peak"
 
 
-def _method_differences(before: Record, after: Record) -> Iterator[str]:
+def _timer_differences(before: Record, after: Record) -> Iterator[str]:
     if before.ranks and after.ranks and before.ranks.backend != after.ranks.backend:
         yield f"backend {before.ranks.backend} -> {after.ranks.backend}"
     if before.method != after.method:
-        yield f"timing method {before.method} -> {after.method}"
+        yield f"timer {before.method} -> {after.method}"
     elif before.cache != after.cache:
         yield f"cache {before.cache} -> {after.cache}"
     elif before.method == "graph" and before.calls != after.calls:

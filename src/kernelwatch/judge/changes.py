@@ -2,194 +2,253 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from kernelwatch.judge.steps.detector import DEFAULT_THRESHOLD, Place, Step, find_steps
-from kernelwatch.judge.steps.noise import Mask
-from kernelwatch.judge.steps.strays import stray_runs
-from kernelwatch.model.metrics import HOST_TIMED
-from kernelwatch.store.history import CaseHistory, History
-from kernelwatch.store.result_file import Run
-
-HardwareChanged = Callable[[CaseHistory, Run, Run], bool]
+from kernelwatch.config.settings import Settings
+from kernelwatch.judge.causes import NO_CAUSE, causes, setup_differences
+from kernelwatch.judge.pair import compare
+from kernelwatch.judge.peers import peers_cause, shared_move
+from kernelwatch.judge.steps.detector import DEFAULT_THRESHOLD, FEWEST_RESULTS, Place, Step
+from kernelwatch.judge.steps.strays import steps_despite_strays, stray_runs
+from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.judge.verdicts import alpha_among
+from kernelwatch.model.case import Series
+from kernelwatch.store.history import History, Result, Track
 
 _SPAN_COVERAGE = 0.9
-_NEARBY = 20
 _PEER_WINDOW = 9
-# New hardware does not scale all kernels alike: ours may move this much further than the peers.
-_PEER_LEEWAY = 1.2
+_RECOVERY_SIGMAS = 3
 
 
 @dataclass(frozen=True)
 class Change:
-    series: CaseHistory
+    track: Track  # at one version of its benchmark
     step: Step
-    before: Run
-    after: Run
-    span: tuple[Run, Run]
-    """`before` and `after`, or further apart where noise blurs the step's place."""
-    places: int
-    """How many places within `span` are credible."""
-    peer_ratio: float | None
-    """How the peers moved, if they moved alike."""
+    threshold: float
+    before: Result
+    after: Result
+    span: tuple[Result, Result]  # `before` and `after`, or wider where noise blurs the place
+    places: int  # how many within `span` are credible
+    peer_ratio: float | None  # how the peers moved, if they moved alike
     by_machine: bool
+
+    @property
+    def series(self) -> Series:
+        return self.track.series
 
     @property
     def worse(self) -> bool:
         return (self.step.new < self.step.old) == self.series.benchmark.higher_is_better
 
+    @property
+    def size(self) -> float:
+        # Rounded, so that equal changes keep the order of their parameters.
+        ratio = self.step.ratio
+        return round(abs(math.log(ratio)), 6) if ratio and ratio > 0 else math.inf
 
-def find_changes(history: History, hardware_changed: HardwareChanged) -> list[Change]:
-    """Every step of every series, oldest commit first."""
-    if not history.series or not history.runs:
-        return []
-    strays = _strays(history)
-    superseded = _superseded(history.series)
-    found = [
-        (series, step)
-        for series in history.series
-        for step in _steps(series, strays)
-        # No later result will ever confirm a step at the end of an old version.
-        if step.confirmed or series not in superseded
+
+def find_changes(history: History, settings: Settings) -> list[Change]:
+    """Every step, oldest commit first. A rate is left to the time that it restates."""
+    stored = {track.series for track in history.tracks}
+    tracks = [
+        part
+        for track in history.tracks
+        if track.series.judged_by == track.series or track.series.judged_by not in stored
+        for part in track.by_version()
     ]
-    placed = zip(found, _pooled_places(found, len(history.runs)), strict=True)
-    bounds: defaultdict[CaseHistory, list[int]] = defaultdict(lambda: [0, len(history.runs)])
-    for series, step in found:
-        bounds[series].append(step.places[0].after)
+    if not tracks:
+        return []
+    thresholds = _thresholds(history, tracks, settings)
+    times = [track.values for track in tracks if track.series.benchmark.unit == "seconds"]
+    strays = stray_runs(np.reshape(times, (len(times), len(history.results))))
+    superseded = _superseded(tracks)
+    found = [
+        (track, step)
+        for track in tracks
+        for step in steps_despite_strays(track.values, thresholds[track], strays)
+        # No later result will ever confirm a step at the end of an old version.
+        if step.confirmed or track not in superseded
+    ]
+    found += _early_steps(history, [track for track in tracks if track not in superseded], settings)
+    placed = zip(found, _pooled_places(found, len(history.results)), strict=True)
+    bounds: defaultdict[Track, list[int]] = defaultdict(lambda: [0, len(history.results)])
+    for track, step in found:
+        bounds[track].append(step.places[0].after)
 
-    peers = [series for series in history.series if series.is_peer]
+    peers: defaultdict[Series, list[Track]] = defaultdict(list)
+    for track in (each for each in tracks if each.series.case.is_peer):
+        peers[track.series].append(track)
     changes = []
-    for (series, step), places in sorted(placed, key=lambda pair: pair[1][0].after):
-        before, after = history.runs[places[0].before], history.runs[places[0].after]
-        first = history.runs[min(place.before for place in places)]
-        last = history.runs[max(place.after for place in places)]
-        peer_ratio = _peer_ratio(series, step, _controls(series, peers), bounds[series])
-        by_machine = peer_ratio is not None and hardware_changed(series, first, last)
+    for (track, step), places in sorted(placed, key=lambda pair: pair[1][0].after):
+        around = history.results[places[0].before], history.results[places[0].after]
+        first = history.results[min(place.before for place in places)]
+        last = history.results[max(place.after for place in places)]
+        threshold = thresholds[track]
+        peer_ratio = _peer_ratio(track.series, step, threshold, peers, bounds[track])
+        by_machine = bool(peer_ratio) and _hardware_changed(history, track.series, first, last)
         changes.append(
-            Change(series, step, before, after, (first, last), len(places), peer_ratio, by_machine)
+            Change(
+                track, step, threshold, *around, (first, last), len(places), peer_ratio, by_machine
+            )
         )
     return changes
 
 
-def threshold_of(series: CaseHistory) -> float:
-    if series.benchmark.threshold is not None:
-        return series.benchmark.threshold
-    return HOST_TIMED if series.benchmark.metric == "host_time" else DEFAULT_THRESHOLD
+def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
+    """Each change, and after those of its commit the same ones in the rates that restate them."""
+    rates = defaultdict(list)
+    for track in history.tracks:
+        if track.series.judged_by != track.series:
+            rates[track.series.judged_by].append(track)
+    by_result = defaultdict(list)
+    for change in changes:
+        by_result[change.after].append(change)
+    for result, own in by_result.items():
+        yield from own
+        index = history.positions[result]
+        for change in (each for each in own if each.step.old and each.step.new):
+            for rate in rates[change.series]:
+                if math.isfinite(work := float(rate.values[index] * change.track.values[index])):
+                    step = replace(
+                        change.step, old=work / change.step.old, new=work / change.step.new
+                    )
+                    yield replace(change, track=rate, step=step)
 
 
-def _strays(history: History) -> Mask:
-    times = [series.values for series in history.series if series.benchmark.unit == "seconds"]
-    return stray_runs(np.reshape(times, (len(times), len(history.runs))))
+def explain(change: Change, history: History) -> list[str]:
+    before, after = change.span if change.by_machine else (change.before, change.after)
+    old, new = (history.point(change.series, result).record for result in (before, after))
+    notes = causes(old, new) if old and new else setup_differences(before.setup, after.setup)
+    if change.by_machine:
+        notes.append("the hardware changed and the peers moved alike: not a regression")
+    elif change.peer_ratio is not None and not change.series.case.is_peer:
+        notes.append(peers_cause(change.peer_ratio))
+    return notes or ([NO_CAUSE] if old and new else [])
 
 
-def _steps(series: CaseHistory, strays: Mask) -> list[Step]:
-    """The steps that show through all runs, and the finer ones seen on the usual host alone."""
-    steps = find_steps(series.values, threshold_of(series))
-    if not strays.any():
-        return steps
-    visits = set(_visits_to_other_hosts(series, steps, strays))
-    steps = [step for step in steps if step not in visits]
-    finer = find_steps(np.where(strays, np.nan, series.values), threshold_of(series))
-    return steps + [
-        step for step in finer if step.confirmed and not any(_same(step, each) for each in steps)
+def open_regressions(changes: Sequence[Change]) -> list[Change]:
+    """Those after which the series never came back. Moves of the machine shift the way back."""
+    by_track = defaultdict(list)
+    for change in changes:
+        by_track[change.track].append(change)
+    return [
+        change
+        for own in by_track.values()
+        for position, change in enumerate(own)
+        if change.worse and not change.by_machine and not _undone(change, own[position + 1 :])
     ]
 
 
-def _visits_to_other_hosts(series: CaseHistory, steps: list[Step], strays: Mask) -> Iterator[Step]:
-    for there, back in pairwise(steps):
-        visit = strays[there.places[0].after : back.places[0].after]
-        returns = abs(back.new - there.old) < abs(there.new - there.old) / 2
-        if returns and len(visit) < _NEARBY and visit.all():
-            yield from (there, back)
-    for step in steps:
-        start = step.places[0].after
-        if not step.confirmed and strays[start:].all():
-            earlier = series.values[:start]
-            lately = earlier[np.isfinite(earlier)][-2 * _NEARBY :]
-            if lately.min() <= step.new <= lately.max():
-                yield step
+def _undone(regression: Change, later: Sequence[Change]) -> bool:
+    step = regression.step
+    size = step.new - step.old
+    noise = max(regression.threshold * abs(step.old), _RECOVERY_SIGMAS * step.error)
+    good = step.old + math.copysign(min(noise, abs(size) / 2), size)
+    for change in later:
+        if change.by_machine:
+            good *= change.step.ratio or 1
+        elif (change.step.new - good) * size <= 0:
+            return True
+    return False
 
 
-def _same(one: Step, other: Step) -> bool:
-    here, there = one.places[0], other.places[0]
-    apart = max(here.before - there.after, there.before - here.after)
-    return (one.new > one.old) == (other.new > other.old) and apart < _NEARBY
+def _thresholds(history: History, tracks: list[Track], settings: Settings) -> dict[Track, float]:
+    """By how each was measured last. In order of result, so that each file is read once."""
+    latest = {track: track.measured[-1] for track in tracks}
+    return {
+        track: threshold_for(
+            track.series,
+            history.point(track.series, history.results[latest[track]]).record,
+            settings,
+            without_evidence=DEFAULT_THRESHOLD,
+        )
+        for track in sorted(tracks, key=latest.__getitem__)
+    }
 
 
-def _superseded(all_series: Sequence[CaseHistory]) -> set[CaseHistory]:
-    """The series whose benchmark has since been measured in another version."""
-    ends = {each: np.flatnonzero(np.isfinite(each.values)).max(initial=-1) for each in all_series}
-    newest = {each.benchmark.name: each.version for each in sorted(ends, key=ends.__getitem__)}
-    return {each for each in all_series if each.version != newest[each.benchmark.name]}
+def _early_steps(
+    history: History, tracks: list[Track], settings: Settings
+) -> Iterator[tuple[Track, Step]]:
+    """A series too short to show its own noise is judged as `asv compare` would judge it."""
+    pairs = defaultdict(list)
+    for track in tracks:
+        if len(measured := track.measured) < FEWEST_RESULTS:
+            for pair in pairwise(measured):
+                pairs[pair].append(track)
+    present = np.array([t.present for t in history.tracks if t.series.can_regress], bool)
+    for pair, members in sorted(pairs.items()):
+        alpha = alpha_among(int(present[:, list(pair)].any(axis=1).sum()) if len(present) else 0)
+        for track in members:
+            before, after = (history.point(track.series, history.results[i]) for i in pair)
+            if compare(track.series, before, after, settings, alpha).status in ("slower", "faster"):
+                old, new = track.values[list(pair)].tolist()
+                yield track, Step((Place(*pair),), old, new, error=0.0, confirmed=False)
 
 
-def _pooled_places(found: Sequence[tuple[CaseHistory, Step]], run_count: int) -> list[list[Place]]:
+def _superseded(tracks: Sequence[Track]) -> set[Track]:
+    """Those whose benchmark has since been measured in another version."""
+    ends = {track: track.measured[-1] for track in tracks}
+    newest = {t.series.benchmark: t.versions[ends[t]] for t in sorted(ends, key=ends.__getitem__)}
+    return {t for t in tracks if t.versions[ends[t]] != newest[t.series.benchmark]}
+
+
+def _pooled_places(found: Sequence[tuple[Track, Step]], result_count: int) -> list[list[Place]]:
     """Each step's credible places, likeliest first.
 
     One commit often moves many cases, and noise scatters their steps over its neighbours. So a
     commit gains weight by the other cases' steps on it, beyond the number that chance explains.
     """
     cases_at = defaultdict(set)
-    for series, step in found:
-        cases_at[step.places[0].after].add((series.benchmark.method, series.params))
-    rate = sum(map(len, cases_at.values())) / run_count
+    for track, step in found:
+        cases_at[step.places[0].after].add(track.series.case)
+    rate = sum(map(len, cases_at.values())) / result_count
     by_chance = rate + 4 * math.sqrt(rate)
 
     pooled = []
-    for series, step in found:
+    for track, step in found:
         weights = {}
         for place in step.places:
-            others = cases_at[place.after] - {(series.benchmark.method, series.params)}
-            weights[place] = place.odds * (1 + max(len(others) - by_chance, 0) / rate)
+            others = len(cases_at[place.after]) - (track.series.case in cases_at[place.after])
+            weights[place] = place.odds * (1 + max(others - by_chance, 0) / rate)
         ranked = sorted(weights, key=weights.__getitem__, reverse=True)
         covered = np.cumsum([weights[place] for place in ranked])
         pooled.append(ranked[: np.searchsorted(covered, _SPAN_COVERAGE * covered[-1]) + 1])
     return pooled
 
 
-def _controls(series: CaseHistory, peers: Sequence[CaseHistory]) -> list[list[CaseHistory]]:
-    """Groups of peers to compare a series with, the closest first."""
-    if series.is_peer:
-        return [[series]]
-    ours = series.benchmark
-    kind = ours.unit, ours.metric
-    same_metric = [peer for peer in peers if (peer.benchmark.unit, peer.benchmark.metric) == kind]
-    same_benchmark = [peer for peer in same_metric if peer.benchmark.name == ours.name]
-    same_shape = [peer for peer in same_benchmark if _shape(peer) == _shape(series)]
-    return [same_shape, same_benchmark, same_metric]
-
-
-def _shape(series: CaseHistory) -> list[str]:
-    named = zip(series.benchmark.param_names, series.params, strict=False)
-    return [value for name, value in named if name != "provider"]
-
-
 def _peer_ratio(
-    series: CaseHistory, step: Step, controls: list[list[CaseHistory]], bounds: Sequence[int]
+    series: Series,
+    step: Step,
+    threshold: float,
+    peers: dict[Series, list[Track]],
+    bounds: list[int],
 ) -> float | None:
-    """How the closest peers moved across a step, if that accounts for it."""
     if step.old <= 0 or step.new <= 0:
         return None
     split = step.places[0].after
     start = max(bound for bound in bounds if bound < split)
     end = min(bound for bound in bounds if bound > split)
-    for group in controls:
-        shifts = [shift for peer in group if (shift := _shift(peer, start, split, end)) is not None]
-        if shifts:
-            ours, theirs = math.log(step.new / step.old), float(np.median(shifts))
-            along = theirs if ours > 0 else -theirs
-            slack = max(threshold_of(series), 3 * step.error / step.old)
-            alike = abs(ours) <= min(2 * along, _PEER_LEEWAY * along + slack)
-            return math.exp(theirs) if alike else None
-    return None
+
+    def move_of(peer: Series) -> float | None:
+        for track in peers[peer]:
+            old, new = track.values[start:split], track.values[split:end]
+            old, new = old[old > 0][-_PEER_WINDOW:], new[new > 0][:_PEER_WINDOW]
+            if len(old) and len(new):
+                return float(np.median(new) / np.median(old))
+        return None
+
+    slack = max(threshold, 3 * step.error / step.old)
+    return shared_move(series, step.new / step.old, slack, peers, move_of)
 
 
-def _shift(series: CaseHistory, start: int, split: int, end: int) -> float | None:
-    """The logarithm of the ratio across `split`."""
-    old, new = series.values[start:split], series.values[split:end]
-    old, new = old[old > 0][-_PEER_WINDOW:], new[new > 0][:_PEER_WINDOW]
-    return math.log(np.median(new)) - math.log(np.median(old)) if len(old) and len(new) else None
+def _hardware_changed(history: History, series: Series, before: Result, after: Result) -> bool:
+    """By the evidence, or by what asv noted about the machine."""
+    records = [history.point(series, result).record for result in (before, after)]
+    if len({(r.system.gpu, r.system.gpu_uuid, r.system.cpu) for r in records if r}) > 1:
+        return True
+    shared = before.setup.keys() & after.setup.keys() & {"gpu", "cpu"}
+    return any(before.setup[key] != after.setup[key] for key in shared)

@@ -4,8 +4,9 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
-from kernelwatch.judge.causes import NO_CAUSE, causes, peers_cause
+from kernelwatch.judge.causes import NO_CAUSE, causes
 from kernelwatch.judge.pair import Comparison, Status
+from kernelwatch.judge.peers import peers_cause, shared_move
 
 _WORST_FIRST: tuple[Status, ...] = (
     "failing", "missing", "slower", "undecided", "broken",
@@ -28,7 +29,7 @@ class Finding:
 
 
 def worst_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
-    def rank(comparison: Comparison) -> tuple[bool, int, bool, float]:
+    def order_of(comparison: Comparison) -> tuple[bool, int, bool, float]:
         size = 0.0
         if verdict := comparison.verdict:
             cost = verdict.cost.high if comparison.status == "undecided" else verdict.cost.ratio
@@ -36,13 +37,13 @@ def worst_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
         order = _WORST_FIRST.index(comparison.status)
         return comparison.accepted, order, comparison.series.metric != "value", -size
 
-    return sorted(comparisons, key=rank)
+    return sorted(comparisons, key=order_of)
 
 
 def findings(comparisons: Sequence[Comparison], statuses: Iterable[Status]) -> list[Finding]:
     """Peers and rates are left out: the first are controls, and the second restate a time."""
     wanted = set(statuses)
-    own = [c for c in comparisons if not c.series.is_peer and not c.series.restates_time]
+    own = [c for c in comparisons if c.series.can_regress]
     groups: list[tuple[set[Hashable], list[Comparison]]] = []
     for comparison in (each for each in own if each.status in wanted):
         marks = {(comparison.status, comparison.accepted, mark) for mark in _marks(comparison)}
@@ -63,44 +64,31 @@ def findings(comparisons: Sequence[Comparison], statuses: Iterable[Status]) -> l
 
 def _marks(comparison: Comparison) -> list[Hashable]:
     """Comparisons that share a mark belong to one finding."""
-    series = comparison.series
+    case, after = comparison.series.case, comparison.after.record
     if comparison.verdict is None:
-        return [(series.provider, series.source.rpartition(".")[0], _reason(comparison))]
-    marks: list[Hashable] = [(series.source, series.provider)]
-    if comparison.after and comparison.after.launches:
-        marks.append(frozenset(launch.name for launch in comparison.after.launches))
+        # Without the reason's details, which may hold numbers that differ between shapes.
+        reason = ((after and after.reason) or "").partition(":")[0]
+        return [(case.provider, case.benchmark.name.rpartition(".")[0], reason)]
+    marks: list[Hashable] = [(case.benchmark, case.provider)]
+    if after and after.launches:
+        marks.append(frozenset(launch.name for launch in after.launches))
     return marks
 
 
-def _reason(comparison: Comparison) -> str:
-    """Without its details, which may hold numbers that differ between shapes."""
-    return ((comparison.after and comparison.after.reason) or "").partition(":")[0]
-
-
 def _explain(comparison: Comparison, everything: Sequence[Comparison]) -> list[str]:
-    before, after, verdict = comparison.before, comparison.after, comparison.verdict
-    if before is None or after is None or verdict is None:
-        reasons = [record.reason for record in (after, before) if record and record.reason]
-        return reasons[:1] or (["removed from the benchmarks"] if after is None else [])
+    before, after, verdict = comparison.before.record, comparison.after.record, comparison.verdict
+    if verdict is None:
+        return [record.reason for record in (after, before) if record and record.reason][:1]
+    if before is None or after is None:
+        return []
     found = causes(before, after)
-    if moved := peers_cause(verdict.cost.ratio, _peer_costs(comparison, everything)):
-        found.append(moved)
+    moves = {
+        other.series: other.verdict.change.ratio
+        for other in everything
+        if other.series.case.is_peer and other.verdict and (record := other.after.record)
+        if (record.method, record.bound) == (after.method, after.bound)
+    }
+    ratio = verdict.change.ratio
+    if moved := shared_move(comparison.series, ratio, verdict.threshold, moves, moves.get):
+        found.append(peers_cause(moved))
     return found or [NO_CAUSE]
-
-
-def _peer_costs(comparison: Comparison, everything: Sequence[Comparison]) -> list[float]:
-    """From the closest peers there are: of this shape, this benchmark, or any like it."""
-    series = comparison.series
-
-    def timed_alike(other: Comparison) -> bool:
-        kinds = {(c.after.method, c.after.bound) for c in (comparison, other) if c.after}
-        return len(kinds) == 1 and other.series.metric == series.metric
-
-    peers = [
-        (c.series, c.verdict)
-        for c in everything
-        if c.series.is_peer and c.verdict and timed_alike(c)
-    ]
-    same_benchmark = [(peer, verdict) for peer, verdict in peers if peer.name == series.name]
-    same_shape = [(peer, verdict) for peer, verdict in same_benchmark if peer.shape == series.shape]
-    return [verdict.cost.ratio for _, verdict in same_shape or same_benchmark or peers]

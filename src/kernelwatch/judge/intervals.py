@@ -103,7 +103,7 @@ def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
 
 
 def _share_p_value(groups: list[list[float]]) -> float:
-    """Fisher's exact test. scipy.stats has it, but takes a second to import."""
+    """Fisher's exact test. scipy.stats has it, but would add a second to most gates."""
     old_fast, new_fast, old_slow, new_slow = map(len, groups)
     old, new, fast = old_fast + old_slow, new_fast + new_slow, old_fast + new_fast
     ways = [math.comb(old, count) * math.comb(new, fast - count) for count in range(fast + 1)]

@@ -5,8 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.judge.intervals import Interval, ratio_interval
-from kernelwatch.model.metrics import HOST_TIMED
-from kernelwatch.store.evidence import Record
 
 Kind = Literal["faster", "slower", "same", "undecided"]
 
@@ -18,7 +16,6 @@ CASE_ALPHA = 0.005
 BLOCKING_MULTIPLE = 3
 
 _FEWEST_APART = 5
-_MEMORY_BOUND, _COMPUTE_BOUND = 0.01, 0.03
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,15 @@ class Verdict:
     def cost(self) -> Interval:
         """The change, turned so that above 1 is worse."""
         return self.change.inverse() if self.higher_is_better else self.change
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the estimate reaches the threshold, in either direction."""
+        return not 1 / (1 + self.threshold) < self.cost.ratio < 1 + self.threshold
+
+    @property
+    def direction(self) -> Kind:
+        return "slower" if self.cost.ratio > 1 else "faster"
 
     @property
     def blocks(self) -> bool:
@@ -52,18 +58,16 @@ def judge(
     strict = shown
     if alpha != CASE_ALPHA:
         strict = replace(shown, change=ratio_interval(before, after, alpha))
-    worse, better = 1 + threshold, 1 / (1 + threshold)
-    kind: Kind = "undecided"
-    if strict.cost.low > 1 and shown.cost.ratio >= worse:
-        kind = "slower"
-    elif strict.cost.high < 1 and shown.cost.ratio <= better:
-        kind = "faster"
-    elif better < shown.cost.low and shown.cost.high < worse:
-        kind = "same"
-    return replace(shown, kind=kind)
+    is_certain = not strict.cost.low <= 1 <= strict.cost.high or _lie_apart(
+        before, after, threshold
+    )
+    if is_certain and shown.is_large:
+        return replace(shown, kind=shown.direction)
+    is_same = 1 / (1 + threshold) < shown.cost.low and shown.cost.high < 1 + threshold
+    return replace(shown, kind="same") if is_same else shown
 
 
-def lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
+def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
     """Whether a wide gap separates all processes of one side from all of the other.
 
     With few processes, one outlier is enough to hide even that from the interval.
@@ -73,9 +77,6 @@ def lie_apart(before: Sequence[float], after: Sequence[float], threshold: float)
     return enough and 0 < max(low) * (1 + BLOCKING_MULTIPLE * threshold) <= min(high)
 
 
-def default_threshold(record: Record, metric: str) -> float:
-    if metric in ("peak_memory", "rank_memory"):
-        return _MEMORY_BOUND
-    if metric == "host_time" or record.method in ("host", "steps", None):
-        return HOST_TIMED
-    return _COMPUTE_BOUND if record.bound == "compute" else _MEMORY_BOUND
+def alpha_among(tests: int) -> float:
+    """For one look at this many series at once."""
+    return min(CASE_ALPHA, SUITE_ALPHA / max(tests, 1))

@@ -8,11 +8,13 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Pipe
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from kernelwatch.errors import UsageError
-from kernelwatch.model.messages import Call, Request, Target
+from kernelwatch.model.limits import MOST_MESSAGE_CHARACTERS, MOST_OUTPUT_BYTES
+from kernelwatch.model.messages import Call, Failure, Measure, Target
 
 
 class WorkerLost(Exception):
@@ -60,8 +62,7 @@ class ForkServer:
                 self.control.send((modules, list(measured)))
                 return self.control.recv()
             except (EOFError, ConnectionError):
-                output.seek(0)
-                text = output.read().decode(errors="replace")
+                text = _take_output(output)
                 raise UsageError(f"the benchmark process did not start:\n{text}") from None
 
     def close(self) -> None:
@@ -78,7 +79,6 @@ class Processes:
         keep = self._resources.enter_context
         folder = keep(tempfile.TemporaryDirectory(prefix="kernelwatch-"))
         self._logs = [keep(tempfile.TemporaryFile()) for _ in targets]  # noqa: SIM115
-        self._logs_read = [0] * len(targets)
         pipes = [Pipe() for _ in targets]
         self.jobs = [keep(ours) for ours, _ in pipes]
         with contextlib.ExitStack() as sent:
@@ -107,9 +107,7 @@ class Processes:
 
     def new_output(self, index: int) -> str:
         """What this one printed since the last call."""
-        log, read = self._logs[index].fileno(), self._logs_read[index]
-        self._logs_read[index] = size = os.fstat(log).st_size
-        return os.pread(log, size - read, read).decode(errors="replace").strip()
+        return _take_output(self._logs[index])
 
     def stop(self) -> list[int]:
         if self._exit_codes is None:
@@ -128,7 +126,7 @@ class Worker:
     def __init__(self, server: ForkServer, target: Target) -> None:
         self._process = Processes(server, [target])
 
-    def ask(self, message: Request | Call, timeout: float) -> Any:
+    def ask(self, message: Measure | Call, timeout: float) -> Any:
         (jobs,) = self._process.jobs
         try:
             jobs.send(message)
@@ -151,3 +149,26 @@ class Worker:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def call_once(server: ForkServer, target: Target, call: Call, timeout: float) -> Any:
+    """The call's result in a worker of its own, or a Failure with the end of what it printed."""
+    with Worker(server, target) as worker:
+        try:
+            answer = worker.ask(call, timeout)
+        except WorkerLost as lost:
+            answer = Failure(str(lost))
+        if isinstance(answer, Failure):
+            output = worker.new_output()[-MOST_MESSAGE_CHARACTERS * 3 // 4 :]
+            return replace(answer, reason=f"{answer.reason}\n{output}".strip())
+        return answer
+
+
+def _take_output(log: IO[bytes]) -> str:
+    """The end of what a process has printed. Empties the file, whose position the two share."""
+    size = os.fstat(log.fileno()).st_size
+    left_out = max(size - MOST_OUTPUT_BYTES, 0)
+    text = os.pread(log.fileno(), size - left_out, left_out).decode(errors="replace").strip()
+    os.ftruncate(log.fileno(), 0)
+    os.lseek(log.fileno(), 0, os.SEEK_SET)
+    return f"[{left_out:,} earlier bytes cut]\n{text}" if left_out else text

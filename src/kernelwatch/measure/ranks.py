@@ -1,7 +1,8 @@
-"""The scheduler's handle on a group of ranks, which answers like one worker."""
+"""Places a case's ranks on this machine, and makes them answer like one worker."""
 
 import contextlib
 import re
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -9,11 +10,28 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 from kernelwatch.measure.processes import ForkServer, Processes, WorkerLost
-from kernelwatch.model.messages import Case, Reply, Request, Seat, Target
-from kernelwatch.store.evidence import GpuState, Ranks, Record
+from kernelwatch.model.case import Case
+from kernelwatch.model.messages import Failure, Measure, Reply, Seat, Target
+from kernelwatch.model.record import GpuState, Ranks, Record
+from kernelwatch.worker.forkserver import MOST_WORKERS
+from kernelwatch.worker.system import usable_cores
 
+_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 # After one rank gives up, the others may be waiting for it in a collective and never answer.
 _GRACE_SECONDS = 1.0
+
+
+def place_ranks(world_size: int, gpus: int) -> Ranks | Failure:
+    """A core and, if there are any, a GPU for each. Otherwise ranks would time each other."""
+    if 0 < gpus < world_size:
+        lacking = f"{world_size} GPUs, and this machine has {gpus}"
+    elif world_size > usable_cores():
+        lacking = f"{world_size} CPU cores, and this machine has {usable_cores()}"
+    elif world_size > MOST_WORKERS:
+        lacking = f"more than the {MOST_WORKERS} processes that can be started together"
+    else:
+        return Ranks(world_size, "nccl" if gpus else "gloo")
+    return Failure(f"world size {world_size} needs {lacking}", absent=True)
 
 
 class RankGroup:
@@ -24,11 +42,11 @@ class RankGroup:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-ranks-")
         self._ranks = range(ranks.world_size)
         seats = [Seat(rank, ranks, str(Path(self._folder.name, "store"))) for rank in self._ranks]
-        self._processes = Processes(server, [replace(target, seat=seat) for seat in seats])
+        self._processes = Processes(server, [_seated(target, seat) for seat in seats])
         self._culprit: int | None = None
         self._stacks: dict[int, str] = {}
 
-    def ask(self, request: Request, timeout: float) -> Reply:
+    def ask(self, request: Measure, timeout: float) -> Reply:
         replies = self._collect(request, timeout)
         for rank, reply in replies.items():
             if reply.record.status == "failed":
@@ -55,7 +73,7 @@ class RankGroup:
         with self._folder:
             self._processes.close()
 
-    def _collect(self, request: Request, timeout: float) -> dict[int, Reply]:
+    def _collect(self, request: Measure, timeout: float) -> dict[int, Reply]:
         """By rank, in order of arrival: the first failure is the cause of the others."""
         waiting = dict(enumerate(self._processes.jobs))
         for jobs in waiting.values():
@@ -91,11 +109,22 @@ class RankGroup:
         return ", ".join(places)
 
 
+def _seated(target: Target, seat: Seat) -> Target:
+    """With what torchrun would tell a rank, and what keeps its traffic off the network."""
+    environ = {
+        **dict.fromkeys(("RANK", "LOCAL_RANK"), str(seat.rank)),
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(seat.ranks.world_size)),
+        **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _LOOPBACK),
+        "NCCL_NET": "Socket",
+    }
+    return replace(target, seat=seat, environ=target.environ | environ)
+
+
 def _worst(records: list[Record], case: Case) -> Record:
     """Step times are the same in all: the ranks have already agreed on each step's slowest."""
     values = {}
     for name in records[0].values:
-        worst = min if name == "value" and case.higher_is_better else max
+        worst = min if name == "value" and case.benchmark.higher_is_better else max
         values[name] = [worst(record.values[name][0] for record in records)]
     states = [state for record in records for state in record.gpu_states]
     return replace(records[0], values=values, gpu_states=(_worst_state(states),) if states else ())

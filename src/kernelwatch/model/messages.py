@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelwatch.store.evidence import CaseKey, Method, Ranks, Record
-
-# Part of every benchmark's version. Raise it when a change to the timers moves the numbers, so
-# that history starts a new series instead of showing a regression.
-TIMING_PROTOCOL = 1
+from kernelwatch.model.case import Case
+from kernelwatch.model.limits import cut_message
+from kernelwatch.model.record import Ranks, Record, TimerName
 
 
 @dataclass(frozen=True)
@@ -21,9 +19,9 @@ class Seat:
 
 @dataclass(frozen=True)
 class Target:
-    """One commit's code under one benchmark suite."""
+    """Where a worker finds one commit's code, and the benchmarks to run on it."""
 
-    benchmark_dir: str
+    benchmark_dir: str = ""
     pins: dict[str, str] = field(default_factory=dict)  # top-level package -> its only folder
     environ: dict[str, str] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)  # from `--attribute`
@@ -32,34 +30,12 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Case:
-    """A benchmark method at one parameter combination."""
-
-    benchmark: str
-    index: int
-    params: tuple[str, ...]
-    version: str
-    timeout: float
-    rounds: int = 1
-    setup_cache: str | None = None
-    setup_cache_timeout: float = 60.0
-    timed: bool = True
-    alone: bool = False  # it measures its whole process, as `peakmem_` does
-    world_size: int | None = None  # None: no process group
-    higher_is_better: bool = False
-
-    @property
-    def key(self) -> CaseKey:
-        return self.benchmark, self.params
-
-
-@dataclass(frozen=True)
-class Request:
+class Measure:
     """Measure a case once, in the way that earlier rounds did."""
 
     case: Case
     cache_folder: str | None = None
-    method: Method | None = None
+    timer: TimerName | None = None
     calls: int | None = None
 
 
@@ -67,7 +43,7 @@ class Request:
 class Reply:
     record: Record
     retire: bool = False  # the worker is no longer fit to measure
-    capture_failed: bool = False
+    ask_again_with: TimerName | None = None
     out_of_memory: bool = False
 
 
@@ -79,7 +55,17 @@ class Call:
     arguments: tuple[Any, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Failure:
     reason: str
     absent: bool = False  # the commit lacks what the benchmark needs
+
+    def __post_init__(self) -> None:
+        self.reason = cut_message(self.reason)
+
+    def record(self, case: Case) -> Record:
+        return new_record(case, status="skipped" if self.absent else "failed", reason=self.reason)
+
+
+def new_record(case: Case, **facts: Any) -> Record:
+    return Record(*case.key, case.benchmark.version or "", **facts)

@@ -1,10 +1,9 @@
 """The series that follow from one measurement of a `time_` method."""
 
-from collections.abc import Mapping
+import re
 from dataclasses import dataclass
-from typing import Any
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 
 
 @dataclass(frozen=True)
@@ -44,21 +43,18 @@ METRICS = {
 }
 
 
-def is_rate(metric: str | None) -> bool:
-    return metric in METRICS and METRICS[metric].is_rate
+def is_threshold(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < 100
 
 
-def higher_is_better(entry: Mapping[str, Any]) -> bool:
-    """As an entry of benchmarks.json declares it; failing that, true of units such as GB/s."""
-    declared = entry.get("higher_is_better")
-    per_second = (
-        str(entry.get("unit")).lower().endswith(("/s", "/sec", "/second", "per second", "flops"))
-    )
-    return declared if isinstance(declared, bool) else per_second
+def derived_name(benchmark: str, metric: str) -> str:
+    stem = re.sub(r"(^|\.)(time_|Time)([^.]+)$", r"\1track_\3", benchmark)
+    # To asv, a dot in a name separates a class from its method.
+    return f"{stem}_{metric.replace('.', '_')}"
 
 
 def process_values(record: Record, metric: str) -> list[float]:
-    """One number per process, or none if the record lacks the metric. "value" is the method's."""
+    """One number per process, or none if the record lacks the metric. "value" is its own."""
     times = record.values.get("value", [])
     if metric == "bandwidth":
         return [record.bytes_moved / t / 1e9 for t in times if t] if record.bytes_moved else []
@@ -68,5 +64,5 @@ def process_values(record: Record, metric: str) -> list[float]:
         return [record.tokens_per_step / t for t in times if t] if record.tokens_per_step else []
     if metric == "limit_share":
         least = record.values.get("limit_time", [])
-        return [100 * best / t for best, t in zip(least, times, strict=False)]
+        return [100 * best / t for best, t in zip(least, times, strict=False) if t]
     return record.values.get(metric, [])

@@ -10,6 +10,14 @@ _SCALES = {
 _NO_UNIT = ("unit", "", None)
 
 
+def is_per_second(unit: str) -> bool:
+    return unit.lower().endswith(("/s", "/sec", "/second", "per second", "flops"))
+
+
+def counted(number: int, one: str, many: str | None = None) -> str:
+    return f"{number} {one if number == 1 else many or f'{one}s'}"
+
+
 def format_value(value: float | None, unit: str | None, error: float | None = None) -> str:
     """As asv stores them, None is a failed case and NaN a skipped one."""
     if value is None:

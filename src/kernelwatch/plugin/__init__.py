@@ -3,7 +3,7 @@
 
 def setup() -> None:
     """Called by asv when `"plugins"` names `".kernelwatch.plugin"`."""
-    # Imported late: workers load this package for `suite`, and have no use for asv itself.
+    # Imported late: kernelwatch's own commands use this package without the hooks.
     from kernelwatch.plugin.hooks import install
 
     install()

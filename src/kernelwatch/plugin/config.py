@@ -13,17 +13,18 @@ from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 
 
+def check_file(path: Path | None) -> None:
+    for each in [path] if path else configs_in(Path()):
+        load_settings(read_config(each)[1])
+
+
 def load_conf(path: Path | None = None) -> Any:
     """asv's configuration, settings checked. Changes into its folder, as asv does."""
-    for each in [path] if path else configs_in(Path()):
-        read_config(each)
+    check_file(path)
     try:
         conf = Config.load(path)
     except util.UserError as error:
         raise UsageError(str(error)) from error
-    except TypeError as error:
-        raise UsageError(f'{path or "asv.conf.json"} must have "version": 1') from error
-    load_settings(getattr(conf, "kernelwatch", {}), conf.project)
     if path is not None:
         os.chdir(path.absolute().parent)
     return conf

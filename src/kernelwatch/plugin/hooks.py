@@ -1,8 +1,9 @@
-"""Every replacement that the plugin makes in asv, in one place."""
+"""Every replacement that the plugin makes in asv, in one place. They last for one command."""
 
 import contextlib
 import errno
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,20 @@ from asv.commands.preview import Preview
 from asv.commands.publish import Publish
 from asv.console import log
 from asv.machine import Machine, iter_machine_files
-from asv.repo import get_repo
 from asv.results import Results
 
 from kernelwatch.errors import UsageError, drop_output
-from kernelwatch.measure.locks import gpu_turn, results_turn
+from kernelwatch.measure.locks import results_turn
+from kernelwatch.model.subject import Environment
 from kernelwatch.model.units import format_value
-from kernelwatch.plugin import context, discovery, machine, results
+from kernelwatch.plugin import results
 from kernelwatch.plugin.commands import preview, publish
-from kernelwatch.plugin.commands.run import run_benchmarks
-from kernelwatch.plugin.project.branches import known_branches, known_name
+from kernelwatch.plugin.commands.run import BenchmarkLoop
+from kernelwatch.plugin.patching import replaced
+from kernelwatch.plugin.project.branches import known_name
 from kernelwatch.plugin.project.environment import CallerEnvironment
+from kernelwatch.plugin.project.project import Project
+from kernelwatch.report.terminal import printable_lines, tolerate_encoding
 
 Original = Callable[..., Any]
 
@@ -34,45 +38,149 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @functools.cache
 def install() -> None:
-    util.write_json = results.write_json
-    util.long_path_open = results.open_file
-    util.human_value = functools.partial(_human_value, util.human_value)
-    for command in (run, find):
-        command.run_benchmarks = run_benchmarks
-        command.Results = results.MergingResults
-    # What `--skip-existing` and the range NEW count as done.
-    run.iter_results_for_machine_and_hash = results.finished_results_of
-    run.get_existing_hashes = results.finished_commits
-    compare.Compare.print_table = staticmethod(_print_table)
-    _wrap(Results, "load", results.load)
-    _wrap(Machine, "load", _load_machine)
-    _wrap(Benchmarks, "_disc_benchmarks", _discover)
-    _wrap(run.Run, "run", _run)
-    _wrap(find.Find, "run", _find)
-    _wrap(continuous.Continuous, "run", _continuous)
-    _wrap(compare.Compare, "run", _compare)
-    _wrap(Publish, "run", publish.publish)
-    _wrap(Preview, "run", preview.preview)
+    tolerate_encoding()
+    log._message = functools.partial(_log_message, log._message)
     for command in util.iter_subclasses(Command):
         if "run_from_conf_args" in vars(command):
-            _wrap(command, "run_from_conf_args", _start_command)
+            command.run_from_conf_args = _wrapped(command.run_from_conf_args, _start_command)
 
 
-def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replaces a class method by `wrapper(original, ...)`."""
-    original = vars(owner)[name].__func__
+def _start_command(original: Original, conf: Any, args: Any, **keywords: Any) -> Any:
+    with _as_user_errors(), Project(conf, _say_now) as project:
+        by_factor = hasattr(args, "factor") and _factor_was_typed()
+        with replaced(_Hooks(project, by_factor).replacements()):
+            return original(conf, args, **keywords)
+
+
+class _Hooks:
+    def __init__(self, project: Project, by_factor: bool) -> None:
+        self._project, self._by_factor = project, by_factor
+        self._loop = BenchmarkLoop(project)
+
+    def replacements(self) -> Iterator[tuple[Any, str, Any]]:
+        yield util, "write_json", results.write_json
+        yield util, "long_path_open", results.open_file
+        for command in (run, find):
+            yield command, "run_benchmarks", self._loop.run_benchmarks
+            yield command, "Results", results.ResultsInMemory
+        yield run, "skip_benchmarks", self._loop.skip_benchmarks
+        # What `--skip-existing` and the range NEW count as done.
+        yield run, "iter_results_for_machine_and_hash", results.finished_results_of
+        yield run, "get_existing_hashes", results.finished_commits
+        wrappers: list[tuple[Any, str, Original]] = [
+            (util, "human_value", _human_value),
+            (util, "load_json", results.load),
+            (Results, "load", results.load),
+            (Machine, "load", self._load_machine),
+            (Benchmarks, "_disc_benchmarks", self._discover),
+            (run.Run, "run", self._run),
+            (find.Find, "run", self._find),
+            (continuous.Continuous, "run", self._continuous),
+            (compare.Compare, "run", self._compare),
+            (compare.Compare, "print_table", self._print_table),
+            (Publish, "run", functools.partial(publish.publish, self._project)),
+            (Preview, "run", preview.preview),
+        ]
+        for owner, name, wrapper in wrappers:
+            yield owner, name, _wrapped(getattr(owner, name), wrapper)
+
+    def _load_machine(self, original: Original, **keywords: Any) -> Any:
+        if "force_interactive" in keywords:
+            # `asv machine`, which only edits ~/.asv-machine.json.
+            return original(**keywords)
+        return self._project.machine(keywords.get("machine_name"))
+
+    def _discover(
+        self, original: Original, conf: Any, repo: Any, envs: Any, commits: Any, check: bool
+    ) -> Any:
+        if not envs:
+            raise UsageError("No available environments")
+        log.info("Discovering benchmarks")
+        for env in envs:
+            env.create()
+        if (
+            isinstance(envs[0], CallerEnvironment)
+            and self._project.git.ask("rev-parse", "HEAD") in commits
+            and envs[0].has_uncommitted_changes(repo)
+        ):
+            log.warning("Uncommitted changes to the measured packages are not measured")
+        found = self._project.discover(list(map(self._project.environment, envs)), commits)
+        return (
+            original(conf, repo, envs, commits, check) if check else [each.entry for each in found]
+        )
+
+    def _run(self, original: Original, conf: Any, **keywords: Any) -> Any:
+        if conf.environment_type == CallerEnvironment.tool_name:
+            # Only the process that installs a commit knows it, and copying needs no pool.
+            keywords["parallel"] = 1
+        if not any(
+            "existing" in spec or spec == ":same" for spec in keywords.get("env_spec") or ()
+        ):
+            conf.branches = self._project.branches()
+            if keywords.get("range_spec") is None:
+                # So that `asv compare main HEAD` has both sides. Only `branches` are published.
+                conf.branches.append("HEAD")
+        with self._measuring(saves=not keywords.get("dry_run")):
+            exit_code = original(conf, **keywords)
+        # `asv continuous` would stop here, without the table that says which cases they are.
+        return None if exit_code == _CASES_FAILED and "_returns" in keywords else exit_code
+
+    def _find(self, original: Original, conf: Any, *arguments: Any, **keywords: Any) -> Any:
+        with self._measuring(saves=not keywords.get("skip_save")):
+            return original(conf, *arguments, **keywords)
+
+    @contextlib.contextmanager
+    def _measuring(self, saves: bool) -> Iterator[None]:
+        unsaved = [(owner, "save", lambda *_: None) for owner in (Machine, Benchmarks)]
+        with (
+            results_turn(self._project.results_dir, _say_now) if saves else replaced(unsaved),
+            self._project.scheduler.turn(Environment()),
+        ):
+            yield
+        for trouble in self._loop.troubles:
+            log.error(trouble)
+
+    def _continuous(self, original: Original, **keywords: Any) -> Any:
+        for side in ("base", "branch"):
+            keywords[side] = keywords[side] and self._known(keywords[side])
+        exit_code = original(**keywords)
+        return _CASES_FAILED if self._loop.troubles else exit_code
+
+    def _compare(self, original: Original, conf: Any, **keywords: Any) -> Any:
+        machines = {Path(path).parent.name for path in iter_machine_files(conf.results_dir)}
+        if keywords["machine"] is None and len(machines) > 1:
+            this_one = self._project.settings.machine or self._project.machine().machine
+            keywords["machine"] = this_one if this_one in machines else None
+        for side in ("hash_1", "hash_2"):
+            keywords[side] = self._known(keywords[side])
+        return original(conf, **keywords)
+
+    def _print_table(self, _: Original, *arguments: Any, **keywords: Any) -> tuple[bool, bool]:
+        # Imported late: scipy would slow the start of every other asv command.
+        from kernelwatch.plugin.commands.compare import print_table
+
+        return print_table(self._project.settings, self._by_factor, *arguments, **keywords)
+
+    def _known(self, name: str) -> str:
+        return known_name(self._project.repo, name) or name
+
+
+def _wrapped(original: Original, wrapper: Original) -> Any:
+    """`wrapper(original, ...)`, to put in the place of a function or a class method."""
+    if not inspect.ismethod(original):
+        return functools.partial(wrapper, original)
 
     def replacement(cls: type, *arguments: Any, **keywords: Any) -> Any:
-        return wrapper(functools.partial(original, cls), *arguments, **keywords)
+        return wrapper(functools.partial(original.__func__, cls), *arguments, **keywords)
 
-    setattr(owner, name, classmethod(replacement))
+    return classmethod(replacement)
 
 
 @contextlib.contextmanager
 def _as_user_errors() -> Iterator[None]:
     try:
         yield
-    except UsageError as error:
+    except (UsageError, util.ProcessError) as error:
         raise util.UserError(str(error)) from error
     except BrokenPipeError:
         drop_output()
@@ -86,12 +194,6 @@ def _as_user_errors() -> Iterator[None]:
         raise util.UserError("Interrupted. The cases that finished are saved.") from None
 
 
-def _start_command(original: Original, conf: Any, args: Any, **keywords: Any) -> Any:
-    with _as_user_errors():
-        context.begin(conf).factor_is_explicit = hasattr(args, "factor") and _factor_was_typed()
-        return original(conf, args, **keywords)
-
-
 def _factor_was_typed() -> bool:
     # asv has parsed the command line before it loads plugins, and filled in its default.
     parser, subparsers = make_argparser()
@@ -100,82 +202,14 @@ def _factor_was_typed() -> bool:
     return parser.parse_args().factor is not None
 
 
-def _load_machine(original: Original, **keywords: Any) -> Any:
-    if "force_interactive" in keywords:
-        # `asv machine`, which only edits ~/.asv-machine.json.
-        return original(**keywords)
-    return machine.load_machine(context.current(), keywords.get("machine_name"))
-
-
-def _discover(
-    original: Original, conf: Any, repo: Any, environments: Any, commits: Any, check: bool
-) -> Any:
-    if check:
-        return original(conf, repo, environments, commits, check)
-    return discovery.discover(context.current(), repo, environments, commits)
-
-
-def _run(original: Original, conf: Any, **keywords: Any) -> Any:
-    if conf.environment_type == CallerEnvironment.tool_name:
-        # Only the process that installs a commit knows it, and a copy gains nothing from a pool.
-        keywords["parallel"] = 1
-    if not any("existing" in spec or spec == ":same" for spec in keywords.get("env_spec") or ()):
-        conf.branches = known_branches(conf)
-        if keywords.get("range_spec") is None:
-            # So that `asv compare main HEAD` has both sides, while only `branches` are published.
-            conf.branches.append("HEAD")
-    with _taking_turns(conf):
-        exit_code = original(conf, **keywords)
-    if exit_code == _CASES_FAILED and "_returns" in keywords:
-        # `asv continuous` would stop here, without the table that says which cases they are.
-        context.current().cases_failed = True
-        return None
-    return exit_code
-
-
-def _find(original: Original, conf: Any, *arguments: Any, **keywords: Any) -> Any:
-    with _taking_turns(conf):
-        return original(conf, *arguments, **keywords)
-
-
-@contextlib.contextmanager
-def _taking_turns(conf: Any) -> Iterator[None]:
-    with (
-        results_turn(Path(conf.results_dir), _say_now),
-        gpu_turn(context.current().system().gpu_uuid, _say_now),
-    ):
-        yield
+def _log_message(original: Original, level: Any, text: str, *rest: Any, **options: Any) -> None:
+    """asv's log also carries what builds and benchmarks print."""
+    original(level, printable_lines(text), *rest, **options)
 
 
 def _say_now(message: str) -> None:
     log.warning(message)
     log.flush()
-
-
-def _continuous(original: Original, **keywords: Any) -> Any:
-    repo = get_repo(keywords["conf"])
-    for side in ("base", "branch"):
-        keywords[side] = keywords[side] and (known_name(repo, keywords[side]) or keywords[side])
-    exit_code = original(**keywords)
-    return _CASES_FAILED if context.current().cases_failed else exit_code
-
-
-def _compare(original: Original, conf: Any, **keywords: Any) -> Any:
-    machines = {Path(path).parent.name for path in iter_machine_files(conf.results_dir)}
-    if keywords["machine"] is None and len(machines) > 1:
-        this_one = machine.machine_name(context.current())
-        keywords["machine"] = this_one if this_one in machines else None
-    repo = get_repo(conf)
-    for side in ("hash_1", "hash_2"):
-        keywords[side] = known_name(repo, keywords[side]) or keywords[side]
-    return original(conf, **keywords)
-
-
-def _print_table(*arguments: Any, **keywords: Any) -> tuple[bool, bool]:
-    # Imported late: scipy would slow the start of every other asv command.
-    from kernelwatch.plugin.commands.compare import print_table
-
-    return print_table(*arguments, **keywords)
 
 
 def _human_value(original: Original, value: Any, unit: str, err: float | None = None) -> Any:

@@ -3,18 +3,13 @@
 from kernelwatch.judge.findings import Finding
 from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.units import format_change
-from kernelwatch.report.names import case_name
 
 
 def status_of(comparison: Comparison) -> str:
-    is_time = comparison.series.unit == "seconds"
+    is_time = comparison.series.benchmark.unit == "seconds"
     status = comparison.status
     word = status if is_time else {"slower": "worse", "faster": "better"}.get(status, status)
-    return word + " (accepted)" * comparison.accepted + " (peer)" * comparison.series.is_peer
-
-
-def name_of(comparison: Comparison) -> str:
-    return case_name(comparison.series.name, comparison.series.params)
+    return word + " (accepted)" * comparison.accepted + " (peer)" * comparison.series.case.is_peer
 
 
 def change_of(comparison: Comparison) -> str:
@@ -44,5 +39,5 @@ def headline(finding: Finding) -> str:
 
 
 def finding_as_text(finding: Finding) -> str:
-    lines = [f"{name_of(finding.worst)}: {headline(finding)}"]
+    lines = [f"{finding.worst.series.name}: {headline(finding)}"]
     return "\n".join(lines + [f"    {cause}" for cause in finding.causes])

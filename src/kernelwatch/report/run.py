@@ -3,26 +3,24 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from tabulate import tabulate
-
+from kernelwatch.model.case import Benchmark
 from kernelwatch.model.metrics import process_values
-from kernelwatch.model.units import format_value
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
+from kernelwatch.model.units import counted, format_value
+from kernelwatch.report.table import table
 
 
-def method_table(entries: Sequence[Mapping[str, Any]], records: Sequence[Record]) -> str:
-    """`entries` are the series of one method. Skipped cases and empty columns are left out."""
-    records = [record for record in records if record.status != "skipped"]
+def benchmark_table(benchmarks: Iterable[Benchmark], records: Sequence[Record]) -> str:
+    """For a benchmark and those derived from it. Columns without a number are left out."""
     columns = {}
-    for entry in sorted(entries, key=lambda entry: "metric" in entry):
-        metric = entry.get("metric", "value")
+    for benchmark in sorted(benchmarks, key=lambda each: each.metric != "value"):
+        metric = benchmark.metric
         if metric == "value" or any(process_values(record, metric) for record in records):
-            title = entry.get("metric") or ("time" if entry["type"] == "time" else "value")
+            title = "time" if benchmark.type == "time" else metric
             title = title.replace("step_times_", "p").replace("step_times", "mean")
-            columns[title.replace("_", " ")] = [_cell(r, metric, entry["unit"]) for r in records]
+            columns[title.replace("_", " ")] = [_cell(record, benchmark) for record in records]
     if any(record.method for record in records):
         columns["timed by"] = [record.method or "" for record in records]
     if any(record.ranks for record in records):
@@ -30,18 +28,18 @@ def method_table(entries: Sequence[Mapping[str, Any]], records: Sequence[Record]
     rows = [
         [*record.params, *cells] for record, *cells in zip(records, *columns.values(), strict=True)
     ]
-    return str(tabulate(rows, [*entries[0]["param_names"], *columns], disable_numparse=True))
+    return table(rows, [*benchmark.param_names, *columns])
 
 
 def skip_summary(records: Sequence[Record]) -> list[str]:
-    """A line per reason. The methods of one class count as one case."""
+    """A line per reason. The benchmarks of one class count as one case."""
     cases = {
         (r.benchmark.rpartition(".")[0], r.params, r.reason)
         for r in records
         if r.status == "skipped"
     }
     counts = Counter(str(reason) for *_, reason in cases)
-    return [f"Skipped {n} case{'s' * (n != 1)}: {reason}" for reason, n in sorted(counts.items())]
+    return [f"Skipped {counted(n, 'case')}: {reason}" for reason, n in sorted(counts.items())]
 
 
 def warnings(records: Sequence[Record]) -> list[str]:
@@ -59,11 +57,11 @@ def _ranks(record: Record) -> str:
     return f"{record.ranks.world_size} {record.ranks.backend}" if record.ranks else ""
 
 
-def _cell(record: Record, metric: str, unit: str) -> str:
+def _cell(record: Record, benchmark: Benchmark) -> str:
     if record.status == "failed":
         return "failed"
-    values = process_values(record, metric)
+    values = process_values(record, benchmark.metric)
     if len(values) < 2:
-        return format_value(values[0] if values else math.nan, unit)
+        return format_value(values[0] if values else math.nan, benchmark.unit)
     low, _, high = statistics.quantiles(values, method="inclusive")
-    return format_value(statistics.median(values), unit, (high - low) / 2)
+    return format_value(statistics.median(values), benchmark.unit, (high - low) / 2)

@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.report.changes import Timeline
-from kernelwatch.site.changes import changes_of
+from kernelwatch.judge.changes import find_changes
 from kernelwatch.site.data import DataWriter, write_script
 from kernelwatch.site.overview import Overview
 from kernelwatch.site.project import ProjectInfo
 from kernelwatch.site.timelines import timelines
+from kernelwatch.store.families import families_of
 from kernelwatch.store.history import read_histories
-from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.methods import Method, methods_of
 
 _STATIC = Path(__file__).with_name("static")
 _ASSETS = "kernelwatch"
@@ -32,7 +30,8 @@ class Built:
 
 def build_site(project: ProjectInfo, folder: Path) -> Built:
     """Writes index.html and a folder beside it, and touches nothing else in `folder`."""
-    histories, problems = read_histories(project.results, details=True)
+    problems: list[str] = []
+    histories = read_histories(project.results, problems.append, quartiles=True)
     assets = folder / _ASSETS
     _copy_pages(folder)
     has_charts = _copy_plotly(assets)
@@ -44,10 +43,18 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
     data = f"data-{int(1000 * published):x}"
     machines: list[dict[str, Any]] = []
     for timeline in timelines(project, histories, problems):
-        if methods := methods_of(timeline.history):
-            place = f"{data}/{len(machines)}"
-            machine = _write_timeline(assets / place, timeline, methods, problems)
-            machines.append({**machine, "folder": place})
+        history, place = timeline.history, f"{data}/{len(machines)}"
+        if families := families_of(history):
+            timeline = replace(timeline, changes=find_changes(history, project.settings))
+            DataWriter(assets / place, timeline, families, project.settings).write()
+            machine = {
+                "name": history.machine,
+                "environment": history.environment,
+                "branch": timeline.order if timeline.commits else None,
+                "overview": Overview(timeline, families).as_data(),
+                "folder": place,
+            }
+            machines.append(machine)
 
     problems = list(dict.fromkeys(problems))
     # The site is public, and where the results lie on this disk is not.
@@ -63,23 +70,7 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
         "problemCount": len(problems),
     }
     write_script(assets / "site.js", site)
-    return Built({run.path: run.commit for each in histories for run in each.runs}, problems)
-
-
-def _write_timeline(
-    folder: Path, timeline: Timeline, methods: list[Method], problems: list[str]
-) -> dict[str, Any]:
-    evidence = EvidenceLookup()
-    timeline = replace(timeline, changes=changes_of(timeline.history, evidence))
-    DataWriter(folder, timeline, methods, evidence).write(problems)
-    machine = {
-        "name": timeline.history.machine,
-        "environment": timeline.history.environment,
-        "branch": timeline.order if timeline.commits else None,
-        "overview": Overview(timeline, methods, evidence).as_data(),
-    }
-    problems += evidence.problems.values()
-    return machine
+    return Built({r.path: r.commit for each in histories for r in each.results}, problems)
 
 
 def _copy_pages(folder: Path) -> None:

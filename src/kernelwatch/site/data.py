@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelwatch.judge.changes import Change
-from kernelwatch.judge.verdicts import default_threshold
-from kernelwatch.report.changes import Timeline, explain
-from kernelwatch.site.evidence import EvidenceScan
+from kernelwatch.config.settings import Settings
+from kernelwatch.judge.changes import Change, explain
+from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.report.changes import Timeline
+from kernelwatch.site.evidence import EvidencePacker
 from kernelwatch.site.standings import absent_providers, measures_speed
 from kernelwatch.site.timelines import describe_commit
-from kernelwatch.store.evidence import Record
-from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.methods import Method, Track, are_numbers
+from kernelwatch.store.families import Family, are_numbers
+from kernelwatch.store.history import Track
 
 
 def write_script(path: Path, data: Any) -> None:
@@ -27,48 +27,40 @@ def write_script(path: Path, data: Any) -> None:
 
 
 class DataWriter:
-    """Writes one timeline. Pages name a track by its position among those of all methods."""
+    """Writes one timeline. Pages name a track by its position among those of all families."""
 
     def __init__(
-        self, folder: Path, timeline: Timeline, methods: Sequence[Method], evidence: EvidenceLookup
+        self, folder: Path, timeline: Timeline, families: Sequence[Family], settings: Settings
     ) -> None:
-        self._folder = folder
-        self._timeline = timeline
-        self._methods = methods
-        self._evidence = evidence
-        tracks = (track for method in methods for track in method.tracks)
+        self._folder, self._families, self._settings = folder, families, settings
+        self._timeline, self._history = timeline, timeline.history
+        tracks = (track for family in families for track in family.tracks)
         self._ids = {track: position for position, track in enumerate(tracks)}
+        self._packer = EvidencePacker(self._history, [t.series for t in self._ids], settings)
         self._changes = defaultdict(list)
         # In order of commit, so that each evidence file is read once.
         for change in timeline.changes:
-            key = change.series.benchmark.name, change.series.params
-            self._changes[key].append(self._change(change))
+            self._changes[change.series].append(self._change(change))
 
-    def write(self, problems: list[str]) -> None:
-        runs = self._timeline.history.runs
-        scan = EvidenceScan(runs, problems)
-        commits = [describe_commit(self._timeline, run) for run in runs]
-        for index, commit in enumerate(commits):
-            if packed := scan.pack(index):
-                commit["hasEvidence"] = True
+    def write(self) -> None:
+        commits = [describe_commit(self._timeline, result) for result in self._history.results]
+        tables = [np.stack(each, axis=1) for each in zip(*map(_columns, self._ids), strict=True)]
+        for index, columns in enumerate(zip(*tables, strict=True)):
+            packed, intervals = self._packer.pack(index)
+            points = {**_points(*columns), "intervals": intervals}
+            write_script(self._folder / "commits" / f"{index}.js", points)
+            if packed:
+                commits[index]["hasEvidence"] = True
                 write_script(self._folder / "evidence" / f"{index}.js", packed)
-        self._write_commits()
-        benchmarks = [
-            self._describe(method, self._write_series(method, scan)) for method in self._methods
-        ]
+        benchmarks = [self._describe(each, self._write_series(each)) for each in self._families]
         write_script(self._folder / "catalogue.js", {"commits": commits, "benchmarks": benchmarks})
 
-    def _write_commits(self) -> None:
-        tables = [np.array(each).T for each in zip(*map(_columns, self._ids), strict=True)]
-        for index, columns in enumerate(zip(*tables, strict=True)):
-            write_script(self._folder / "commits" / f"{index}.js", _points(*columns))
-
-    def _write_series(self, method: Method, scan: EvidenceScan) -> dict[Track, int]:
+    def _write_series(self, family: Family) -> dict[Track, int]:
         """The providers of one shape and metric are drawn together, so they share a file."""
-        marks = scan.marks(method.benchmarks[0].method, method.measured)
+        marks = self._packer.marks(family.source, family.measured)
         groups = defaultdict(list)
-        for track in method.tracks:
-            groups[track.benchmark.name, method.shape(track.params)].append(track)
+        for track in family.tracks:
+            groups[track.series.benchmark, track.series.case.shape].append(track)
         files = {}
         for group in groups.values():
             number = self._ids[group[0]]
@@ -80,36 +72,34 @@ class DataWriter:
         return files
 
     def _series(self, track: Track) -> dict[str, Any]:
-        judged = track.benchmark.method if track.benchmark.restates_time else track.benchmark.name
-        return {**_points(*_columns(track)), "changes": self._changes[judged, track.params]}
+        changes = self._changes[track.series] or self._changes[track.series.judged_by]
+        return {**_points(*_columns(track)), "changes": changes}
 
     def _change(self, change: Change) -> dict[str, Any]:
         return {
-            "at": self._timeline.history.positions[change.after],
+            "at": self._history.positions[change.after],
             "old": change.step.old,
             "new": change.step.new,
             "unit": change.series.benchmark.unit,
             "kind": "machine" if change.by_machine else "worse" if change.worse else "better",
             "confirmed": change.step.confirmed,
-            "causes": explain(change, self._evidence),
+            "causes": explain(change, self._history),
         }
 
-    def _describe(self, method: Method, files: dict[Track, int]) -> dict[str, Any]:
-        own = method.benchmarks[0]
-        latest = self._evidence.records(self._timeline.history.runs[method.measured[-1]])
-        records = [record for record in latest if record.benchmark == own.method]
-        measured = {record.params: record for record in records if record.status == "ok"}
-        positions = [{value: at for at, value in enumerate(axis)} for axis in method.axes]
+    def _describe(self, family: Family, files: dict[Track, int]) -> dict[str, Any]:
+        own = family.benchmarks[0]
+        records = self._history.open(self._history.results[family.measured[-1]]).evidence.records
+        positions = [{value: at for at, value in enumerate(axis)} for axis in family.axes]
         return {
-            "name": method.name,
-            "method": own.method,
+            "name": family.name,
+            "method": family.source,
             "title": own.pretty_name,
             "doc": own.doc,
             "code": own.code,
-            "isCurrent": method.is_current,
-            "measuresSpeed": measures_speed(method),
-            "latest": method.measured[-1],
-            "versions": _versions(method),
+            "isCurrent": family.is_current,
+            "measuresSpeed": measures_speed(family),
+            "latest": family.measured[-1],
+            "versions": _versions(family),
             "axes": [
                 {
                     "name": name,
@@ -117,38 +107,40 @@ class DataWriter:
                     "labels": list(axis.values()),
                     "isNumeric": are_numbers(axis),
                 }
-                for name, axis in zip(method.param_names, method.axes, strict=True)
+                for name, axis in zip(family.param_names, family.axes, strict=True)
             ],
-            "providerAxis": method.provider_axis,
-            "sizeAxis": method.size_axis,
+            "providerAxis": family.provider_axis,
+            "sizeAxis": family.size_axis,
             "peers": own.peers,
-            "absent": absent_providers(method, records),
+            "absent": absent_providers(family, records),
             "metrics": [
                 {
-                    "key": each.metric or "value",
+                    "key": each.metric,
                     "unit": each.unit,
                     "higherIsBetter": each.higher_is_better,
                     "isRate": each.restates_time,
                 }
-                for each in method.benchmarks
+                for each in family.benchmarks
             ],
             "tracks": [
                 {
                     "id": self._ids[track],
                     "file": files[track],
-                    "metric": track.metric,
+                    "metric": track.series.metric,
                     "at": [
-                        axis[value] for axis, value in zip(positions, track.params, strict=True)
+                        axis[value]
+                        for axis, value in zip(positions, track.series.case.params, strict=True)
                     ],
-                    "threshold": _threshold(track, measured.get(track.params)),
+                    "threshold": threshold_for(track.series, None, self._settings),
                 }
-                for track in method.tracks
+                for track in family.tracks
             ],
         }
 
 
 def _columns(track: Track) -> tuple[NDArray[Any], ...]:
-    return track.values, track.details.low, track.details.high, track.details.failed
+    assert track.quartiles is not None
+    return track.values, *track.quartiles.T, track.failed
 
 
 def _points(
@@ -166,20 +158,9 @@ def _points(
     }
 
 
-def _threshold(track: Track, record: Record | None) -> float:
-    if track.benchmark.threshold is not None:
-        return track.benchmark.threshold
-    # A result without evidence was timed by asv, on the host.
-    return default_threshold(record or Record(track.benchmark.name), track.metric)
-
-
-def _versions(method: Method) -> list[dict[str, Any]]:
-    """Each run from which the benchmark has another version."""
-    versions: dict[int, str | None] = {}
-    for track in method.own_tracks:
-        for part in track.parts:
-            runs = np.flatnonzero(np.isfinite(part.values)).tolist()
-            versions.update(dict.fromkeys(runs, part.version))
+def _versions(family: Family) -> list[dict[str, Any]]:
+    """Each result from which the benchmark has another version."""
+    versions = {at: track.versions[at] for track in family.own_tracks for at in track.measured}
     starts: list[dict[str, Any]] = []
     for index in sorted(versions):
         if not starts or starts[-1]["version"] != versions[index]:

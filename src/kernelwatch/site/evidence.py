@@ -1,60 +1,55 @@
-"""Packs each run's evidence for the browser, and notes what every benchmark ran on."""
+"""Tells the browser which record lies behind each value, and notes what every benchmark ran on."""
 
 import base64
 import gzip
-import re
+import json
 from collections.abc import Sequence
 from typing import Any
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.judge.causes import setup_differences, system_differences
-from kernelwatch.store.evidence import System, evidence_path
-from kernelwatch.store.history_evidence import sound_record
-from kernelwatch.store.result_file import Run
-
-# A long history has too many lines to parse them all, and one line per run tells its system.
-_IDENTITY = re.compile(r'"benchmark":\s*"([^"\\]*)".*?"run":\s*"([^"\\]*)"')
+from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.model.case import Series
+from kernelwatch.model.record import Record, System
+from kernelwatch.store.history import History
 
 
-class EvidenceScan:
-    def __init__(self, runs: Sequence[Run], problems: list[str]) -> None:
-        self._runs = runs
-        self._problems = problems
-        self._systems: list[dict[str, System]] = [{} for _ in runs]
+class EvidencePacker:
+    def __init__(self, history: History, series: Sequence[Series], settings: Settings) -> None:
+        self._history, self._series, self._settings = history, series, settings
+        self._systems: list[dict[str, System]] = [{} for _ in history.results]
         self._distinct: list[System] = []
 
-    def pack(self, index: int) -> str | None:
-        """The run's evidence file in gzip and base64, or None if it has none."""
-        path = evidence_path(self._runs[index].path)
-        try:
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            self._problems.append(f"{path}: {error.strerror}; passed over")
-            return None
-        by_run: dict[str, System] = {}
-        faults = []
-        for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-            found = _IDENTITY.search(line)
-            if found and found[2] in by_run and line.endswith("}}"):
-                self._systems[index][found[1]] = by_run[found[2]]
-            elif line:
-                try:
-                    record = sound_record(line)
-                except ValueError as error:
-                    faults.append(f"{path}, line {number}: {error}; passed over")
-                    continue
-                by_run[record.run] = self._shared(record.system)
-                self._systems[index][record.benchmark] = by_run[record.run]
-        self._problems += faults[:1]
-        return base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode()
+    def pack(self, index: int) -> tuple[str | None, dict[int, tuple[float, float]]]:
+        """A result's evidence in gzip and base64, and asv's intervals for values without any."""
+        stored = self._history.open(self._history.results[index])
+        records: dict[int, tuple[int, Record]] = {}  # by identity: a case's series share theirs
+        behind: list[object] = []
+        intervals: dict[int, tuple[float, float]] = {}
+        has_evidence = bool(stored.evidence.records)
+        for position, series in enumerate(self._series):
+            point = stored.point(series)
+            if point.record is None:
+                intervals |= {position: point.interval} if point.interval else {}
+                behind.append(None)
+                continue
+            number, _ = records.setdefault(id(point.record), (len(records), point.record))
+            threshold = threshold_for(series, point.record, self._settings)
+            behind.append((number, threshold, point.interval))
+        for _, record in records.values():
+            self._systems[index][record.benchmark] = self._shared(record.system)
+        if not has_evidence:
+            return None, intervals
+        packed = {"records": [record for _, record in records.values()], "behind": behind}
+        text = json.dumps(packed, default=vars, separators=(",", ":"))
+        return base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode(), intervals
 
-    def marks(self, method: str, measured: Sequence[int]) -> list[dict[str, Any]]:
-        """Where the GPU, driver or libraries differ from the run before. Follows `pack`."""
+    def marks(self, benchmark: str, measured: Sequence[int]) -> list[dict[str, Any]]:
+        """Where the GPU, driver or libraries differ from the result before. Follows `pack`."""
         marks = []
         last_system, last_setup = None, None
         for index in measured:
-            system, setup = self._systems[index].get(method), self._runs[index].setup
+            system, setup = self._systems[index].get(benchmark), self._history.results[index].setup
             differences: list[str] = []
             if system and last_system:
                 if system is not last_system:
@@ -67,7 +62,7 @@ class EvidenceScan:
         return marks
 
     def _shared(self, system: System) -> System:
-        """One object for equal systems, which makes them quick to compare."""
+        """One object for equal systems, which saves memory and makes them quick to compare."""
         if system not in self._distinct:
             self._distinct.append(system)
         return self._distinct[self._distinct.index(system)]

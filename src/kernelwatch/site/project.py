@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.config.settings import Settings
+from kernelwatch.git.command import Git
+
 
 @dataclass(frozen=True)
 class ProjectInfo:
     name: str
     results: Path
-    repository: Path
+    git: Git
     branches: tuple[str, ...]
+    settings: Settings
     commit_url: str = ""
     """A commit's page is this followed by its hash."""
     commits: frozenset[str] | None = None

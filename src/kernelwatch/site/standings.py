@@ -5,66 +5,72 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from kernelwatch.store.evidence import Record
-from kernelwatch.store.methods import Method, Params, label
+from kernelwatch.model.case import Case
+from kernelwatch.model.record import Params, Record
+from kernelwatch.store.families import Family, label
 
 _TIME_UNITS = ("seconds", "s", "ms", "us", "μs", "ns")
 
 
-def measures_speed(method: Method) -> bool:
-    own = method.benchmarks[0]
+def measures_speed(family: Family) -> bool:
+    own = family.benchmarks[0]
     return own.unit in _TIME_UNITS or (own.higher_is_better and own.unit.endswith("/s"))
 
 
-def standings(method: Method) -> list[dict[str, Any]]:
+def standings(family: Family) -> list[dict[str, Any]]:
     """A row per provider of ours. A benchmark of peers alone, a yardstick, lists those."""
-    latest, own = method.measured[-1], method.benchmarks[0]
-    tracks = [track for track in method.own_tracks if track.values[latest] > 0]
+    latest, own = family.measured[-1], family.benchmarks[0]
     costs = {
-        t.params: float(t.values[latest]) ** (-1 if own.higher_is_better else 1) for t in tracks
+        track.series.case: float(track.values[latest]) ** (-1 if own.higher_is_better else 1)
+        for track in family.own_tracks
+        if track.values[latest] > 0
     }
     shares = {
-        track.params: float(track.values[latest])
-        for track in method.tracks
-        if track.metric == "limit_share" and track.values[latest] > 0
+        track.series.case: float(track.values[latest])
+        for track in family.tracks
+        if track.series.metric == "limit_share" and track.values[latest] > 0
     }
-    best_peers: dict[Params, Params] = {}
-    for params in sorted((t.params for t in tracks if t.is_peer), key=costs.__getitem__):
-        best_peers.setdefault(method.shape(params), params)
+    best_peers: dict[Params, Case] = {}
+    for peer in sorted((case for case in costs if case.is_peer), key=costs.__getitem__):
+        best_peers.setdefault(peer.shape, peer)
 
-    ours = [track.params for track in tracks if not track.is_peer]
+    ours = [case for case in costs if not case.is_peer]
     cases = defaultdict(list)
-    for params in ours or costs:
-        cases[method.provider(params)].append(params)
+    for case in ours or costs:
+        cases[family.provider(case.params)].append(case)
     rows = []
     for provider, members in cases.items():
-        rivals = {p: best_peers[method.shape(p)] for p in members if method.shape(p) in best_peers}
-        speedups = [costs[peer] / costs[params] for params, peer in rivals.items() if ours]
-        reached = [shares[params] for params in members if params in shares]
+        rivals = {case: best_peers[case.shape] for case in members if case.shape in best_peers}
+        speedups = [costs[peer] / costs[case] for case, peer in rivals.items() if ours]
+        reached = [shares[case] for case in members if case in shares]
         rows.append(
             {
                 "provider": provider,
                 "isPeer": not ours,
                 "cases": len(members),
                 "speedup": _speedup(speedups) if speedups else None,
-                "bestPeers": sorted({str(method.provider(peer)) for peer in rivals.values()}),
+                "bestPeers": sorted(
+                    {str(family.provider(peer.params)) for peer in rivals.values()}
+                ),
                 "share": _share(reached) if reached else None,
             }
         )
     return rows
 
 
-def absent_providers(method: Method, records: Sequence[Record]) -> list[dict[str, Any]]:
+def absent_providers(family: Family, records: Sequence[Record]) -> list[dict[str, Any]]:
     """The listed providers that the latest run skipped throughout, and the reason it gave."""
-    position, own = method.provider_axis, method.benchmarks[0]
+    position, own = family.provider_axis, family.benchmarks[0]
     if position is None or position >= len(own.params):
         return []
-    latest = method.measured[-1]
-    present = {track.params[position] for track in method.own_tracks if track.present[latest]}
+    latest = family.measured[-1]
+    present = {
+        track.series.case.params[position] for track in family.own_tracks if track.present[latest]
+    }
     reasons = {
         record.params[position]: record.reason
         for record in records
-        if record.benchmark == own.method and len(record.params) > position
+        if record.benchmark == family.source and len(record.params) > position
     }
     return [
         {"provider": label(value), "isPeer": value in own.peers, "reason": reasons.get(value)}

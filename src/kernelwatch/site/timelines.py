@@ -4,18 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kernelwatch.errors import UsageError
-from kernelwatch.git.history import Mainline, is_shallow, read_branch
+from kernelwatch.git.history import Mainline, read_branch
 from kernelwatch.report.changes import Timeline
 from kernelwatch.site.project import ProjectInfo
-from kernelwatch.store.history import History
-from kernelwatch.store.result_file import Run
+from kernelwatch.store.history import History, Result
 
 
 def timelines(
     project: ProjectInfo, histories: Sequence[History], notes: list[str]
 ) -> list[Timeline]:
     """Without their changes. What is left out, and why, goes to `notes`."""
-    read = (read_branch(project.repository, name) for name in project.branches)
+    read = (read_branch(project.git, name) for name in project.branches)
     # Two names for one commit, such as main and HEAD, are one branch.
     by_tip: dict[str, Mainline] = {}
     for branch in filter(None, read):
@@ -24,25 +23,33 @@ def timelines(
 
     if project.commits is not None:
         histories = [_only(history, project.commits) for history in histories]
-    if branches and is_shallow(project.repository):
-        _refuse_to_drop_history(branches[0], [run for each in histories for run in each.runs])
-    return [found for each in histories if each.runs for found in _ordered(each, branches, notes)]
+    if branches and project.git.is_shallow():
+        _refuse_to_drop_history(
+            branches[0], [result for each in histories for result in each.results]
+        )
+    return [
+        found for each in histories if each.results for found in _ordered(each, branches, notes)
+    ]
 
 
-def describe_commit(timeline: Timeline, run: Run) -> dict[str, Any]:
-    rank = timeline.rank(run)
-    subject = "" if rank is None else timeline.commits[rank].subject
-    return {"hash": run.commit, "date": run.date, "subject": subject}
+def describe_commit(timeline: Timeline, result: Result) -> dict[str, Any]:
+    position = timeline.position(result)
+    subject = "" if position is None else timeline.commits[position].subject
+    return {"hash": result.commit, "date": result.date, "subject": subject}
 
 
 def _only(history: History, commits: frozenset[str]) -> History:
-    ranks = {run.commit: rank for rank, run in enumerate(history.runs) if run.commit in commits}
-    return history.reordered(ranks)
+    positions = {
+        result.commit: position
+        for position, result in enumerate(history.results)
+        if result.commit in commits
+    }
+    return history.reordered(positions)
 
 
-def _refuse_to_drop_history(branch: Mainline, runs: Sequence[Run]) -> None:
+def _refuse_to_drop_history(branch: Mainline, results: Sequence[Result]) -> None:
     start = branch.commits[0].date
-    cut_off = {r.commit for r in runs if r.commit not in branch.reachable and r.date <= start}
+    cut_off = {r.commit for r in results if r.commit not in branch.reachable and r.date <= start}
     if cut_off:
         raise UsageError(
             f"This clone is shallow and lacks {len(cut_off)} of the measured commits. Run "
@@ -55,16 +62,18 @@ def _ordered(history: History, branches: list[Mainline], notes: list[str]) -> It
     place = f"{history.machine}, {history.environment}"
     shown: set[str] = set()
     for branch in branches:
-        ranks = branch.ranks(history.runs)
-        if any(0 <= rank < len(branch.commits) for rank in ranks.values()):
-            shown.update(ranks)
-            yield Timeline(history.reordered(ranks), (), branch.branch, ranks, branch.commits)
+        positions = branch.positions(history.dates)
+        if any(0 <= position < len(branch.commits) for position in positions.values()):
+            shown.update(positions)
+            yield Timeline(
+                history.reordered(positions), (), branch.branch, positions, branch.commits
+            )
     names = ", ".join(branch.branch for branch in branches) or "a git branch"
     if not shown:
         notes.append(f"{place}: no measured commit is on {names}; ordered by author date")
         yield Timeline(history, (), "date")
-    elif left_out := len(history.runs) - len(shown):
+    elif left_out := len(history.results) - len(shown):
         notes.append(
-            f"{place}: left out {left_out} of {len(history.runs)} results, "
+            f"{place}: left out {left_out} of {len(history.results)} results, "
             f"whose commits are not on {names}"
         )

@@ -1,13 +1,16 @@
 """Finds a project's results and repository from asv.conf.json, without asv."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelwatch.config.file import configs_in, read_config
+from kernelwatch.config.settings import Settings, load_settings
 from kernelwatch.errors import UsageError
+from kernelwatch.git.command import Git
 from kernelwatch.git.history import Mainline, read_mainline
-from kernelwatch.store.history import History
+from kernelwatch.store.files import Warn
+from kernelwatch.store.history import History, read_histories
 
 
 @dataclass(frozen=True)
@@ -17,17 +20,26 @@ class Locations:
     results: Path
     repositories: tuple[Path, ...] = ()
     branch: str | None = None
+    settings: Settings = field(default_factory=Settings)
+
+    def histories(self, warn: Warn, quartiles: bool = False) -> list[History]:
+        if not self.results.is_dir():
+            raise UsageError(f"{self.results} is not a folder; `asv run` writes the results")
+        histories = read_histories(self.results, warn, quartiles=quartiles)
+        if not any(history.tracks for history in histories):
+            raise UsageError(f"{self.results} holds no readable asv results")
+        return histories
 
     def mainline(
         self, histories: list[History], repository: Path | None = None, branch: str | None = None
     ) -> Mainline | None:
         """From the first repository that holds any of the measured commits."""
-        measured = {run.commit for history in histories for run in history.runs}
+        measured = {commit for history in histories for commit in history.dates}
         repositories = [repository] if repository else [*self.repositories, self.results, Path()]
         # A CI checkout often lacks the configured branch.
         branches = [branch] if branch else dict.fromkeys([self.branch, None])
         for folder, name in itertools.product(repositories, branches):
-            mainline = read_mainline(folder, name, measured)
+            mainline = read_mainline(Git(folder), name, measured)
             if mainline and measured & mainline.reachable:
                 return mainline
         return None
@@ -54,14 +66,12 @@ def _configured(folder: Path) -> Locations | None:
     if not (paths := configs_in(folder)):
         return None
     _, config = read_config(paths[0])
-    try:
-        # asv keeps its clone of a remote repository in a folder named after the project.
-        clones = [config.get("repo") or ".", config.get("project") or "project"]
-        branch = (config.get("branches") or [None])[0]
-        return Locations(
-            results=folder / config.get("results_dir", "results"),
-            repositories=tuple(folder / clone for clone in clones),
-            branch=str(branch) if branch else None,
-        )
-    except (TypeError, KeyError) as error:
-        raise UsageError(f"cannot read {paths[0]}: {error}") from error
+    settings = load_settings(config)
+    # asv keeps its clone of a remote repository in a folder named after the project.
+    clones = [config.get("repo") or ".", config.get("project") or "project"]
+    return Locations(
+        results=folder / config.get("results_dir", "results"),
+        repositories=tuple(folder / clone for clone in clones),
+        branch=(config.get("branches") or [None])[0],
+        settings=settings,
+    )

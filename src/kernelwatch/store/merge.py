@@ -1,17 +1,26 @@
 """Joins two copies of a results folder's files, so that neither loses what only it has."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from kernelwatch.store.evidence import Record
-from kernelwatch.store.merge_results import Document, last_started, merge_results
+from kernelwatch.model.case import Benchmark
+from kernelwatch.model.metrics import METRICS, derived_name
+from kernelwatch.model.record import Record
+from kernelwatch.store import benchmark_list
+from kernelwatch.store.evidence import SUFFIX as EVIDENCE
+from kernelwatch.store.evidence import Evidence, furthest, parse_record
+from kernelwatch.store.files import Warn, lines_of, parse_object
+from kernelwatch.store.merge_rows import Candidate, merge_rows
+from kernelwatch.store.result_file import FORMAT, ResultFile
+from kernelwatch.store.stored_result import StoredResult
+from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
+from kernelwatch.store.unfinished import parse_unfinished
 
 Files = Mapping[str, bytes]  # by path within the results folder
-Warn = Callable[[str], None]
 
-RESULT, EVIDENCE, UNFINISHED = ".json", ".evidence.jsonl", ".unfinished"
-_MALFORMED = (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError)
+RESULT = ".json"
 
 
 def is_stored(path: str) -> bool:
@@ -29,6 +38,13 @@ def group_of(path: str) -> str:
     return path
 
 
+def is_sound(content: bytes | None) -> bool:
+    try:
+        return bool(parse_object(content or b""))
+    except ValueError:
+        return False
+
+
 def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, bytes]:
     """The group `path` once `new` is added to `old`."""
     merged = {**new, **old}
@@ -38,47 +54,81 @@ def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, byte
     if not path.endswith(RESULT):
         return merged
 
-    before, after = parse(old.get(path)), parse(new.get(path))
-    if path in new and after is None:
+    has_old, has_new = is_sound(old.get(path)), is_sound(new.get(path))
+    if path in new and not has_new:
         warn(f"{path} is damaged, and was passed over")
         if path not in old:
             del merged[path]
-    note = path.removesuffix(RESULT) + UNFINISHED
-    old_is_done, new_is_done = bool(before) and note not in old, bool(after) and note not in new
-    if after and not before:
+    if has_new and not has_old:
         merged[path] = new[path]
-    elif after and before:
-        # An unfinished or quick run fills gaps, but replaces nothing that a finished one measured.
-        prefer = None if old_is_done == new_is_done else before if old_is_done else after
+    elif has_new and old[path] != new[path]:
         try:
-            merged[path] = _encoded(_merge_json(path, before, after, prefer), old[path], new[path])
-            if note in new and last_started(after) >= last_started(before):
-                merged[note] = new[note]
-        except _MALFORMED as error:
+            merged |= _merge_documents(path, old, new, merged)
+        except (ValueError, TypeError, KeyError) as error:
             warn(f"the two copies of {path} do not fit together ({error!r}); the first one stays")
-    if old_is_done or new_is_done:
+    note = path.removesuffix(RESULT) + UNFINISHED
+    if (has_old and note not in old) or (has_new and note not in new):
         merged.pop(note, None)
     return merged
 
 
-def parse(content: bytes | None) -> Document | None:
-    try:
-        document = json.loads(content or b"")
-    except _MALFORMED:
-        return None
-    return document if isinstance(document, dict) and document else None
-
-
-def _merge_json(path: str, old: Document, new: Document, prefer: Document | None) -> Document:
+def _merge_documents(path: str, old: Files, new: Files, merged: Files) -> Files:
     name = path.rpartition("/")[2]
     if name == "machine.json":
-        return new
-    if name == "benchmarks.json":
+        return {path: new[path]}
+    if name == benchmark_list.NAME:
         # asv publishes only what this file lists, so it keeps what any runner has measured.
-        return old | {key: _merge_entry(old.get(key), entry) for key, entry in new.items()}
-    if any(old[key] != new[key] for key in ("version", "commit_hash")):
+        before, after = parse_object(old[path]), parse_object(new[path])
+        entries = before | {key: _merge_entry(before.get(key), e) for key, e in after.items()}
+        # One of the copies if it says the same, so that merging again changes nothing.
+        same = (copy[path] for copy, own in ((old, before), (new, after)) if own == entries)
+        return {path: next(same, None) or json.dumps(entries, sort_keys=True).encode()}
+
+    stem = path.removesuffix(RESULT)
+    evidence = Evidence(merged.get(stem + EVIDENCE), path, warn=lambda _: None)
+    benchmarks = _benchmarks_behind(evidence.records)
+    first, second = (
+        StoredResult(
+            ResultFile.parse(c[path]),
+            evidence,
+            parse_unfinished(c.get(stem + UNFINISHED)),
+            benchmarks,
+        )
+        for c in (old, new)
+    )
+    joined = _merge_results(first, second)
+    copies = (old[path], first.file), (new[path], second.file)
+    alike = (content for content, file in copies if _meaning(file) == _meaning(joined))
+    files = {path: next(alike, None) or joined.encoded()}
+    if second.note and _last_started(second.file) >= _last_started(first.file):
+        files[stem + UNFINISHED] = new[stem + UNFINISHED]
+    return files
+
+
+def _merge_results(old: StoredResult, new: StoredResult) -> ResultFile:
+    commits = {each.file.header["commit_hash"] for each in (old, new)}
+    if len(commits) > 1 or {each.file.header["version"] for each in (old, new)} != {FORMAT}:
         raise ValueError("another format or commit")
-    return merge_results(old, new, prefer)
+    rows = {**old.file.rows, **new.file.rows}
+    for name in old.file.rows.keys() & new.file.rows.keys():
+        ours, theirs = (Candidate(each.file.rows[name], each.row(name)) for each in (old, new))
+        rows[name] = merge_rows(ours, theirs)
+    return replace(max(new.file, old.file, key=_last_started), rows=rows)
+
+
+def _benchmarks_behind(records: list[Record]) -> dict[str, Benchmark]:
+    """An archive need not hold benchmarks.json, but a derived series' name tells its source."""
+    names = {record.benchmark for record in records}
+    derived = [
+        Benchmark(derived_name(name, metric), derived_from=name, metric=metric)
+        for name in names
+        for metric in METRICS
+    ]
+    return {each.name: each for each in (*derived, *map(Benchmark, names))}
+
+
+def _last_started(file: ResultFile) -> float:
+    return max((row.started_at for row in file.rows.values()), default=0)
 
 
 def _merge_entry(old: Any, new: Any) -> Any:
@@ -92,35 +142,29 @@ def _merge_entry(old: Any, new: Any) -> Any:
     return {**new, "params": params}
 
 
-def _encoded(document: Document, *copies: bytes) -> bytes:
-    """One of `copies` if it says the same, so that merging again changes nothing."""
-    text = json.dumps(document, sort_keys=True)
-    same = (copy for copy in copies if json.dumps(json.loads(copy), sort_keys=True) == text)
-    return next(same, text.encode())
+def _meaning(file: ResultFile) -> str:
+    """The same for two files that differ only in how they spell their columns."""
+    rows = {
+        name: {k: v for k, v in {**row.columns, "result": row.values}.items() if v is not None}
+        for name, row in file.rows.items()
+    }
+    return json.dumps([{**file.header, "result_columns": None}, rows], sort_keys=True)
 
 
 def _merge_lines(old: bytes, new: bytes) -> bytes:
     """Every line of both, oldest run first. Of one case in one run, the furthest advanced."""
-    copies = {copy: [line for line in copy.split(b"\n") if line.strip()] for copy in (old, new)}
-    others: dict[bytes, None] = {}
-    records: dict[object, tuple[Record, bytes]] = {}
-    for line in (*copies[old], *copies[new]):
+    others: list[bytes] = []
+    parsed: list[tuple[Record, bytes]] = []
+    for line in dict.fromkeys(lines_of(old) + lines_of(new)):
         try:
-            record = Record.from_json(line.decode("utf-8-sig"))
-            key = record.run, record.key
-            if key not in records or _progress(record) > _progress(records[key][0]):
-                records[key] = record, line
-        except _MALFORMED:
-            others[line] = None
-    ended: dict[str, float] = {}
-    for record, _ in records.values():
-        ended[record.run] = max(ended.get(record.run, 0), record.started_at)
-    in_order = sorted(records.values(), key=lambda each: ended[each[0].run])
-    lines = [*others, *(line for _, line in in_order)]
-    same = (copy for copy, own in copies.items() if set(own) == set(lines))
+            parsed.append((parse_record(line), line))
+        except ValueError:
+            others.append(line)
+    line_of = {id(record): line for record, line in parsed}
+    records = furthest(record for record, _ in parsed)
+    ended = {
+        record.run: record.started_at for record in sorted(records, key=lambda r: r.started_at)
+    }
+    lines = others + [line_of[id(r)] for r in sorted(records, key=lambda r: ended[r.run])]
+    same = (copy for copy in (old, new) if set(lines_of(copy)) == set(lines))
     return next(same, b"".join(line + b"\n" for line in lines))
-
-
-def _progress(record: Record) -> tuple[float, bool, int]:
-    # A failure ends a case, and a resumed run starts a failed case afresh.
-    return float(record.started_at), record.status != "ok", len(record.values.get("value", []))

@@ -1,112 +1,171 @@
-"""Keeps one run's results, evidence and unfinished note on disk, case by case."""
+"""Keeps one run's results, evidence and unfinished note on disk.
 
-import itertools
+Each measurement is appended to the evidence at once. The result file can only be rewritten
+whole, so that waits until as many bytes of evidence have come as the file has. Saving then costs
+in proportion to the suite, and the next run brings a result that a kill left behind up to date.
+"""
+
+import math
+import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from asv import util
+from asv_runner.statistics import compute_stats
 
+from kernelwatch.errors import UsageError
+from kernelwatch.model.case import Benchmark, Series, all_series
 from kernelwatch.model.metrics import process_values
-from kernelwatch.plugin.discovery import Entry, Selected
-from kernelwatch.plugin.results import MergingResults, Update
-from kernelwatch.store.evidence import (
-    CaseKey,
-    Record,
-    System,
-    evidence_path,
-    read_evidence,
-    write_run,
+from kernelwatch.model.record import CaseKey, Params, Point, Record, System
+from kernelwatch.store.evidence import Evidence, evidence_path, rewrite_run
+from kernelwatch.store.files import (
+    Warn,
+    append_line,
+    folder_lock,
+    read_if_present,
+    write_atomically,
 )
+from kernelwatch.store.merge_rows import Candidate, merge_rows
+from kernelwatch.store.result_file import FORMAT, OtherFormat, ResultFile, Row
+from kernelwatch.store.stored_result import StoredResult
 from kernelwatch.store.unfinished import Unfinished, read_unfinished, write_unfinished
 
 
 class Recorder:
     def __init__(
         self,
-        results: MergingResults,
-        selected: Mapping[CaseKey, Selected],
-        quick: bool,
-        append_samples: bool,
+        path: Path,
+        suite: Mapping[str, Benchmark],
+        selected: Mapping[CaseKey, Sequence[Series]],
+        warn: Warn,
     ) -> None:
-        # asv brings a new one, and may want samples kept, for each interleaved round.
-        self.results = results
+        """`selected` gives the series that each case's measurement fills."""
+        # asv may change these two between interleaved rounds.
+        self.header: Mapping[str, Any] = {}
         self.keep_samples = False
-        self._selected, self._quick = selected, quick
-        self._lines: dict[CaseKey, str] = {}
-        self._seconds: defaultdict[str, float] = defaultdict(float)
-        self._note = Unfinished("", frozenset())
-        self._earlier_samples = {
-            (entry["name"], params): results.stored(entry, params, "_samples") or []
-            for (_, params), each in selected.items()
-            for entry in each.entries
-            if append_samples
-        }
+        self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)  # such as "duration"
+        self._path, self._suite, self._selected, self._warn = path, suite, selected, warn
+        self._points: defaultdict[str, dict[Params, Point]] = defaultdict(dict)
+        self._records: dict[CaseKey, Record] = {}
+        self._earlier_samples: dict[Series, list[float]] = {}
+        self._note = Unfinished()
+        self._unsaved_bytes = 0
+        self._content: bytes | None = None  # of the result file, when it was last read or written
+        with folder_lock(path.parent):
+            self._load(read_if_present(path))
 
-    def begin(self, run: str, system: System, suite: Mapping[str, Entry]) -> list[Record]:
+    def begin(self, run: str, system: System, quick: bool, append_samples: bool) -> list[Record]:
         """Notes the cases that are owed. Returns an interrupted run's records, to go on from."""
-        if self.results.results_dir is None:
-            return []
-        earlier = read_unfinished(self.results.path) or self._note
-        existing = {(n, p) for n in suite for p in itertools.product(*suite[n]["params"])}
-        resumed = [] if self._quick else self._resumable(earlier.run, system)
-        # A quick number fills a gap without closing it.
-        owed = {key for key in self._selected if not (self._quick and self._has_number(key))}
-        self._note = Unfinished(
-            earlier.run if resumed or self._quick else run, earlier.cases & existing | owed
-        )
-        write_unfinished(self.results.path, self._note)
-        for record in resumed:
-            self._update(record)
-        return resumed
-
-    def add(self, record: Record, seconds: float) -> None:
-        self._seconds[record.benchmark] += seconds
-        self._update(record)
-        if self.results.results_dir is not None:
-            # Evidence first: a result never lacks the evidence for it.
-            self._lines[record.key] = record.to_json()
-            write_run(evidence_path(self.results.path), record.run, self._lines.values())
-            self.results.save(self.results.results_dir)
-
-    def finish(self) -> None:
-        if self.results.results_dir is not None and not self._quick:
-            self.results.save(self.results.results_dir)
-            still_owed = self._note.cases - self._selected.keys()
-            write_unfinished(self.results.path, Unfinished(self._note.run, frozenset(still_owed)))
-
-    def _resumable(self, run: str, system: System) -> list[Record]:
-        records = [r for r in read_evidence(evidence_path(self.results.path))[0] if r.run == run]
+        earlier = self._stored.note or Unfinished()
+        existing = list(all_series(self._suite.values())) if earlier.cases else []
+        interrupted = {r.key: r for r in self._stored.evidence.records if r.run == earlier.run}
+        self._recover([each for each in existing if each.case.key in earlier.cases], interrupted)
         resumed = [
             record
-            for record in records
-            if record.key in self._selected
-            and (record.status, record.system) == ("ok", system)
-            and record.version == self._selected[record.key].case.version
+            for key, record in interrupted.items()
+            if key in self._selected
+            and (record.status, record.system, quick) == ("ok", system, False)
+            and record.version == self._suite[record.benchmark].version
         ]
-        if resumed:
-            self._lines = {record.key: record.to_json() for record in records}
+        self._records = interrupted if resumed else {}
+        stored = {s: self._stored.point(s) for each in self._selected.values() for s in each}
+        current = {s: point for s, point in stored.items() if point.version == s.benchmark.version}
+        if append_samples:
+            self._earlier_samples = {s: point.samples or [] for s, point in current.items()}
+        # A quick number fills a gap, but the next full run measures that case again.
+        done = {s.case.key for s, point in current.items() if quick and point.status == "ok"}
+        owed = earlier.cases & {each.case.key for each in existing} | self._selected.keys() - done
+        self._note = Unfinished(earlier.run if resumed or quick else run, frozenset(owed))
+        write_unfinished(self._path, self._note)
+        for record in resumed:
+            self._records[record.key] = replace(record, rounds=self._suite[record.benchmark].rounds)
+            self._take(self._records[record.key], self._selected[record.key])
         return resumed
 
-    def _has_number(self, key: CaseKey) -> bool:
-        entries = self._selected[key].entries
-        return not all(util.is_na(self.results.stored(e, key[1], "_results")) for e in entries)
+    def add(self, record: Record) -> None:
+        record = replace(record, rounds=self._suite[record.benchmark].rounds)
+        # Evidence first: a result never lacks the evidence for it.
+        append_line(evidence_path(self._path), line := record.to_json())
+        self._records[record.key] = record
+        self._take(record, self._selected[record.key])
+        self._unsaved_bytes += len(line)
+        if self._unsaved_bytes >= len(self._content or b""):
+            self.save()
 
-    def _update(self, record: Record) -> None:
-        selected = self._selected[record.key]
-        is_whole = len(process_values(record, "value")) >= selected.case.rounds
-        for entry in selected.entries:
-            samples = process_values(record, entry.get("metric", "value"))
+    def save(self) -> None:
+        with folder_lock(self._path.parent):
+            if (content := read_if_present(self._path)) != self._content:
+                self._load(content)
+            rows = dict(self._stored.file.rows)
+            for name, points in self._points.items():
+                benchmark = self._suite[name]
+                started = max(point.record.started_at for point in points.values() if point.record)
+                facts = {"version": benchmark.version, "started_at": round(1000 * started)}
+                new = Candidate(Row.of(benchmark.params, points, facts | self.facts[name]), points)
+                if name in rows and name not in self._candidates:
+                    self._candidates[name] = Candidate(rows[name], self._stored.row(name))
+                old = self._candidates.get(name)
+                rows[name] = merge_rows(old, new, new_is_later=True) if old else new.row
+            content = ResultFile({**self._stored.file.header, **self.header}, rows).encoded()
+            write_atomically(self._path, content)
+        self._content, self._unsaved_bytes = content, 0
+
+    def end_round(self) -> None:
+        """Leaves one line for each case."""
+        self.save()
+        if records := list(self._records.values()):
+            rewrite_run(evidence_path(self._path), records[0].run, records)
+
+    def finish(self) -> None:
+        self.save()
+        owed = self._note.cases - {key for key in self._selected if self._records[key].is_whole}
+        write_unfinished(self._path, replace(self._note, cases=frozenset(owed)))
+
+    def _recover(self, owed: Sequence[Series], records: Mapping[CaseKey, Record]) -> None:
+        """Stores what a killed run measured after it last saved."""
+        for series in owed:
+            record, stored = records.get(series.case.key), self._stored.point(series)
+            if record and record.rounds and record.version == series.benchmark.version:
+                is_later = stored.record is None or stored.record.started_at <= record.started_at
+                if is_later and stored.record != record and not stored.samples:
+                    self._take(record, [series])
+        if self._points:
+            self.save()
+            self._points.clear()
+            self._load(self._content)
+
+    def _take(self, record: Record, series: Sequence[Series]) -> None:
+        for each in series:
+            value, stats, samples = math.nan, {}, process_values(record, each.metric)
             if samples:
-                samples = self._earlier_samples.get((entry["name"], record.params), []) + samples
-            update = Update(
-                entry,
-                record.params,
-                samples=None if record.status == "failed" else samples,
-                started_at=record.started_at,
-                calls=record.calls or 1,
-                duration=None if "metric" in entry else self._seconds[record.benchmark],
-                keep_samples=self.keep_samples,
-                # So is a skip: a peer that is absent today says nothing against its old number.
-                tentative=self._quick or not (is_whole or record.status == "failed"),
+                samples = self._earlier_samples.get(each, []) + samples
+                value, stats = compute_stats(samples, record.calls or 1)
+            self._points[each.benchmark.name][record.params] = Point(
+                None if record.status == "failed" else value,
+                # As asv rounds them.
+                {name: float(f"{n:.4e}") if type(n) is float else n for name, n in stats.items()},
+                samples if samples and self.keep_samples else None,
+                record.version,
+                record,
+                record.is_whole,
             )
-            self.results.update_case(update)
+
+    def _load(self, content: bytes | None) -> None:
+        """Takes `content` as what the result held before this run's points."""
+        file = ResultFile({"version": FORMAT})
+        try:
+            file = file if content is None else ResultFile.parse(content)
+        except OtherFormat as error:
+            raise UsageError(f"{self._path} {error}: it needs a newer asv") from error
+        except ValueError as error:
+            aside = self._path.rename(self._path.with_suffix(f".damaged-{uuid.uuid4().hex[:8]}"))
+            self._warn(f"{self._path} is damaged ({error}); kept as {aside.name}")
+            content = None
+        if file.header["version"] != FORMAT:
+            raise UsageError(f"{self._path} is in an old format: run `asv update`")
+        evidence = Evidence.beside(self._path, self._warn)
+        self._stored = StoredResult(file, evidence, read_unfinished(self._path), self._suite)
+        self._content = content
+        self._candidates: dict[str, Candidate] = {}

@@ -1,194 +1,190 @@
-"""Parses asv's result files and benchmarks.json, whoever wrote them."""
+"""Reads and writes asv's result files, whoever wrote them."""
 
+import functools
+import itertools
 import json
 import math
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from operator import itemgetter
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from kernelwatch.model.metrics import higher_is_better, is_rate
+from kernelwatch.model.case import case_name
+from kernelwatch.model.limits import MOST_CASES
+from kernelwatch.model.record import Params, Point
+from kernelwatch.store.files import parse_object
 
-_NOT_RESULTS = {"machine.json", "benchmarks.json", "asv.conf.json"}
+FORMAT = 2
+
+_STATS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")
+_COLUMNS = (
+    *("result", "params", "version", "started_at", "duration"),
+    *(f"stats_{name}" for name in _STATS),
+    *("samples", "profile"),
+)
+_PLAIN_CELLS = {float, type(None)}
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    """What benchmarks.json says about a benchmark."""
-
-    name: str
-    unit: str = ""
-    version: str | None = None
-    param_names: tuple[str, ...] = ()
-    higher_is_better: bool = False
-    threshold: float | None = None
-    peers: tuple[str, ...] = ()
-    derived_from: str | None = None
-    metric: str | None = None
-    params: tuple[tuple[str, ...], ...] = ()
-    pretty_name: str | None = None
-    doc: str | None = None
-    code: str | None = None
-    listed: bool = True
-    """False for a benchmark that only the results still know."""
-
-    @property
-    def method(self) -> str:
-        """The benchmark that was run to get this one."""
-        return self.derived_from or self.name
-
-    @property
-    def restates_time(self) -> bool:
-        return is_rate(self.metric)
+class OtherFormat(ValueError):
+    """The file is whole, but not in a format that this release handles."""
 
 
 @dataclass(frozen=True)
-class Run:
-    """One result file: a commit on one machine, in one environment."""
+class Row:
+    """One benchmark's results. A row that is damaged has no cases, but keeps its columns."""
 
-    path: Path
-    machine: str
-    environment: str
-    commit: str
-    date: float
-    """The commit's author date, in seconds."""
-    started_at: float = 0.0
-    """When its first benchmark started, in seconds."""
-    setup: dict[str, Any] = field(default_factory=dict, compare=False)
-    """What asv noted about the machine and the requirements."""
+    columns: Mapping[str, Any]  # as they are stored
+    axes: tuple[Params, ...] = ()
+    cases: tuple[Params, ...] = ()
+    values: list[float | None] = field(default_factory=list)
 
+    @classmethod
+    def of(
+        cls, axes: tuple[Params, ...], points: Mapping[Params, Point], facts: Mapping[str, Any]
+    ) -> "Row":
+        """`facts` gives the columns that belong to the whole row, such as its version."""
+        cases, absent = _cases(axes), Point()
+        cells = [points.get(case, absent) for case in cases]
+        values = [cell.value for cell in cells]
+        per_case: dict[str, list[Any]] = {
+            "result": values,
+            "samples": [cell.samples for cell in cells],
+        }
+        per_case |= {f"stats_{name}": [cell.stats.get(name) for cell in cells] for name in _STATS}
+        columns = {
+            name: column if column.count(None) < len(column) else None
+            for name, column in per_case.items()
+        }
+        return cls({**facts, "params": list(map(list, axes)), **columns}, axes, cases, values)
 
-class Row(NamedTuple):
-    """A benchmark's entry in a result file, unchecked. None where the file has none."""
+    @property
+    def version(self) -> str | None:
+        return None if (version := self.columns.get("version")) is None else str(version)
 
-    result: Any
-    params: Any
-    version: Any
-    started_at: Any
-    stats_q_25: Any = None
-    stats_q_75: Any = None
+    @property
+    def started_at(self) -> float:
+        """When its latest case started, in seconds."""
+        stamp = _number(self.columns.get("started_at"))
+        return stamp / 1000 if math.isfinite(stamp) else 0.0
 
+    def column(self, name: str) -> list[Any]:
+        """One cell per case."""
+        cells = self.columns.get(name)
+        fits = isinstance(cells, list) and len(cells) == len(self.cases)
+        return cells if fits else [None] * len(self.cases)  # type: ignore[return-value]
 
-def result_paths(folder: Path, problems: list[str]) -> Iterator[Path]:
-    seen = set()
+    def numbers(self, name: str) -> list[float]:
+        return [c if type(c) is float else _number(c) for c in self.column(name)]
 
-    def unreadable(error: OSError) -> None:
-        problems.append(f"{error.filename}: {error.strerror}; passed over")
-
-    for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
-        real = Path(root).resolve()
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if name != ".git")
-        for name in sorted(names):
-            if name.endswith(".json") and name not in _NOT_RESULTS:
-                yield Path(root, name)
-
-
-def read_result(path: Path) -> tuple[Run, dict[str, Row]]:
-    """Raises ValueError if the file is damaged or is no asv result."""
-    data = _read_object(path)
-    commit, date, results = data.get("commit_hash"), data.get("date"), data.get("results")
-    if not (commit and isinstance(commit, str) and isinstance(results, dict)):
-        raise ValueError("not an asv result")
-    if not _is_number(date):
-        raise ValueError("has no valid date")
-    if data.get("version", 2) not in (1, 2):
-        raise ValueError(f"has the unknown format {data['version']!r}")
-    try:
-        rows = _rows(data) if "result_columns" in data else _rows_of_format_1(data)
-        setup = dict(data.get("params") or {})
-    except (TypeError, KeyError, AttributeError) as error:
-        raise ValueError("its results are malformed") from error
-    started_at = next(iter(rows.values())).started_at if rows else None
-    run = Run(
-        path=path,
-        machine=str(setup.pop("machine", None) or path.parent.name),
-        environment=str(data.get("env_name") or path.stem.partition("-")[2]),
-        commit=commit,
-        date=data["date"] / 1000,
-        started_at=started_at / 1000 if started_at and _is_number(started_at) else 0.0,
-        setup=setup,
-    )
-    return run, rows
-
-
-def read_benchmarks(path: Path) -> dict[str, Benchmark]:
-    """Raises ValueError if the file is missing or damaged. Ill-typed attributes are ignored."""
-    entries = _read_object(path).items()
-    return {name: _benchmark(name, entry) for name, entry in entries if isinstance(entry, dict)}
+    @functools.cached_property
+    def points(self) -> dict[Params, Point]:
+        """Without their evidence."""
+        columns = zip(
+            self.values,
+            self.column("samples"),
+            *(self.column(f"stats_{n}") for n in _STATS),
+            strict=True,
+        )
+        return {
+            case: Point(
+                value,
+                {
+                    n: cell
+                    for n, cell in zip(_STATS, stats, strict=True)
+                    if not math.isnan(_number(cell))
+                },
+                samples
+                if isinstance(samples, list) and set(map(type, samples)) <= {float, int}
+                else None,
+                self.version,
+            )
+            for case, (value, samples, *stats) in zip(self.cases, columns, strict=True)
+        }
 
 
-def unlisted_benchmark(name: str) -> Benchmark:
-    """What the name alone tells."""
-    prefix = name.rpartition(".")[2].partition("_")[0]
-    units = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
-    return Benchmark(name, unit=units.get(prefix, ""), listed=False)
+@dataclass(frozen=True)
+class ResultFile:
+    """One commit on one machine, in one environment."""
+
+    header: Mapping[str, Any]  # every key but the results
+    rows: Mapping[str, Row] = field(default_factory=dict)
+    faults: tuple[str, ...] = ()  # of single rows or values, which count as not measured
+
+    @classmethod
+    def parse(cls, content: bytes) -> "ResultFile":
+        """Raises ValueError if the file is damaged or is no asv result."""
+        data = parse_object(content)
+        if data.setdefault("version", FORMAT) not in (1, FORMAT):
+            raise OtherFormat(f"has the unknown format {data['version']!r:.20}")
+        commit, results = data.get("commit_hash"), data.pop("results", None)
+        if not (commit and isinstance(commit, str) and isinstance(results, dict)):
+            raise ValueError("not an asv result")
+        if not math.isfinite(_number(data.get("date"))):
+            raise ValueError("has no valid date")
+        faults: list[str] = []
+        try:
+            data["params"] = dict(data.get("params") or {})
+            rows = {name: _row(name, columns, faults) for name, columns in _columns(data, results)}
+        except (TypeError, KeyError, AttributeError) as error:
+            raise ValueError("its results are malformed") from error
+        return cls(data, rows, tuple(faults))
+
+    def encoded(self) -> bytes:
+        names = list(
+            dict.fromkeys(itertools.chain(_COLUMNS, *(r.columns for r in self.rows.values())))
+        )
+        results = {}
+        for benchmark, row in self.rows.items():
+            results[benchmark] = cells = [row.columns.get(name) for name in names]
+            while cells and cells[-1] is None:
+                cells.pop()
+        return json.dumps({**self.header, "result_columns": names, "results": results}).encode()
 
 
-def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:
-    def typed(key: str, kind: type) -> Any:
-        return entry[key] if isinstance(entry.get(key), kind) else None
-
-    unit, axes = typed("unit", str) or "", typed("params", list) or ()
-    threshold = entry.get("threshold", -1)
-    return Benchmark(
-        name=name,
-        unit=unit,
-        version=None if entry.get("version") is None else str(entry["version"]),
-        param_names=tuple(map(str, typed("param_names", list) or ())),
-        higher_is_better=higher_is_better(entry),
-        threshold=threshold if _is_number(threshold) and threshold >= 0 else None,
-        peers=tuple(map(str, typed("peers", list) or ())),
-        derived_from=typed("derived_from", str),
-        metric=typed("metric", str),
-        params=tuple(tuple(map(str, axis)) for axis in axes if isinstance(axis, list)),
-        pretty_name=typed("pretty_name", str),
-        doc=typed("doc", str),
-        code=typed("code", str),
-    )
-
-
-def _rows(data: dict[str, Any]) -> dict[str, Row]:
-    columns, rows = list(data["result_columns"]), {}
-    # asv trims the empty cells at a row's end; one more cell stands in for absent columns.
-    padding = [None] * (len(columns) + 1)
-    pick = itemgetter(*(columns.index(name) if name in columns else -1 for name in Row._fields))
-    for name, cells in data["results"].items():
-        rows[name] = Row(*pick((cells or []) + padding))
-    return rows
-
-
-def _rows_of_format_1(data: dict[str, Any]) -> dict[str, Row]:
+def _columns(data: dict[str, Any], results: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    if "result_columns" in data:
+        for name, cells in results.items():
+            # asv trims the empty cells at a row's end.
+            yield name, dict(zip(data["result_columns"], cells or (), strict=False))
+        return
+    # asv's format 1.
     versions, starts = data.get("benchmark_version", {}), data.get("started_at", {})
-    rows = {}
-    for name, entry in data["results"].items():
-        entry = entry if isinstance(entry, dict) else {"result": entry}
-        rows[name] = Row(entry["result"], entry.get("params"), versions.get(name), starts.get(name))
-    return rows
+    for name, entry in results.items():
+        facts = {"version": versions.get(name), "started_at": starts.get(name)}
+        yield name, {**(entry if isinstance(entry, dict) else {"result": entry}), **facts}
 
 
-def _read_object(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise ValueError("no such file")
+def _row(name: str, columns: dict[str, Any], faults: list[str]) -> Row:
+    params, result = columns.get("params") or [], columns.get("result")
+    is_table = isinstance(params, list) and all(isinstance(axis, list) for axis in params)
+    count = math.prod(map(len, params)) if is_table else -1
+    # asv stores one null where all cases failed.
+    copies = min(count, MOST_CASES) if result is None else 1
+    values = result if isinstance(result, list) else [result] * copies
+    if len(values) != count:
+        faults.append(f": {name} does not match its parameters")
+        return Row(columns)
+    axes = tuple(tuple(map(str, axis)) for axis in params)
+    cases = _cases(axes)
+    if not set(map(type, values)) <= _PLAIN_CELLS or math.inf in values or -math.inf in values:
+        values = list(values)
+        for index, cell in enumerate(values):
+            if cell is not None and not math.isfinite(number := _number(cell)):
+                values[index] = math.nan
+                if not (type(cell) is float and math.isnan(cell)):
+                    where = case_name(name, cases[index])
+                    faults.append(f": {where} is {cell!r:.40}, not a finite number")
+            elif cell is not None:
+                values[index] = number
+    return Row(columns, axes, cases, values)
+
+
+@functools.lru_cache(maxsize=4096)
+def _cases(axes: tuple[Params, ...]) -> tuple[Params, ...]:
+    return tuple(itertools.product(*axes))
+
+
+def _number(cell: Any) -> float:
     try:
-        # From bytes, json tells UTF-8 from UTF-16 and drops a byte-order mark.
-        data = json.loads(path.read_bytes())
-    except OSError as error:
-        raise ValueError(error.strerror) from error
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"not valid JSON ({error})") from error
-    if not isinstance(data, dict):
-        raise ValueError("not a JSON object")
-    return data
-
-
-def _is_number(value: object) -> bool:
-    try:
-        return isinstance(value, int | float) and math.isfinite(value)
+        return float(cell) if isinstance(cell, int | float) else math.nan
     except OverflowError:
-        return False
+        return math.nan

@@ -7,32 +7,36 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.store.evidence import CaseKey
-from kernelwatch.store.files import write_atomically
+import msgspec
+
+from kernelwatch.model.record import CaseKey
+from kernelwatch.store.files import parse_object, read_if_present, write_atomically
+
+SUFFIX = ".unfinished"
 
 
 @dataclass(frozen=True)
 class Unfinished:
-    run: str
-    cases: frozenset[CaseKey]
+    run: str = ""
+    cases: frozenset[CaseKey] = frozenset()
 
 
-def unfinished_path(result_path: Path) -> Path:
-    return result_path.with_suffix(".unfinished")
+def parse_unfinished(content: bytes | None) -> Unfinished | None:
+    """A damaged note still says that the result is unfinished."""
+    try:
+        return None if content is None else msgspec.convert(parse_object(content), Unfinished)
+    except (ValueError, msgspec.ValidationError):
+        return Unfinished()
 
 
 def read_unfinished(result_path: Path) -> Unfinished | None:
-    try:
-        note = json.loads(unfinished_path(result_path).read_text(encoding="utf-8"))
-        return Unfinished(note["run"], frozenset((name, tuple(p)) for name, p in note["cases"]))
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
+    return parse_unfinished(read_if_present(result_path.with_suffix(SUFFIX)))
 
 
 def write_unfinished(result_path: Path, note: Unfinished) -> None:
     """Removes the file if no case is owed."""
+    path = result_path.with_suffix(SUFFIX)
     if note.cases:
-        text = json.dumps({"run": note.run, "cases": sorted(note.cases)})
-        write_atomically(unfinished_path(result_path), text)
+        write_atomically(path, json.dumps({"run": note.run, "cases": sorted(note.cases)}))
     else:
-        unfinished_path(result_path).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)

@@ -24,13 +24,12 @@ def main() -> None:
     _import_harness()
     from multiprocessing.connection import Connection
 
-    from kernelwatch.worker import forkserver, pinning
-    from kernelwatch.worker import loop as worker
+    from kernelwatch.worker import forkserver, loop, pinning
     from kernelwatch.worker.suites.asv_classes import AsvSuite
 
     mode, argument, *rest = sys.argv[1:]
     if mode == "serve":
-        forkserver.serve(Connection(int(argument)), lambda jobs: worker.work(jobs, AsvSuite))
+        forkserver.serve(Connection(int(argument)), lambda jobs: loop.work(jobs, AsvSuite))
     else:
         pinning.pin(json.loads(argument))
         sys.argv = rest

@@ -2,22 +2,21 @@
 
 import contextlib
 import faulthandler
-import gc
+import functools
 import os
 import signal
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
-from kernelwatch.measure.rank_placement import rank_environ
-from kernelwatch.model.messages import Call, Failure, Reply, Request, Target
-from kernelwatch.store.evidence import Record, System
+from kernelwatch.model.case import Benchmark
+from kernelwatch.model.limits import cut_message
+from kernelwatch.model.messages import Call, Failure, Measure, Reply, Target, new_record
+from kernelwatch.model.record import Record, System, TimerName
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.suites.instance import (
-    CaptureFailed,
     Instance,
     InstanceFactory,
     Skipped,
@@ -25,11 +24,11 @@ from kernelwatch.worker.suites.instance import (
     WrongOutput,
 )
 from kernelwatch.worker.system import current_system
-from kernelwatch.worker.timers import host as host_case
+from kernelwatch.worker.timers.host import HostTimer
+from kernelwatch.worker.timers.timer import Timer, Unsuitable
 
 if TYPE_CHECKING:
-    from kernelwatch.worker.timers.distributed import Rank
-    from kernelwatch.worker.timers.graph import DeviceTimer
+    from kernelwatch.worker.timers.distributed import DistributedTimer
 
 
 def work(jobs: Connection, open_suite: Callable[[Target], Suite]) -> None:
@@ -37,8 +36,6 @@ def work(jobs: Connection, open_suite: Callable[[Target], Suite]) -> None:
     faulthandler.register(signal.SIGUSR1)
     target, folder = jobs.recv()
     os.environ.update(target.environ)
-    if target.seat is not None:
-        os.environ.update(rank_environ(target.seat))
     pin(target.pins)
     worker = _Worker(target, open_suite(target))
     while True:
@@ -54,8 +51,6 @@ class _Worker:
     def __init__(self, target: Target, suite: Suite) -> None:
         self._target = target
         self._suite = suite
-        self._device_timer: DeviceTimer | None = None
-        self._rank: Rank | None = None
 
     def system(self) -> System:
         return current_system()
@@ -65,7 +60,7 @@ class _Worker:
 
         return torch.cuda.device_count()
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[Benchmark]:
         return self._suite.describe()
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
@@ -77,13 +72,12 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return self._explain(error)
 
-    def measure(self, request: Request) -> Reply:
-        case = request.case
-        record = Record(case.benchmark, case.params, case.version)
+    def measure(self, request: Measure) -> Reply:
         made: list[Instance] = []
         try:
-            self._join_ranks()
-            factory = self._suite.factory(case.benchmark, case.index, request.cache_folder)
+            # Before the benchmark is imported, which may already need its process group.
+            distributed = self._distributed
+            factory = self._suite.factory(request.case, request.cache_folder)
 
             def make() -> Instance:
                 made.append(factory())
@@ -91,60 +85,65 @@ class _Worker:
                     _forbid_triton_interpreter()
                 return made[-1]
 
-            measured = self._measure(record, make, request)
-            if _forbid_triton_interpreter():
+            record = self._time(make, request)
+            if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
                 # The call itself loaded it.
-                measured = self._measure(record, make, request)
-            record = measured
+                record = self._time(make, request)
+            if isinstance(record, Unsuitable):
+                return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
             _tear_down(made)
-            if self._rank is not None:
-                record = self._rank.without_leftovers(record)
-        except CaptureFailed:
-            return Reply(record, retire=True, capture_failed=True)
+            if distributed is not None:
+                record = distributed.without_leftovers(record)
         except (Exception, SystemExit) as error:
             with contextlib.suppress(Exception):
                 _tear_down(made)
             failure = self._explain(error)
-            if failure.absent:
-                return Reply(replace(record, status="skipped", reason=failure.reason))
             # After a fault nothing in this process can be trusted, the CUDA context least of all.
             return Reply(
-                replace(record, status="failed", reason=failure.reason, values={}),
-                retire=True,
+                failure.record(request.case),
+                retire=not failure.absent,
                 out_of_memory=type(error).__name__ == "OutOfMemoryError",
             )
         # The profiler that names an uncaptured call's kernels slows every later launch.
         return Reply(record, retire=record.method == "events")
 
-    def _join_ranks(self) -> None:
-        if self._target.seat is not None and self._rank is None:
-            from kernelwatch.worker.timers.distributed import Rank
+    def _time(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
+        """With the first timer that suits the case."""
+        if self._distributed is not None:
+            return self._distributed.measure(make, request)
+        benchmark = request.case.benchmark
+        if self._target.gpu_uuid is None or benchmark.measures_its_process:
+            return HostTimer(synchronize=None).measure(make, request)
+        name = (request.timer or "graph") if benchmark.is_timed else "host"
+        while True:
+            answer = self._gpu_timers[name].measure(make, request)
+            if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
+                return answer
+            name = answer.instead
 
-            self._rank = Rank(self._target.seat, on_gpu=self._target.gpu_uuid is not None)
+    @functools.cached_property
+    def _distributed(self) -> "DistributedTimer | None":
+        if self._target.seat is None:
+            return None
+        from kernelwatch.worker.timers.distributed import DistributedTimer
 
-    def _measure(self, record: Record, make: InstanceFactory, request: Request) -> Record:
-        if self._rank is not None:
-            return self._rank.measure(record, make, request)
-        if self._target.gpu_uuid is None or request.case.alone:
-            if request.case.timed:
-                host_case.steady_malloc()
-            return host_case.measure(record, make, request.case.timed, None)
+        return DistributedTimer(self._target.seat, on_gpu=self._target.gpu_uuid is not None)
+
+    @functools.cached_property
+    def _gpu_timers(self) -> dict[TimerName, Timer]:
         import torch
 
-        from kernelwatch.worker.timers.graph import DeviceTimer
+        from kernelwatch.worker.timers.device import Device
+        from kernelwatch.worker.timers.events import EventsTimer
+        from kernelwatch.worker.timers.graph import GraphTimer
 
-        if self._device_timer is None:
-            self._device_timer = DeviceTimer(self._target.gpu_uuid)
-        if request.case.timed and request.method != "host":
-            # A collection in the middle of a capture or a timed call would spoil it.
-            gc.disable()
-            try:
-                measured = self._device_timer.measure(record, make, request)
-            finally:
-                gc.enable()
-            if measured is not None:
-                return measured
-        return host_case.measure(record, make, request.case.timed, torch.cuda.synchronize)
+        assert self._target.gpu_uuid is not None
+        device = Device(self._target.gpu_uuid)
+        return {
+            "graph": GraphTimer(device),
+            "events": EventsTimer(device),
+            "host": HostTimer(torch.cuda.synchronize),
+        }
 
     def _explain(self, error: BaseException) -> Failure:
         if isinstance(error, Skipped | self._suite.skip_error):
@@ -153,7 +152,9 @@ class _Worker:
             return Failure(absent, absent=True)
         if isinstance(error, WrongOutput):
             return Failure(f"wrong output: {error}")
-        traceback.print_exception(error)
+        # Piece by piece, so that a huge message does not push the frames out of the kept output.
+        for piece in traceback.format_exception(error):
+            sys.stderr.write(cut_message(piece.rstrip("\n")) + "\n")
         first_line = str(error).strip().partition("\n")[0]
         return Failure(f"{type(error).__name__}: {first_line}".rstrip(": "))
 

@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import importlib.util
+import os
 import platform
+import sys
 from importlib import metadata
 from pathlib import Path
 
-from kernelwatch.store.evidence import System
+from kernelwatch.model.record import System
 
 _LIBRARIES = (
     "torch",
@@ -44,6 +46,10 @@ def libraries() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _cpu_model() -> str:

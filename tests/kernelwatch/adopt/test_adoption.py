@@ -111,7 +111,6 @@ def test_a_compiled_extension_is_built_for_each_commit(installed, tmp_path, opti
     assert (case["before"], case["after"]) == (100, 150)
 
 
-@pytest.mark.slow
 def test_the_gate_works_in_the_virtual_environments_of_an_existing_set_up(installed, tmp_path):
     wheels = tmp_path / "wheels"
     needed = "asv-runner", "pympler", "pip", "setuptools", "wheel", "build"

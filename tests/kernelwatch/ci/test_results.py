@@ -171,3 +171,22 @@ def test_mistakes_get_a_message(origin, arguments, message):
     origin.push(10)
     origin.git("branch", "feature", "main")
     assert message in results(origin.author, *arguments, expect=2)
+
+
+@pytest.mark.parametrize("order", ["AB", "BA"])
+def test_reruns_of_different_cases_in_two_clones_both_stay(origin, order):
+    (commit,) = origin.push(10)
+    clones = {"A": origin.checkout(), "B": origin.checkout()}
+    suite = "import os\ndef track_it(case):\n    return float(os.environ['NOW'])\n"
+    for clone in clones.values():
+        clone.write({"benchmarks/two.py": suite + "track_it.params = [0, 1]"})
+    clones["A"].asv("run", NOW="1")
+    clones["A"].run("kernelwatch", "results", "store")
+    clones["B"].run("kernelwatch", "results", "fetch")
+    clones["A"].asv("run", "--bench", r"track_it\(0", NOW="2")
+    clones["B"].asv("run", "--bench", r"track_it\(1", NOW="3")
+    for name in order:
+        clones[name].run("kernelwatch", "results", "store")
+    for clone in (*clones.values(), origin.checkout()):
+        clone.run("kernelwatch", "results", "fetch")
+        assert [clone.values(commit)["two.track_it", case] for case in "01"] == [2, 3]

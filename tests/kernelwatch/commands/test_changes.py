@@ -11,7 +11,8 @@ from asv.runner import BenchmarkResult
 
 from kernelwatch.commands import changes
 from kernelwatch.errors import UsageError
-from kernelwatch.store.evidence import Launch, Record, System, evidence_path
+from kernelwatch.model.record import Launch, Record, System
+from kernelwatch.store.evidence import evidence_path
 
 START = 1_700_000_000
 PARAMS = [["128", "1024"], ["'triton'", "'vllm'"]]
@@ -83,7 +84,12 @@ def save(commit_hash, day, ours=1.0, peers=1.0, version="v1", gpu=None, register
             "system": System("x86", "H100", gpu),
             "launches": (Launch("k", (), (), registers),),
         }
-        lines = [Record("time_norm", case, **facts).to_json() for case in CASES]
+        lines = [
+            Record(
+                "time_norm", case, version, values={"value": [time]}, method="graph", **facts
+            ).to_json()
+            for case, time in zip(CASES, times, strict=True)
+        ]
         evidence_path(path).write_text("\n".join(lines))
     return path
 

@@ -1,7 +1,7 @@
 import pytest
 
 from kernelwatch.doctor import checkout, gpu, timing
-from kernelwatch.store.evidence import GpuState, Record, System
+from kernelwatch.model.record import GpuState, Record, System
 from tests.scratch import Scratch
 
 CPU, H100 = System("EPYC"), System("EPYC", "H100", "GPU-1")

@@ -4,11 +4,13 @@ import random
 
 import pytest
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.report import as_markdown
-from kernelwatch.gate.rounds import Gate
-from kernelwatch.judge.pair import Series
-from kernelwatch.store.evidence import Record, System
+from kernelwatch.gate.rounds import Rounds
+from kernelwatch.model.case import Benchmark
+from kernelwatch.model.record import Record, System
+from tests.kernelwatch.judge.made_up import series_of
 
 
 class Simulated:
@@ -17,7 +19,7 @@ class Simulated:
 
     def measure(self, cases):
         self._log.append((self._name, []))
-        for key in cases:
+        for key in (case.key for case in cases):
             self._log[-1][1].append(key)
             record = Record(
                 *key, method="graph", values={"value": [self._draw(key, len(self._log))]}
@@ -27,9 +29,9 @@ class Simulated:
 
 def gate(base, head, cases=20, name="b.time_it"):
     """`base` and `head` give a process's value from the case and the process's number."""
-    log, series = [], [Series(name, (str(i),), name, unit="seconds") for i in range(cases)]
+    log, series = [], [series_of(Benchmark(name, "seconds"), str(i)) for i in range(cases)]
     sides = Simulated("base", base, log), Simulated("head", head, log)
-    comparisons = Gate(*sides, series, 12, lambda message: None).run()
+    comparisons = Rounds(*sides, series, Settings(), lambda message: None).run()
     return Outcome("base", "head", comparisons, System()), log
 
 

@@ -1,12 +1,11 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.judge.steps.detector import find_steps
-from kernelwatch.store.history import CaseHistory, History
-from kernelwatch.store.result_file import Benchmark, Run
+from kernelwatch.model.case import Benchmark
+from tests.kernelwatch.judge.made_up import history_of, track_of
 
 NORM = Benchmark("time_norm", "seconds", param_names=("rows", "provider"), peers=("'vllm'",))
 
@@ -16,16 +15,13 @@ def stepping(ratio, at=30, count=60, sigma=0.002, seed=0):
     return rng.normal(1, sigma, count) * np.where(np.arange(count) >= at, ratio, 1)
 
 
-def changes_of(series, new_gpu_at=None):
-    runs = tuple(Run(Path(), "m", "e", str(i), i) for i in range(len(series[0].values)))
-    return find_changes(
-        History("m", "e", runs, tuple(series)),
-        lambda _, before, after: new_gpu_at is not None and before.date < new_gpu_at <= after.date,
-    )
+def changes_of(tracks, new_gpu_at=None):
+    history = history_of(tracks, lambda index: new_gpu_at is not None and index >= new_gpu_at)
+    return find_changes(history, Settings())
 
 
 def suite(rows):
-    return [CaseHistory(Benchmark(str(i), "seconds"), (), None, row) for i, row in enumerate(rows)]
+    return [track_of(Benchmark(str(i), "seconds"), row) for i, row in enumerate(rows)]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +30,7 @@ def suite(rows):
 )
 def test_direction(higher_is_better, ratio, worse):
     benchmark = Benchmark("track", higher_is_better=higher_is_better)
-    (change,) = changes_of([CaseHistory(benchmark, (), None, stepping(ratio))])
+    (change,) = changes_of([track_of(benchmark, stepping(ratio))])
     assert change.worse is worse
 
 
@@ -55,18 +51,18 @@ def test_a_machine_change_needs_a_new_gpu_and_peers_that_moved_alike(
     ours, peers, new_gpu_at, by_machine
 ):
     series = [
-        CaseHistory(NORM, ("1", "'triton'"), None, stepping(ours)),
-        CaseHistory(NORM, ("1", "'vllm'"), None, stepping(peers, seed=1)),
+        track_of(NORM, stepping(ours), "1", "'triton'"),
+        track_of(NORM, stepping(peers, seed=1), "1", "'vllm'"),
     ]
-    (change,) = [each for each in changes_of(series, new_gpu_at) if each.series is series[0]]
+    (change,) = [each for each in changes_of(series, new_gpu_at) if each.series == series[0].series]
     assert change.by_machine is by_machine
 
 
 def test_the_peer_at_the_same_shape_is_the_control():
     moves = {("1", "'triton'"): 1.3, ("1", "'vllm'"): 1, ("2", "'vllm'"): 1.3, ("3", "'vllm'"): 1.3}
-    series = [CaseHistory(NORM, case, None, stepping(ratio)) for case, ratio in moves.items()]
+    series = [track_of(NORM, stepping(ratio), *case) for case, ratio in moves.items()]
     regressions = [each for each in changes_of(series, new_gpu_at=30) if not each.by_machine]
-    assert [each.series.params for each in regressions] == [("1", "'triton'")]
+    assert [each.series.case.params for each in regressions] == [("1", "'triton'")]
 
 
 def test_a_new_gpu_without_peers_excuses_nothing():
@@ -76,8 +72,8 @@ def test_a_new_gpu_without_peers_excuses_nothing():
 
 def test_nothing_is_suspected_at_the_end_of_a_replaced_version():
     old, new = stepping(1.2, at=29), stepping(1.2, at=59)
-    old[30:], new[:30] = np.nan, np.nan
-    changes = changes_of([CaseHistory(NORM, (), "1", old), CaseHistory(NORM, (), "2", new)])
+    values = np.concatenate([old[:30], new[30:]])
+    changes = changes_of([track_of(NORM, values, versions=["1"] * 30 + ["2"] * 30)])
     assert [(each.after.commit, each.step.confirmed) for each in changes] == [("59", False)]
 
 
@@ -129,9 +125,9 @@ def test_a_few_runs_in_a_row_on_another_host_are_no_change(visit):
         ("host_time", None, 1.05, 0),
         ("host_time", None, 1.15, 1),
         ("host_time", 0.02, 1.05, 1),
-        (None, None, 1.05, 1),
+        ("value", None, 1.05, 1),
     ],
 )
 def test_host_time_must_move_by_a_tenth_by_default(metric, threshold, ratio, found):
     benchmark = Benchmark("track", "seconds", threshold=threshold, metric=metric)
-    assert len(changes_of([CaseHistory(benchmark, (), None, stepping(ratio))])) == found
+    assert len(changes_of([track_of(benchmark, stepping(ratio))])) == found

@@ -2,10 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.judge.causes import causes
 from kernelwatch.judge.findings import findings
-from kernelwatch.judge.pair import Series, compare
-from kernelwatch.store.evidence import GpuState, Launch, Record, System
+from kernelwatch.judge.pair import compare
+from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.model.record import GpuState, Launch, Record, System
 
 NORM = Launch("norm", (128, 1, 1), (256, 1, 1), 64, 0, 32)
 SYSTEM = System("cpu", "H100", "GPU-a", "580", {"triton": "3.6"})
@@ -37,7 +39,7 @@ BEFORE = Record(
         ),
         ({"system": replace(SYSTEM, libraries={"triton": "3.7"})}, ["triton 3.6 -> 3.7"]),
         ({"system": replace(SYSTEM, gpu_uuid="GPU-b")}, ["another H100: GPU-a -> GPU-b"]),
-        ({"method": "events"}, ["timing method graph -> events"]),
+        ({"method": "events"}, ["timer graph -> events"]),
     ],
 )
 def test_causes(change, expected):
@@ -47,9 +49,10 @@ def test_causes(change, expected):
 def slowed(factor, method="b.time_it", provider="ours", size=1, metric="value", kernel="norm"):
     before = replace(BEFORE, launches=(replace(NORM, name=kernel),))
     after = replace(before, values={**before.values, metric: [factor] * 3})
-    params = (provider, str(size))
-    series = Series(method + metric, params, method, metric, provider=provider, shape=params[1:])
-    return compare(replace(series, is_peer=provider == "peer"), before, after)
+    own = Benchmark(method, param_names=("provider", "size"), peers=("peer",))
+    stored = own if metric == "value" else replace(own, name=method + metric, metric=metric)
+    series = Series(Case(own, (provider, str(size))), stored)
+    return compare(series, series.point(before), series.point(after), Settings())
 
 
 def test_shapes_metrics_and_benchmarks_of_one_kernel_are_one_finding():
@@ -68,7 +71,7 @@ def test_shapes_metrics_and_benchmarks_of_one_kernel_are_one_finding():
 @pytest.mark.parametrize(
     ("peer", "cause"),
     [
-        (1.02, "the peers moved by the same 2.0%: the machine, not the code"),
+        (1.02, "the peers moved too, by +2.0%: perhaps the machine, not the code"),
         (1.0, "nothing in the evidence differs"),
     ],
 )

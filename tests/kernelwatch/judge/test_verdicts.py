@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from kernelwatch.judge.intervals import ratio_interval
-from kernelwatch.judge.verdicts import default_threshold, judge, lie_apart
-from kernelwatch.store.evidence import Record
+from kernelwatch.judge.verdicts import judge
 
 values = st.lists(st.floats(1e-9, 1e9), min_size=1, max_size=12)
 
@@ -66,17 +65,9 @@ def test_verdicts(before, after, kind, blocks):
 
 def test_a_wide_gap_shows_what_an_outlier_hides_from_the_interval():
     before, after = [1.0, 1.0, 1.1, 1.0, 1.4], [2.0, 2.1, 2.0, 9.0, 2.0]
-    assert judge(before, after, 0.1).kind == "undecided"
-    assert lie_apart(before, after, 0.1) and lie_apart(after, before, 0.1)
-    assert not lie_apart(before, after, 0.2) and not lie_apart(before[:4], after, 0.1)
-
-
-def test_default_thresholds():
-    memory, compute = (Record("b", method="graph", bound=bound) for bound in ("memory", "compute"))
-    assert default_threshold(memory, "value") == 0.01
-    assert default_threshold(compute, "value") == default_threshold(compute, "tflops") == 0.03
-    assert default_threshold(memory, "host_time") == 0.1
-    assert default_threshold(Record("b", method="host"), "value") == 0.1
+    assert ratio_interval(before, after, 0.005).low < 1
+    assert (judge(before, after, 0.1).kind, judge(after, before, 0.1).kind) == ("slower", "faster")
+    assert judge(before, after, 0.2).kind == judge(before[1:], after, 0.1).kind == "undecided"
 
 
 def test_two_speeds_are_compared_apart_unless_their_shares_moved():

@@ -11,13 +11,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelwatch.measure import rank_placement
-from kernelwatch.store.evidence import Ranks, Record
+from kernelwatch.measure import ranks as placement
+from kernelwatch.model.record import Ranks, Record
+from kernelwatch.store.evidence import parse_record
 from kernelwatch.worker.timers.step_times import step_metrics
 from tests.scratch import Scratch
 
 pytestmark = pytest.mark.xdist_group("ranks")
-two_cores = pytest.mark.skipif(rank_placement.usable_cores() < 2, reason="needs two CPU cores")
+two_cores = pytest.mark.skipif(placement.usable_cores() < 2, reason="needs two CPU cores")
 PERCENTILES = [f"step_times_{percent}" for percent in (50, 90, 95, 99, 99.9)]
 
 SUITE = """
@@ -236,8 +237,8 @@ def test_a_world_size_that_is_no_count_is_named(tmp_path, size):
     ],
 )
 def test_where_ranks_are_placed(monkeypatch, world_size, gpus, expected):
-    monkeypatch.setattr(rank_placement, "usable_cores", lambda: 16)
-    placed = rank_placement.place_ranks(world_size, gpus)
+    monkeypatch.setattr(placement, "usable_cores", lambda: 16)
+    placed = placement.place_ranks(world_size, gpus)
     assert getattr(placed, "reason", placed) == expected
 
 
@@ -256,7 +257,7 @@ def test_percentiles_agree_with_torchs_quantiles(seconds):
 def test_evidence_keeps_the_ranks_and_omits_them_where_there_are_none():
     plain = Record("suite.time_step", values={"value": [1.0]})
     ranked = replace(plain, ranks=Ranks(2, "gloo"), tokens_per_step=8.0)
-    assert [Record.from_json(each.to_json()) for each in (plain, ranked)] == [plain, ranked]
+    assert [parse_record(each.to_json().encode()) for each in (plain, ranked)] == [plain, ranked]
     assert "ranks" not in plain.to_json()
 
 

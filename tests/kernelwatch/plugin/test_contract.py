@@ -1,5 +1,6 @@
 """The internals of asv that the plugin replaces. These fail first when asv changes."""
 
+import functools
 import inspect
 
 import pytest
@@ -11,7 +12,7 @@ from asv.machine import Machine
 
 from kernelwatch.plugin import results as our_results
 from kernelwatch.plugin.commands import compare as our_compare
-from kernelwatch.plugin.commands import run as our_run
+from kernelwatch.plugin.commands.run import BenchmarkLoop
 from kernelwatch.plugin.project.environment import CallerEnvironment
 
 
@@ -22,12 +23,13 @@ def parameters(function):
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        (runner.run_benchmarks, our_run.run_benchmarks),
-        (compare.Compare.print_table, our_compare.print_table),
+        (runner.run_benchmarks, BenchmarkLoop(None).run_benchmarks),
+        (runner.skip_benchmarks, BenchmarkLoop(None).skip_benchmarks),
+        (compare.Compare.print_table, functools.partial(our_compare.print_table, None, False)),
         (util.write_json, our_results.write_json),
         (Environment.install_project, CallerEnvironment.install_project),
-        (results.Results.save, our_results.MergingResults.save),
-        (results.Results.load_data, our_results.MergingResults.load_data),
+        (results.Results.save, our_results.ResultsInMemory.save),
+        (results.Results.load_data, our_results.ResultsInMemory.load_data),
     ],
 )
 def test_a_replacement_takes_the_same_arguments(theirs, ours):
@@ -58,3 +60,4 @@ def test_commands_look_up_the_replaced_names_in_their_own_modules():
         assert (module.run_benchmarks, module.Results) == (runner.run_benchmarks, results.Results)
     assert run.get_existing_hashes is results.get_existing_hashes
     assert run.iter_results_for_machine_and_hash is results.iter_results_for_machine_and_hash
+    assert run.skip_benchmarks is runner.skip_benchmarks

@@ -222,7 +222,10 @@ def test_a_build_command_is_used_and_its_failure_fails_the_commit(tmp_path):
     suite = "import toy\ndef track_it():\n    return toy.BUILT"
     good = project.commit("Good", {"build.py": build, "value": "5", "benchmarks/b.py": suite})
     bad = project.commit("Bad", {"value": "five"})
-    project.asv("run", "ALL", expect=2)
+    project.commit("Good again", {"value": "5"})
+    last_line = project.asv("run", "ALL", expect=2).splitlines()[-1]
+    assert f"At {bad[:8]}" in last_line and "the commit does not build" in last_line
+    assert "does not build" in project.evidence(bad)["b.track_it",].reason
     assert (project.values(good), project.values(bad)) == (
         {("b.track_it",): 5},
         {("b.track_it",): None},

@@ -102,8 +102,12 @@ def test_kills_at_random_moments_lose_nothing(project):
         if list(project.results_dir.glob(f"*/{project.new[:8]}*.json")):
             saved = [number for number in numbers(project, project.new) if not math.isnan(number)]
             assert saved == list(range(200, 200 + len(saved)))
-            # Only the case in flight, whose evidence is written first, may be missing.
-            assert len(saved) >= kept and len(project.evidence(project.new)) >= finished
+            # The evidence is written first, and may lack only the case in flight.
+            records = project.evidence(project.new)
+            assert len(records) >= max(finished, len(saved)) and len(saved) >= kept
+            for case in range(len(records)):
+                assert records["b.Cases.track_it", str(case)].values == {"value": [200 + case]}
+            assert len({record.run for record in records.values()}) == 1
             kept = len(saved)
     assert kept > 8
 
@@ -115,6 +119,17 @@ def test_kills_at_random_moments_lose_nothing(project):
     assert numbers(project, project.new) == list(range(200, 200 + cases))
     assert len(notes(project, "measured")) - before == cases - done
     assert not list(project.results_dir.glob("*/*.unfinished"))
+    (evidence,) = project.results_dir.glob(f"*/{project.new[:8]}*.jsonl")
+    assert len(evidence.read_text().splitlines()) == len(project.evidence(project.new)) == cases
+
+
+def test_the_next_run_stores_what_a_kill_left_in_the_evidence_alone(project):
+    with project.start("asv", "run", "-a", "rounds=1", CASES="900") as process:
+        wait_until(lambda: len(notes(project, "measured")) > 20)
+        process.kill()
+    finished = len(project.evidence(project.new))
+    project.asv("run", "--bench", r"\(899\)", CASES="900")
+    assert numbers(project, project.new)[:finished] == list(range(200, 200 + finished))
 
 
 def test_an_interrupted_rerun_leaves_the_earlier_numbers(project):
@@ -187,11 +202,6 @@ def test_appended_samples_are_pooled(project):
     project.asv("run", "--record-samples")
     project.asv("run", "--append-samples", OFFSET="1")
     assert numbers(project, project.new) == [200.5, 201.5, 202.5]
-
-
-def test_a_dry_run_saves_nothing(project):
-    project.asv("run", "--dry-run")
-    assert not list(project.results_dir.glob(f"*/{project.new[:8]}*"))
 
 
 @pytest.mark.parametrize("damage", [b"", b'{"commit_hash": "a', b"[]", b"\xff\xfe"])

@@ -13,7 +13,8 @@ from asv.results import Results
 from asv.runner import BenchmarkResult
 
 from kernelwatch.model.metrics import METRICS, process_values
-from kernelwatch.store.evidence import GpuState, Launch, Record, System, evidence_path
+from kernelwatch.model.record import GpuState, Launch, Record, System
+from kernelwatch.store.evidence import evidence_path
 from tests.scratch import Scratch
 
 DAY = 86_400

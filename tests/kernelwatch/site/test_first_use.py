@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.config.settings import Settings
+from kernelwatch.git.command import Git
 from kernelwatch.site.build import build_site
 from kernelwatch.site.project import ProjectInfo
 from tests.kernelwatch.site.sample import Sample
@@ -112,7 +114,9 @@ def test_without_plotly_the_tables_remain(tmp_path, new_tab, monkeypatch):
     sample = Sample(tmp_path, story=[0])
     sample.html.mkdir()
     monkeypatch.setitem(sys.modules, "plotly", None)
-    built = build_site(ProjectInfo("toy", sample.results_dir, tmp_path, ("main",)), sample.html)
+    built = build_site(
+        ProjectInfo("toy", sample.results_dir, Git(tmp_path), ("main",), Settings()), sample.html
+    )
     assert "pip install plotly" in built.problems[0]
     tab = new_tab(sample.html).open("sizes")
     assert "published without Plotly" in tab.text("#plot")
@@ -120,5 +124,5 @@ def test_without_plotly_the_tables_remain(tmp_path, new_tab, monkeypatch):
 
 
 def test_an_empty_results_folder_says_what_to_run(tmp_path, new_tab):
-    build_site(ProjectInfo("toy", tmp_path, tmp_path, ("main",)), tmp_path)
+    build_site(ProjectInfo("toy", tmp_path, Git(tmp_path), ("main",), Settings()), tmp_path)
     assert "No results yet Measure a commit with asv run" in new_tab(tmp_path).open().text()

@@ -67,7 +67,7 @@ def test_damage_is_named_and_passed_over(sample):
         (sample.paths[1], "is 'fast', not a finite number"),
         (sample.paths[1], "does not match its parameters"),
         (evidence_path(sample.paths[2]), "line 1"),
-        (latest, "impossible value"),
+        (latest, "Expected `float`, got `str` - at `$.started_at`"),
     ]:
         assert any(each.startswith(f"h100/{path.name}") and fault in each for each in problems)
         assert path.name in output

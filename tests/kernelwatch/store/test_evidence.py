@@ -1,4 +1,5 @@
-from kernelwatch.store.evidence import GpuState, Launch, Record, System, read_evidence, write_run
+from kernelwatch.model.record import GpuState, Launch, Record, System
+from kernelwatch.store.evidence import Evidence, parse_record, rewrite_run
 
 # Format 1, as a release wrote it. Later releases must keep reading this line.
 FORMAT_1 = (
@@ -26,7 +27,7 @@ RECORD = Record(
 
 
 def test_format_1_opens_whole():
-    assert Record.from_json(FORMAT_1) == Record.from_json(RECORD.to_json()) == RECORD
+    assert parse_record(FORMAT_1.encode()) == parse_record(RECORD.to_json().encode()) == RECORD
 
 
 def test_writing_a_run_keeps_every_other_line(tmp_path):
@@ -34,8 +35,9 @@ def test_writing_a_run_keeps_every_other_line(tmp_path):
     others = FORMAT_1.replace('"format":1', '"format":2').encode() + b"\n\xff torn\n"
     path.write_bytes(others)
     for benchmark in ("first", "second"):
-        write_run(path, "cd", [Record(benchmark, run="cd").to_json()])
-    records, problems = read_evidence(path)
+        rewrite_run(path, "cd", [Record(benchmark, run="cd")])
+    problems = []
+    records = Evidence(path.read_bytes(), path, problems.append).records
     assert path.read_bytes().startswith(others)
     assert [record.benchmark for record in records] == ["second"]
     assert "line 1: format 2 needs a newer" in problems[0] and "line 2" in problems[1]

@@ -1,11 +1,13 @@
 import json
 import math
+import random
 from dataclasses import replace
 
 import pytest
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.record import Record
 from kernelwatch.store.merge import merge_group
+from kernelwatch.store.result_file import ResultFile
 
 RESULT, EVIDENCE, NOTE = "m/c.json", "m/c.evidence.jsonl", "m/c.unfinished"
 COLUMNS = ["result", "params", "version", "started_at", "duration", "stats_repeat", "samples"]
@@ -22,7 +24,13 @@ def evidence(*lines):
 
 
 def result(*row, commit="c"):
-    document = {"version": 2, "commit_hash": commit, "result_columns": COLUMNS}
+    document = {
+        "version": 2,
+        "commit_hash": commit,
+        "date": 0,
+        "params": {},
+        "result_columns": COLUMNS,
+    }
     return {RESULT: json.dumps({**document, "results": {"time_a": row}}).encode()}
 
 
@@ -50,7 +58,9 @@ def test_statistics_and_samples_move_with_their_case():
     old = result([1, 2], [["a", "b"]], "v", 1, 9, [3, 4], [[1], [2]])
     new = result([5, math.nan, None], [["c", "b", "d"]], "v", 2, 8, [6, None, None])
     both = merged(old, new)
-    assert json.loads(both[RESULT])["results"]["time_a"] == [
+    stored = json.loads(both[RESULT])
+    row = dict(zip(stored["result_columns"], stored["results"]["time_a"], strict=False))
+    assert [row[column] for column in COLUMNS] == [
         [5, 2, None, 1],
         [["c", "b", "d", "a"]],
         *("v", 2, 8),
@@ -74,3 +84,26 @@ def test_another_commit_with_the_same_short_hash_replaces_nothing():
     old, warnings = result([1], [], "v", 1), []
     assert merge_group(RESULT, old, result([2], [], "v", 2, commit="d"), warnings.append) == old
     assert "do not fit together" in warnings[0]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_each_case_keeps_its_last_whole_measurement_in_any_order_of_merging(seed):
+    """Three clones measure some cases, finish or not, and merge each other's copies."""
+    chance, cases = random.Random(seed), "abc"
+    clones, latest = [{}, {}, {}], {}
+    for time in range(1, 13):
+        chosen, is_whole = chance.sample(cases, chance.randint(1, 3)), chance.random() < 0.7
+        facts = {"values": {"value": [time], "host_time": [-time]}, "rounds": 1 if is_whole else 2}
+        records = [Record("time_a", (case,), "v", str(time), time, **facts) for case in chosen]
+        cells = [float(time) if case in chosen else math.nan for case in cases]
+        document = json.loads(result(cells, [list(cases)], "v", 1000 * time)[RESULT])
+        document["results"]["track_a_host_time"] = [[-c for c in cells], [list(cases)], "v"]
+        one, other = chance.sample(range(3), 2)
+        run = {RESULT: json.dumps(document).encode(), **evidence(*records)}
+        clones[one] = merged(clones[one], run)
+        clones[other] = merged(clones[other], chance.choice(clones))
+        latest |= {case: max(latest.get(case, (False, 0)), (is_whole, time)) for case in chosen}
+    first, second, third = chance.sample(clones, 3)
+    rows = ResultFile.parse(merged(merged(first, second), third)[RESULT]).rows
+    expected = [latest[case][1] for case in cases]
+    assert rows["time_a"].values == expected == [-v for v in rows["track_a_host_time"].values]

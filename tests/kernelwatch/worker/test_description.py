@@ -52,7 +52,7 @@ def describe(tmp_path, monkeypatch):
         (root / "__init__.py").write_text(source)
         sys.modules.pop("described", None)
         importlib.invalidate_caches()
-        return {entry["name"]: entry for entry in AsvSuite(Target(str(root))).describe()}
+        return {each.name: each.entry for each in AsvSuite(Target(str(root))).describe()}
 
     return describe
 

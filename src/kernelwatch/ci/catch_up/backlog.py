@@ -2,19 +2,20 @@
 
 import math
 import time
+from pathlib import Path
 
-from kernelwatch.ci.catch_up.child import run_until
+from kernelwatch.ci.catch_up.child import Commands, run_until
 from kernelwatch.ci.catch_up.rechecks import Rechecker
 from kernelwatch.ci.catch_up.standing import Standing, measured_commit, read_standing
 from kernelwatch.ci.catch_up.summary import Summary
 from kernelwatch.doctor import peers
 from kernelwatch.errors import UsageError
-from kernelwatch.gate.sides import require_idle_gpu
-from kernelwatch.git import commits
-from kernelwatch.git.command import Git
-from kernelwatch.measure.locks import gpu_turn
-from kernelwatch.model.messages import Failure
-from kernelwatch.plugin.runner import RunnerProject
+from kernelwatch.git.command import GitError
+from kernelwatch.git.history import newest_first, rewritten
+from kernelwatch.model.case import all_series, cases_of
+from kernelwatch.model.subject import Environment, Subject
+from kernelwatch.plugin.project.project import Project, result_name
+from kernelwatch.report.terminal import show
 
 # Suspected steps get their turn after this share of the time, however long the backlog is.
 _SHARE_BEFORE_RECHECKS = 0.75
@@ -22,49 +23,62 @@ _ASV_CASES_FAILED = 2
 
 
 class CatchUp:
-    def __init__(self, project: RunnerProject, strict: bool, summary: Summary) -> None:
-        self._project, self._strict, self._summary = project, strict, summary
-        self._git = Git(project.repository)
-        commits.deepen(self._git, summary.notes.append)
-        tips = [project.commit(branch) for branch in project.branches()]
-        self._history = commits.newest_first(self._git, tips)
+    def __init__(
+        self,
+        project: Project,
+        environment: Environment,
+        commands: Commands,
+        strict: bool,
+        summary: Summary,
+    ) -> None:
+        self._project, self._environment, self._commands = project, environment, commands
+        self._strict, self._summary = strict, summary
+        self._deepen()
+        self._history = newest_first(project.git, list(map(project.commit, project.branches())))
         self._newest = self._history[0]
-        self._suite, self._cases = project.discover([self._newest])
+        self._suite = list(all_series(project.discover([environment], [self._newest])))
+        self._cases = cases_of(self._suite)
+        self._folder = project.results_dir / str(project.machine().machine)
         self._pending: list[str] = []
         self._last_seconds = 0.0
 
     def run(self, started: float, seconds: float) -> None:
         """Fills the summary as it goes, so that an error keeps what came before it."""
         if not self._cases:
-            raise UsageError(f"there is no benchmark in {self._project.benchmark_dir}")
+            raise UsageError(f"there is no benchmark in {self._project.suite}")
         if self._strict:
             self._require_gpu_and_peers()
         self._find_pending()
         if self._pending:
             # Whatever the budget, so that every run makes progress.
             self._measure_next(math.inf)
-        elif run_until(self._project.discover_command(self._newest)):
+        elif run_until(self._commands.discover(self._newest)):
             raise UsageError("asv could not list the benchmarks")
         deadline = started + seconds
         self._measure_until(started + _SHARE_BEFORE_RECHECKS * seconds, deadline)
         self._recheck(deadline)
         self._measure_until(deadline, deadline)
 
+    def _deepen(self) -> None:
+        try:
+            if self._project.git.is_shallow():
+                self._project.git("fetch", "--quiet", "--unshallow", "origin")
+        except GitError as error:
+            note = f"The clone stays shallow, so older commits are left out: {error}"
+            self._summary.notes.append(note)
+
     def _find_pending(self) -> None:
-        folder = self._project.result_path(self._newest).parent
-        stored = {path: measured_commit(path) for path in folder.glob("*.json")}
-        self._summary.rewritten = commits.rewritten(self._git, filter(None, stored.values()))
+        stored = {path: measured_commit(path) for path in self._folder.glob("*.json")}
+        self._summary.rewritten = rewritten(self._project.git, filter(None, stored.values()))
         self._pending = [
             commit
             for commit in self._history
-            if stored.get(self._project.result_path(commit)) is None
+            if stored.get(self._path(commit)) is None
             # Or else a runner that can measure nothing would pass from its second run on.
             or (commit == self._newest and not self._standing(commit).measured)
         ]
         self._summary.left = len(self._pending)
-        print(
-            f"{self._project.machine}: {len(self._pending)} of {len(self._history)} commits to do"
-        )
+        show(f"{self._folder.name}: {len(self._pending)} of {len(self._history)} commits to do")
 
     def _measure_until(self, planned_end: float, deadline: float) -> None:
         while self._pending and time.monotonic() + self._last_seconds < planned_end:
@@ -74,10 +88,10 @@ class CatchUp:
         commit = self._pending.pop(0)
         if self._strict:
             # In turn, since another run of kernelwatch is no reason to give up.
-            with gpu_turn(self._project.system().gpu_uuid, print):
-                require_idle_gpu(self._project.system())
+            with self._project.scheduler.turn(self._environment):
+                self._project.scheduler.require_idle_gpu(self._environment)
         started = time.monotonic()
-        exit_code = run_until(self._project.run_command(commit), deadline)
+        exit_code = run_until(self._commands.run(commit), deadline)
         self._last_seconds = time.monotonic() - started
         if exit_code is None:
             self._summary.notes.append(f"Time ran out in {commit[:8]}; the next run goes on there")
@@ -98,8 +112,10 @@ class CatchUp:
             raise UsageError(f"a peer is missing: {absent.reason}")
 
     def _recheck(self, deadline: float) -> None:
-        rechecker = Rechecker(self._project, self._suite)
-        for (before, after), suspects in rechecker.suspects(self._history).items():
+        rechecker = Rechecker(self._folder, self._environment.name, self._suite, self._commands)
+        for (before, after), suspects in rechecker.suspects(
+            self._history, self._project.settings
+        ).items():
             step = f"The suspected step {before[:8]}..{after[:8]}"
             try:
                 has_time = time.monotonic() < deadline
@@ -118,15 +134,17 @@ class CatchUp:
 
     def _require_gpu_and_peers(self) -> None:
         """Before any commit is measured: a result without its controls would count as done."""
-        system = self._project.system()
-        missing = [] if system.gpu else ["torch finds no GPU"]
-        scheduler = self._project.scheduler(self._newest)
-        if not isinstance(scheduler, Failure):
-            with gpu_turn(system.gpu_uuid, print):
-                tried = peers.try_peers(self._suite, self._cases, scheduler).values()
-            missing += sorted({str(r.reason) for r in tried if peers.is_not_installed(r)})
+        scheduler = self._project.scheduler
+        missing = [] if scheduler.system(self._environment).gpu else ["torch finds no GPU"]
+        run = scheduler.start(Subject(self._newest, self._environment, self._project.suite))
+        with scheduler.turn(self._environment):
+            tried = peers.try_peers(self._cases, run).values()
+        missing += sorted({str(r.reason) for r in tried if peers.is_not_installed(r)})
         if missing:
             raise UsageError(f"{'; '.join(missing)}. `kernelwatch doctor` has the remedies")
 
     def _standing(self, commit: str) -> Standing:
-        return read_standing(self._project.result_path(commit), self._suite)
+        return read_standing(self._path(commit), self._cases)
+
+    def _path(self, commit: str) -> Path:
+        return self._folder / result_name(commit, self._environment)

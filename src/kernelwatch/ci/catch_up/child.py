@@ -1,14 +1,38 @@
-"""Runs a command that ends at a deadline, or with this process."""
+"""Runs asv and the gate as commands that end at a deadline, or with this process."""
 
 import ctypes
 import math
+import re
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from kernelwatch.model.case import Series
 
 _PR_SET_PDEATHSIG = 1
+
+
+class Commands:
+    def __init__(self, config: Path | None, environment: str | None) -> None:
+        self._options = [f"--config={config.absolute()}"] if config else []
+        self._options += [f"--environment={environment}"] if environment else []
+
+    def run(self, commit: str, series: Iterable[Series] = ()) -> list[str]:
+        return self._command("asv", "run", f"{commit}^!", series=series)
+
+    def discover(self, commit: str) -> list[str]:
+        """Writes benchmarks.json and machine.json, and measures nothing."""
+        return [*self.run(commit), "--bench=just-discover"]
+
+    def gate(self, base: str, head: str, series: Iterable[Series]) -> list[str]:
+        return self._command("kernelwatch", "gate", base, head, series=series)
+
+    def _command(self, *words: str, series: Iterable[Series]) -> list[str]:
+        selection = [f"--bench=^{re.escape(each.name)}$" for each in series]
+        return [sys.executable, "-m", *words, *self._options, *selection]
 
 
 def run_until(command: Sequence[str], deadline: float = math.inf) -> int | None:

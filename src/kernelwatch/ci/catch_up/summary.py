@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from kernelwatch.ci.catch_up.rechecks import Recheck
-from kernelwatch.model.units import format_change
-from kernelwatch.report.escaping import markdown_code
-from kernelwatch.report.names import case_name
-from kernelwatch.store.evidence import CaseKey
+from kernelwatch.model.case import Case, case_name
+from kernelwatch.model.units import counted, format_change
+from kernelwatch.report.markdown import markdown
+from kernelwatch.store.rechecks import Recheck
 
 SUCCESS, CASES_FAILED, CANNOT_MEASURE = 0, 1, 2
 
 # A job summary may hold 1 MiB.
-_ITEMS_IN_MARKDOWN, _ITEM_CHARACTERS = 200, 500
+_ITEMS_IN_MARKDOWN = 200
 _FAILURES_IN_CONCLUSION = 3
 
 
@@ -19,7 +18,7 @@ _FAILURES_IN_CONCLUSION = 3
 class Summary:
     measured: list[str] = field(default_factory=list)
     left: int = 0
-    failures: list[tuple[str, CaseKey, str]] = field(default_factory=list)  # commit, case, reason
+    failures: list[tuple[str, Case, str]] = field(default_factory=list)  # commit, case, reason
     rechecks: list[Recheck] = field(default_factory=list)
     rewritten: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -29,15 +28,16 @@ class Summary:
     def conclusion(self) -> tuple[int, str]:
         if self.error is not None:
             return CANNOT_MEASURE, f"Cannot measure: {self.error}"
-        if names := list(dict.fromkeys(case_name(*case) for _, case, _ in self.failures)):
+        if names := list(dict.fromkeys(case.name for _, case, _ in self.failures)):
             more = len(names) - _FAILURES_IN_CONCLUSION
             shown = ", ".join(names[:_FAILURES_IN_CONCLUSION]) + f" and {more} more" * (more > 0)
             return CASES_FAILED, f"Failed: {shown}"
         if not self.measured:
             return SUCCESS, "Nothing new: every commit has a result"
-        done = f"Measured: {_commits(len(self.measured))}"
-        return SUCCESS, done + f", with {_commits(self.left)} left for the next run" * bool(
-            self.left
+        done = f"Measured: {counted(len(self.measured), 'commit')}"
+        return (
+            SUCCESS,
+            done + f", with {counted(self.left, 'commit')} left for the next run" * bool(self.left),
         )
 
     def as_text(self) -> str:
@@ -48,12 +48,10 @@ class Summary:
 
     def as_markdown(self) -> str:
         title, _, details = self.conclusion[1].partition(": ")
-        lines = [f"### kernelwatch: {title}", "", markdown_code(details, _ITEM_CHARACTERS)]
+        lines = [f"### kernelwatch: {title}", "", markdown(details, code=True)]
         for heading, items in self._sections().items():
             lines += ["", f"**{heading}**", ""]
-            lines += [
-                f"- {markdown_code(item, _ITEM_CHARACTERS)}" for item in items[:_ITEMS_IN_MARKDOWN]
-            ]
+            lines += [f"- {markdown(item, code=True)}" for item in items[:_ITEMS_IN_MARKDOWN]]
             if len(items) > _ITEMS_IN_MARKDOWN:
                 lines.append(f"- and {len(items) - _ITEMS_IN_MARKDOWN} more, which the log lists")
         return "\n".join(lines) + "\n"
@@ -64,7 +62,7 @@ class Summary:
             "Suspected steps, as the gate judged them": list(map(_verdict, self.rechecks)),
             "Results kept of commits that no branch has": [c[:8] for c in self.rewritten],
             "Notes": self.notes,
-            "Failed": [f"{c[:8]} {case_name(*case)}: {why}" for c, case, why in self.failures],
+            "Failed": [f"{c[:8]} {case.name}: {why}" for c, case, why in self.failures],
         }
         return {title: items for title, items in sections.items() if items}
 
@@ -73,7 +71,3 @@ def _verdict(recheck: Recheck) -> str:
     change = "" if recheck.ratio is None else f" {format_change(recheck.ratio)}"
     name = case_name(recheck.benchmark, recheck.params)
     return f"{recheck.before[:8]}..{recheck.after[:8]} {name}: {recheck.verdict}{change}"
-
-
-def _commits(count: int) -> str:
-    return f"{count} commit{'s' * (count != 1)}"

@@ -11,7 +11,8 @@ from pathlib import Path
 from kernelwatch.ci.results_branch.copies import Copy, updates
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.store.merge import Files, Warn, is_stored
+from kernelwatch.store.files import Warn
+from kernelwatch.store.merge import Files, is_stored
 
 # A push that lost a race means that another one won, so this many runners can store at once.
 _MOST_PUSHES = 30

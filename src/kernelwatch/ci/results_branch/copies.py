@@ -1,7 +1,6 @@
 """Copies of a results folder, on disk or in an archive, and what one has for another."""
 
 import hashlib
-import io
 import zipfile
 import zlib
 from collections import defaultdict
@@ -10,17 +9,16 @@ from pathlib import Path
 from typing import Protocol
 
 from kernelwatch.errors import UsageError
-from kernelwatch.store.files import write_atomically
+from kernelwatch.store.files import Warn, replacing_file, write_atomically
 from kernelwatch.store.merge import (
     RESULT,
-    UNFINISHED,
     Files,
-    Warn,
     group_of,
+    is_sound,
     is_stored,
     merge_group,
-    parse,
 )
+from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 
 _GROUPS_IN_MEMORY = 100
 
@@ -51,10 +49,10 @@ class Folder:
         if content is None:
             file.unlink()
             return
-        if path.endswith(RESULT) and path in self.ids and parse(file.read_bytes()) is None:
+        if path.endswith(RESULT) and path in self.ids and not is_sound(file.read_bytes()):
             aside = file.rename(file.with_suffix(f".damaged-{self.ids[path][:8]}"))
             warn(f"{file} is damaged; kept as {aside.name}")
-        write_atomically(file, content.decode(errors="surrogateescape"))
+        write_atomically(file, content)
 
 
 class Archive:
@@ -77,12 +75,13 @@ class Archive:
 
 
 def write_archive(file: Path, files: Files) -> None:
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        replacing_file(file) as packed,
+        zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         for path, content in files.items():
             archive.writestr(path, content)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(packed.getvalue())
 
 
 def differing(target: Copy, source: Copy) -> Iterator[tuple[str, Files, Files]]:

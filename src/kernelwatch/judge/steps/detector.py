@@ -9,6 +9,7 @@ import numpy as np
 from kernelwatch.judge.steps.fit import Fit, Model, best_fit
 from kernelwatch.judge.steps.noise import Floats, Indices, Mask, inliers, local_noise
 
+# For results without evidence. A long series shows its own noise, so this can be small.
 DEFAULT_THRESHOLD = 0.01
 FEWEST_RESULTS = 4
 RESULTS_TO_CONFIRM = 3

@@ -3,14 +3,19 @@
 Such a run moves every benchmark at once, and the next run moves them back.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import uniform_filter1d
 
+from kernelwatch.judge.steps.detector import Step, find_steps
 from kernelwatch.judge.steps.noise import OUTLIER_SIGMAS, Floats, Mask
 
 _FEWEST_SERIES = 5
 _WINDOW = 40
+_NEARBY = 20
 _MAJORITY = 0.6
 _LEAST_FLICKER = 0.12
 _LOWER_QUARTILE_IN_SIGMAS = 0.3186 * np.sqrt(2)  # of the absolute difference of two normal values
@@ -40,6 +45,40 @@ def stray_runs(times: Floats) -> Mask:
     usual = _like_most_before(pace, tolerance) | _like_most_before(pace[::-1], tolerance)[::-1]
     stray[judged] = ~usual & (flicker >= _LEAST_FLICKER)
     return stray
+
+
+def steps_despite_strays(values: Floats, threshold: float, strays: Mask) -> list[Step]:
+    """The steps that show through all runs, and the finer ones seen on the usual host alone."""
+    steps = find_steps(values, threshold)
+    if not strays.any():
+        return steps
+    visits = set(_visits_to_other_hosts(values, steps, strays))
+    steps = [step for step in steps if step not in visits]
+    finer = find_steps(np.where(strays, np.nan, values), threshold)
+    return steps + [
+        step for step in finer if step.confirmed and not any(_same(step, each) for each in steps)
+    ]
+
+
+def _visits_to_other_hosts(values: Floats, steps: list[Step], strays: Mask) -> Iterator[Step]:
+    for there, back in pairwise(steps):
+        visit = strays[there.places[0].after : back.places[0].after]
+        returns = abs(back.new - there.old) < abs(there.new - there.old) / 2
+        if returns and len(visit) < _NEARBY and visit.all():
+            yield from (there, back)
+    for step in steps:
+        start = step.places[0].after
+        if not step.confirmed and strays[start:].all():
+            earlier = values[:start]
+            lately = earlier[np.isfinite(earlier)][-2 * _NEARBY :]
+            if lately.min() <= step.new <= lately.max():
+                yield step
+
+
+def _same(one: Step, other: Step) -> bool:
+    here, there = one.places[0], other.places[0]
+    apart = max(here.before - there.after, there.before - here.after)
+    return (one.new > one.old) == (other.new > other.old) and apart < _NEARBY
 
 
 def _middle_mean(values: Floats) -> Floats:

@@ -1,29 +1,33 @@
 """Stands in for asv's comparison table: the same columns and marks, with kernelwatch's verdicts."""
 
+import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from asv import util
-from asv.benchmarks import Benchmarks
 from asv.commands.compare import _is_result_better
 from asv.console import log
-from asv_runner.console import color_print
-from asv_runner.statistics import get_err
-from tabulate import tabulate
+from asv.results import get_filename, get_result_hash_from_prefix
 
+from kernelwatch.config.settings import Settings
 from kernelwatch.judge.causes import system_differences
 from kernelwatch.judge.findings import findings
-from kernelwatch.judge.intervals import Interval
-from kernelwatch.judge.pair import Comparison, Series, compare
-from kernelwatch.judge.verdicts import CASE_ALPHA, SUITE_ALPHA, Verdict, lie_apart
-from kernelwatch.model.metrics import process_values
+from kernelwatch.judge.pair import Comparison, compare
+from kernelwatch.judge.verdicts import alpha_among
+from kernelwatch.model.case import Benchmark, Series
+from kernelwatch.model.record import Point
 from kernelwatch.model.units import format_value
-from kernelwatch.plugin import context
-from kernelwatch.plugin.stored import ResultSet, Stored, read_stored, results_of_commit
 from kernelwatch.report.findings import finding_as_text
-from kernelwatch.report.names import case_name
+from kernelwatch.report.table import table
+from kernelwatch.report.terminal import show
+from kernelwatch.store.benchmark_list import read_benchmarks
+from kernelwatch.store.stored_result import StoredResult
+
+# asv's rows: name, params, values, stats, samples, version, machine, environment.
+ResultSet = Iterable[tuple[Any, ...]]
+Side = dict[str, dict[Series, Point]]  # by machine/environment
 
 _GROUPS = {
     "Benchmarks that have improved:": "-*",
@@ -33,25 +37,9 @@ _GROUPS = {
 }
 
 
-@dataclass(frozen=True)
-class _Row:
-    series: Series
-    place: str  # machine/environment
-    before: Stored
-    after: Stored
-    mark: str = " "
-    uncertain: bool = False  # asv's "~": large enough to matter, but within the noise
-    comparison: Comparison | None = None
-
-    @property
-    def ratio(self) -> float:
-        old, new = self.before.value, self.after.value
-        if old is None or new is None or old == 0:
-            return 1.0 if old == new == 0 else math.nan
-        return new / old
-
-
 def print_table(
+    settings: Settings,
+    by_factor: bool,
     conf: Any,
     hash_1: str,
     hash_2: str,
@@ -67,143 +55,157 @@ def print_table(
     commit_names: Mapping[str, str | None] | None = None,
 ) -> tuple[bool, bool]:
     """Returns whether anything of ours got worse, and whether anything got better."""
-    entries = Benchmarks.load(conf)._all_benchmarks
-    context.current().settings.apply_thresholds(entries.values())
-    sides = []
-    for commit, given in ((hash_1, resultset_1), (hash_2, resultset_2)):
-        results = given or results_of_commit(conf.results_dir, machine, commit, env_names)
-        sides.append(read_stored(conf.results_dir, commit, results, entries))
-        if not sides[-1]:
-            raise util.UserError(f"Did not find results for commit {commit}")
+    folder = Path(conf.results_dir)
+    benchmarks = read_benchmarks(folder, log.warning)
+    old, new = (
+        _given(folder, commit, given, benchmarks)
+        if given
+        else _stored(folder, commit, str(machine), env_names, benchmarks)
+        for commit, given in ((hash_1, resultset_1), (hash_2, resultset_2))
+    )
+    places = {
+        place: [
+            _overruled(each, factor if by_factor else None, use_stats)
+            for each in _compared(old.get(place, {}), new.get(place, {}), settings)
+        ]
+        for place in sorted({*old, *new})
+    }
+    rows = [(each, f" [{place}]" * (len(places) > 1)) for place in places for each in places[place]]
+    rows.sort(key=lambda row: _order(row[0], sort))
 
-    rows = []
-    for key in dict.fromkeys(sorted([*sides[0], *sides[1]], key=lambda key: key[0])):
-        name, params, place = key
-        before, after = (side.get(key, Stored()) for side in sides)
-        # A case that was skipped on both sides is only noise in the table.
-        if not all(side.value is not None and math.isnan(side.value) for side in (before, after)):
-            rows.append(
-                _Row(Series.of(entries.get(name, {"name": name}), params), place, before, after)
-            )
-    tests = sum(not (row.series.is_peer or row.series.restates_time) for row in rows)
-    alpha = min(CASE_ALPHA, SUITE_ALPHA / max(tests, 1))
-    by_factor = context.current().factor_is_explicit
-    rows = [_marked(row, alpha, factor, by_factor, use_stats) for row in rows]
-
-    _warn_of_different_systems(rows)
+    _warn_of_different_systems(each for each, _ in rows)
     log.flush()
     names = {commit: f"<{name}>" for commit, name in (commit_names or {}).items() if name}
     labels = [
         f"{when} [{commit[:8]}] {names.get(commit, '')}"
         for when, commit in (("Before", hash_1), ("After", hash_2))
     ]
-    shown = [row for row in rows if not only_changed or row.mark in "+-!"]
-    several_places = len({row.place for row in rows}) > 1
     for title, marks in (_GROUPS if split else {"All benchmarks:": "+-!*x "}).items():
-        if group := _sorted([row for row in shown if row.mark in marks], sort):
+        shown = set(marks) & set("+-!") if only_changed else marks
+        if cells := [_cells(each, place) for each, place in rows if _mark(each) in shown]:
             if not only_changed:
-                color_print(f"\n{title}\n")
-            cells = [_cells(row, several_places) for row in group]
-            headers = ["Change", *labels, "Ratio", "Benchmark (Parameter)"]
-            print(tabulate(cells, headers, tablefmt="github", disable_numparse=True))
+                show(f"\n{title}\n")
+            show(table(cells, ["Change", *labels, "Ratio", "Benchmark (Parameter)"], "github"))
     if not rows:
-        color_print("\nNothing to compare: every case was skipped at both commits.")
-    _print_causes(rows)
-    marks_of_ours = {row.mark for row in rows if not row.series.is_peer}
+        show("\nNothing to compare: every case was skipped at both commits.")
+    for comparisons in places.values():
+        # Without a record, a case was not skipped but left out of the run.
+        told = [c for c in comparisons if _mark(c) != "x" and (c.verdict or c.after.record)]
+        for finding in findings(told, ("failing", "missing", "slower", "faster")):
+            show(f"\n{finding_as_text(finding)}")
+    marks_of_ours = {_mark(each) for each, _ in rows if not each.series.case.is_peer}
     return bool(marks_of_ours & {"+", "!"}), bool(marks_of_ours & {"-", "*"})
 
 
-def _marked(row: _Row, alpha: float, factor: float, by_factor: bool, use_stats: bool) -> _Row:
-    before, after = row.before, row.after
-    if None not in (before.version, after.version) and before.version != after.version:
-        return replace(row, mark="x")
-    comparison = compare(row.series, before.record, after.record, alpha)
-    if (before.value is None) != (after.value is None):
-        explained = comparison if comparison.status in ("failing", "fixed") else None
-        return replace(row, mark="!" if after.value is None else "*", comparison=explained)
-    if before.value is None or after.value is None or math.isnan(before.value + after.value):
-        # Without a record the case was not skipped, only left out of the run.
-        is_missing = comparison.status == "missing" and after.record is not None
-        return replace(row, comparison=comparison if is_missing else None)
-
-    verdict = comparison.verdict
-    values = [process_values(s.record, row.series.metric) for s in (before, after) if s.record]
-    if verdict is not None and min(map(len, values)) > 1 and not by_factor:
-        smaller, larger = sorted((abs(before.value), abs(after.value)))
-        is_large = larger > 0 and larger >= smaller * (1 + verdict.threshold)
-        mark = {"slower": "+", "faster": "-"}.get(verdict.kind, " ")
-        if not use_stats or lie_apart(values[0], values[1], verdict.threshold):
-            is_worse = (after.value > before.value) != row.series.higher_is_better
-            mark = ("+" if is_worse else "-") if is_large else " "
-    else:
-        mark = _mark_by_factor(row, factor, use_stats)
-        is_large = _mark_by_factor(row, factor, use_stats=False) != " "
-    if verdict is not None and mark != " ":
-        comparison = _with_kind(comparison, verdict, mark)
-    elif comparison.status in ("slower", "faster"):
-        comparison = replace(comparison, status="undecided")
-    explained = comparison if verdict is not None else None
-    return replace(row, mark=mark, uncertain=is_large and mark == " ", comparison=explained)
+def _stored(
+    folder: Path,
+    commit: str,
+    machine: str,
+    env_names: list[str] | None,
+    benchmarks: Mapping[str, Benchmark],
+) -> Side:
+    side, start = {}, get_result_hash_from_prefix(str(folder), machine, commit)
+    for path in sorted((folder / machine).glob(f"{start}-*.json")):
+        stored = StoredResult.read(path, benchmarks, log.warning)
+        environment = stored.file.header.get("env_name")
+        if stored.file.rows and (env_names is None or environment in env_names):
+            side[f"{machine}/{environment}"] = dict(stored.points())
+    if not side:
+        raise util.UserError(f"Did not find results for commit {commit}")
+    return side
 
 
-def _with_kind(comparison: Comparison, verdict: Verdict, mark: str) -> Comparison:
-    verdict = replace(verdict, kind="slower" if mark == "+" else "faster")
-    return replace(comparison, status=verdict.kind, verdict=verdict)
-
-
-def _mark_by_factor(row: _Row, factor: float, use_stats: bool) -> str:
-    """asv's own rule, in the series' direction."""
-
-    def is_lower(first: Stored, second: Stored) -> Any:
-        spreads = (first.stats, first.samples), (second.stats, second.samples)
-        return _is_result_better(first.value, second.value, *spreads, factor, use_stats=use_stats)
-
-    rose, fell = "-+" if row.series.higher_is_better else "+-"
-    if is_lower(row.before, row.after):
-        return rose
-    return fell if is_lower(row.after, row.before) else " "
-
-
-def _sorted(rows: list[_Row], sort: str) -> list[_Row]:
-    def worst_first(row: _Row) -> float:
-        if math.isnan(row.ratio):
-            return -math.inf if row.mark in "+!" else math.inf
-        change = Interval(row.ratio, row.ratio, row.ratio)
-        return -(change.inverse() if row.series.higher_is_better else change).ratio
-
-    if sort == "name":
-        return sorted(rows, key=lambda row: case_name(row.series.name, row.series.params))
-    return sorted(rows, key=worst_first) if sort == "ratio" else rows
-
-
-def _cells(row: _Row, several_places: bool) -> list[str]:
-    values = [
-        format_value(
-            side.value, row.series.unit, get_err(side.value, side.stats) if side.stats else None
+def _given(folder: Path, commit: str, rows: ResultSet, benchmarks: Mapping[str, Benchmark]) -> Side:
+    """The series that `asv continuous` has just measured."""
+    side: Side = {}
+    for (machine, environment), group in itertools.groupby(rows, lambda row: row[-2:]):
+        path = folder / get_filename(machine, commit, environment)
+        stored = StoredResult.read(path, benchmarks, log.warning)
+        series = (
+            Series.of(n, p, benchmarks) for n, axes, *_ in group for p in itertools.product(*axes)
         )
-        for side in (row.before, row.after)
+        side[f"{machine}/{environment}"] = {each: stored.point(each) for each in series}
+    return side
+
+
+def _compared(
+    old: Mapping[Series, Point], new: Mapping[Series, Point], settings: Settings
+) -> list[Comparison]:
+    pairs = {each: (old.get(each, Point()), new.get(each, Point())) for each in {**old, **new}}
+    # A case that was skipped on both sides is only noise in the table.
+    pairs = {s: pair for s, pair in pairs.items() if any(p.status != "skipped" for p in pair)}
+    alpha = alpha_among(sum(series.can_regress for series in pairs))
+    return [compare(series, *pair, settings, alpha) for series, pair in pairs.items()]
+
+
+def _overruled(comparison: Comparison, factor: float | None, use_stats: bool) -> Comparison:
+    """By `--factor`, which asks for asv's own rule, or by `--no-stats`."""
+    before, after, verdict = comparison.before, comparison.after, comparison.verdict
+    if verdict is None or (factor is None and use_stats):
+        return comparison
+    if factor is None:
+        return comparison.overruled(verdict.direction if verdict.is_large else "same")
+
+    def differ(with_stats: bool) -> bool:
+        low, high = sorted((before, after), key=lambda point: point.value or 0)
+        spreads = (((p.stats if p.interval else None), p.samples) for p in (low, high))
+        return bool(_is_result_better(low.value, high.value, *spreads, factor, with_stats))
+
+    if not differ(use_stats):
+        return comparison.overruled("undecided" if differ(False) else "same")
+    is_worse = ((after.value or 0) > (before.value or 0)) != verdict.higher_is_better
+    return comparison.overruled("slower" if is_worse else "faster")
+
+
+def _mark(comparison: Comparison) -> str:
+    before, after = comparison.before, comparison.after
+    if before.version and after.version and before.version != after.version:
+        return "x"
+    if (before.value is None) != (after.value is None):
+        return "!" if after.value is None else "*"
+    return {"slower": "+", "faster": "-"}.get(comparison.status, " ")
+
+
+def _ratio(comparison: Comparison) -> float:
+    old, new = comparison.before.value, comparison.after.value
+    if old is None or new is None or old == 0:
+        return 1.0 if old == new == 0 else math.nan
+    return new / old
+
+
+def _order(comparison: Comparison, sort: str) -> str | float:
+    series = comparison.series
+    if sort != "ratio":
+        return series.name if sort == "name" else series.benchmark.name
+    if comparison.verdict is None:
+        return -math.inf if _mark(comparison) == "!" else math.inf
+    return -comparison.verdict.cost.ratio
+
+
+def _cells(comparison: Comparison, place: str) -> list[str]:
+    def with_spread(point: Point) -> str:
+        spread = (point.stats.get("q_75", 0) - point.stats.get("q_25", 0)) / 2
+        return format_value(point.value, comparison.series.benchmark.unit, spread)
+
+    verdict, ratio = comparison.verdict, _ratio(comparison)
+    # asv's "~": large enough to matter, but within the noise.
+    is_uncertain = bool(verdict and verdict.kind == "undecided" and verdict.is_large)
+    return [
+        _mark(comparison),
+        *map(with_spread, (comparison.before, comparison.after)),
+        "n/a" if math.isnan(ratio) else f"{'~' * is_uncertain}{ratio:.3f}",
+        comparison.series.name + place,
     ]
-    ratio = "n/a" if math.isnan(row.ratio) else f"{'~' * row.uncertain}{row.ratio:.3f}"
-    name = case_name(row.series.name, row.series.params) + f" [{row.place}]" * several_places
-    return [row.mark, *values, ratio, name]
 
 
-def _warn_of_different_systems(rows: list[_Row]) -> None:
-    pairs = [(row.before.record, row.after.record) for row in rows]
+def _warn_of_different_systems(comparisons: Iterable[Comparison]) -> None:
     differences = {
         difference: None
-        for before, after in pairs
-        if before is not None and after is not None
-        for difference in system_differences(before.system, after.system)
+        for each in comparisons
+        if each.before.record and each.after.record
+        for difference in system_differences(each.before.record.system, each.after.record.system)
     }
     if differences:
         log.warning(
             f"Warning: the commits were measured on different systems: {'; '.join(differences)}"
         )
-
-
-def _print_causes(rows: list[_Row]) -> None:
-    for place in dict.fromkeys(row.place for row in rows):
-        comparisons = [row.comparison for row in rows if row.comparison and row.place == place]
-        for finding in findings(comparisons, ("failing", "missing", "slower", "faster")):
-            print(f"\n{finding_as_text(finding)}")

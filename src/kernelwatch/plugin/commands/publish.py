@@ -5,33 +5,36 @@ from pathlib import Path
 from typing import Any
 
 from asv.console import log
-from asv.repo import get_repo
 
 from kernelwatch.errors import UsageError
 from kernelwatch.plugin.commands.publish_results import only_sound_results
-from kernelwatch.plugin.project.branches import known_branches
-from kernelwatch.report.escaping import printable
+from kernelwatch.plugin.project.project import Project
 
 _ASV_PAGE = "asv.html"
 
 
 def publish(
-    original: Callable[..., Any], conf: Any, range_spec: Any = None, pull: bool = True
+    opened: Project,
+    original: Callable[..., Any],
+    conf: Any,
+    range_spec: Any = None,
+    pull: bool = True,
 ) -> None:
     # Imported late: scipy would slow the start of every other asv command.
     from kernelwatch.site.build import build_site
     from kernelwatch.site.project import ProjectInfo
     from kernelwatch.site.replacement import replacing
 
-    repo = get_repo(conf)
+    repo = opened.repo
     if pull:
         repo.pull()
-    conf.branches = known_branches(conf)
+    conf.branches = opened.branches()
     commits = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
     project = ProjectInfo(
         name=str(conf.project),
         results=Path(conf.results_dir),
-        repository=Path(repo._path),
+        git=opened.git,
+        settings=opened.settings,
         branches=tuple(conf.branches),
         commit_url=str(conf.show_commit_url),
         commits=None if commits is None else frozenset(commits),
@@ -41,11 +44,11 @@ def publish(
 
     html_dir = conf.html_dir
     try:
-        with replacing(_target(conf, project.repository)) as draft:
+        with replacing(_target(conf, Path(repo._path))) as draft:
             log.info("Building the history site")
             built = build_site(project, draft)
             for problem in built.problems:
-                log.warning(printable(problem))
+                log.warning(problem)
             # asv starts by deleting its folder.
             conf.html_dir = str(draft / "asv")
             known = repo.get_revisions(set(built.readable.values()))

@@ -13,6 +13,8 @@ from asv.machine import iter_machine_files
 from asv.plugins import regressions
 from asv.results import Results, iter_results_paths
 
+from kernelwatch.plugin.patching import replaced
+
 # asv squares and sums its values.
 _LARGEST = 1e100
 _LAST_TIMESTAMP = 1e14
@@ -37,19 +39,13 @@ def only_sound_results(paths: Set[Path]) -> Iterator[None]:
             else:
                 yield results
 
-    replaced = [
+    replacements = [
         (publish, "iter_results", sound_results),
         (regressions, "iter_results", sound_results),
         (publish, "iter_machine_files", _sound_machine_files),
     ]
-    originals = [(module, name, getattr(module, name)) for module, name, _ in replaced]
-    try:
-        for module, name, function in replaced:
-            setattr(module, name, function)
+    with replaced(replacements):
         yield
-    finally:
-        for module, name, function in originals:
-            setattr(module, name, function)
 
 
 def _sound_machine_files(folder: str) -> Iterator[str]:

@@ -1,133 +1,225 @@
-"""Stands in for asv's `run_benchmarks`: rounds of fresh workers, saved as cases finish."""
+"""Stands in for asv's loop over benchmarks: rounds of fresh workers, saved as cases finish."""
 
+import contextlib
+import itertools
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from asv import runner, util
 from asv.console import log
 
-from kernelwatch.measure.scheduler import Outcome
-from kernelwatch.plugin import context
-from kernelwatch.plugin.discovery import select_cases
-from kernelwatch.plugin.results import MergingResults
+from kernelwatch.measure.run import Progress
+from kernelwatch.model.case import Benchmark, Case, Series, all_series, case_name
+from kernelwatch.model.messages import Failure
+from kernelwatch.model.subject import Subject
+from kernelwatch.model.units import counted
+from kernelwatch.plugin.project.project import Project
+from kernelwatch.plugin.results import ResultsInMemory
 from kernelwatch.report import run as report
-from kernelwatch.report.names import case_name
 from kernelwatch.store.recorder import Recorder
 
 _QUICK = {"number": 1, "repeat": 1, "warmup_time": 0, "rounds": 1}
 _OUTPUT_LINES_ON_FAILURE = 12
 
 
-def run_benchmarks(
-    benchmarks: Any,
-    env: Any,
-    results: MergingResults,
-    show_stderr: bool = False,
-    quick: bool = False,
-    profile: bool = False,
-    extra_params: dict[str, Any] | None = None,
-    record_samples: bool = False,
-    append_samples: bool = False,
-    run_rounds: Sequence[int] | None = None,
-    launch_method: str | None = None,
-) -> MergingResults:
-    """asv numbers rounds downwards, and asks for one at a time when it interleaves commits."""
-    key = results.commit_hash, env.name
-    if key not in _in_progress:
-        overrides = {**(extra_params or {}), **(_QUICK if quick else {})}
-        _in_progress[key] = _CommitRun(benchmarks, env, results, overrides, quick, append_samples)
-    run = _in_progress[key]
-    run.recorder.results, run.recorder.keep_samples = results, record_samples
-    log.info(f"Benchmarking {env.name}")
-    with log.indent():
-        for number in run_rounds or range(run.rounds, 0, -1):
-            run.measure_round(number, show_stderr)
-        if run_rounds is None or 1 in run_rounds:
-            _in_progress.pop(key).finish()
-            if profile:
-                _attach_profiles(benchmarks, env, results, launch_method)
-    return results
+class BenchmarkLoop:
+    """One per asv command."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._in_progress: dict[tuple[str | None, str], _CommitRun] = {}
+        self.troubles: dict[str, None] = {}  # to repeat at the end of the log
+
+    def run_benchmarks(
+        self,
+        benchmarks: Any,
+        env: Any,
+        results: ResultsInMemory,
+        show_stderr: bool = False,
+        quick: bool = False,
+        profile: bool = False,
+        extra_params: dict[str, Any] | None = None,
+        record_samples: bool = False,
+        append_samples: bool = False,
+        run_rounds: Sequence[int] | None = None,
+        launch_method: str | None = None,
+    ) -> ResultsInMemory:
+        """asv numbers rounds downwards, and asks for one at a time when it interleaves commits."""
+        key = results.commit_hash, env.name
+        if key not in self._in_progress:
+            overrides = {**(extra_params or {}), **(_QUICK if quick else {})}
+            self._in_progress[key] = _CommitRun(
+                self._project, benchmarks, env, results, overrides, quick
+            )
+            self._in_progress[key].begin(append_samples, record_samples)
+        run = self._in_progress[key]
+        log.info(f"Benchmarking {env.name}")
+        with log.indent():
+            for number in run_rounds or range(run.rounds, 0, -1):
+                run.measure_round(number, results, record_samples, show_stderr)
+            run.tell(results)
+            if run_rounds is None or 1 in run_rounds:
+                profiles = _profiles(benchmarks, env, launch_method) if profile else {}
+                self._in_progress.pop(key).finish(profiles)
+                if failed := run.show():
+                    self._note(results, f"{counted(failed, 'case')} failed")
+        return results
+
+    def skip_benchmarks(self, benchmarks: Any, env: Any, results: ResultsInMemory) -> None:
+        """asv calls this for a commit that does not build. Each of its cases fails."""
+        failure = Failure("the commit does not build")
+        self._project.build_failures.setdefault((results.commit_hash, env.name), failure)
+        run = _CommitRun(self._project, benchmarks, env, results, {}, quick=False)
+        run.begin(append_samples=False, keep_samples=False)
+        with log.set_level("CRITICAL"):
+            run.measure_round(run.rounds, results, keep_samples=False, show_stderr=False)
+        run.tell(results)
+        run.finish({})
+        self._note(results, failure.reason)
+
+    def _note(self, results: ResultsInMemory, trouble: str) -> None:
+        commit = results.commit_hash[:8] if results.commit_hash else "the working tree"
+        self.troubles[f"At {commit}, in {results.env_name}: {trouble}"] = None
 
 
 class _CommitRun:
     def __init__(
         self,
+        project: Project,
         benchmarks: Any,
         env: Any,
-        results: MergingResults,
-        overrides: dict[str, Any],
+        results: ResultsInMemory,
+        overrides: Mapping[str, Any],
         quick: bool,
-        append_samples: bool,
     ) -> None:
-        self._benchmarks = benchmarks
-        selection = select_cases(context.current(), benchmarks, overrides)
-        self._selected = {each.case.key: each for each in selection}
-        self.rounds = max(each.case.rounds for each in selection)
-        self._scheduler = context.current().scheduler(env, overrides, quick)
-        self.recorder = Recorder(results, self._selected, quick, append_samples)
-        suite = benchmarks._all_benchmarks
-        resumed = self.recorder.begin(self._scheduler.run, context.current().system(env), suite)
-        if resumed:
-            log.info(f"Going on from an interrupted run, which measured {len(resumed)} cases")
-            self._scheduler.resume(resumed)
+        own = {name: overrides[name] for name in ("rounds", "timeout") if name in overrides}
+        suite = {n: Benchmark.from_entry(e | own) for n, e in benchmarks._all_benchmarks.items()}
+        self._suite = suite
+        self._benchmarks = [suite[name] for name in sorted(benchmarks)]
+        self._selected = _selected(benchmarks, suite)
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._quick = quick
+        self.rounds = max(case.benchmark.rounds for case in self._selected)
+        subject = Subject(results.commit_hash, project.environment(env), project.suite)
+        self._run = project.scheduler.start(subject, overrides, quick)
+        self._recorder: Recorder | None = None
+        if results.path is not None:
+            by_key = {case.key: series for case, series in self._selected.items()}
+            self._recorder = Recorder(results.path, suite, by_key, log.warning)
+            self._recorder.header = results.header()
 
-    def measure_round(self, number: int, show_stderr: bool) -> None:
+    def begin(self, append_samples: bool, keep_samples: bool) -> None:
+        if self._recorder is None:
+            return
+        self._recorder.keep_samples = keep_samples
+        if resumed := self._recorder.begin(
+            self._run.id, self._run.system, self._quick, append_samples
+        ):
+            log.info(
+                f"Going on from an interrupted run, which measured {counted(len(resumed), 'case')}"
+            )
+            self._run.resume(resumed)
+
+    def measure_round(
+        self, number: int, results: ResultsInMemory, keep_samples: bool, show_stderr: bool
+    ) -> None:
         started, measured = time.time(), 0
-        cases = [each.case for each in self._selected.values()]
-        due = [case for case in cases if self._scheduler.processes(case) <= case.rounds - number]
-        for outcome in self._scheduler.run_round(due):
-            self.recorder.add(outcome.record, outcome.seconds)
-            _show_trouble(outcome, show_stderr)
-            measured += outcome.record.status == "ok"
-            log.dot()
+        records = self._run.records
+        due = [
+            case
+            for case in self._selected
+            if (records[case.key].processes if case.key in records else 0)
+            <= case.benchmark.rounds - number
+        ]
+        with contextlib.ExitStack() as saving:
+            if self._recorder is not None:
+                self._recorder.header, self._recorder.keep_samples = results.header(), keep_samples
+                # Also after an interrupt or an error.
+                saving.callback(self._recorder.end_round)
+            for progress in self._run.round(due):
+                self._seconds[name := progress.record.benchmark] += progress.seconds
+                if self._recorder is not None:
+                    self._recorder.facts[name]["duration"] = float(f"{self._seconds[name]:.4e}")
+                    self._recorder.add(progress.record)
+                _show_trouble(progress, show_stderr)
+                measured += progress.record.status == "ok"
+                log.dot()
         for _ in self._benchmarks:
             log.step()
-        self._set_exit_codes()
         if number <= self.rounds:
-            progress = f"Round {self.rounds - number + 1}/{self.rounds}"
-            log.info(f"{progress}: {measured} measurements in {time.time() - started:.1f} s")
+            work = f"{counted(measured, 'measurement')} in {time.time() - started:.1f} s"
+            log.info(f"Round {self.rounds - number + 1}/{self.rounds}: {work}")
 
-    def _set_exit_codes(self) -> None:
-        exit_codes = self.recorder.results.errcode
-        exit_codes.update(dict.fromkeys(self._benchmarks, 0))
-        for key, record in self._scheduler.records.items():
-            if record.status == "failed":
-                code = util.TIMEOUT_RETCODE if str(record.reason).startswith("timed out") else 1
-                exit_codes.update({entry["name"]: code for entry in self._selected[key].entries})
+    def tell(self, results: ResultsInMemory) -> None:
+        """Gives asv the values and exit codes, which `find` and `run` go by."""
+        for benchmark in self._benchmarks:
+            series = (
+                Series.of(benchmark.name, p, self._suite)
+                for p in itertools.product(*benchmark.params)
+            )
+            points = [each.point(self._run.records.get(each.case.key)) for each in series]
+            reasons = [str(p.record.reason) for p in points if p.record and p.status == "failed"]
+            timed_out = any(reason.startswith("timed out") for reason in reasons)
+            code, blanks = (
+                util.TIMEOUT_RETCODE if timed_out else int(bool(reasons)),
+                [None] * len(points),
+            )
+            outcome = runner.BenchmarkResult(
+                [p.value for p in points], blanks, blanks, code, "", None
+            )
+            results.add_result(benchmark.entry, outcome, duration=self._seconds.get(benchmark.name))
 
-    def finish(self) -> None:
-        self.recorder.finish()
-        records = [self._scheduler.records[key] for key in self._selected]
-        for method in dict.fromkeys(r.benchmark for r in records if r.status != "skipped"):
-            own = [record for record in records if record.benchmark == method]
-            entries = {e["name"]: e for record in own for e in self._selected[record.key].entries}
-            log.info(f"{method}\n{report.method_table(list(entries.values()), own)}")
-        for line in report.skip_summary(records):
+    def finish(self, profiles: Mapping[str, str]) -> None:
+        if self._recorder is not None:
+            for name, profile in profiles.items():
+                self._recorder.facts[name]["profile"] = profile
+            self._recorder.finish()
+
+    def show(self) -> int:
+        """Returns how many cases failed."""
+        records = {case: self._run.records[case.key] for case in self._selected}
+        tried = (case for case, record in records.items() if record.status != "skipped")
+        for benchmark, group in itertools.groupby(tried, lambda case: case.benchmark):
+            cases = list(group)
+            columns = dict.fromkeys(s.benchmark for case in cases for s in self._selected[case])
+            log.info(
+                f"{benchmark.name}\n{report.benchmark_table(columns, [records[c] for c in cases])}"
+            )
+        for line in report.skip_summary(list(records.values())):
             log.info(line)
-        for line in report.warnings(records):
+        for line in report.warnings(list(records.values())):
             log.warning(line)
-        for record in records:
-            if record.status == "failed":
-                log.error(f"Failed: {case_name(*record.key)}: {record.reason}")
+        failed = {case: record for case, record in records.items() if record.status == "failed"}
+        for case, record in failed.items():
+            log.error(f"Failed: {case.name}: {record.reason}")
+        return len(failed)
 
 
-_in_progress: dict[tuple[str | None, str], _CommitRun] = {}
+def _selected(benchmarks: Any, suite: Mapping[str, Benchmark]) -> dict[Case, list[Series]]:
+    """The cases to measure, each with the selected series that its measurement fills."""
+    wanted = defaultdict(list)
+    for name in sorted(benchmarks):
+        cases = list(itertools.product(*suite[name].params))
+        for index in benchmarks.benchmark_selection.get(name) or [0]:
+            series = Series.of(name, cases[index], suite)
+            wanted[series.case].append(series)
+    sources = sorted({case.benchmark for case in wanted}, key=lambda each: each.name)
+    return {each.case: wanted[each.case] for each in all_series(sources) if each.case in wanted}
 
 
-def _show_trouble(outcome: Outcome, show_stderr: bool) -> None:
-    name = case_name(*outcome.case.key)
-    if outcome.record.status == "failed":
-        lines = outcome.output.splitlines()[0 if show_stderr else -_OUTPUT_LINES_ON_FAILURE :]
-        log.error("\n".join([f"{name} failed: {outcome.record.reason}", *lines]))
-    elif show_stderr and outcome.output:
-        log.info(f"{name} printed:\n{outcome.output}")
+def _show_trouble(progress: Progress, show_stderr: bool) -> None:
+    record = progress.record
+    if record.status == "failed":
+        lines = progress.output.splitlines()[0 if show_stderr else -_OUTPUT_LINES_ON_FAILURE :]
+        log.error("\n".join([f"{case_name(*record.key)} failed: {record.reason}", *lines]))
+    elif show_stderr and progress.output:
+        log.info(f"{case_name(*record.key)} printed:\n{progress.output}")
 
 
-def _attach_profiles(
-    benchmarks: Any, env: Any, results: MergingResults, launch_method: str | None
-) -> None:
+def _profiles(benchmarks: Any, env: Any, launch_method: str | None) -> dict[str, str]:
     """cProfile data comes from asv's own loop. Its host-clock times are thrown away."""
-    methods = benchmarks.filter_out([name for name in benchmarks if "metric" in benchmarks[name]])
+    own = benchmarks.filter_out([name for name in benchmarks if "metric" in benchmarks[name]])
     options = {"quick": True, "profile": True, "launch_method": launch_method}
-    results._profiles.update(runner.run_benchmarks(methods, env, **options)._profiles)
+    return dict(runner.run_benchmarks(own, env, **options)._profiles)

@@ -18,9 +18,9 @@ from asv import util
 from asv.environment import Environment, EnvironmentUnavailable
 
 from kernelwatch.config.settings import load_settings
+from kernelwatch.measure.scheduler import ENTRY
 from kernelwatch.store.files import folder_lock
 
-ENTRY = str(Path(__file__).parents[2] / "worker" / "entry.py")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _COMMITS_KEPT = 32
 
@@ -43,7 +43,7 @@ class CallerEnvironment(Environment):
                     f'"{option}" cannot install any: remove it, or use "virtualenv"'
                 )
         self._requirements = requirements
-        self._packages = load_settings(getattr(conf, "kernelwatch", {}), conf.project).packages
+        self._packages = load_settings(vars(conf)).packages
         self._commit: str | None = None
         super().__init__(conf, python, requirements, tagged_env_vars)
         checkout = Path(conf.repo, conf.repo_subdir)

@@ -1,114 +1,153 @@
-"""An asv project as our own commands need it: commits, their suites, and schedulers for them."""
+"""An asv project: its settings, repository, environments and suite, and the scheduler for them."""
 
-import atexit
 import contextlib
 import copy
-import itertools
-from collections.abc import Sequence
+import functools
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from asv import util
-from asv.environment import get_environments
+from asv.benchmarks import Benchmarks
+from asv.environment import ExistingEnvironment, get_environments
+from asv.machine import Machine
 from asv.repo import get_repo
+from asv.results import get_filename
 
+from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
-from kernelwatch.judge.pair import Series
+from kernelwatch.git.command import Git
 from kernelwatch.measure.scheduler import Scheduler
-from kernelwatch.model.messages import Case, Failure
-from kernelwatch.plugin import context, discovery
+from kernelwatch.model.case import Benchmark
+from kernelwatch.model.messages import Failure, Target
+from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.plugin.config import load_conf
-from kernelwatch.plugin.project.branches import known_name
-from kernelwatch.plugin.project.environment import CallerEnvironment
-from kernelwatch.store.evidence import CaseKey, System
+from kernelwatch.plugin.project.branches import known_branches, known_name
+from kernelwatch.plugin.project.environment import CallerEnvironment, working_tree_pins
 from kernelwatch.store.files import folder_lock
 
 
-class Project:
-    """Changes into the configuration's folder, as asv does."""
+class Project(contextlib.ExitStack):
+    """Lasts for one command. Leaving it stops the fork servers and frees the locks."""
 
-    def __init__(
-        self, config: Path | None, environment: str | None, command: str, commits: int = 1
-    ) -> None:
-        """`commits` is how many the `command` has installed at the same time."""
-        conf = load_conf(config)
-        self._context = context.begin(conf)
-        try:
-            self._repo = get_repo(conf)
-            self._repo.pull()
-            self._environments = _environments(conf, environment, command, commits)
-        except (util.UserError, util.ProcessError) as error:
-            raise UsageError(str(error)) from error
-        self._commits: list[str] = []
-        self.settings = self._context.settings
-        self.repository = Path(self._repo._path)
-        self.benchmark_dir = Path(conf.benchmark_dir)
+    def __init__(self, conf: Any, warn: Callable[[str], None]) -> None:
+        super().__init__()
+        self.conf, self._warn = conf, warn
+        self.settings = load_settings(vars(conf))
+        self.results_dir, self.suite = Path(conf.results_dir), Path(conf.benchmark_dir)
+        timeouts = conf.install_timeout, conf.default_benchmark_timeout
+        self.scheduler = self.enter_context(Scheduler(self.settings, warn, *timeouts))
+        self.build_failures: dict[tuple[str | None, str], Failure] = {}  # by commit and environment
+
+    @functools.cached_property
+    def repo(self) -> Any:
+        return get_repo(self.conf)
+
+    @property
+    def git(self) -> Git:
+        return Git(Path(self.repo._path))
 
     def commit(self, name: str) -> str:
-        known = known_name(self._repo, name)
-        if known is None:
+        if (known := known_name(self.repo, name)) is None:
             raise UsageError(f"unknown commit {name!r}")
-        return str(self._repo.get_hash_from_name(known))
+        return str(self.repo.get_hash_from_name(known))
 
-    def system(self) -> System:
-        return self._context.system(self._environments[0])
+    def branches(self) -> list[str]:
+        return known_branches(self.conf)
 
-    def discover(self, commits: Sequence[str]) -> tuple[list[Series], dict[CaseKey, Case]]:
-        """The working tree's suite."""
-        env = self._env_of(commits[0])
-        try:
-            entries = discovery.discover(self._context, self._repo, [env], commits)
-        except util.UserError as error:
-            raise UsageError(str(error)) from error
-        methods = [entry for entry in entries if "derived_from" not in entry]
-        cases = [case for entry in methods for case in discovery.cases_of(self._context, entry, {})]
-        return _series(entries), {case.key: case for case in cases}
-
-    def series_in(self, folder: Path, commit: str) -> list[Series] | Failure:
-        """Another copy of the suite, imported against `commit`."""
-        env = self._env_of(commit)
-        entries = self._install(commit) or discovery.describe(self._context, env, str(folder))
-        return entries if isinstance(entries, Failure) else _series(entries)
-
-    def scheduler(self, commit: str) -> Scheduler | Failure:
-        return self._install(commit) or self._context.scheduler(self._env_of(commit), {})
-
-    def _env_of(self, commit: str) -> Any:
-        if commit not in self._commits:
-            self._commits.append(commit)
-        return self._environments[self._commits.index(commit)]
-
-    def _install(self, commit: str) -> Failure | None:
-        try:
-            self._env_of(commit).install_project(self._context.conf, self._repo, commit)
-        except util.ProcessError as error:
-            return Failure(f"the commit does not build: {error}")
-        return None
-
-
-def _environments(conf: Any, name: str | None, command: str, count: int) -> list[Any]:
-    """For this many commits at once. Unlike ours, asv's own types hold one at a time."""
-    regular = _only_environment(conf, name)
-    if isinstance(regular, CallerEnvironment):
-        regular.create()
-        return [regular] * count
-    if not regular.can_install_project():
-        raise UsageError(
-            f"{command} cannot install commits in the environment {regular.name}: "
-            'set "environment_type" to "kernelwatch" in asv.conf.json'
+    def machine(self, name: str | None = None) -> Any:
+        """Registered without a prompt, under a name that outlives its host name."""
+        system, machine = self.scheduler.system(Environment()), Machine()
+        model = re.sub(r"\((r|tm)\)", "", (system.gpu or f"cpu {system.cpu}").lower())
+        # Each key becomes a dimension of asv's graphs, so what can change goes in the evidence.
+        machine.machine = (
+            name or self.settings.machine or re.sub(r"[^a-z0-9.]+", "-", model).strip("-")
         )
-    # Apart from those of `asv run`, and locked until this process ends: no one else installs here.
-    folder = Path(conf.env_dir, command)
-    turn = contextlib.ExitStack()
-    turn.enter_context(folder_lock(folder))
-    atexit.register(turn.close)
-    environments = []
-    for index in range(count):
-        own = copy.copy(conf)
-        own.env_dir = str(folder / str(index))
-        environments.append(_only_environment(own, name))
-        environments[-1].create()
-    return environments
+        machine.arch = platform.machine()
+        machine.gpu = system.gpu or "none"
+        return machine
+
+    def environment(self, env: Any) -> Environment:
+        """One of asv's, as the scheduler needs it."""
+        python, environ = sys.executable, {**os.environ, **env.env_vars}
+        if isinstance(env, ExistingEnvironment):
+            python = env._executable
+        elif not isinstance(env, CallerEnvironment):
+            # As asv does for the environments it builds.
+            environ["PYTHONPATH"] = environ.get("ASV_PYTHONPATH", "")
+            python = env.find_executable("python")
+        return Environment(env.name, python, environ, functools.partial(self._install, env))
+
+    def environments(self, name: str | None, command: str, count: int = 1) -> list[Environment]:
+        """For this many commits at once. Unlike ours, asv's own types hold one at a time."""
+        envs = [_only_environment(self.conf, name)] * count
+        if not envs[0].can_install_project():
+            raise UsageError(
+                f"{command} cannot install commits in the environment {envs[0].name}: "
+                'set "environment_type" to "kernelwatch" in asv.conf.json'
+            )
+        if not isinstance(envs[0], CallerEnvironment):
+            # Apart from those of `asv run`, and locked: no one else installs here.
+            folder = Path(self.conf.env_dir, command)
+            self.enter_context(folder_lock(folder))
+            for index in range(count):
+                own = copy.copy(self.conf)
+                own.env_dir = str(folder / str(index))
+                envs[index] = _only_environment(own, name)
+        for env in envs:
+            env.create()
+        return list(map(self.environment, envs))
+
+    def discover(
+        self, environments: Sequence[Environment], commits: Sequence[str | None]
+    ) -> list[Benchmark]:
+        """Imports the working tree's suite against the first commit that lets it be imported."""
+        Benchmarks.check_tree(str(self.suite))
+        names = (known_name(self.repo, name) for name in (*self.conf.branches, "HEAD"))
+        tips = [] if None in commits else [self.commit(name) for name in names if name]
+        reasons = []
+        for environment in environments:
+            for commit in dict.fromkeys([*commits[:1], *tips, *commits]):
+                found = self.scheduler.describe(Subject(commit, environment, self.suite))
+                if not isinstance(found, Failure):
+                    return found
+                reasons.append(found.reason)
+        raise UsageError(f"Failed to import the benchmark suite: {reasons[0]}")
+
+    def _install(self, env: Any, commit: str | None) -> Target | Failure:
+        key = commit, env.name
+        try:
+            if key not in self.build_failures:
+                env.install_project(self.conf, self.repo, commit)
+        except util.ProcessError as error:
+            self.build_failures[key] = Failure(f"the commit does not build: {error}")
+        pins = (
+            env.pins()
+            if isinstance(env, CallerEnvironment) and key not in self.build_failures
+            else {}
+        )
+        if isinstance(env, ExistingEnvironment) and env._executable == sys.executable:
+            pins = working_tree_pins(self.conf, self.settings.packages)
+        return self.build_failures.get(key) or Target(pins=pins, environ=dict(env._global_env_vars))
+
+
+@contextlib.contextmanager
+def open_project(config: Path | None, warn: Callable[[str], None]) -> Iterator[Project]:
+    """For kernelwatch's own commands. Changes into the configuration's folder, as asv does."""
+    try:
+        with Project(load_conf(config), warn) as project:
+            project.repo.pull()
+            yield project
+    except (util.UserError, util.ProcessError) as error:
+        raise UsageError(str(error)) from error
+
+
+def result_name(commit: str, environment: Environment) -> str:
+    return str(get_filename("", commit, environment.name))
 
 
 def _only_environment(conf: Any, name: str | None) -> Any:
@@ -119,7 +158,3 @@ def _only_environment(conf: Any, name: str | None) -> Any:
         names = ", ".join(env.name for env in environments)
         raise UsageError(f"choose one environment with --environment: {names}")
     return environments[0]
-
-
-def _series(entries: Sequence[discovery.Entry]) -> list[Series]:
-    return [Series.of(e, params) for e in entries for params in itertools.product(*e["params"])]

@@ -12,8 +12,8 @@ import numpy as np
 from kernelwatch.model.metrics import process_values
 from kernelwatch.report.csv.cells import Cell, utc_time
 from kernelwatch.report.csv.tidy import Selection
-from kernelwatch.store.history_evidence import EvidenceLookup
-from kernelwatch.store.methods import PASSES, Method, Track
+from kernelwatch.store.families import PASSES, Family
+from kernelwatch.store.history import Track
 
 _COLUMNS = (
     "kernel_name", "kernel_provider", "kernel_operation_mode", "metric_name", "metric_unit",
@@ -31,7 +31,7 @@ _EXPORTED = ("value", "peak_memory", "rank_memory")
 
 
 def liger_rows(
-    selections: Sequence[Selection], evidence: EvidenceLookup, x_name: str | None = None
+    selections: Sequence[Selection], x_name: str | None = None
 ) -> Iterator[Sequence[Cell]]:
     """`x_name` is the parameter for the x axis, in the benchmarks that have it."""
     yield _COLUMNS
@@ -39,50 +39,50 @@ def liger_rows(
         tracks = [
             track
             for track in selection.tracks
-            if track.benchmark.unit in _METRICS and track.metric in _EXPORTED
+            if track.series.benchmark.unit in _METRICS and track.series.metric in _EXPORTED
         ]
-        for index in selection.runs:
+        for index in selection.results:
             for track in tracks:
                 if math.isfinite(track.values[index]):
-                    yield _row(selection, track, index, evidence, x_name)
+                    yield _row(selection, track, index, x_name)
 
 
-def _row(
-    selection: Selection, track: Track, index: int, evidence: EvidenceLookup, x_name: str | None
-) -> list[Cell]:
-    method, run = selection.method, selection.history.runs[index]
-    metric, unit, factor = _METRICS[track.benchmark.unit]
-    record = evidence.record(track.part_at(index), run)
-    processes = process_values(record, track.metric) if record else []
+def _row(selection: Selection, track: Track, index: int, x_name: str | None) -> list[Cell]:
+    family, result = selection.family, selection.history.results[index]
+    metric, unit, factor = _METRICS[track.series.benchmark.unit]
+    record = selection.history.point(track.series, result).record
+    processes = process_values(record, track.series.metric) if record else []
     spread = factor * np.percentile(processes, [20, 80]) if processes else (None, None)
 
-    labels = method.labels(track.params)
+    labels = family.labels(track.series.case.params)
     provider = labels.pop("provider", "")
-    kernel, mode = _kernel_and_mode(method, labels)
+    kernel, mode = _kernel_and_mode(family, labels)
     if x_name is None or x_name not in labels:
-        x_name = "" if method.size_axis is None else method.param_names[method.size_axis]
+        x_name = "" if family.size_axis is None else family.param_names[family.size_axis]
     x_value = labels.pop(x_name, "")
-    gpu = record.system.gpu if record else run.setup.get("gpu")
+    gpu = record.system.gpu if record else result.setup.get("gpu")
     return [
         *(kernel, provider, mode, metric, unit, x_name, x_name, x_value),
         factor * track.values[index],
         *spread,
         json.dumps({name: _typed(text) for name, text in labels.items()}),
         "" if gpu in (None, "none") else str(gpu),
-        utc_time(record.started_at if record else run.started_at or run.date, "%Y-%m-%d %H:%M:%S"),
+        utc_time(
+            record.started_at if record else result.started_at or result.date, "%Y-%m-%d %H:%M:%S"
+        ),
         # The version of the measured code, which here is a commit.
-        run.commit,
+        result.commit,
     ]
 
 
-def _kernel_and_mode(method: Method, labels: dict[str, str]) -> tuple[str, str]:
-    """The mode is a parameter, which is taken out of `labels`, or else the method's name."""
-    for name, axis in zip(method.param_names, method.axes, strict=True):
+def _kernel_and_mode(family: Family, labels: dict[str, str]) -> tuple[str, str]:
+    """The mode is a parameter, which is taken out of `labels`, or else the benchmark's name."""
+    for name, axis in zip(family.param_names, family.axes, strict=True):
         if name in labels and set(axis.values()) <= PASSES:
-            return method.name, labels.pop(name)
-    owner, _, function = method.name.rpartition(".")
+            return family.name, labels.pop(name)
+    owner, _, function = family.name.rpartition(".")
     mode = re.sub(r"^(time|track|peakmem|mem)_", "", function)
-    return (owner, mode) if owner and mode in PASSES else (method.name, "forward")
+    return (owner, mode) if owner and mode in PASSES else (family.name, "forward")
 
 
 def _typed(text: str) -> Any:

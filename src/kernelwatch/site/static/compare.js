@@ -15,6 +15,12 @@ const OUTCOMES = new Map([
   ["same", "muted"],
 ]);
 const UNCHANGED = ["within noise", "same"];
+const OUTCOME_OF_VERDICT = {
+  slower: "worse",
+  faster: "better",
+  same: "same",
+  undecided: "within noise",
+};
 
 async function comparePage(view) {
   const { machine, site } = view;
@@ -33,7 +39,13 @@ async function comparePage(view) {
   const [first, second] = sides.map((index) => commits[index]);
   view.pin("before", first.hash);
   view.pin("after", second.hash);
-  const results = await Promise.all(sides.map((index) => loadCommit(machine, index)));
+  const results = await Promise.all(
+    sides.map(async (index) => ({
+      ...(await loadCommit(machine, index)),
+      evidence: await loadEvidence(machine, index),
+    })),
+  );
+  const alpha = alphaAmong(sum(benchmarks.map((each) => testsIn(each, results))));
 
   const only = view.choose("benchmark", benchmarks, (each) => each.name);
   const scope = only ? [only] : benchmarks;
@@ -49,7 +61,7 @@ async function comparePage(view) {
     .flatMap((benchmark) =>
       tracksOf(benchmark, metric)
         .filter((track) => !chosen || isChosen(track, chosen))
-        .map((track) => compareCase(benchmark, track, sides, results)),
+        .map((track) => compareCase(benchmark, track, sides, results, alpha)),
     )
     .filter(({ values }) => !values.every(Number.isNaN))
     .sort((a, b) => order.indexOf(a.outcome) - order.indexOf(b.outcome) || b.size - a.size);
@@ -141,7 +153,7 @@ async function comparePage(view) {
       html("p", {}, "After: ", commitLine(site, second)),
       bullets(tallies, { class: "tallies" }),
       remark(
-        "Worse and better mean that the medians differ by the case's threshold and the quartiles do not overlap. ",
+        "Worse and better mean that the change reaches the case's threshold and stands out from the noise, by the same test as asv compare. ",
         second.hasEvidence && [
           "For a verdict from fresh measurements, run ",
           html("code", {}, `kernelwatch gate ${shortHash(first.hash)} ${shortHash(second.hash)}`),
@@ -154,11 +166,23 @@ async function comparePage(view) {
   return { title: `${shortHash(first.hash)} against ${shortHash(second.hash)}`, content };
 }
 
-function compareCase(benchmark, track, sides, results) {
-  const { unit, higherIsBetter } = benchmark.metrics.find(({ key }) => key === track.metric);
-  const [values, low, high] = ["values", "low", "high"].map((column) =>
-    results.map((side) => side[column][track.id]),
-  );
+/** The series that share the chance of a false alarm, whichever of them the page shows. */
+function testsIn(benchmark, results) {
+  return benchmark.metrics
+    .flatMap((metric) => (metric.isRate ? [] : tracksOf(benchmark, metric)))
+    .filter((track) => !isPeer(benchmark, track))
+    .filter((track) => !results.every(({ values }) => Number.isNaN(values[track.id]))).length;
+}
+
+function compareCase(benchmark, track, sides, results, alpha) {
+  const metric = benchmark.metrics.find(({ key }) => key === track.metric);
+  const points = results.map(({ values, intervals, evidence }) => ({
+    value: values[track.id],
+    processes: evidence[track.id]?.record.values[metric.isRate ? "value" : metric.key] ?? [],
+    interval: evidence[track.id]?.interval ?? intervals[track.id],
+    threshold: (evidence[track.id] ?? track).threshold,
+  }));
+  const values = points.map(({ value }) => value);
   const [before, after] = values;
   const size =
     before === after ? 0 : Math.abs(after - before) / Math.min(Math.abs(before), Math.abs(after));
@@ -168,14 +192,12 @@ function compareCase(benchmark, track, sides, results) {
     if (!isNumber(before)) return before === null ? "fixed" : "new";
     if (versionAt(benchmark, sides[0]) !== versionAt(benchmark, sides[1]))
       return "benchmark changed";
-    if (size === 0 || size < track.threshold) return "same";
-    if (low[0] <= high[1] && low[1] <= high[0]) return "within noise";
-    return after > before === higherIsBetter ? "better" : "worse";
+    return OUTCOME_OF_VERDICT[judgePair(...points, metric, alpha)];
   };
   return {
     benchmark,
     track,
-    unit,
+    unit: metric.unit,
     values,
     size: Math.min(size || 0, Number.MAX_VALUE),
     outcome: outcome(),
@@ -197,7 +219,7 @@ function compareRow(view, commits, sides, { benchmark, track, unit, values, outc
     details = html("tr", {}, cell);
     target.closest("tr").after(details);
     const records = Promise.all(
-      sides.map((index) => recordBehind(view.machine, benchmark, track, index)),
+      sides.map((index) => recordBehind(view.machine, track, index)),
     );
     cell.append(
       await records.then(

@@ -8,25 +8,8 @@ const TIMING_METHODS = new Map([
   ["steps", "host clock, slowest rank of each step"],
 ]);
 
-/** Not simply the last run: a quick or interrupted one leaves the earlier number in place. */
-async function recordBehind(machine, benchmark, track, index) {
-  const [records, { values }] = await Promise.all([
-    loadEvidence(machine, index),
-    loadCommit(machine, index),
-  ]);
-  const stored = values[(sibling(benchmark, track, "value") ?? track).id];
-  const status = stored === null ? "failed" : isNumber(stored) ? "ok" : "skipped";
-  const params = JSON.stringify(storedParams(benchmark, track));
-  const runs = records.filter(
-    (record) =>
-      record.benchmark === benchmark.method &&
-      record.status === status &&
-      JSON.stringify(record.params) === params,
-  );
-  const gaveIt = (record) =>
-    Math.abs(median(record.values?.value ?? []) - stored) <= 1e-9 * Math.abs(stored);
-  return runs.findLast(gaveIt) ?? runs.findLast((record) => !record.quick) ?? runs.at(-1);
-}
+const recordBehind = async (machine, track, index) =>
+  (await loadEvidence(machine, index))[track.id]?.record;
 
 function timingOf(record) {
   const [each, span] = record.method === "steps" ? ["step", "process"] : ["call", "sample"];

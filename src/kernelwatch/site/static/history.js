@@ -79,7 +79,7 @@ async function historyPage(view) {
   const point = { line, index: view.commit("commit", commits, lastMeasured) };
   const marks = marksOf(benchmark, line).filter(({ at }) => ends[0] < at && at <= ends[1]);
   const state = { view, benchmark, metric, commits, lines, marks, visible, point, isLog };
-  const record = await recordBehind(machine, benchmark, line.track, point.index);
+  const record = await recordBehind(machine, line.track, point.index);
   const chart = html("div", {
     id: "chart",
     class: "chart",

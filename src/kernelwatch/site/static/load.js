@@ -32,20 +32,13 @@ const loadCatalogue = (machine) => load(`${machine.folder}/catalogue.js`);
 const loadCommit = (machine, index) => load(`${machine.folder}/commits/${index}.js`);
 const loadSeries = (machine, track) => load(`${machine.folder}/series/${track.file}.js`);
 
-/** A commit's evidence records, oldest run first. */
+/** For each track of a commit that has evidence: the record behind its value, and how to judge it. */
 async function loadEvidence(machine, index) {
   const { commits } = await loadCatalogue(machine);
   if (!commits[index].hasEvidence) return [];
   const packed = atob(await load(`${machine.folder}/evidence/${index}.js`));
   const bytes = new Response(Uint8Array.from(packed, (character) => character.charCodeAt(0)));
-  const text = await new Response(bytes.body.pipeThrough(new DecompressionStream("gzip"))).text();
-  return text.split("\n").flatMap((line) => {
-    try {
-      const record = JSON.parse(line);
-      return record.format === 1 && Array.isArray(record.params) && record.system ? [record] : [];
-    } catch {
-      // Publishing has named the damaged lines.
-      return [];
-    }
-  });
+  const unpacked = new Response(bytes.body.pipeThrough(new DecompressionStream("gzip")));
+  const { records, behind } = await unpacked.json();
+  return behind.map((each) => each && { record: records[each[0]], threshold: each[1], interval: each[2] });
 }

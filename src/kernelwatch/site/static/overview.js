@@ -40,7 +40,7 @@ function overviewPage(view) {
         !single &&
           overview.isShort &&
           remark(
-            "With so few commits, a change shows only where each result has evidence from several processes.",
+            "With so few commits, each result is compared with the one before, and a change stays suspected.",
           ),
       ),
       standingsSection(view),

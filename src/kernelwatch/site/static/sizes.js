@@ -152,7 +152,7 @@ async function sizesPage(view) {
     aboutSection(
       benchmark,
       chosen,
-      tracks.length > 0 && (await recordBehind(machine, benchmark, tracks[0], index)),
+      tracks.length > 0 && (await recordBehind(machine, tracks[0], index)),
     ),
   ];
   return {

@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 
-from kernelwatch.worker.suites.instance import CaptureFailed
+
+class CaptureFailed(Exception):
+    """The code cannot run in a CUDA graph. The attempt leaves torch's CUDA state unusable."""
 
 
 class GraphPool:

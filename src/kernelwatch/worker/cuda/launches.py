@@ -1,15 +1,11 @@
-"""Finds out which kernels a call launches, and with which resources."""
+"""Finds out which kernels a graph launches, and with which resources."""
 
-import json
-import tempfile
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 from cuda.bindings import driver
 
-from kernelwatch.store.evidence import Launch
+from kernelwatch.model.record import Launch
 
 _Node = driver.CUgraphNodeType
 _Attribute = driver.CUfunction_attribute
@@ -29,15 +25,18 @@ def launches_in(graph: torch.cuda.CUDAGraph) -> tuple[Launch, ...]:
     return tuple(found)
 
 
+def demangled(name: str) -> str:
+    return torch._C._demangle(name) if name.startswith("_Z") else name
+
+
 def _kernel(node: Any) -> Launch:
     function = node.func if int(node.func) else _checked(driver.cuKernelGetFunction(node.kern))
 
     def attribute(which: Any) -> int:
         return int(_checked(driver.cuFuncGetAttribute(which, function)))
 
-    name = _checked(driver.cuFuncGetName(function)).decode()
     return Launch(
-        name=torch._C._demangle(name) if name.startswith("_Z") else name,
+        name=demangled(_checked(driver.cuFuncGetName(function)).decode()),
         grid=(node.gridDimX, node.gridDimY, node.gridDimZ),
         block=(node.blockDimX, node.blockDimY, node.blockDimZ),
         registers=attribute(_Attribute.CU_FUNC_ATTRIBUTE_NUM_REGS),
@@ -45,28 +44,6 @@ def _kernel(node: Any) -> Launch:
         shared_bytes=attribute(_Attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)
         + node.sharedMemBytes,
     )
-
-
-def profiled_launches(call: Callable[[], Any]) -> tuple[Launch, ...]:
-    """For code that cannot be captured. The profiler knows no spills, and slows the process."""
-    torch.cuda.synchronize()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        call()
-        torch.cuda.synchronize()
-    with tempfile.TemporaryDirectory() as folder:
-        trace = Path(folder, "trace.json")
-        profile.export_chrome_trace(str(trace))
-        events = json.loads(trace.read_text())["traceEvents"]
-    found = []
-    for event in events:
-        if event.get("cat") == "kernel":
-            details = event["args"]
-            grid, block = tuple(details["grid"]), tuple(details["block"])
-            registers, shared = details["registers per thread"], details["shared memory"]
-            found.append(Launch(event["name"], grid, block, registers, None, shared))
-        elif event.get("cat") in ("gpu_memcpy", "gpu_memset"):
-            found.append(Launch(event["cat"].removeprefix("gpu_")))
-    return tuple(found)
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:

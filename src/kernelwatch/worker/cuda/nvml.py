@@ -5,18 +5,18 @@ from typing import Any
 
 import pynvml
 
-from kernelwatch.store.evidence import GpuState
+from kernelwatch.model.record import GpuState
 
-# NVML's clock event reasons, less "idle" (0x1), which holds back nothing that runs.
+# NVML's clock event reasons, less "idle", which holds back nothing that runs.
 _THROTTLE_REASONS = {
-    0x2: "application clocks",
-    0x4: "power cap",
-    0x8: "hardware slowdown",
-    0x10: "sync boost",
-    0x20: "software thermal",
-    0x40: "hardware thermal",
-    0x80: "power brake",
-    0x100: "display clocks",
+    pynvml.nvmlClocksEventReasonApplicationsClocksSetting: "application clocks",
+    pynvml.nvmlClocksEventReasonSwPowerCap: "power cap",
+    pynvml.nvmlClocksEventReasonHwSlowdown: "hardware slowdown",
+    pynvml.nvmlClocksEventReasonSyncBoost: "sync boost",
+    pynvml.nvmlClocksEventReasonSwThermalSlowdown: "software thermal",
+    pynvml.nvmlClocksEventReasonHwThermalSlowdown: "hardware thermal",
+    pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "power brake",
+    pynvml.nvmlClocksEventReasonDisplayClockSetting: "display clocks",
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.store.evidence import GpuState
+from kernelwatch.model.record import GpuState
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, l2_bytes
 

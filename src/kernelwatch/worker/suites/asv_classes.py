@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import operator
 import pickle
 import time
 from collections.abc import Callable
@@ -16,8 +17,9 @@ from asv_runner.benchmarks._base import _get_first_attr
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
+from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.messages import Target
-from kernelwatch.worker.suites.description import describe_all, owner_of
+from kernelwatch.worker.suites.description import describe_all, named_values, owner_of
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped
 
 _CACHE_FILE = "cache.pickle"
@@ -31,29 +33,36 @@ class AsvSuite:
     def __init__(self, target: Target) -> None:
         self._root = target.benchmark_dir
         self._overrides = target.overrides
-        self._loaded: dict[str, Any] = {}
+        self._loaded: dict[str, tuple[Any, list[dict[str, Any]]]] = {}
         set_cpu_affinity_from_params(target.overrides)
         update_sys_path(self._root)
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[Benchmark]:
         return describe_all(disc_benchmarks(self._root), Path(self._root))
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
         with contextlib.chdir(folder):
-            Path(_CACHE_FILE).write_bytes(pickle.dumps(self._load(benchmark).do_setup_cache()))
+            template, _ = self._load(benchmark)
+            Path(_CACHE_FILE).write_bytes(pickle.dumps(template.do_setup_cache()))
 
-    def factory(self, benchmark: str, index: int, cache_folder: str | None) -> InstanceFactory:
-        template = self._load(benchmark)
-        template.set_param_idx(index)
+    def factory(self, case: Case, cache_folder: str | None) -> InstanceFactory:
+        template, axes = self._load(case.benchmark.name)
+        if len(axes) != len(case.params):
+            raise Skipped("not in this commit: it has other parameters")
+        for name, axis, value in zip(template.param_names, axes, case.params, strict=True):
+            if value not in axis:
+                raise Skipped(f"not in this commit: no value of {name} has the repr {value}")
+        template._current_params = tuple(map(operator.getitem, axes, case.params))
         if cache_folder is not None:
             template.set_cache(pickle.loads(Path(cache_folder, _CACHE_FILE).read_bytes()))
         if tuple(template._current_params) in template._skip_tuples:
             raise Skipped("listed in skip_params")
         return functools.partial(_AsvInstance, template)
 
-    def _load(self, name: str) -> Any:
+    def _load(self, name: str) -> tuple[Any, list[dict[str, Any]]]:
         if name not in self._loaded:
-            self._loaded[name] = get_benchmark_from_name(self._root, name, self._overrides)
+            template = get_benchmark_from_name(self._root, name, self._overrides)
+            self._loaded[name] = template, named_values(template)
         return self._loaded[name]
 
 

@@ -1,19 +1,26 @@
 """Writes the entries of benchmarks.json: asv's own, plus direction, peers and derived series."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from asv_runner.benchmarks._base import _get_first_attr
+from asv_runner.benchmarks._base import _get_first_attr, _unique_param_ids
 
-from kernelwatch.config.settings import is_threshold
-from kernelwatch.model.messages import TIMING_PROTOCOL
-from kernelwatch.model.metrics import HOST_TIMED, METRICS
+from kernelwatch.model.case import Benchmark
+from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
+from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
 from kernelwatch.worker.suites.fingerprint import fingerprint
 
+# Part of every benchmark's version. Raise it when a change to the timers moves the numbers, so
+# that history starts a new series instead of showing a regression.
+TIMING_PROTOCOL = 1
+
+# asv removes an address only from the end of a plain object's repr, and not from partial(f, 64).
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+(?=[>,;])")
 _SHARED_WITH_DERIVED = (
     "code",
     "doc",
@@ -35,16 +42,36 @@ def owner_of(benchmark: Any) -> Any:
     return None if source is benchmark.func else source
 
 
-def describe_all(benchmarks: Iterable[Any], root: Path) -> list[dict[str, Any]]:
+def named_values(benchmark: Any) -> list[dict[str, Any]]:
+    """For each parameter, its values by name. A name is the same in every process."""
+    names = _unique_param_ids([list(map(_Named, axis)) for axis in benchmark._params])
+    return [dict(zip(*pair, strict=True)) for pair in zip(names, benchmark._params, strict=True)]
+
+
+class _Named:
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __repr__(self) -> str:
+        text = repr(self._value)
+        return text if isinstance(self._value, str) else _ADDRESS.sub("", text)
+
+
+def describe_all(benchmarks: Iterable[Any], root: Path) -> list[Benchmark]:
     entries: dict[str, dict[str, Any]] = {}
+    cases = 0
     for benchmark in benchmarks:
+        if (cases := cases + math.prod(map(len, benchmark._params))) > MOST_CASES:
+            raise ValueError(
+                f"{benchmark.name} brings the suite to {cases:,} cases; the limit is {MOST_CASES:,}"
+            )
         entry, names = _describe(benchmark, root)
         entries[entry["name"]] = entry
-        if entry["type"] == "time" and not benchmark.name.rpartition(".")[2].startswith("timeraw"):
+        if Benchmark.from_entry(entry).is_timed:
             for derived in _derived(entry, names):
                 # A method of the same name, written by the user, wins.
                 entries.setdefault(derived["name"], derived)
-    return list(entries.values())
+    return list(map(Benchmark.from_entry, entries.values()))
 
 
 def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
@@ -53,11 +80,16 @@ def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
     def attribute(name: str) -> Any:
         return _get_first_attr(benchmark._attr_sources, name, None)
 
-    entry = {
+    entry: dict[str, Any] = {
         name: value
         for name, value in vars(benchmark).items()
         if isinstance(value, str | int | float | list | dict) and not name.startswith("_")
     }
+    entry["params"] = list(map(list, named_values(benchmark)))
+    if any(len(name) > MOST_PARAMETER_CHARACTERS for axis in entry["params"] for name in axis):
+        raise ValueError(
+            f"{benchmark.name}: a parameter's repr is over {MOST_PARAMETER_CHARACTERS:,} characters"
+        )
     owner = owner_of(benchmark)
     functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
     fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
@@ -103,15 +135,13 @@ def _describe_ranks(entry: dict[str, Any], attribute: Callable[[str], Any]) -> b
 
 
 def _derived(source: dict[str, Any], mentioned: set[str]) -> Iterable[dict[str, Any]]:
-    stem = re.sub(r"(^|\.)(time_|Time)([^.]+)$", r"\1track_\3", source["name"])
     for name, metric in METRICS.items():
         if metric.ranked not in (None, "world_size" in source):
             continue
         if metric.mentions is not None and not metric.mentions & mentioned:
             continue
         entry = {key: source[key] for key in _SHARED_WITH_DERIVED if key in source}
-        # To asv, a dot in a name separates a class from its method.
-        entry |= {"name": f"{stem}_{name.replace('.', '_')}", "type": "track", "unit": metric.unit}
+        entry |= {"name": derived_name(source["name"], name), "type": "track", "unit": metric.unit}
         entry |= {"derived_from": source["name"], "metric": name}
         if metric.is_rate:
             entry["higher_is_better"] = True

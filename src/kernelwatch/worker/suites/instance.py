@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from kernelwatch.model.case import Benchmark, Case
+
 
 class Instance(Protocol):
     """A benchmark at one parameter combination, after its own `setup`."""
@@ -32,12 +34,12 @@ class Suite(Protocol):
 
     skip_error: type[Exception]  # the framework's own way to skip a case from anywhere
 
-    def describe(self) -> list[dict[str, Any]]: ...
+    def describe(self) -> list[Benchmark]: ...
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
         """Runs the benchmark's `setup_cache` in `folder`."""
 
-    def factory(self, benchmark: str, index: int, cache_folder: str | None) -> InstanceFactory: ...
+    def factory(self, case: Case, cache_folder: str | None) -> InstanceFactory: ...
 
 
 class Skipped(Exception):
@@ -46,10 +48,6 @@ class Skipped(Exception):
 
 class WrongOutput(Exception):
     """The benchmark's `check` raised."""
-
-
-class CaptureFailed(Exception):
-    """The code cannot run in a CUDA graph. The attempt leaves torch's CUDA state unusable."""
 
 
 def verify(instance: Instance) -> None:

@@ -8,22 +8,23 @@ from dataclasses import replace
 import torch
 import torch.distributed as dist
 
-from kernelwatch.measure.rank_placement import usable_cores
-from kernelwatch.model.messages import Request, Seat
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.messages import Measure, Seat, new_record
+from kernelwatch.model.record import Record
 from kernelwatch.worker.cuda.allocations import requested_bytes
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, mutated_tensors
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
-from kernelwatch.worker.timers import host as host_case
+from kernelwatch.worker.system import usable_cores
+from kernelwatch.worker.timers.device import without_collection
+from kernelwatch.worker.timers.host import HostTimer, steady_malloc
 from kernelwatch.worker.timers.step_times import step_metrics
+from kernelwatch.worker.timers.timer import declared_work
 
 _WARM_SECONDS, _MOST_WARM_STEPS = 0.02, 50
 _TIMED_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.25, 5, 1000
-_WORK = ("bytes_moved", "flops", "tokens_per_step")
 
 
-class Rank:
+class DistributedTimer:
     """One per process. It makes the default process group, and makes its own GPU current."""
 
     def __init__(self, seat: Seat, on_gpu: bool) -> None:
@@ -46,10 +47,11 @@ class Rank:
         self._token = torch.zeros(1, device=self._device)
         self._line_up()
 
-    def measure(self, record: Record, make: InstanceFactory, request: Request) -> Record:
-        if not request.case.timed:
-            return host_case.measure(record, make, False, self._synchronize)
-        host_case.steady_malloc()
+    def measure(self, make: InstanceFactory, request: Measure) -> Record:
+        if not request.case.benchmark.is_timed:
+            return HostTimer(self._synchronize).measure(make, request)
+        steady_malloc()
+        record = new_record(request.case)
         instance, inputs = make(), Rotation()
         inputs.add(instance)
         instance.call()
@@ -67,15 +69,12 @@ class Rank:
             record = replace(record, gpu_states=(self._monitor.state(),))
         if instance.attribute("mutates") is not None:
             verify(instance)
-        bytes_moved, flops, tokens = (float(instance.attribute(n) or 0) or None for n in _WORK)
         return replace(
             record,
             values={name: [float(value)] for name, value in values.items()},
             method="steps",
             calls=count,
-            bytes_moved=bytes_moved,
-            flops=flops,
-            tokens_per_step=tokens,
+            **declared_work(instance, "bytes_moved", "flops", "tokens_per_step"),
         )
 
     def without_leftovers(self, record: Record) -> Record:
@@ -101,8 +100,7 @@ class Rank:
         """For each step, the seconds of its slowest rank."""
         seconds = []
         # A collection would land in the tail of whichever case happened to trigger it.
-        gc.disable()
-        try:
+        with without_collection():
             for _ in range(count):
                 inputs.restore()
                 self._line_up()
@@ -110,8 +108,6 @@ class Rank:
                 instance.call()
                 self._synchronize()
                 seconds.append(time.perf_counter() - started)
-        finally:
-            gc.enable()
         slowest = torch.tensor(seconds, dtype=torch.float64, device=self._device)
         dist.all_reduce(slowest, dist.ReduceOp.MAX)
         return slowest.tolist()

@@ -1,14 +1,15 @@
-"""Measures a case that launches nothing, or that reports its own number."""
+"""The host's clock, for a case that launches nothing or that reports its own number."""
 
 import ctypes
 import math
 import platform
 import statistics
 from collections.abc import Callable
-from dataclasses import replace
 
-from kernelwatch.store.evidence import Record
+from kernelwatch.model.messages import Measure, new_record
+from kernelwatch.model.record import Record
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, verify
+from kernelwatch.worker.timers.timer import declared_work
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -24,40 +25,43 @@ def steady_malloc() -> None:
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
-def measure(
-    record: Record, make: InstanceFactory, timed: bool, synchronize: Callable[[], None] | None
-) -> Record:
-    instance = make()
-    if timed and instance.attribute("check") is not None:
-        instance.call()
-        verify(instance)
+class HostTimer:
+    def __init__(self, synchronize: Callable[[], None] | None) -> None:
+        """`synchronize` waits for the GPU, if the process has one."""
+        self._synchronize = synchronize
+
+    def measure(self, make: InstanceFactory, request: Measure) -> Record:
+        timed = request.case.benchmark.is_timed
+        if timed and self._synchronize is None:
+            steady_malloc()
         instance = make()
-    result = instance.run_on_host(synchronize)
-    if synchronize:
-        # An asynchronous fault belongs to this case, not to the next.
-        synchronize()
-    if not timed:
-        verify(instance)
+        if timed and instance.attribute("check") is not None:
+            instance.call()
+            verify(instance)
+            instance = make()
+        result = instance.run_on_host(self._synchronize)
+        if self._synchronize:
+            # An asynchronous fault belongs to this case, not to the next.
+            self._synchronize()
+        if not timed:
+            verify(instance)
 
-    calls = None
-    if isinstance(result, dict) and "samples" in result:
-        samples, calls = sorted(result["samples"]), result.get("number")
-        # Other work on the host only ever adds time, so the lower quartile is steadier.
-        result = samples[len(samples) // 4] if timed else statistics.median(samples)
-    if result is None or isinstance(result, str | list | dict | tuple):
-        raise TypeError(f"the benchmark returned {type(result).__name__}, not a number")
-    value = float(result)
-    if math.isnan(value):
-        raise Skipped("the benchmark returned NaN")
-    if math.isinf(value):
-        raise ValueError("the benchmark returned infinity")
-
-    bytes_moved, flops = instance.attribute("bytes_moved"), instance.attribute("flops")
-    return replace(
-        record,
-        values={"value": [value]},
-        method="host" if timed else None,
-        calls=calls,
-        bytes_moved=float(bytes_moved) if bytes_moved else None,
-        flops=float(flops) if flops else None,
-    )
+        calls = None
+        if isinstance(result, dict) and "samples" in result:
+            samples, calls = sorted(result["samples"]), int(result.get("number") or 0) or None
+            # Other work on the host only ever adds time, so the lower quartile is steadier.
+            result = samples[len(samples) // 4] if timed else statistics.median(samples)
+        if result is None or isinstance(result, str | list | dict | tuple):
+            raise TypeError(f"the benchmark returned {type(result).__name__}, not a number")
+        value = float(result)
+        if math.isnan(value):
+            raise Skipped("the benchmark returned NaN")
+        if math.isinf(value):
+            raise ValueError("the benchmark returned infinity")
+        return new_record(
+            request.case,
+            values={"value": [value]},
+            method="host" if timed else None,
+            calls=calls,
+            **declared_work(instance, "bytes_moved", "flops"),
+        )

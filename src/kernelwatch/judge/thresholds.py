@@ -1,0 +1,31 @@
+"""The smallest change of a series that matters."""
+
+import re
+
+from kernelwatch.config.settings import Settings
+from kernelwatch.model.case import Series
+from kernelwatch.model.metrics import HOST_TIMED
+from kernelwatch.model.record import Record
+
+_MEMORY_BOUND, _COMPUTE_BOUND = 0.01, 0.03
+
+
+def threshold_for(
+    series: Series, record: Record | None, settings: Settings, without_evidence: float = HOST_TIMED
+) -> float:
+    """The setting, or else the benchmark's own, or else what suits the way it was measured."""
+    benchmark = series.judged_by.benchmark
+    for pattern, threshold in settings.thresholds.items():
+        if re.search(pattern, benchmark.name):
+            return threshold
+    if benchmark.threshold is not None:
+        return benchmark.threshold
+    if benchmark.metric in ("peak_memory", "rank_memory"):
+        return _MEMORY_BOUND
+    if benchmark.metric == "host_time":
+        return HOST_TIMED
+    if record is None:
+        return without_evidence
+    if record.method in ("graph", "events"):
+        return _COMPUTE_BOUND if record.bound == "compute" else _MEMORY_BOUND
+    return HOST_TIMED

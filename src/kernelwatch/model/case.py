@@ -1,0 +1,178 @@
+"""A benchmark, its cases, and their series."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from kernelwatch.model.metrics import METRICS, process_values
+from kernelwatch.model.record import CaseKey, Params, Point, Record
+from kernelwatch.model.units import is_per_second
+
+_UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """An entry of benchmarks.json, whose keys these fields are named after.
+
+    It is known by its name, so the cases of two suites can be matched.
+    """
+
+    name: str
+    unit: str = ""
+    version: str | None = None
+    param_names: Params = ()
+    params: tuple[Params, ...] = ()
+    peers: Params = ()
+    threshold: float | None = None
+    higher_is_better: bool = False
+    derived_from: str | None = None
+    metric: str = "value"
+    type: str = ""
+    rounds: int = 1
+    timeout: float = 60.0
+    setup_cache_key: str | None = None
+    setup_cache_timeout: float | None = None
+    world_size: int | Literal["parameter"] | None = None
+    pretty_name: str | None = None
+    doc: str | None = None
+    code: str | None = None
+    entry: Mapping[str, Any] = field(default_factory=dict, repr=False)  # empty if it is not listed
+
+    @classmethod
+    def from_entry(cls, entry: Mapping[str, Any]) -> "Benchmark":
+        known = {f.name: entry[f.name] for f in fields(cls) if entry.get(f.name) is not None}
+        known |= {name: tuple(known.get(name, ())) for name in ("param_names", "peers")}
+        known["params"] = tuple(map(tuple, known.get("params", ())))
+        known.setdefault("higher_is_better", is_per_second(str(entry.get("unit"))))
+        return cls(**{**known, "entry": entry})
+
+    @classmethod
+    def unlisted(cls, name: str) -> "Benchmark":
+        """What the name alone tells."""
+        return cls(name, _UNIT_OF_PREFIX.get(name.rpartition(".")[2].partition("_")[0], ""))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Benchmark) and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def is_timed(self) -> bool:
+        return self.type == "time" and not self.name.rpartition(".")[2].lower().startswith(
+            "timeraw"
+        )
+
+    @property
+    def measures_its_process(self) -> bool:
+        return self.type == "peakmemory"
+
+    @property
+    def restates_time(self) -> bool:
+        return self.metric in METRICS and METRICS[self.metric].is_rate
+
+
+@dataclass(frozen=True)
+class Case:
+    """What is run: a benchmark at one value of each parameter."""
+
+    benchmark: Benchmark
+    params: Params = ()
+
+    @property
+    def key(self) -> CaseKey:
+        return self.benchmark.name, self.params
+
+    @property
+    def name(self) -> str:
+        return case_name(*self.key)
+
+    @cached_property
+    def provider(self) -> str | None:
+        return self._named().get("provider")
+
+    @property
+    def is_peer(self) -> bool:
+        return self.provider in self.benchmark.peers
+
+    @cached_property
+    def shape(self) -> Params:
+        """The parameters but for the provider."""
+        named = itertools.zip_longest(self.params, self.benchmark.param_names[: len(self.params)])
+        return tuple(value for value, name in named if name != "provider")
+
+    @property
+    def world_size(self) -> int | None:
+        size = self.benchmark.world_size
+        return int(self._named()["world_size"]) if size == "parameter" else size
+
+    def _named(self) -> dict[str, str]:
+        return dict(zip(self.benchmark.param_names, self.params, strict=False))
+
+
+@dataclass(frozen=True)
+class Series:
+    """What is judged: one metric of a case. `benchmark` is the case's own, or derived from it."""
+
+    case: Case
+    benchmark: Benchmark
+
+    @classmethod
+    def of(cls, name: str, params: Params, benchmarks: Mapping[str, Benchmark]) -> "Series":
+        source = own = benchmarks.get(name) or Benchmark.unlisted(name)
+        if own.derived_from:
+            source = benchmarks.get(own.derived_from) or replace(
+                own, name=own.derived_from, derived_from=None, metric="value"
+            )
+        return cls(Case(source, params), own)
+
+    @property
+    def key(self) -> CaseKey:
+        return self.benchmark.name, self.case.params
+
+    @property
+    def name(self) -> str:
+        return case_name(*self.key)
+
+    @property
+    def metric(self) -> str:
+        return self.benchmark.metric
+
+    def point(self, record: Record | None) -> Point:
+        """What storing the record would give."""
+        if record is None:
+            return Point()
+        values = process_values(record, self.metric)
+        value = statistics.median(values) if values else math.nan
+        return Point(None if record.status == "failed" else value, record=record)
+
+    @property
+    def judged_by(self) -> "Series":
+        """A rate restates a time, so it takes the time's threshold and verdict."""
+        return Series(self.case, self.case.benchmark) if self.benchmark.restates_time else self
+
+    @property
+    def can_regress(self) -> bool:
+        """False of peers, which are controls, and of rates, which would count a time twice."""
+        return not (self.case.is_peer or self.benchmark.restates_time)
+
+
+def all_series(benchmarks: Iterable[Benchmark]) -> Iterator[Series]:
+    by_name = {benchmark.name: benchmark for benchmark in benchmarks}
+    for name, benchmark in by_name.items():
+        for params in itertools.product(*benchmark.params):
+            yield Series.of(name, params, by_name)
+
+
+def cases_of(series: Iterable[Series]) -> list[Case]:
+    return list(dict.fromkeys(each.case for each in series))
+
+
+def case_name(benchmark: str, params: Iterable[str]) -> str:
+    """As it is printed, and as `--bench` matches it."""
+    return f"{benchmark}({values})" if (values := ", ".join(params)) else benchmark

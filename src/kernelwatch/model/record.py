@@ -1,0 +1,139 @@
+"""The evidence of one measurement, and a stored value together with its evidence."""
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+FORMAT = 1
+
+Status = Literal["ok", "skipped", "failed"]
+TimerName = Literal["graph", "events", "host", "steps"]
+Params = tuple[str, ...]  # the repr of each parameter's value
+CaseKey = tuple[str, Params]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel that one call launches. Copies and fills have only a name."""
+
+    name: str
+    grid: tuple[int, ...] = ()
+    block: tuple[int, ...] = ()
+    registers: int = 0
+    spill_bytes: int | None = 0
+    shared_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class System:
+    """What a case ran on."""
+
+    cpu: str = ""
+    gpu: str | None = None
+    gpu_uuid: str | None = None
+    driver: str | None = None
+    libraries: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GpuState:
+    """The GPU while one process timed a case. None where NVML does not tell."""
+
+    sm_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] = ()
+    other_processes: int | None = None
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """The process group that a case ran in."""
+
+    world_size: int
+    backend: str
+
+
+@dataclass(frozen=True)
+class Record:
+    """One case in one run: a line of evidence.
+
+    `values` maps a metric to one number per process. The benchmark's own result is "value".
+    """
+
+    benchmark: str
+    params: Params = ()
+    version: str = ""
+    run: str = ""
+    started_at: float = 0.0
+    quick: bool = False
+    status: Status = "ok"
+    reason: str | None = None
+    values: dict[str, list[float]] = field(default_factory=dict)
+    method: TimerName | None = None
+    calls: int | None = None
+    cache: Literal["cold", "warm"] | None = None
+    load: Literal["burst"] | None = None
+    bound: Literal["memory", "compute"] | None = None
+    bytes_moved: float | None = None
+    flops: float | None = None
+    tokens_per_step: float | None = None
+    ranks: Ranks | None = None
+    launches: tuple[Launch, ...] | None = None
+    gpu_states: tuple[GpuState, ...] = ()
+    rounds: int | None = None  # how many processes the run meant to give it
+    system: System = field(default_factory=System)
+
+    @property
+    def key(self) -> CaseKey:
+        return self.benchmark, self.params
+
+    @property
+    def processes(self) -> int:
+        return len(self.values.get("value", ()))
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.quick and (self.status != "ok" or self.processes >= (self.rounds or 0))
+
+    def joined(self, later: "Record") -> "Record":
+        """This record with a later process's added. One failure fails the case."""
+        if self.status != "ok":
+            return self
+        if later.status != "ok":
+            return replace(self, status=later.status, reason=later.reason, values={})
+        return replace(
+            self,
+            values={name: old + later.values.get(name, []) for name, old in self.values.items()},
+            gpu_states=self.gpu_states + later.gpu_states,
+        )
+
+    def after_round(self, number: int) -> "Record":
+        values = {name: each[:number] for name, each in self.values.items()}
+        return replace(self, values=values, gpu_states=self.gpu_states[:number])
+
+    def to_json(self) -> str:
+        present = {name: value for name, value in vars(self).items() if value is not None}
+        return json.dumps({"format": FORMAT, **present}, default=vars, separators=(",", ":"))
+
+
+@dataclass(frozen=True)
+class Point:
+    """One series at one commit. As in asv, None is a failure and NaN was not measured."""
+
+    value: float | None = math.nan
+    stats: dict[str, float] = field(default_factory=dict)  # asv's: "q_25", "ci_99_a" and so on
+    samples: list[float] | None = None
+    version: str | None = None
+    record: Record | None = None
+    is_whole: bool = True  # false of a quick or unfinished measurement
+
+    @property
+    def status(self) -> Status:
+        return "failed" if self.value is None else "skipped" if math.isnan(self.value) else "ok"
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """asv's 99% interval, if it had several samples."""
+        if self.stats.get("repeat") == 1 or not {"ci_99_a", "ci_99_b"} <= self.stats.keys():
+            return None
+        return self.stats["ci_99_a"], self.stats["ci_99_b"]

@@ -1,0 +1,41 @@
+"""The gate's verdicts on suspected steps: rechecks.jsonl in a machine's folder."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import msgspec
+
+from kernelwatch.model.record import Params
+from kernelwatch.store.files import append_line, lines_of, parse_object, read_if_present
+
+FORMAT = 1
+_NAME = "rechecks.jsonl"
+
+
+@dataclass(frozen=True)
+class Recheck:
+    """One series across one step."""
+
+    environment: str
+    benchmark: str
+    params: Params
+    before: str
+    after: str
+    verdict: str
+    ratio: float | None
+    interval: list[float | None] | None
+    checked_at: float
+
+
+def read_rechecks(folder: Path) -> Iterator[Recheck]:
+    for line in lines_of(read_if_present(folder / _NAME)):
+        with contextlib.suppress(ValueError, msgspec.ValidationError):
+            yield msgspec.convert(parse_object(line), Recheck)
+
+
+def add_rechecks(folder: Path, rechecks: Iterable[Recheck]) -> None:
+    for recheck in rechecks:
+        append_line(folder / _NAME, json.dumps({"format": FORMAT, **asdict(recheck)}))

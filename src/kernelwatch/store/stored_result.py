@@ -1,0 +1,59 @@
+"""A result file together with its evidence and its unfinished note."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelwatch.model.case import Benchmark, Series
+from kernelwatch.model.record import Params, Point
+from kernelwatch.store.evidence import Evidence, record_behind
+from kernelwatch.store.files import Warn, name_faults
+from kernelwatch.store.result_file import ResultFile
+from kernelwatch.store.unfinished import Unfinished, read_unfinished
+
+
+def read_result_file(path: Path, warn: Warn) -> ResultFile | None:
+    try:
+        file = ResultFile.parse(path.read_bytes())
+    except (OSError, ValueError) as error:
+        warn(f"{path}: {getattr(error, 'strerror', error)}; passed over")
+        return None
+    name_faults(path, file.faults, warn)
+    return file
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    file: ResultFile
+    evidence: Evidence
+    note: Unfinished | None
+    benchmarks: Mapping[str, Benchmark]
+
+    @classmethod
+    def read(cls, path: Path, benchmarks: Mapping[str, Benchmark], warn: Warn) -> "StoredResult":
+        """It has no points if the file is damaged."""
+        file = read_result_file(path, warn) or ResultFile({})
+        return cls(file, Evidence.beside(path, warn), read_unfinished(path), benchmarks)
+
+    def point(self, series: Series) -> Point:
+        row = self.file.rows.get(series.benchmark.name)
+        if row is None or (bare := row.points.get(series.case.params)) is None:
+            return Point()
+        # As in asv, a result without a version fits the current one.
+        version = bare.version or series.benchmark.version
+        records = self.evidence.of(series.case.key)
+        record = record_behind(series, bare.value, version, records, bare.samples)
+        is_whole = record is None or record.is_whole
+        if self.note is not None and (record is None or record.rounds is None):
+            is_whole &= record is not None and record.run != self.note.run
+        return Point(bare.value, bare.stats, bare.samples, version, record, is_whole)
+
+    def row(self, name: str) -> dict[Params, Point]:
+        cases = self.file.rows[name].cases
+        return {params: self.point(Series.of(name, params, self.benchmarks)) for params in cases}
+
+    def points(self) -> Iterator[tuple[Series, Point]]:
+        for name, row in self.file.rows.items():
+            for params in row.cases:
+                series = Series.of(name, params, self.benchmarks)
+                yield series, self.point(series)

@@ -1,0 +1,30 @@
+"""What all timers have in common."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from kernelwatch.model.messages import Measure
+from kernelwatch.model.record import Record, TimerName
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory
+
+
+@dataclass(frozen=True)
+class Unsuitable:
+    """This timer cannot measure the case, and names the one that can."""
+
+    instead: TimerName
+    spoiled_the_process: bool = False
+
+
+class Timer(Protocol):
+    def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable: ...
+
+
+def declared_work(instance: Instance, *names: str) -> dict[str, Any]:
+    """These attributes, as a record holds them."""
+    work = {name: float(instance.attribute(name) or 0) for name in names}
+    for name, amount in work.items():
+        if not math.isfinite(amount):
+            raise ValueError(f"{name} must be a finite number, got {amount}")
+    return {name: amount or None for name, amount in work.items()}

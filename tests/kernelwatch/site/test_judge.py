@@ -1,0 +1,75 @@
+"""The Compare page's verdicts, held against the judge's on the same examples."""
+
+import random
+import statistics
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from scipy import stats
+
+from kernelwatch import site
+from kernelwatch.config.settings import Settings
+from kernelwatch.judge.pair import compare
+from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.model.record import Point, Record
+
+pytestmark = pytest.mark.xdist_group("site-judge")
+
+
+@pytest.fixture(scope="module")
+def page(browser):
+    page = browser.new_page()
+    for name in ("format.js", "judge.js"):
+        page.add_script_tag(path=Path(site.__file__).with_name("static") / name)
+    return page
+
+
+def example(chance):
+    """Steady, noisy, two-valued, constant or signed processes, with or without evidence."""
+    noise, count = chance.choice([0, 0.001, 0.01, 0.05]), chance.choice([1, 2, 3, 5, 6, 12])
+    speeds = chance.choice([[1], [1], [1, 1.13], [1] * 9 + [1.6], [-1], [0]])
+    has_evidence = chance.random() < 0.85
+
+    def side(factor):
+        values = [factor * chance.choice(speeds) * chance.gauss(1, noise) for _ in range(count)]
+        return {
+            "value": statistics.median(values),
+            "processes": values if has_evidence else [],
+            "interval": [min(values), max(values)] if count > 1 else None,
+            "threshold": threshold,
+        }
+
+    threshold = chance.choice([0.01, 0.03, 0.1])
+    is_rate = has_evidence and count > 1 and speeds[0] > 0 and chance.random() < 0.2
+    direction = {"higherIsBetter": is_rate or chance.random() < 0.3, "isRate": is_rate}
+    factor = chance.choice([1, 1.004, 1.02, 0.98, 1.12, 0.85, 2])
+    return [side(1), side(factor), direction, chance.choice([0.005, 1e-5])]
+
+
+def judged_in_python(before, after, direction, alpha):
+    is_rate, higher = direction["isRate"], direction["higherIsBetter"]
+    own = Benchmark("b", threshold=before["threshold"], higher_is_better=higher and not is_rate)
+    rate = Benchmark("r", derived_from="b", metric="bandwidth", higher_is_better=True)
+
+    def point(side):
+        record = Record("b", values={"value": side["processes"]}) if side["processes"] else None
+        interval = dict(zip(("ci_99_a", "ci_99_b"), side["interval"] or (), strict=False))
+        return Point(side["value"], interval, record=record)
+
+    series = Series(Case(own), rate if is_rate else own)
+    return compare(series, point(before), point(after), Settings(), alpha).status
+
+
+def test_the_page_and_the_judge_agree(page):
+    chance = random.Random(0)
+    examples = [example(chance) for _ in range(3000)]
+    expected = [judged_in_python(*each) for each in examples]
+    assert page.evaluate("all => all.map((each) => judgePair(...each))", examples) == expected
+    assert len(Counter(expected)) == 4 and min(Counter(expected).values()) > 200
+
+
+def test_the_pages_quantiles_are_scipys(page):
+    points = [[f, alpha] for f in (1, 1.3, 2, 4.7, 22, 200) for alpha in (0.005, 1e-4, 1e-7)]
+    found = page.evaluate("all => all.map((each) => studentQuantile(...each))", points)
+    assert found == pytest.approx([stats.t.isf(alpha, f) for f, alpha in points], rel=1e-4)
