@@ -1,4 +1,4 @@
-"""Arithmetic on sizes, for code that must not import Triton."""
+"""Arithmetic on sizes, on the host."""
 
 
 def ceil_div(size: int, unit: int) -> int:

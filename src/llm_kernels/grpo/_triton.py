@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-import triton
 from torch import Tensor
 
 from llm_kernels._devices import made_current, multiprocessors
+from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels.grpo import _triton_rows, _triton_tokens
 from llm_kernels.grpo._problem import Problem, Rows
@@ -47,7 +47,7 @@ def differentiate(
     slopes: Tensor,
     unless_equal: tuple[Tensor, float] | None = None,
 ) -> None:
-    tiles = triton.cdiv(out.shape[2], _TILE * _width(out))
+    tiles = ceil_div(out.shape[2], _TILE * _width(out))
     programs = _all_rows(out) * tiles
     _launch(
         _triton_rows.grpo_differentiate,
@@ -91,7 +91,7 @@ def rescale(gradient: Tensor, upstream: Tensor, expected: float) -> None:
 
 def scaled(total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     out = torch.empty_like(total, dtype=dtype)
-    programs = triton.cdiv(out.numel(), _TILE * _width(total))
+    programs = ceil_div(out.numel(), _TILE * _width(total))
     _launch(_triton_rows.grpo_scaled, programs, total, out, factor, out.numel(), **_tiling(total))
     return out
 

@@ -8,6 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
+from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
@@ -145,7 +146,7 @@ def specialisation(problem: Problem) -> tuple[Any, dict[str, int], int]:
 
 def launcher(problem: Problem) -> Launcher:
     kernel, constants, warps = specialisation(problem)
-    run = kernel[(triton.cdiv(problem.rows, constants.get("ROWS", 1)),)]
+    run = kernel[(ceil_div(problem.rows, constants.get("ROWS", 1)),)]
     strides = problem.out_stride, problem.x_stride, problem.residual_stride
     scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
 

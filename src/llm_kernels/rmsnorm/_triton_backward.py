@@ -11,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from llm_kernels._devices import made_current
+from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to, runtime_range
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem
 
@@ -159,7 +160,7 @@ def kernels(problem: BackwardProblem) -> BackwardKernels:
     kernel, constants, warps, resident = specialisation(problem)
     programs = problem.programs(constants.get("ROWS", 1), resident)
     run_rows = kernel[(programs,)]
-    run_sum = rms_norm_weight_gradient[(triton.cdiv(problem.hidden, SUM_TILE["COLUMNS"]),)]
+    run_sum = rms_norm_weight_gradient[(ceil_div(problem.hidden, SUM_TILE["COLUMNS"]),)]
     strides = problem.upstream_stride // problem.width, problem.x_stride // problem.width
     scalars = problem.rows, problem.eps, *strides
 
