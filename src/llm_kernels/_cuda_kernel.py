@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from cuda.bindings import driver
 
+from llm_kernels import _torch_internals
 from llm_kernels._nvrtc import compile_cubin
 
 _STREAMS_REMEMBERED = 64
@@ -45,10 +46,8 @@ class CudaKernel:
         device, function = self._device, ctypes.c_void_p(int(self._function))
         # Through ctypes, whose call converts nothing, where cuda-bindings builds several objects.
         launch_kernel = driver_library().cuLaunchKernelEx
-        current_stream, current_device = (
-            torch._C._cuda_getCurrentRawStream,
-            torch._C._cuda_getDevice,
-        )
+        current_stream = _torch_internals.current_raw_stream
+        current_device = _torch_internals.current_device
         byref, pointer_to = ctypes.byref, ctypes.c_char_p
 
         @functools.lru_cache(maxsize=_STREAMS_REMEMBERED)

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-import torch
 from torch import Tensor
+
+from llm_kernels._torch_internals import TensorGuards
 
 Plan = TypeVar("Plan")
 
@@ -34,9 +35,7 @@ class PlanCache(Generic[Plan]):
         # torch.compile's own check: three times as fast as reading the same facts in Python.
         sizes: list[Any] = [list(tensor.shape) for tensor in tensors]
         strides: list[Any] = [list(tensor.stride()) for tensor in tensors]
-        guards = torch._C._dynamo.guards.TensorGuards(
-            *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
-        )
+        guards = TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides)
         if len(self._known) >= _MOST_KEYS:
             self._known.clear()
         self._known[key] = [(guards.check, plan), *known][:_MOST_LAYOUTS_PER_KEY]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._plan_cache import PlanCache
+from llm_kernels._torch_internals import increment_versions
 from llm_kernels.rmsnorm import _plans, _torch
 from llm_kernels.rmsnorm._arguments import check_separate
 
@@ -48,7 +49,7 @@ def fused_add_rms_norm(
     if launch is not None and not (x_at | residual_at | weight_at) % VECTOR_BYTES:
         launch(x, x, residual, weight, x_at, x_at, residual_at, weight_at)
         # Lets autograd notice if it had saved the old values.
-        torch._C._increment_version((x, residual))
+        increment_versions((x, residual))
     elif chosen == "torch":
         _torch.fused_add_rms_norm(x, residual, weight, eps)
     else:

@@ -1,0 +1,15 @@
+"""What the kernels use of `torch._C`, which any torch release may change.
+
+These are the builtins themselves: a wrapper would add host time to every launch.
+"""
+
+import torch
+
+TensorGuards = torch._C._dynamo.guards.TensorGuards
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+increment_versions = torch._C._increment_version
+
+# A CPU build lacks these.
+if torch.backends.cuda.is_built():
+    current_device = torch._C._cuda_getDevice
+    current_raw_stream = torch._C._cuda_getCurrentRawStream
