@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import Backend
+from llm_kernels._routing import route
 from llm_kernels.fp8 import _dispatch, _eager, _ops
 from llm_kernels.fp8._arguments import check_gemm, check_options, check_quantize, check_sizes
 from llm_kernels.fp8._problems import Gpu, Shape
 
 __all__ = ["explain_fp8_gemm", "fp8_gemm", "quantize_rowwise"]
-
-# Only these hold plain memory. Fake and wrapper tensors go through torch's dispatcher.
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def quantize_rowwise(
@@ -27,11 +25,9 @@ def quantize_rowwise(
     Neither result carries a gradient.
     """
     bounds, bound = (scale_ub, None) if isinstance(scale_ub, Tensor) else (None, scale_ub)
-    if (
-        not torch.compiler.is_compiling()
-        and type(x) in _PLAIN
-        and (bounds is None or type(bounds) in _PLAIN)
-    ):
+    way = route(x) if bounds is None else route(x, bounds)
+    # The results carry no gradient, so autograd has nothing to record.
+    if way != "dispatcher":
         return _eager.quantize_rowwise(x, bounds, bound, backend)
     check_quantize(x, bounds, bound, backend)
     bounds = None if bounds is None else bounds.detach()
@@ -55,17 +51,8 @@ def fp8_gemm(
     `bias` is bf16 or fp32. `fast_accum` leaves the sums in the tensor cores' short accumulators;
     without it they move to fp32 every 128 columns. For inference: a backward pass raises.
     """
-    if (
-        not torch.compiler.is_compiling()
-        and type(xq) in _PLAIN
-        and type(wq) in _PLAIN
-        and type(x_scale) in _PLAIN
-        and type(w_scale) in _PLAIN
-        and (bias is None or type(bias) in _PLAIN)
-        and not (
-            torch.is_grad_enabled() and torch._C._any_requires_grad(xq, wq, x_scale, w_scale, bias)
-        )
-    ):
+    way = route(xq, wq, x_scale, w_scale) if bias is None else route(xq, wq, x_scale, w_scale, bias)
+    if way == "direct":
         return _eager.fp8_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
     check_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
     y: Tensor = _ops.fp8_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)

@@ -1,7 +1,4 @@
-"""The two functions as torch operators, for torch.compile.
-
-The dispatcher costs more host time than the kernel launch, so plain eager calls go around it.
-"""
+"""The two functions as torch operators, for tracing."""
 
 import torch
 from torch import Tensor

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import Backend
+from llm_kernels._routing import route
 from llm_kernels.rmsnorm import _eager, _ops
 from llm_kernels.rmsnorm._arguments import check_arguments
-from llm_kernels.rmsnorm._ops import PLAIN as _PLAIN
 
 __all__ = ["fused_add_rms_norm", "rms_norm"]
 
@@ -19,15 +19,11 @@ def rms_norm(
     `x` is `[..., hidden]` and `weight` `[hidden]`, both fp16, bf16 or fp32. The result is a new
     contiguous tensor, differentiable in `x` and `weight`.
     """
-    if (
-        not torch.compiler.is_compiling()
-        and type(x) in _PLAIN
-        and type(weight) in _PLAIN
-        and not ((x.requires_grad or weight.requires_grad) and torch.is_grad_enabled())
-    ):
+    way = route(x, weight)
+    if way == "direct":
         return _eager.rms_norm(x, weight, eps, backend)
-    if _ops.is_direct(x, weight):
-        return _ops.direct_rms_norm(x, weight, eps, backend)
+    if way == "autograd":
+        return _ops.differentiable_rms_norm(x, weight, eps, backend)
     check_arguments(x, {"weight": weight}, eps, backend)
     y: Tensor = _ops.rms_norm(x, weight, eps, backend)
     return y
@@ -46,16 +42,7 @@ def fused_add_rms_norm(
     Returns `(x, residual)`. The three tensors must not share memory. For inference: it has no
     gradient, and raises where one would be needed.
     """
-    if (
-        not torch.compiler.is_compiling()
-        and type(x) in _PLAIN
-        and type(residual) in _PLAIN
-        and type(weight) in _PLAIN
-        and not (
-            (x.requires_grad or residual.requires_grad or weight.requires_grad)
-            and torch.is_grad_enabled()
-        )
-    ):
+    if route(x, residual, weight) == "direct":
         _eager.fused_add_rms_norm(x, residual, weight, eps, backend)
         return x, residual
     check_arguments(x, {"residual": residual, "weight": weight}, eps, backend)

@@ -1,7 +1,4 @@
-"""The two functions as torch operators, for torch.compile, and the link to autograd.
-
-The dispatcher costs more host time than the kernel launch, so plain eager calls go around it.
-"""
+"""The two functions as torch operators, for tracing, and the link to autograd."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from llm_kernels._routing import route
 from llm_kernels.rmsnorm import _backward, _eager, _torch
-
-# Only these hold plain memory. Fake and wrapper tensors go through torch's dispatcher.
-PLAIN = (Tensor, torch.nn.Parameter)
 
 rms_norm = torch.library.custom_op("llm_kernels::rms_norm", _eager.rms_norm, mutates_args=())
 fused_add_rms_norm = torch.library.custom_op(
@@ -42,19 +37,10 @@ def _save_inputs(
     ctx.save_for_backward(x, weight)
 
 
-def is_direct(*tensors: Tensor) -> bool:
-    """Whether nothing traces or watches this call, so that it may go around the dispatcher."""
-    return (
-        not torch.compiler.is_compiling()
-        and all(type(tensor) in PLAIN for tensor in tensors)
-        and not torch._C._len_torch_dispatch_stack()
-    )
-
-
 def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
     x, weight = ctx.saved_tensors
     if not torch.is_grad_enabled():
-        run = _backward.gradients if is_direct(upstream, x, weight) else _gradients
+        run = _backward.gradients if route(upstream, x, weight) == "direct" else _gradients
         x_gradient, weight_gradient = run(upstream, x, weight, ctx.eps, ctx.backend)
         return x_gradient, weight_gradient, None, None
     if ctx.backend not in (None, "torch"):
@@ -68,7 +54,9 @@ def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, No
 rms_norm.register_autograd(_differentiate, setup_context=_save_inputs)
 
 
-class _DirectRmsNorm(torch.autograd.Function):
+class _RmsNorm(torch.autograd.Function):
+    """The operator's link to autograd, without the dispatcher."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Tensor:
         y = _eager.rms_norm(x, weight, eps, backend)
@@ -78,4 +66,4 @@ class _DirectRmsNorm(torch.autograd.Function):
     backward = staticmethod(_differentiate)
 
 
-direct_rms_norm: Callable[..., Tensor] = _DirectRmsNorm.apply
+differentiable_rms_norm: Callable[..., Tensor] = _RmsNorm.apply
