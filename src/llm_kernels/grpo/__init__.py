@@ -3,13 +3,17 @@
 from typing import Any, Literal
 
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from llm_kernels._backends import Backend
 from llm_kernels.grpo import _linear, _logits
+from llm_kernels.grpo._arguments import Inputs, Options
 
 __all__ = ["fused_linear_grpo_loss", "grpo_loss"]
 
 
+# Here and no deeper, or torch.compile would compile this frame again for new option values.
+@_disable_dynamo
 def grpo_loss(
     logits: Tensor,
     old_logp: Tensor | None,
@@ -49,9 +53,30 @@ def grpo_loss(
     gradient that backward is expected to get, has the gradient computed during forward, in the
     same pass over the logits. It goes to a new tensor, or over the logits if `inplace="forward"`.
     """
-    return _logits.loss(locals())
+    inputs = Inputs(old_logp, ref_logp, completion_ids, advantages, completion_mask, vllm_is_ratio)
+    options = Options(
+        temperature=temperature,
+        beta=beta,
+        eps_low=eps_low,
+        eps_high=eps_high,
+        loss_type=loss_type,
+        max_completion_length=max_completion_length,
+        importance_sampling_level=importance_sampling_level,
+        sapo_temperature_pos=sapo_temperature_pos,
+        sapo_temperature_neg=sapo_temperature_neg,
+        delta=delta,
+        use_bias_correction_kl=use_bias_correction_kl,
+        num_items_in_batch=num_items_in_batch,
+        vespo_k_pos=vespo_k_pos,
+        vespo_lambda_pos=vespo_lambda_pos,
+        vespo_k_neg=vespo_k_neg,
+        vespo_lambda_neg=vespo_lambda_neg,
+        backend=backend,
+    )
+    return _logits.loss(logits, inputs, options, reduce, inplace, grad_scale)
 
 
+@_disable_dynamo
 def fused_linear_grpo_loss(
     hidden: Tensor,
     weight: Tensor,
@@ -85,4 +110,24 @@ def fused_linear_grpo_loss(
     `hidden` is `[B, L, H]` and `weight` `[V, H]`. Returns `(loss, [kl, clip])`, without kl when
     `beta` is 0. The loss is differentiable in `hidden` and `weight`.
     """
-    return _linear.loss(locals())
+    inputs = Inputs(old_logp, ref_logp, completion_ids, advantages, completion_mask, vllm_is_ratio)
+    options = Options(
+        temperature=temperature,
+        beta=beta,
+        eps_low=eps_low,
+        eps_high=eps_high,
+        loss_type=loss_type,
+        max_completion_length=max_completion_length,
+        importance_sampling_level=importance_sampling_level,
+        sapo_temperature_pos=sapo_temperature_pos,
+        sapo_temperature_neg=sapo_temperature_neg,
+        delta=delta,
+        use_bias_correction_kl=use_bias_correction_kl,
+        num_items_in_batch=num_items_in_batch,
+        vespo_k_pos=vespo_k_pos,
+        vespo_lambda_pos=vespo_lambda_pos,
+        vespo_k_neg=vespo_k_neg,
+        vespo_lambda_neg=vespo_lambda_neg,
+        backend=backend,
+    )
+    return _linear.loss(hidden, weight, inputs, options)

@@ -1,15 +1,24 @@
 """The per-token inputs of a call, checked and brought into the one form that kernels read."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from llm_kernels.grpo._arguments import Inputs
+
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 # Kernels number tokens and columns in 32 bits, and step past the last. Addresses are 64-bit.
 _LARGEST_SIZE = 2**30
+
+
+class Source(NamedTuple):
+    """The logits or the hidden states, which fix the batch's device and shape."""
+
+    name: str
+    tensor: Tensor
+    length: int  # tokens in each sequence
 
 
 @dataclass(frozen=True)
@@ -45,49 +54,48 @@ def check_activations(name: str, tensor: Any, layout: tuple[str, ...]) -> None:
         raise ValueError(f"{name} has shape {shape}: over 2**30 rows, or elements in a row")
 
 
-def checked_batch(arguments: Mapping[str, Any], source: str, length: int) -> Batch:
-    """`source` names the argument that fixes the device and the number of sequences."""
-    like = arguments[source]
+def checked_batch(source: Source, inputs: Inputs, beta: float) -> Batch:
+    like = source.tensor
     sequences = like.shape[0]
-    tokens = sequences, length
+    tokens = sequences, source.length
 
-    def checked(name: str, *shapes: tuple[int, ...]) -> Tensor:
-        tensor: Tensor = arguments[name]
+    def checked(name: str, tensor: Tensor, *shapes: tuple[int, ...]) -> Tensor:
         _check_is_tensor(name, tensor)
         if tensor.device != like.device:
             raise ValueError(
-                f"{name} is on device {tensor.device}, but {source} is on {like.device}"
+                f"{name} is on device {tensor.device}, but {source.name} is on {like.device}"
             )
         if tensor.shape not in shapes:
             raise ValueError(
-                f"{name} has shape {tuple(tensor.shape)}, but {source} of shape "
+                f"{name} has shape {tuple(tensor.shape)}, but {source.name} of shape "
                 f"{tuple(like.shape)} needs {' or '.join(map(str, shapes))}"
             )
         return tensor.detach()
 
-    def floats(name: str, *shapes: tuple[int, ...]) -> Tensor:
-        return checked(name, *shapes).float().contiguous()
+    def floats(name: str, tensor: Tensor, *shapes: tuple[int, ...]) -> Tensor:
+        return checked(name, tensor, *shapes).float().contiguous()
 
-    ids = checked("completion_ids", tokens)
+    ids = checked("completion_ids", inputs.completion_ids, tokens)
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"completion_ids has dtype {ids.dtype}, but needs an integer type")
-    if arguments["completion_mask"] is None:
+    if inputs.completion_mask is None:
         valid = torch.ones(tokens, dtype=torch.bool, device=like.device)
     else:
-        valid = checked("completion_mask", tokens).bool().contiguous()
-    if arguments["beta"] and arguments["ref_logp"] is None:
-        raise ValueError(f"ref_logp is None, but beta is {arguments['beta']}: pass it, or beta=0")
-    correction = None
-    if arguments["vllm_is_ratio"] is not None:
-        correction = floats("vllm_is_ratio", tokens, (sequences, 1), (sequences,))
+        valid = checked("completion_mask", inputs.completion_mask, tokens).bool().contiguous()
+    old, ref = inputs.old_logp, inputs.ref_logp if beta else None
+    if beta and ref is None:
+        raise ValueError(f"ref_logp is None, but beta is {beta}: pass it, or beta=0")
+    correction = inputs.vllm_is_ratio
+    if correction is not None:
+        correction = floats("vllm_is_ratio", correction, tokens, (sequences, 1), (sequences,))
         correction = correction if correction.dim() == 2 else correction[:, None]
     return Batch(
         ids=ids.long().contiguous(),
         valid=valid,
         counts=valid.sum(1, dtype=torch.float32),
-        advantages=floats("advantages", (sequences,)),
-        old=None if arguments["old_logp"] is None else floats("old_logp", tokens),
-        ref=floats("ref_logp", tokens) if arguments["beta"] else None,
+        advantages=floats("advantages", inputs.advantages, (sequences,)),
+        old=None if old is None else floats("old_logp", old, tokens),
+        ref=None if ref is None else floats("ref_logp", ref, tokens),
         correction=correction,
     )
 

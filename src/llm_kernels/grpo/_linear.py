@@ -1,14 +1,14 @@
 """The loss on hidden states: logits exist a chunk of tokens at a time, in one reused buffer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.autograd.function import once_differentiable
 
-from llm_kernels.grpo._batch import check_activations
+from llm_kernels.grpo._arguments import Inputs, Options
+from llm_kernels.grpo._batch import Source, check_activations
 from llm_kernels.grpo._objective import Objective
 from llm_kernels.grpo._problem import Rows
 
@@ -22,9 +22,10 @@ _ROW_ALIGNMENT = 64
 Gradients = tuple[Tensor | None, Tensor | None]
 
 
-@_disable_dynamo
-def loss(arguments: Mapping[str, Any]) -> tuple[Tensor, list[Tensor]]:
-    hidden, weight = _checked_operands(arguments["hidden"], arguments["weight"])
+def loss(
+    hidden: Tensor, weight: Tensor, inputs: Inputs, options: Options
+) -> tuple[Tensor, list[Tensor]]:
+    hidden, weight = _checked_operands(hidden, weight)
     # Gradients in forward save a fourth product. In float16 they would underflow, without the
     # upstream gradient's loss scale.
     early = (
@@ -32,7 +33,8 @@ def loss(arguments: Mapping[str, Any]) -> tuple[Tensor, list[Tensor]]:
         and (hidden.requires_grad or weight.requires_grad)
         and hidden.dtype != torch.float16
     )
-    objective = Objective(arguments, "hidden", hidden.shape[1], reduce=True, early=early)
+    source = Source("hidden", hidden, length=hidden.shape[1])
+    objective = Objective(source, inputs, options, reduce=True, early=early)
     rows = _chunk_rows(weight.shape[1], torch.is_grad_enabled() and weight.requires_grad)
     value, kl, clipped = _Loss.apply(hidden, weight, objective, rows)  # type: ignore[no-untyped-call]
     return value, objective.metrics(kl, clipped)

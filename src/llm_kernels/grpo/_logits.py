@@ -1,28 +1,35 @@
 """The loss on logits: when its gradient is computed, and where it goes."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
 from torch.autograd.function import once_differentiable
 
 from llm_kernels._memory_layout import overlaps_itself
-from llm_kernels.grpo._batch import check_activations
+from llm_kernels.grpo._arguments import Inputs, Options
+from llm_kernels.grpo._batch import Source, check_activations
 from llm_kernels.grpo._objective import Objective
 from llm_kernels.grpo._problem import Rows
 from llm_kernels.grpo._rule import number
 
+Inplace = bool | Literal["forward"]
 
-@_disable_dynamo
-def loss(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
-    logits, reduce, inplace = arguments["logits"], arguments["reduce"], arguments["inplace"]
+
+def loss(
+    logits: Tensor,
+    inputs: Inputs,
+    options: Options,
+    reduce: bool,
+    inplace: Inplace,
+    grad_scale: float | None,
+) -> tuple[Any, ...]:
     check_activations("logits", logits, ("B", "L + 1", "V"))
-    grad_scale = _checked_grad_scale(arguments)
+    grad_scale = _checked_grad_scale(grad_scale, logits.dtype, options, reduce, inplace)
     if not (logits.requires_grad and torch.is_grad_enabled()):
         grad_scale = None
-    objective = Objective(arguments, "logits", logits.shape[1] - 1, reduce, grad_scale is not None)
+    source = Source("logits", logits, length=logits.shape[1] - 1)
+    objective = Objective(source, inputs, options, reduce, early=grad_scale is not None)
     if logits.stride(2) != 1 or (inplace and overlaps_itself(logits)):
         logits = logits.contiguous()
     value, kl, clipped = _Loss.apply(logits, objective, inplace, grad_scale)  # type: ignore[no-untyped-call]
@@ -31,17 +38,18 @@ def loss(arguments: Mapping[str, Any]) -> tuple[Any, ...]:
     return value, kl if objective.problem.rule.numbers.beta else None, clipped
 
 
-def _checked_grad_scale(arguments: Mapping[str, Any]) -> float | None:
-    inplace, grad_scale = arguments["inplace"], arguments["grad_scale"]
+def _checked_grad_scale(
+    grad_scale: float | None, dtype: torch.dtype, options: Options, reduce: bool, inplace: Inplace
+) -> float | None:
     if inplace not in (True, False, "forward"):
         raise ValueError(f"inplace must be True, False or 'forward', got {inplace!r}")
     if grad_scale is None:
         if inplace == "forward":
             raise ValueError("inplace='forward' needs grad_scale, the expected upstream gradient")
         return None
-    if not arguments["reduce"] or arguments["importance_sampling_level"] == "sequence":
+    if not reduce or options.importance_sampling_level == "sequence":
         raise ValueError("grad_scale needs reduce=True and importance_sampling_level='token'")
-    if inplace == "forward" and arguments["logits"].dtype == torch.float16:
+    if inplace == "forward" and dtype == torch.float16:
         raise ValueError(
             "inplace='forward' needs bfloat16 or float32 logits: a float16 gradient underflows, "
             "so it cannot be rescaled for another upstream gradient"
@@ -54,7 +62,7 @@ def _checked_grad_scale(arguments: Mapping[str, Any]) -> float | None:
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, logits: Tensor, objective: Objective, inplace: Any, grad_scale: float | None
+        ctx: Any, logits: Tensor, objective: Objective, inplace: Inplace, grad_scale: float | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         kernels, problem, rows = objective.kernels, objective.problem, _rows(logits)
         early = None if grad_scale is None else _target(logits, overwrite=inplace == "forward")

@@ -1,6 +1,5 @@
 """One call's loss as a function of its tokens' log-probabilities. Both forms build on it."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,7 +7,8 @@ from torch import Tensor
 
 from llm_kernels._backends import check_backend_name, choose_backend
 from llm_kernels.grpo import _torch
-from llm_kernels.grpo._batch import checked_batch
+from llm_kernels.grpo._arguments import Inputs, Options
+from llm_kernels.grpo._batch import Source, checked_batch
 from llm_kernels.grpo._problem import Kernels, Problem
 from llm_kernels.grpo._reduction import reduction_weights
 from llm_kernels.grpo._rule import checked_rule
@@ -16,19 +16,16 @@ from llm_kernels.grpo._rule import checked_rule
 
 class Objective:
     def __init__(
-        self, arguments: Mapping[str, Any], source: str, length: int, reduce: bool, early: bool
+        self, source: Source, inputs: Inputs, options: Options, reduce: bool, early: bool
     ) -> None:
-        """Checks the arguments that the forms share. `source` names the logits or hidden states.
-
-        `early` asks for gradients during forward.
-        """
-        rule = checked_rule(arguments)
+        """Checks the arguments that the forms share. `early` asks for gradients during forward."""
+        rule = checked_rule(options)
         # A pooled token's slope is not known until its whole sequence is scored.
         self.one_pass = early and not rule.pools
-        self.kernels = _kernels(arguments["backend"], arguments[source].device, self.one_pass)
-        batch = checked_batch(arguments, source, length)
+        self.kernels = _kernels(options.backend, source.tensor.device, self.one_pass)
+        batch = checked_batch(source, inputs, options.beta)
         self.problem = Problem(rule, batch, batch.counts.new_empty(batch.ids.numel(), 4))
-        self._weights = reduction_weights(arguments, batch) if reduce else None
+        self._weights = reduction_weights(options, batch) if reduce else None
 
     @property
     def loss_weights(self) -> Tensor:

@@ -1,18 +1,16 @@
 """How each loss type turns per-token losses into one number."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor, distributed
 
+from llm_kernels.grpo._arguments import Options
 from llm_kernels.grpo._batch import Batch
 from llm_kernels.grpo._rule import number, positive
 
 
-def reduction_weights(arguments: Mapping[str, Any], batch: Batch) -> Tensor:
+def reduction_weights(options: Options, batch: Batch) -> Tensor:
     """`[3, B]`: what one token of each sequence counts in the loss, the KL and the clip metric."""
-    counts, loss_type = batch.counts, arguments["loss_type"]
+    counts, loss_type = batch.counts, options.loss_type
     sequences, length = batch.ids.shape
     tokens = counts.sum().clamp_(min=1)
     if loss_type in ("grpo", "sapo"):
@@ -20,17 +18,17 @@ def reduction_weights(arguments: Mapping[str, Any], batch: Batch) -> Tensor:
     elif loss_type == "luspo":
         divisor = sequences * max(length, 1) / counts
     elif loss_type == "dr_grpo":
-        longest = arguments["max_completion_length"]
-        longest = max(length, 1) if longest is None else positive("max_completion_length", longest)
+        given = options.max_completion_length
+        longest = max(length, 1) if given is None else positive("max_completion_length", given)
         divisor = counts.new_full((), sequences * longest)
     elif loss_type == "bnpo":
         divisor = tokens
     else:
-        divisor = _tokens_per_rank(counts, tokens, arguments["num_items_in_batch"])
+        divisor = _tokens_per_rank(counts, tokens, options.num_items_in_batch)
     return torch.stack([each.expand(sequences) for each in (divisor, tokens, tokens)]).reciprocal_()
 
 
-def _tokens_per_rank(counts: Tensor, own_tokens: Tensor, given: Any) -> Tensor:
+def _tokens_per_rank(counts: Tensor, own_tokens: Tensor, given: float | Tensor | None) -> Tensor:
     in_group = distributed.is_available() and distributed.is_initialized()
     ranks = distributed.get_world_size() if in_group else 1
     if isinstance(given, Tensor):

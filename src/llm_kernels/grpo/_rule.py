@@ -1,10 +1,11 @@
 """The options of a call, checked and sorted into what picks a formula and what goes into it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
+
+from llm_kernels.grpo._arguments import Options
 
 _LOSS_TYPES = ("grpo", "bnpo", "dr_grpo", "dapo", "luspo", "cispo", "sapo", "vespo")
 _OWN_FORMULA = ("cispo", "sapo", "vespo")
@@ -45,32 +46,34 @@ class Rule:
         return self.per_sequence or self.loss_type == "vespo"
 
 
-def checked_rule(arguments: Mapping[str, Any]) -> Rule:
-    loss_type, level = arguments["loss_type"], arguments["importance_sampling_level"]
-    for name, allowed in {"loss_type": _LOSS_TYPES, "importance_sampling_level": _LEVELS}.items():
-        if arguments[name] not in allowed:
-            raise ValueError(f"{name} must be one of {allowed}, got {arguments[name]!r}")
-    delta = arguments["delta"]
+def checked_rule(options: Options) -> Rule:
+    loss_type, level, delta = options.loss_type, options.importance_sampling_level, options.delta
+    _check_choice("loss_type", loss_type, _LOSS_TYPES)
+    _check_choice("importance_sampling_level", level, _LEVELS)
     if loss_type in _OWN_FORMULA and level == "sequence":
         raise ValueError(f"loss_type {loss_type!r} needs importance_sampling_level='token'")
     if loss_type in _OWN_FORMULA and delta is not None:
         raise ValueError(f"delta does not apply to loss_type {loss_type!r}")
 
-    numbers = {"delta": math.inf if delta is None else positive("delta", delta, finite=False)}
-    for name in ("eps_low", "eps_high"):
-        numbers[name] = number(name, arguments[name], finite=False)
-        if numbers[name] < 0:
-            raise ValueError(f"{name} must not be negative, got {arguments[name]}")
-    for name in Hyperparameters._fields:
-        if name not in numbers:
-            check = positive if loss_type == "sapo" and name.startswith("sapo") else number
-            numbers[name] = check(name, arguments[name])
+    sapo_number = positive if loss_type == "sapo" else number
+    numbers = Hyperparameters(
+        delta=math.inf if delta is None else positive("delta", delta, finite=False),
+        eps_low=_clip_width("eps_low", options.eps_low),
+        eps_high=_clip_width("eps_high", options.eps_high),
+        beta=number("beta", options.beta),
+        sapo_temperature_pos=sapo_number("sapo_temperature_pos", options.sapo_temperature_pos),
+        sapo_temperature_neg=sapo_number("sapo_temperature_neg", options.sapo_temperature_neg),
+        vespo_k_pos=number("vespo_k_pos", options.vespo_k_pos),
+        vespo_lambda_pos=number("vespo_lambda_pos", options.vespo_lambda_pos),
+        vespo_k_neg=number("vespo_k_neg", options.vespo_k_neg),
+        vespo_lambda_neg=number("vespo_lambda_neg", options.vespo_lambda_neg),
+    )
     return Rule(
         loss_type=loss_type,
         per_sequence=level == "sequence",
-        bias_correction=bool(arguments["use_bias_correction_kl"]),
-        temperature=positive("temperature", arguments["temperature"]),
-        numbers=Hyperparameters(**numbers),
+        bias_correction=bool(options.use_bias_correction_kl),
+        temperature=positive("temperature", options.temperature),
+        numbers=numbers,
     )
 
 
@@ -86,3 +89,14 @@ def positive(name: str, value: Any, finite: bool = True) -> float:
     if number(name, value, finite) <= 0:
         raise ValueError(f"{name} must be positive, got {value}")
     return float(value)
+
+
+def _clip_width(name: str, value: float) -> float:
+    if number(name, value, finite=False) < 0:
+        raise ValueError(f"{name} must not be negative, got {value}")
+    return float(value)
+
+
+def _check_choice(name: str, value: str, allowed: tuple[str, ...]) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} must be one of {allowed}, got {value!r}")

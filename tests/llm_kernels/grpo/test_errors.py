@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from llm_kernels import fused_linear_grpo_loss, grpo_loss
+from llm_kernels.grpo._rule import Hyperparameters
 from tests.llm_kernels.grpo.reference import random_logits, token_inputs
 
 LOGITS = random_logits((2, 4, 9), torch.float32, "cpu")
@@ -35,6 +36,7 @@ SHARED = [
     ({"vllm_is_ratio": torch.ones(3)}, r"vllm_is_ratio .* needs \(2, 3\) or \(2, 1\) or \(2,\)"),
     ({"backend": "cublas"}, "backend must be"),
     ({"backend": "cuda"}, "backend 'cuda' cannot run on device cpu"),
+    *(({name: "1"}, f"^{name} must be a number") for name in Hyperparameters._fields),
 ]
 ON_LOGITS = [
     ({"logits": LOGITS[0]}, r"logits has shape \(4, 9\), but needs \[B, L \+ 1, V\]"),

@@ -347,3 +347,16 @@ def test_inside_a_compiled_function():
     torch.testing.assert_close(
         torch.autograd.grad(step(logits.requires_grad_()), logits)[0], expected
     )
+
+
+def test_a_new_option_value_compiles_nothing():
+    logits, inputs = case(("torch", "cpu"))
+
+    def step(beta):
+        return 2 * grpo_loss(logits + 0, **inputs, beta=beta, reduce=True)[0]
+
+    torch.compiler.reset()
+    compiled = torch.compile(step, backend="aot_eager")
+    compiled(0.1)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert torch.equal(compiled(0.2), step(0.2))
