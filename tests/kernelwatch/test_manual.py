@@ -1,0 +1,52 @@
+"""Every relative link in the README and the manual leads to a file, and to a heading in it."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def without_fenced_code(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors(page):
+    """As GitHub derives them from the headings. It numbers a heading that is repeated."""
+    seen = Counter()
+    for heading in re.findall(r"^#{1,6} +(.+?) *$", without_fenced_code(page), re.M):
+        text = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", heading)
+        anchor = re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-")
+        yield f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor
+        seen[anchor] += 1
+
+
+def broken_links(page):
+    prose = re.sub(r"`[^`\n]*`", "", without_fenced_code(page))
+    for link in re.findall(r"\]\(([^)\s]+)[^)]*\)", prose):
+        parts = urlsplit(link)
+        if parts.scheme or parts.netloc:
+            continue
+        target = page.parent / unquote(parts.path) if parts.path else page
+        if not target.exists() or (parts.fragment and parts.fragment not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    (tmp_path / "other.md").write_text("## 1. The `asv run` table\n```sh\n# comment\n```\n")
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# Top\n# Top\n"
+        "[a](#top) [b](#top-1) [c](other.md#1-the-asv-run-table) [d](https://example.com/x.md)\n"
+        "`table[key](argument)` [e](#bottom) [over two\nlines](gone.md) [f](other.md#comment)\n"
+    )
+    assert list(broken_links(page)) == ["#bottom", "gone.md", "other.md#comment"]
