@@ -4,18 +4,21 @@ name: Kernelwatch gate
 
 on:
   pull_request:
+  merge_group:
 
 permissions: {}
 
 concurrency:
-  group: kernelwatch-gate-${{ github.event.pull_request.number }}
+  group: kernelwatch-gate-${{ github.event.pull_request.number || github.sha }}
   cancel-in-progress: true
 
 jobs:
   # An approval is for one run, and a run is for one commit.
   approve:
     name: Approve a fork's commit
-    if: github.event.pull_request.head.repo.full_name != github.repository
+    if: >-
+      github.event_name == 'pull_request'
+      && github.event.pull_request.head.repo.full_name != github.repository
     runs-on: ubuntu-24.04
     timeout-minutes: 5
     environment: gpu-for-forks
@@ -33,7 +36,7 @@ jobs:
     name: ${{ matrix.gpu }}
     needs: approve
     if: >-
-      !cancelled() && (needs.approve.result == 'success'
+      !cancelled() && (needs.approve.result == 'success' || github.event_name == 'merge_group'
       || github.event.pull_request.head.repo.full_name == github.repository)
     strategy:
       fail-fast: false
@@ -56,13 +59,14 @@ jobs:
           role: measure
       - name: Check the runner
         run: kernelwatch doctor --strict
-      - name: Compare with the merge base
+      # What would land, against where it would land: the branch's own tip may be behind main.
+      # A merge queue that rebases adds several commits, so it names its base itself.
+      - name: Compare the merge with its first parent
         id: gate
         env:
-          HEAD: ${{ github.event.pull_request.head.sha }}
+          QUEUE_BASE: ${{ github.event.merge_group.base_sha }}
         run: |
-          base=$(git merge-base "origin/$GITHUB_BASE_REF" "$HEAD")
-          kernelwatch gate "$base" "$HEAD" \
+          kernelwatch gate "${QUEUE_BASE:-HEAD^1}" HEAD \
             --markdown "$RUNNER_TEMP/gate/$GPU.md" --json "$RUNNER_TEMP/gate/$GPU.json"
       - name: Write the job summary
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}

@@ -23,6 +23,8 @@ def project(tmp_path):
         ({"kernelwatch": {"rounds": 0}}, '"kernelwatch.rounds" in asv.conf.json must be a whole'),
         ({"kernelwatch": {"machine": "../x"}}, '"kernelwatch.machine"'),
         ({"kernelwatch": {"thresholds": {"(": 0.1}}}, '"kernelwatch.thresholds"'),
+        ({"kernelwatch": {"renamed": {"a": "b", "b": "a"}}}, "has a cycle: a -> b -> a"),
+        ({"kernelwatch": {"quarantine": ["("]}}, "is not a regular expression"),
         ({"kernelwatch": []}, "must be an object"),
         ({"kernelwatch": {"packages": ["tyo"]}}, "There is no package 'tyo'"),
         ({"matrix": {"req": {"numpy": ["1.0"]}}}, '"matrix" cannot install any'),

@@ -2,21 +2,11 @@
 
 import argparse
 import contextlib
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernelwatch.errors import UsageError
 from kernelwatch.store.files import write_atomically
-
-
-def compiled(patterns: Iterable[str], place: str) -> list[re.Pattern[str]]:
-    try:
-        return [re.compile(pattern) for pattern in patterns]
-    except re.error as error:
-        raise UsageError(
-            f"{place} {error.pattern!r} is not a regular expression: {error}"
-        ) from error
 
 
 @contextlib.contextmanager

@@ -23,6 +23,7 @@ from kernelwatch.plugin.project.project import Project, open_project
 from kernelwatch.report.terminal import show
 
 _NOISE_PROCESSES = 5
+_LIBRARIES_SHOWN = ("python", "torch", "triton", "numpy", "cuda-bindings", "vllm", "liger-kernel")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +55,12 @@ def _checks(args: argparse.Namespace) -> Iterator[Check]:
 
 
 def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Check]:
-    yield Check("libraries", "ok", ", ".join(map(" ".join, system.libraries.items())))
+    versions = system.libraries.items()
+    yield Check(
+        "libraries",
+        "ok",
+        ", ".join(f"{name} {v}" for name, v in versions if name in _LIBRARIES_SHOWN),
+    )
     driver = gpu.installed_driver()
     torch_cuda = int(sum(probe(scheduler, "track_torch_cuda").values.get("value", [])))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -4,22 +4,22 @@ import argparse
 import codecs
 import io
 import itertools
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.commands.common import add_results_argument, compiled, writing
+from kernelwatch.commands.common import add_results_argument, writing
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
 from kernelwatch.git.history import commit_named
+from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.report.csv.cells import Cell, write_csv
 from kernelwatch.report.csv.liger import liger_rows
 from kernelwatch.report.csv.tidy import Selection, tidy_rows
 from kernelwatch.report.terminal import warn
 from kernelwatch.store.families import families_of
 from kernelwatch.store.files import replacing_file
-from kernelwatch.store.history import History, Track
+from kernelwatch.store.history import History
 from kernelwatch.store.locations import Locations, find_project
 
 
@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--output", "-o", type=Path, metavar="FILE", help="default: standard output")
     add_results_argument(parser)
-    add("--bench", "-b", metavar="REGEX", action="append", default=[], help="only these cases")
+    add("--bench", "-b", metavar="CASE", action="append", default=[], help="only these cases")
     add("--machine", "-m", metavar="NAME", help="only this machine")
     add(
         "--commit",
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    patterns = compiled(args.bench, "--bench")
+    patterns = CasePatterns(args.bench, "--bench")
     if args.x and args.format != "liger":
         raise UsageError("--x belongs to --format liger")
     project = find_project(args.results)
@@ -96,18 +96,14 @@ def _on_the_branch(project: Locations, histories: list[History]) -> list[History
 
 
 def _select(
-    histories: list[History], patterns: list[re.Pattern[str]], commits: set[str], latest_only: bool
+    histories: list[History], patterns: CasePatterns, commits: set[str], latest_only: bool
 ) -> Iterator[Selection]:
-    def is_wanted(track: Track) -> bool:
-        cases = track.series.name, track.series.case.name
-        return not patterns or any(each.search(case) for each in patterns for case in cases)
-
     for history in histories:
         for family in families_of(history):
             results = [
                 i for i in family.measured if not commits or history.results[i].commit in commits
             ]
-            tracks = list(filter(is_wanted, family.tracks))
+            tracks = [t for t in family.tracks if not patterns or patterns.matches(t.series)]
             if results and tracks:
                 yield Selection(history, family, tracks, results[-1:] if latest_only else results)
 

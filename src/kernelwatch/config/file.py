@@ -33,11 +33,17 @@ def configs_in(folder: Path) -> list[Path]:
 def read_config(path: Path) -> tuple[str, dict[str, Any]]:
     """The text, with any byte-order mark and line ends as they are, and what it says."""
     try:
-        text = path.read_bytes().decode()
-        check_nesting(text.encode())
-        values = json5.loads(text)
+        content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    values = parse_config(content, path)
+    return content.decode(), values
+
+
+def parse_config(content: bytes, path: object) -> dict[str, Any]:
+    try:
+        check_nesting(content)
+        values = json5.loads(content.decode())
     except UnicodeDecodeError as error:
         raise UsageError(
             f"{path} is not UTF-8: byte {error.start} is the first wrong one"
@@ -47,7 +53,7 @@ def read_config(path: Path) -> tuple[str, dict[str, Any]]:
         raise UsageError(f"{path} is not valid JSON: {place}") from error
     if not isinstance(values, dict):
         raise UsageError(f'{path} must hold one object, with "version": 1')
-    return text, values
+    return values
 
 
 def check_asv_keys(config: Mapping[str, Any]) -> None:

@@ -5,11 +5,16 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from kernelwatch.config.file import check_asv_keys
 from kernelwatch.errors import UsageError
 from kernelwatch.model.metrics import is_threshold
+from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.renames import Renames
+
+_DOTTED = r"\w+(\.\w+)*"
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,16 @@ class Settings:
     full: bool = False
     preload: list[str] = field(default_factory=lambda: ["torch"])
     thresholds: dict[str, float] = field(default_factory=dict)
+    quarantine: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def quarantined(self) -> CasePatterns:
+        return CasePatterns(self.quarantine, '"kernelwatch.quarantine":')
+
+    @cached_property
+    def renames(self) -> Renames:
+        return Renames(self.renamed)
 
 
 def load_settings(config: Mapping[str, Any]) -> Settings:
@@ -43,7 +58,10 @@ def load_settings(config: Mapping[str, Any]) -> Settings:
         if full not in ("0", "1"):
             raise UsageError(f"KERNELWATCH_FULL must be 0 or 1, got {full!r}")
         values["full"] = full == "1"
-    return Settings(**values)
+    settings = Settings(**values)
+    # These two check themselves.
+    _ = settings.quarantined, settings.renames
+    return settings
 
 
 def _check(name: str, value: Any, place: str) -> None:
@@ -77,6 +95,11 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "rounds": (lambda v: type(v) is int and v >= 1, "a whole number, 1 or more"),
     "gate_rounds": (lambda v: type(v) is int and v >= 3, "a whole number, 3 or more"),
     "full": (lambda v: isinstance(v, bool), "true or false"),
-    "preload": (lambda v: _are_names(v, r"\w+(\.\w+)*"), "a list of module names"),
+    "preload": (lambda v: _are_names(v, _DOTTED), "a list of module names"),
     "thresholds": (_are_thresholds, "an object from regular expressions to fractions like 0.02"),
+    "quarantine": (lambda v: _are_names(v, r"(?s).+"), "a list of cases or regular expressions"),
+    "renamed": (
+        lambda v: isinstance(v, dict) and _are_names([*v, *v.values()], _DOTTED),
+        'an object from old names to new ones, such as {"norm.Old": "norm.New"}',
+    ),
 }

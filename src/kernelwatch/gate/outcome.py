@@ -1,72 +1,76 @@
 """What the gate concluded, and the exit code that follows."""
 
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from kernelwatch.judge.findings import Finding, findings
-from kernelwatch.judge.pair import REGRESSIONS, Comparison
+from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.record import System
-from kernelwatch.model.units import counted
+from kernelwatch.model.units import counted, listed
 
-PASS, REGRESSION, NO_VERDICT = 0, 1, 2
+PASS, REGRESSION, NO_VERDICT, INTERRUPTED = 0, 1, 2, 130
 
 
 @dataclass(frozen=True)
 class Outcome:
     base: str
-    head: str
+    head: str | None  # None: the working tree
     comparisons: Sequence[Comparison] = ()
     system: System | None = None
     rounds: int = 0
     seconds: float = 0.0
-    error: str | None = None  # why there is no verdict at all
+    notes: Sequence[str] = ()
+    unmeasured: int = 0  # cases that an interrupt came too early for
+    interrupted: bool = False
+    error: str | None = None  # why nothing could be measured
+    broken_suite: str | None = None  # why HEAD's benchmarks can no longer be imported
+    doubt: str | None = None  # why the comparisons could not earn a pass
+    left_out: str | None = None  # what the user may think was measured, but was not
 
     @property
     def own(self) -> list[Comparison]:
         return [c for c in self.comparisons if not c.series.case.is_peer and c.status != "skipped"]
 
-    @property
+    @cached_property
     def findings(self) -> list[Finding]:
         """Everything that a reader should look at: regressions first."""
-        notable = [
-            c
-            for c in self.comparisons
-            if c.status != "undecided" or c.blocks or c.series.case.is_peer
-        ]
-        return findings(notable, (*REGRESSIONS, "undecided", "broken", "faster", "fixed", "new"))
+        return findings(
+            [c for c in self.comparisons if self.is_notable(c) or c.series.case.is_peer]
+        )
+
+    def is_notable(self, comparison: Comparison) -> bool:
+        if comparison.status != "undecided":
+            return comparison.status not in ("same", "skipped")
+        verdict = comparison.verdict
+        # After few rounds nearly every case could still hide a slowdown.
+        return bool(verdict and verdict.is_large) if self.interrupted else comparison.blocks
 
     @property
     def conclusion(self) -> tuple[int, str]:
+        exit_code, summary = self._conclusion()
+        return exit_code, f"{summary}. {self.left_out}" if self.left_out else summary
+
+    def _conclusion(self) -> tuple[int, str]:
+        if self.interrupted:
+            return INTERRUPTED, "Interrupted: there is no verdict, and what follows is unconfirmed"
         if self.error is not None:
             return NO_VERDICT, f"No verdict: {self.error}"
         if count := sum(finding.worst.is_regression for finding in self.findings):
             return REGRESSION, f"Failed: {counted(count, 'regression')}"
+        if self.broken_suite is not None:
+            return REGRESSION, f"Failed: the benchmarks cannot be imported ({self.broken_suite})"
+        if self.doubt is not None:
+            return NO_VERDICT, f"No verdict: {self.doubt}"
         if count := len({each.series.case for each in self.comparisons if each.blocks}):
             return NO_VERDICT, (
                 f"No verdict: {counted(count, 'undecided case')} may hide a real slowdown. "
                 'Quieten the machine, or raise "gate_rounds" or the threshold'
             )
-        if not any(each.accepted or each.after.status == "ok" for each in self.own):
+        excuses = dict.fromkeys(c.excuse for c in self.own if c.excuse and self.is_notable(c))
+        if not any(each.excuse or each.after.status == "ok" for each in self.own):
             reasons = {r.reason for c in self.comparisons if (r := c.after.record) and r.reason}
-            return (
-                NO_VERDICT,
-                f"No verdict: nothing was measured ({'; '.join(sorted(reasons)[:3])})",
-            )
-        return PASS, "Passed: nothing got worse" + " that was not accepted" * any(
-            c.accepted for c in self.own
+            return NO_VERDICT, f"No verdict: nothing was measured ({listed(sorted(reasons))})"
+        return PASS, "Passed: nothing got worse" + f" that was not {' or '.join(excuses)}" * bool(
+            excuses
         )
-
-
-def accept(
-    comparisons: Iterable[Comparison], patterns: Sequence[re.Pattern[str]]
-) -> list[Comparison]:
-    """Marks intended slowdowns and removals. A failure cannot be accepted."""
-
-    def is_accepted(comparison: Comparison) -> bool:
-        series = comparison.series
-        names = series.name, series.case.name
-        is_acceptable = comparison.status in ("slower", "missing") or comparison.blocks
-        return is_acceptable and any(p.search(name) for p in patterns for name in names)
-
-    return [replace(comparison, accepted=is_accepted(comparison)) for comparison in comparisons]

@@ -1,13 +1,10 @@
-"""The gate's outcome as a terminal table, a pull request comment and JSON."""
+"""The gate's outcome for a terminal and for a pull request: the verdict, what changed, counts."""
 
-import json
-import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from kernelwatch.gate.outcome import Outcome
-from kernelwatch.judge.findings import worst_first
+from kernelwatch.judge.findings import Finding, worst_first
 from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report import findings as words
@@ -16,40 +13,36 @@ from kernelwatch.report.table import table
 
 # GitHub refuses a comment of more than 65,536 characters.
 _COMMENT_CHARACTERS = 60_000
-_FINDINGS_IN_COMMENT = 20
+_FINDINGS_SHOWN, _NOTES_IN_COMMENT, _CASES_PER_FINDING = 10, 12, 8
 _HEADERS = ("Verdict", "Change", "99% interval", "Before", "After", "Case")
 
 
-def as_text(outcome: Outcome) -> str:
-    parts = []
-    if rows := [_cells(comparison) for comparison in _listed(outcome)]:
+def as_text(outcome: Outcome, verbose: bool = False) -> str:
+    found = outcome.findings if verbose else outcome.findings[:_FINDINGS_SHOWN]
+    parts = [outcome.conclusion[1], *("\n".join(_finding_lines(each)) for each in found)]
+    if more := len(outcome.findings) - len(found):
+        parts.append(f"And {counted(more, 'more finding')}, which --verbose lists.")
+    parts.append("\n".join(outcome.notes))
+    if verbose and (rows := list(map(_cells, _listed(outcome)))):
         parts.append(table(rows, _HEADERS))
-    parts += [words.finding_as_text(finding) for finding in outcome.findings]
-    return "\n\n".join([*parts, "\n".join(filter(None, (_tally(outcome), outcome.conclusion[1])))])
+    return "\n\n".join(filter(None, [*parts, _counts(outcome)]))
 
 
 def as_markdown(outcome: Outcome) -> str:
     title, _, details = outcome.conclusion[1].partition(": ")
-    lines = [
-        f"### kernelwatch: {title}",
-        "",
-        f"{markdown(details)}.",
-        "",
-        markdown(_tally(outcome)),
-        "",
-    ]
-    found = outcome.findings
-    for finding in found[:_FINDINGS_IN_COMMENT]:
-        lines.append(
-            f"- {markdown(finding.worst.series.name, code=True)}: **{words.headline(finding)}**"
-        )
+    lines = [f"### kernelwatch: {title}", "", f"{markdown(details)}.", ""]
+    for finding in outcome.findings[:_FINDINGS_SHOWN]:
+        name = markdown(finding.worst.series.name, code=True)
+        lines.append(f"- {name}: **{markdown(words.headline(finding))}**")
         if finding.causes:
             lines.append(f"  - {markdown('; '.join(finding.causes), code=True)}")
-    if len(found) > _FINDINGS_IN_COMMENT:
-        lines.append(f"- and {len(found) - _FINDINGS_IN_COMMENT} more findings")
+    if (more := len(outcome.findings) - _FINDINGS_SHOWN) > 0:
+        lines.append(f"- and {counted(more, 'more finding')}")
+    for paragraph in [*outcome.notes[:_NOTES_IN_COMMENT], _counts(outcome)]:
+        lines += ["", markdown(paragraph)]
 
     if listed := _listed(outcome):
-        lines += ["", "<details><summary>Cases, worst first</summary>", ""]
+        lines += ["", "<details><summary>All cases, worst first</summary>", ""]
         lines += [_table_row(_HEADERS), _table_row(["---"] * len(_HEADERS))]
         room = _COMMENT_CHARACTERS - len("\n".join(lines).encode())
         for shown, comparison in enumerate(listed):
@@ -64,60 +57,17 @@ def as_markdown(outcome: Outcome) -> str:
     return "\n".join(lines).strip() + "\n"
 
 
-def as_json(outcome: Outcome) -> str:
-    exit_code, summary = outcome.conclusion
-    cases = [c for c in worst_first(outcome.comparisons) if _is_informative(c)]
-    position = {comparison.series: index for index, comparison in enumerate(cases)}
-    findings = [
-        {
-            "verdict": finding.worst.status,
-            "regression": finding.worst.is_regression,
-            "causes": finding.causes,
-            "cases": [position[c.series] for c in finding.comparisons if c.series in position],
-        }
-        for finding in outcome.findings
-    ]
-    document = {
-        "format": 1,
-        "exit_code": exit_code,
-        "summary": summary,
-        "base": outcome.base,
-        "head": outcome.head,
-        "system": outcome.system and vars(outcome.system),
-        "rounds": outcome.rounds,
-        "seconds": round(outcome.seconds, 1),
-        "findings": findings,
-        "cases": [_case_json(comparison) for comparison in cases],
-    }
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
-
-
-def _case_json(comparison: Comparison) -> dict[str, Any]:
-    series, verdict = comparison.series, comparison.verdict
-    before, after = _finite(comparison.before.value), _finite(comparison.after.value)
-    records = {"before": comparison.before.record, "after": comparison.after.record}
-    return {
-        "benchmark": series.benchmark.name,
-        "params": series.case.params,
-        "unit": series.benchmark.unit,
-        "peer": series.case.is_peer,
-        "verdict": comparison.status,
-        "accepted": comparison.accepted,
-        "before": before,
-        "after": after,
-        "ratio": verdict and _finite(verdict.change.ratio),
-        "interval": verdict and [_finite(verdict.change.low), _finite(verdict.change.high)],
-        "threshold": verdict and verdict.threshold,
-        # Once per case, on the method's own series.
-        "evidence": {side: r and json.loads(r.to_json()) for side, r in records.items()}
-        if series.metric == "value"
-        else None,
-    }
-
-
-def _is_informative(comparison: Comparison) -> bool:
-    """A derived series says something of its own only if it has a verdict."""
-    return comparison.series.metric == "value" or comparison.verdict is not None
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield words.finding_as_text(finding)
+    shown = [c for c in finding.comparisons if c.verdict or c.series.metric == "value"]
+    if finding.worst.verdict or len(shown) > 1:
+        rows = [
+            [words.change_of(c), " -> ".join(_values(c)), c.series.name]
+            for c in shown[:_CASES_PER_FINDING]
+        ]
+        yield from (f"      {line}" for line in table(rows, (), "plain").split("\n"))
+    if len(shown) > _CASES_PER_FINDING:
+        yield f"      and {len(shown) - _CASES_PER_FINDING} more"
 
 
 def _listed(outcome: Outcome) -> list[Comparison]:
@@ -132,33 +82,31 @@ def _listed(outcome: Outcome) -> list[Comparison]:
     return sorted(worst_first(listed), key=lambda each: each.series.case.is_peer)
 
 
+def _values(comparison: Comparison) -> list[str]:
+    unit = comparison.series.benchmark.unit
+    return [format_value(point.value, unit) for point in (comparison.before, comparison.after)]
+
+
 def _cells(comparison: Comparison) -> list[str]:
-    values = [
-        format_value(p.value, comparison.series.benchmark.unit)
-        for p in (comparison.before, comparison.after)
-    ]
-    verdict = (
-        words.status_of(comparison),
-        words.change_of(comparison),
-        words.interval_of(comparison),
-    )
-    return [*verdict, *values, comparison.series.name]
+    verdict = (each(comparison) for each in (words.status_of, words.change_of, words.interval_of))
+    return [*verdict, *_values(comparison), comparison.series.name]
 
 
-def _tally(outcome: Outcome) -> str:
+def _counts(outcome: Outcome) -> str:
     if outcome.system is None:
         return ""
-    cases = [c for c in worst_first(outcome.comparisons) if c.series.metric == "value"]
-    counts = Counter(each.status for each in cases if not each.series.case.is_peer)
+    worst_of_case: dict[object, str] = {}
+    for each in worst_first(outcome.comparisons):
+        is_telling = each.series.metric == "value" or outcome.is_notable(each)
+        if is_telling and not each.series.case.is_peer:
+            worst_of_case.setdefault(each.series.case, each.status)
+    counts = Counter(worst_of_case.values()) + Counter({"not yet measured": outcome.unmeasured})
+    head = outcome.head[:8] if outcome.head else "the working tree"
     return (
-        f"{outcome.base[:8]} -> {outcome.head[:8]} on {outcome.system.gpu or outcome.system.cpu}, "
+        f"{outcome.base[:8]} -> {head} on {outcome.system.gpu or outcome.system.cpu}, "
         f"{counted(outcome.rounds, 'round')} in {outcome.seconds:.0f} s. Cases: "
         + ", ".join(f"{count} {status}" for status, count in counts.items())
     )
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None
 
 
 def _table_row(cells: Sequence[str]) -> str:

@@ -1,20 +1,146 @@
-"""A commit as the gate measures it, on a GPU that nobody else is using."""
+"""Which suite each side runs a case under, and what it made of the case."""
 
-from collections.abc import Callable, Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
+from kernelwatch.gate.attempts import Attempts
+from kernelwatch.gate.suites import Suite, Suites
 from kernelwatch.measure.run import Run
-from kernelwatch.measure.scheduler import GpuBusy
-from kernelwatch.model.case import Case, case_name
+from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.model.case import Case
+from kernelwatch.model.messages import Failure
+from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.report.progress import Progress
+
+REMOVED = "removed from the benchmarks"
+_TRIES = 3
 
 
 class MeasuredSide:
-    def __init__(self, label: str, run: Run, progress: Callable[[str], None]) -> None:
-        self.records = run.records
-        self._label, self._run, self._progress = label, run, progress
+    """Runs a case under the checkout's suite or, failing that, under its commit's own."""
+
+    def __init__(self, shared: Attempts, own: Attempts, trusts_own_check: bool) -> None:
+        """The two are one if the commit's suite is the checkout's."""
+        self.shared, self.own = shared, own
+        self._trusts_own_check = trusts_own_check
+        self._moved: set[Case] = set()
+        self._settled: dict[CaseKey, Record] = {}
+        self._own_records: dict[CaseKey, Record] = {}
+        self.records = ChainMap(self._settled, self._own_records, shared.records)
+
+    def attempts(self, case: Case) -> Attempts:
+        return self.own if case in self._moved else self.shared
+
+    def move(self, case: Case) -> None:
+        """From now on, the case runs under the commit's own suite."""
+        self._moved.add(case)
+
+    def settle(self, case: Case, record: Record) -> None:
+        """The case is not run any more."""
+        self._settled[case.key] = record
+
+    def is_flaky(self, case: Case) -> bool:
+        attempts = self.attempts(case)
+        return attempts.is_ok(case) and bool(attempts.failures[case])
+
+    def failure_kinds(self, case: Case) -> set[str]:
+        return {each.failure_kind for each in self.attempts(case).failures[case]}
 
     def measure(self, cases: Iterable[Case]) -> None:
-        for record in (each.record for each in self._run.round(cases)):
-            if record.status == "failed":
-                self._progress(f"  {self._label}: {case_name(*record.key)} failed: {record.reason}")
-            if record.gpu_states and (others := record.gpu_states[-1].other_processes):
-                raise GpuBusy(others)
+        asked = []
+
+        def shared_cases() -> Iterator[Case]:
+            for case in cases:
+                if case.key not in self._settled:
+                    asked.append(case)
+                    if self.attempts(case) is self.shared:
+                        yield case
+
+        self.shared.measure(shared_cases())
+        if self.own is self.shared:
+            return
+        self._moved.update(filter(self._needs_own_suite, asked))
+        if moved := [case for case in asked if case in self._moved]:
+            self.own.measure(moved)
+            self._own_records.update({case.key: self.own.records[case.key] for case in moved})
+
+    def _needs_own_suite(self, case: Case) -> bool:
+        record = self.shared.records.get(case.key)
+        if record is None or self.shared.successes[case] or case.is_peer:
+            return False
+        return not self.own.suite.lacks(case) and (self._trusts_own_check or not record.is_wrong)
+
+
+class Sides:
+    def __init__(
+        self, scheduler: Scheduler, suites: Suites, most_tries: int, progress: Progress
+    ) -> None:
+        self._scheduler, self._suites, self._progress = scheduler, suites, progress
+        self._most_tries = most_tries
+        self._suite_is_edited = suites.base.identity != suites.head.identity
+        self.base = self._side("BASE", suites.base, trusts_own_check=True)
+        # An unedited check that passes says nothing against a stricter one that BASE passes.
+        self.head = self._side("HEAD", suites.head, trusts_own_check=self._suite_is_edited)
+
+    def assign(self, cases: Sequence[Case]) -> None:
+        """Settles what the suites' lists of cases already tell."""
+        suites = self._suites
+        for case in cases:
+            is_removed = suites.head.lacks(case) and not suites.base.lacks(case)
+            if is_removed and suites.base.failure is None:
+                self.head.settle(case, Failure(REMOVED, absent=True).record(case))
+                self.base.move(case)
+            elif suites.checkout.lacks(case):
+                self.head.move(case)
+                self.base.move(case)
+                if suites.base.lacks(case):
+                    self.base.settle(case, Failure("not in this commit", absent=True).record(case))
+
+    def try_heads_own_suite(self, cases: Sequence[Case]) -> None:
+        """The checkout's suite would hide that the change breaks its own benchmarks."""
+        base, head = self.base, self.head
+        if head.own is head.shared or not self._suite_is_edited:
+            return
+        listed = [
+            c for c in cases if not head.own.suite.lacks(c) and head.attempts(c) is head.shared
+        ]
+        head.own.measure(case for case in listed if head.shared.is_ok(case))
+        broken = [c for c in listed if c.key in head.own.records and not head.own.is_ok(c)]
+        base.own.measure(case for case in broken if not base.own.suite.lacks(case))
+        for case in broken:
+            record = head.own.records[case.key]
+            if base.own.is_ok(case) or (base.own.suite.lacks(case) and record.status == "failed"):
+                head.settle(case, record)
+
+    def is_newly_flaky(self, case: Case) -> bool:
+        """Whether HEAD fails now and then in a way that BASE has not."""
+        if not self.head.is_flaky(case) or self.base.records[case.key].status == "failed":
+            return False
+        return not self.head.failure_kinds(case) <= self.base.failure_kinds(case)
+
+    def _side(self, label: str, own: Suite, trusts_own_check: bool) -> MeasuredSide:
+        checkout = self._suites.checkout
+        subject = replace(own.subject, suite=checkout.subject.suite, full=checkout.subject.full)
+        is_same = own.identity == checkout.identity
+        mine = self._attempts(label, own)
+        shared = mine if is_same else self._attempts(label, replace(checkout, subject=subject))
+        return MeasuredSide(shared, mine, trusts_own_check)
+
+    def _attempts(self, label: str, suite: Suite) -> Attempts:
+        def start() -> Run:
+            run = self._scheduler.start(suite.subject)
+            if label == "HEAD":
+                # Another number of instances would shift HEAD's times alike in every process.
+                run.follow(self.base.records)
+            return run
+
+        return Attempts(label, suite, start, self._patience, self._progress)
+
+    def _patience(self, case: Case) -> int:
+        """A case that is known to come and go can fail several times in a row by chance."""
+        if case.is_peer:
+            return 1
+        attempts = (side.attempts(case) for side in (self.base, self.head))
+        is_flaky = any(each.successes[case] and each.failures[case] for each in attempts)
+        return max(self._most_tries, _TRIES) if is_flaky else _TRIES

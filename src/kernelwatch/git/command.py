@@ -17,8 +17,8 @@ class Git:
 
     def raw(self, *arguments: str, stdin: bytes = b"", **environ: str) -> bytes:
         command = ["git", "-C", str(self.folder), *arguments]
-        # Nobody is there to type a password.
-        environ = {**os.environ, "GIT_TERMINAL_PROMPT": "0", **environ}
+        # Nobody is there to type a password, and looking at the status must not rewrite the index.
+        environ = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", **environ}
         try:
             done = subprocess.run(command, input=stdin, capture_output=True, env=environ)
         except OSError as error:

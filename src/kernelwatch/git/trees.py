@@ -1,34 +1,76 @@
-"""What the gate reads from git beyond the measured code: acceptances and benchmark suites."""
+"""The files of a commit, or of the working tree. Nothing here changes the index or the stash."""
 
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.git.command import Git
+from kernelwatch.git.command import Git, GitError
 
 ACCEPT_TRAILER = "Kernelwatch-Accept"
+UNCOMMITTED = "uncommitted"
+
+
+@dataclass(frozen=True)
+class Revision:
+    git: Git
+    commit: str | None  # None: the working tree, with its untracked files but not its ignored ones
+
+    def files(self, *pathspecs: str) -> list[str]:
+        if self.commit is None:
+            listing = self.git.raw("ls-files", "-zco", "--exclude-standard", "--", *pathspecs)
+        else:
+            listing = self.git.raw("ls-tree", "-zr", "--name-only", self.commit, "--", *pathspecs)
+        return [name for name in dict.fromkeys(os.fsdecode(listing).split("\0")) if name]
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            if self.commit is None:
+                return (self.git.folder / path).read_bytes()
+            return self.git.raw("cat-file", "blob", f"{self.commit}:{path}")
+        except (OSError, GitError):
+            return None
+
+    def folder_id(self, path: str) -> str | None:
+        """Equal for two folders with the same files. None if git does not know the folder."""
+        if self.commit is None and has_edits(self.git, [path]):
+            return UNCOMMITTED
+        name = f"{self.commit or 'HEAD'}:{'' if path == '.' else path}"
+        return self.git.ask("rev-parse", "--verify", "--quiet", name) or None
+
+    def export(self, destination: Path, *pathspecs: str) -> None:
+        """`pathspecs` narrow the working tree, whose untracked files may be large."""
+        destination.mkdir(parents=True, exist_ok=True)
+        if self.commit is not None:
+            with tempfile.TemporaryDirectory() as scratch:
+                index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
+                self.git("read-tree", self.commit, stdin=b"", **index)
+                self.git("checkout-index", "--all", f"--prefix={destination}/", stdin=b"", **index)
+            return
+        for name in self.files(*pathspecs):
+            source, target = self.git.folder / name, destination / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if source.is_symlink():
+                # Its target may lie outside the pathspecs.
+                target.symlink_to(os.path.realpath(source))
+            elif source.is_file():
+                shutil.copy(source, target)
+            elif (source / ".git").exists():
+                Revision(Git(source), None).export(target)
+
+
+def has_edits(git: Git, pathspecs: Iterable[str]) -> bool:
+    paths = [*pathspecs, ":(exclude,glob)**/__pycache__/**"]
+    return bool(git.ask("status", "--porcelain", "--untracked-files=all", "--", *paths))
 
 
 def accepted_patterns(git: Git, base: str, head: str) -> list[str]:
     """From the messages of the commits that `head` adds to `base`."""
     prefix = f"{ACCEPT_TRAILER.lower()}:"
-    # Any line counts, since squashing commits buries their trailers in the middle of a message.
+    # Any line counts, since squashing commits buries and indents their trailers.
     messages = git.raw("log", "--format=%B", f"{base}..{head}")
-    lines = messages.decode(errors="replace").splitlines()
+    lines = map(str.strip, messages.decode(errors="replace").splitlines())
     patterns = [line[len(prefix) :].strip() for line in lines if line.lower().startswith(prefix)]
     return [pattern for pattern in patterns if pattern]
-
-
-def tree_of(git: Git, commit: str, folder: Path) -> str | None:
-    """The id of a folder of the checkout as `commit` has it."""
-    if not folder.resolve().is_relative_to(git.folder.resolve()):
-        return None
-    relative = folder.resolve().relative_to(git.folder.resolve()).as_posix()
-    listing = git("ls-tree", "-d", commit, "--", relative).split()
-    return listing[2] if listing else None
-
-
-def export_tree(git: Git, tree: str, destination: Path) -> None:
-    # An index of its own leaves the checkout's alone.
-    index = {"GIT_INDEX_FILE": f"{destination}.index"}
-    destination.mkdir(parents=True)
-    git("read-tree", tree, stdin=b"", **index)
-    git("checkout-index", "--all", f"--prefix={destination}/", stdin=b"", **index)

@@ -30,11 +30,9 @@ def system_differences(before: System, after: System) -> list[str]:
         found.append(f"another {after.gpu}: {before.gpu_uuid} -> {after.gpu_uuid}")
     if before.cpu != after.cpu:
         found.append(f"CPU {before.cpu} -> {after.cpu}")
-    old, new = ({"driver": each.driver, **each.libraries} for each in (before, after))
-    for name in {**old, **new}:
-        if old.get(name) != new.get(name):
-            found.append(f"{name} {old.get(name) or 'absent'} -> {new.get(name) or 'absent'}")
-    return found
+    if before.driver != after.driver:
+        found.append(f"driver {before.driver or 'absent'} -> {after.driver or 'absent'}")
+    return found + before.other_versions(after)
 
 
 def setup_differences(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:

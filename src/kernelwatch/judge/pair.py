@@ -3,6 +3,7 @@
 site/static/judge.js does the same in the browser, and a test holds the two together.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,7 +14,7 @@ from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED, process_values
 from kernelwatch.model.record import Point
 
-Status = Kind | Literal["failing", "missing", "new", "fixed", "broken", "skipped"]
+Status = Kind | Literal["failing", "missing", "new", "fixed", "broken", "skipped", "flaky"]
 REGRESSIONS: tuple[Status, ...] = ("failing", "missing", "slower")
 
 _UNCOMPARED: dict[tuple[str, str], Status] = {
@@ -35,23 +36,44 @@ class Comparison:
     before: Point
     after: Point
     verdict: Verdict | None = None
+    # The rest is known only to the gate.
     accepted: bool = False
+    quarantined: bool = False
+    own_suites: tuple[str, ...] = ()  # the sides that ran their own commit's benchmark
+    flakiness: str | None = None
+    newly_flaky: bool = False
+
+    @property
+    def excuse(self) -> str | None:
+        return "quarantined" if self.quarantined else "accepted" if self.accepted else None
 
     @property
     def is_regression(self) -> bool:
-        return self.status in REGRESSIONS and not self.accepted and not self.series.case.is_peer
+        if self.quarantined or self.series.case.is_peer:
+            return False
+        return self.newly_flaky or (self.status in REGRESSIONS and not self.accepted)
 
     @property
     def blocks(self) -> bool:
         is_open = self.verdict is not None and self.verdict.blocks
-        return is_open and not self.accepted and not self.series.case.is_peer
+        return is_open and not self.excuse and not self.series.case.is_peer
+
+    def flaky(self, description: str, is_new: bool) -> "Comparison":
+        """A flaky case is still judged by its processes that did not fail."""
+        status = self.status if self.status == "slower" and not is_new else "flaky"
+        return replace(self, status=status, flakiness=description, newly_flaky=is_new)
 
     def overruled(self, kind: Kind) -> "Comparison":
         return replace(self, status=kind, verdict=self.verdict and replace(self.verdict, kind=kind))
 
 
 def compare(
-    series: Series, before: Point, after: Point, settings: Settings, alpha: float = CASE_ALPHA
+    series: Series,
+    before: Point,
+    after: Point,
+    settings: Settings,
+    alpha: float = CASE_ALPHA,
+    most_threshold: float = math.inf,
 ) -> Comparison:
     if (before.status, after.status) != ("ok", "ok"):
         lacks_metric = any(
@@ -62,6 +84,7 @@ def compare(
         return Comparison(series, status, before, after)
 
     threshold = max(threshold_for(series, each.record, settings) for each in (before, after))
+    threshold = min(threshold, most_threshold)
     judged = series.judged_by
     old, new = (
         process_values(p.record, judged.metric) if p.record else [] for p in (before, after)

@@ -47,7 +47,7 @@ class ForkServer:
     ) -> Any:
         self.control, theirs = Pipe()
         with tempfile.TemporaryFile() as output:
-            with theirs:
+            try:
                 self._process = subprocess.Popen(
                     [*command, str(theirs.fileno())],
                     env=environ,
@@ -58,12 +58,19 @@ class ForkServer:
                     # Outside the terminal's process group, so that it lives to clean up.
                     start_new_session=True,
                 )
+            except OSError as error:
+                raise UsageError(f"cannot start {command[0]}: {error.strerror}") from error
+            finally:
+                theirs.close()
             try:
                 self.control.send((modules, list(measured)))
                 return self.control.recv()
             except (EOFError, ConnectionError):
-                text = _take_output(output)
-                raise UsageError(f"the benchmark process did not start:\n{text}") from None
+                cause = _take_output(output).rpartition("\n")[2] or "it printed nothing"
+                raise UsageError(
+                    f"{command[0]} cannot run benchmarks, which takes Python 3.11 or newer with "
+                    f"asv-runner: {cause}"
+                ) from None
 
     def close(self) -> None:
         self.control.close()

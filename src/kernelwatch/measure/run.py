@@ -14,7 +14,7 @@ from kernelwatch.model.record import CaseKey, Ranks, Record, System
 
 
 @dataclass(frozen=True)
-class Progress:
+class Measured:
     """One more process has measured a case."""
 
     record: Record  # all of this run's processes so far
@@ -40,6 +40,7 @@ class Run:
         self._worker: Worker | RankGroup | None = None
         self._ranks: Ranks | None = None  # of the worker
         self._gpus: int | None = None if system.gpu_uuid else 0
+        self._before_failure: dict[CaseKey, Record | None] = {}
         self._followed: Mapping[CaseKey, Record] = {}
         self._caches: dict[str, tempfile.TemporaryDirectory[str] | Failure] = {}
 
@@ -52,7 +53,16 @@ class Run:
         """Starts each case with as many calls per graph as another run has for it by then."""
         self._followed = records
 
-    def round(self, cases: Iterable[Case]) -> Iterator[Progress]:
+    def forget_failure(self, case: Case) -> None:
+        """If the case has failed, the next round tries it again and keeps its earlier values."""
+        if case.key in self._before_failure:
+            del self.records[case.key]
+            if earlier := self._before_failure.pop(case.key):
+                self.records[case.key] = earlier
+            if isinstance(self._caches.get(key := str(case.benchmark.setup_cache_key)), Failure):
+                del self._caches[key]
+
+    def round(self, cases: Iterable[Case]) -> Iterator[Measured]:
         """Yields each case as it finishes. One that failed or was skipped is not tried again."""
         try:
             for case in cases:
@@ -61,11 +71,14 @@ class Run:
                     continue
                 started = time.time()
                 record, output = self._measure(case, earlier)
+                system = replace(self.system, libraries=record.system.libraries)
                 record = replace(
-                    record, run=self.id, started_at=started, quick=self._quick, system=self.system
+                    record, run=self.id, started_at=started, quick=self._quick, system=system
                 )
+                if record.status == "failed":
+                    self._before_failure[case.key] = earlier
                 self.records[case.key] = earlier.joined(record) if earlier else record
-                yield Progress(self.records[case.key], output, time.time() - started)
+                yield Measured(self.records[case.key], output, time.time() - started)
         finally:
             self._retire()
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pynvml
+
 from kernelwatch import worker
 from kernelwatch.config.settings import Settings
 from kernelwatch.errors import UsageError
@@ -17,6 +19,7 @@ from kernelwatch.model.case import Benchmark
 from kernelwatch.model.messages import Call, Failure, Target
 from kernelwatch.model.record import System
 from kernelwatch.model.subject import Environment, Subject
+from kernelwatch.worker.cuda.nvml import GpuMonitor
 
 ENTRY = str(Path(worker.__file__).with_name("entry.py"))
 _PROBE_TIMEOUT = 300
@@ -55,8 +58,6 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         return gpu_turn(self.system(environment).gpu_uuid, self._warn)
 
     def require_idle_gpu(self, environment: Environment) -> None:
-        from kernelwatch.worker.cuda.nvml import GpuMonitor
-
         uuid = self.system(environment).gpu_uuid
         if uuid and (others := GpuMonitor(uuid).process_count()):
             raise GpuBusy(others)
@@ -83,14 +84,20 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
     def _target(self, subject: Subject) -> Target | Failure:
         if isinstance(target := subject.environment.install(subject.commit), Failure):
             return target
-        environ = target.environ | {"KERNELWATCH_FULL": str(int(self._settings.full))}
-        return replace(target, benchmark_dir=str(subject.suite.absolute()), environ=environ)
+        full = self._settings.full if subject.full is None else subject.full
+        environ = target.environ | {"KERNELWATCH_FULL": str(int(full))}
+        return replace(
+            target,
+            benchmark_dir=str(subject.suite.absolute()),
+            environ=environ,
+            renamed=self._settings.renamed,
+        )
 
     def _server(self, environment: Environment, bare: bool = False) -> ForkServer:
         key = environment.python, tuple(sorted(environment.environ.items())), bare
         if key not in self._servers:
             self._servers[key] = ForkServer(
-                [environment.python, "-P", ENTRY, "serve"],
+                [environment.python, "-P", ENTRY, "serve", pynvml.__file__],
                 environment.environ,
                 [] if bare else self._settings.preload,
                 self._settings.packages,

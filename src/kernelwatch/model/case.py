@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
+from kernelwatch.model.direction import could_be_either, is_rate
 from kernelwatch.model.metrics import METRICS, process_values
 from kernelwatch.model.record import CaseKey, Params, Point, Record
-from kernelwatch.model.units import is_per_second
 
 _UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 
@@ -48,7 +48,7 @@ class Benchmark:
         known = {f.name: entry[f.name] for f in fields(cls) if entry.get(f.name) is not None}
         known |= {name: tuple(known.get(name, ())) for name in ("param_names", "peers")}
         known["params"] = tuple(map(tuple, known.get("params", ())))
-        known.setdefault("higher_is_better", is_per_second(str(entry.get("unit"))))
+        known.setdefault("higher_is_better", is_rate(str(entry.get("unit"))))
         return cls(**{**known, "entry": entry})
 
     @classmethod
@@ -67,6 +67,10 @@ class Benchmark:
         return self.type == "time" and not self.name.rpartition(".")[2].lower().startswith(
             "timeraw"
         )
+
+    @property
+    def direction_is_assumed(self) -> bool:
+        return "higher_is_better" not in self.entry and could_be_either(self.unit)
 
     @property
     def measures_its_process(self) -> bool:
@@ -138,6 +142,14 @@ class Series:
     @property
     def name(self) -> str:
         return case_name(*self.key)
+
+    @property
+    def long_name(self) -> str:
+        """With the names of the parameters."""
+        names, params = self.benchmark.param_names, self.case.params
+        if len(names) != len(params):
+            return self.name
+        return case_name(self.benchmark.name, map("=".join, zip(names, params, strict=True)))
 
     @property
     def metric(self) -> str:

@@ -25,6 +25,7 @@ class Target:
     pins: dict[str, str] = field(default_factory=dict)  # top-level package -> its only folder
     environ: dict[str, str] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)  # from `--attribute`
+    renamed: dict[str, str] = field(default_factory=dict)
     gpu_uuid: str | None = None
     seat: Seat | None = None
 
@@ -62,6 +63,10 @@ class Failure:
 
     def __post_init__(self) -> None:
         self.reason = cut_message(self.reason)
+
+    @property
+    def summary(self) -> str:
+        return self.reason.partition("\n")[0]
 
     def record(self, case: Case) -> Record:
         return new_record(case, status="skipped" if self.absent else "failed", reason=self.reason)

@@ -2,10 +2,12 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 FORMAT = 1
+WRONG_OUTPUT = "wrong output"
 
 Status = Literal["ok", "skipped", "failed"]
 TimerName = Literal["graph", "events", "host", "steps"]
@@ -33,7 +35,15 @@ class System:
     gpu: str | None = None
     gpu_uuid: str | None = None
     driver: str | None = None
-    libraries: dict[str, str] = field(default_factory=dict)
+    libraries: dict[str, str] = field(default_factory=dict)  # of a record: those it had loaded
+
+    def other_versions(self, after: "System") -> list[str]:
+        """A library that only one lists is no difference: an earlier case may have loaded it."""
+        return [
+            f"{name} {version} -> {after.libraries[name]}"
+            for name, version in self.libraries.items()
+            if after.libraries.get(name, version) != version
+        ]
 
 
 @dataclass(frozen=True)
@@ -94,6 +104,15 @@ class Record:
     @property
     def is_whole(self) -> bool:
         return not self.quick and (self.status != "ok" or self.processes >= (self.rounds or 0))
+
+    @property
+    def failure_kind(self) -> str:
+        """The reason without its details, which may hold numbers that differ between shapes."""
+        return re.sub(r"^rank \d+:? ", "", self.reason or "").partition(":")[0]
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.failure_kind == WRONG_OUTPUT
 
     def joined(self, later: "Record") -> "Record":
         """This record with a later process's added. One failure fails the case."""

@@ -24,3 +24,4 @@ class Subject:
     commit: str | None  # None: the working tree
     environment: Environment
     suite: Path
+    full: bool | None = None  # whether it runs the full sweeps, if not as the settings say

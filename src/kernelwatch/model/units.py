@@ -1,6 +1,7 @@
 """Numbers for people: four digits, so that a change of a percent shows."""
 
 import math
+from collections.abc import Iterable
 
 _SCALES = {
     "seconds": ((1e-9, "ns"), (1e-6, "μs"), (1e-3, "ms"), (1.0, "s")),
@@ -10,12 +11,13 @@ _SCALES = {
 _NO_UNIT = ("unit", "", None)
 
 
-def is_per_second(unit: str) -> bool:
-    return unit.lower().endswith(("/s", "/sec", "/second", "per second", "flops"))
-
-
 def counted(number: int, one: str, many: str | None = None) -> str:
     return f"{number} {one if number == 1 else many or f'{one}s'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    every = list(names)
+    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
 
 
 def format_value(value: float | None, unit: str | None, error: float | None = None) -> str:

@@ -19,6 +19,7 @@ from asv.results import Results
 
 from kernelwatch.errors import UsageError, drop_output
 from kernelwatch.measure.locks import results_turn
+from kernelwatch.model.patterns import as_expression
 from kernelwatch.model.subject import Environment
 from kernelwatch.model.units import format_value
 from kernelwatch.plugin import results
@@ -101,7 +102,7 @@ class _Hooks:
         if (
             isinstance(envs[0], CallerEnvironment)
             and self._project.git.ask("rev-parse", "HEAD") in commits
-            and envs[0].has_uncommitted_changes(repo)
+            and self._project.has_uncommitted_edits()
         ):
             log.warning("Uncommitted changes to the measured packages are not measured")
         found = self._project.discover(list(map(self._project.environment, envs)), commits)
@@ -120,14 +121,17 @@ class _Hooks:
             if keywords.get("range_spec") is None:
                 # So that `asv compare main HEAD` has both sides. Only `branches` are published.
                 conf.branches.append("HEAD")
+        keywords["bench"] = [as_expression(text, "--bench") for text in keywords.get("bench") or ()]
         with self._measuring(saves=not keywords.get("dry_run")):
             exit_code = original(conf, **keywords)
         # `asv continuous` would stop here, without the table that says which cases they are.
         return None if exit_code == _CASES_FAILED and "_returns" in keywords else exit_code
 
-    def _find(self, original: Original, conf: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _find(
+        self, original: Original, conf: Any, commits: str, bench: str, **keywords: Any
+    ) -> Any:
         with self._measuring(saves=not keywords.get("skip_save")):
-            return original(conf, *arguments, **keywords)
+            return original(conf, commits, as_expression(bench, "--bench"), **keywords)
 
     @contextlib.contextmanager
     def _measuring(self, saves: bool) -> Iterator[None]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from kernelwatch.git.history import Commit
 from kernelwatch.judge.changes import Change, explain, with_rates
-from kernelwatch.model.case import Series, case_name
 from kernelwatch.model.units import counted, format_change, format_value
 from kernelwatch.report.csv.cells import utc_time
+from kernelwatch.report.findings import assumed_direction
 from kernelwatch.report.terminal import printable
 from kernelwatch.store.history import History, Result
 
@@ -89,7 +89,10 @@ def _commit(timeline: Timeline, changes: list[Change]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row, (verdict, size, values, cases) in zip(rows, table, strict=False):
         yield f"  {verdict:<{widths[0]}}  {size:>{widths[1]}}  {values:<{widths[2]}}  {cases}"
-        notes = [note for note in explain(row[0], timeline.history) if note not in told]
+        notes = explain(row[0], timeline.history)
+        if row[0].series.benchmark.direction_is_assumed:
+            notes.append(assumed_direction(row[0].series.benchmark))
+        notes = [note for note in notes if note not in told]
         told.update(notes)
         yield from (f"      {note}" for note in notes)
     if rest := [change for row in rows[_ROWS_PER_COMMIT:] for change in row]:
@@ -115,7 +118,7 @@ def _cells(row: list[Change]) -> tuple[str, str, str, str]:
     """One benchmark's cases that moved the same way, led by the one that moved most."""
     lead, unit = row[0], row[0].series.benchmark.unit
     values = f"{format_value(lead.step.old, unit)} -> {format_value(lead.step.new, unit)}"
-    cases = _case(lead.series) + (" (peer)" if lead.series.case.is_peer else "")
+    cases = lead.series.long_name + (" (peer)" if lead.series.case.is_peer else "")
     if len(row) > 1:
         others = counted(len(row) - 1, "more case")
         cases += f" and {others}, down to {_percent(row[-1].step.ratio)}"
@@ -144,13 +147,6 @@ def _grouped(changes: Iterable[Change], key: Callable[[Change], Hashable]) -> li
     for change in changes:
         groups[key(change)].append(change)
     return list(groups.values())
-
-
-def _case(series: Series) -> str:
-    names, params = series.benchmark.param_names, series.case.params
-    if len(names) == len(params):
-        params = tuple(f"{name}={value}" for name, value in zip(names, params, strict=True))
-    return case_name(series.benchmark.name, params)
 
 
 def _percent(ratio: float | None) -> str:

@@ -1,7 +1,10 @@
 """Findings and comparisons in words, shared by the gate and `asv compare`."""
 
+from collections.abc import Iterable
+
 from kernelwatch.judge.findings import Finding
 from kernelwatch.judge.pair import Comparison
+from kernelwatch.model.case import Benchmark
 from kernelwatch.model.units import format_change
 
 
@@ -9,7 +12,8 @@ def status_of(comparison: Comparison) -> str:
     is_time = comparison.series.benchmark.unit == "seconds"
     status = comparison.status
     word = status if is_time else {"slower": "worse", "faster": "better"}.get(status, status)
-    return word + " (accepted)" * comparison.accepted + " (peer)" * comparison.series.case.is_peer
+    remark = "peer" if comparison.series.case.is_peer else comparison.excuse
+    return word + (f" ({remark})" if remark else "")
 
 
 def change_of(comparison: Comparison) -> str:
@@ -26,11 +30,12 @@ def interval_of(comparison: Comparison) -> str:
 def headline(finding: Finding) -> str:
     """Such as "slower +4.1%, the most of 8 cases; also host time"."""
     worst = finding.worst
-    text = f"{status_of(worst)} {change_of(worst)}".strip()
+    is_change = worst.verdict is not None and worst.status != "flaky"
+    text = f"{status_of(worst)} {change_of(worst)}" if is_change else status_of(worst)
     if worst.status == "undecided":
         text += f" ({interval_of(worst)})"
     if finding.case_count > 1:
-        text += f", {'the most of' if worst.verdict else 'one of'} {finding.case_count} cases"
+        text += f", {'the most of' if is_change else 'one of'} {finding.case_count} cases"
     if worst.verdict:
         others = {each.series.metric for each in finding.comparisons} - {worst.series.metric}
         if others:
@@ -41,3 +46,18 @@ def headline(finding: Finding) -> str:
 def finding_as_text(finding: Finding) -> str:
     lines = [f"{finding.worst.series.name}: {headline(finding)}"]
     return "\n".join(lines + [f"    {cause}" for cause in finding.causes])
+
+
+def assumed_directions(comparisons: Iterable[Comparison]) -> list[str]:
+    changed = (c.series for c in comparisons if c.status in ("slower", "faster"))
+    benchmarks = dict.fromkeys(series.benchmark for series in changed if series.can_regress)
+    return [
+        f"{each.name}: {assumed_direction(each)}."
+        for each in benchmarks
+        if each.direction_is_assumed
+    ]
+
+
+def assumed_direction(benchmark: Benchmark) -> str:
+    way = "higher" if benchmark.higher_is_better else "lower"
+    return f"{way} is assumed to be better for {benchmark.unit!r}; `higher_is_better` settles it"

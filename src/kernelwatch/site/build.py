@@ -31,7 +31,9 @@ class Built:
 def build_site(project: ProjectInfo, folder: Path) -> Built:
     """Writes index.html and a folder beside it, and touches nothing else in `folder`."""
     problems: list[str] = []
-    histories = read_histories(project.results, problems.append, quartiles=True)
+    histories = read_histories(
+        project.results, problems.append, project.settings.renames, quartiles=True
+    )
     assets = folder / _ASSETS
     _copy_pages(folder)
     has_charts = _copy_plotly(assets)

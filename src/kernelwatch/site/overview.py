@@ -77,8 +77,8 @@ class Overview:
             if track.failed[latest]:
                 record = self._history.point(track.series, self._results[latest]).record
                 reason = (record and record.reason) or ""
-                # The details after the colon may hold numbers that differ between shapes.
-                groups[reason.partition(":")[0], _failing_since(track)].append((track, reason))
+                kind = record.failure_kind if record else ""
+                groups[kind, _failing_since(track)].append((track, reason))
         for (_, since), members in groups.items():
             yield {
                 "benchmark": family.name,

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from kernelwatch.model.case import Benchmark
+from kernelwatch.model.renames import Renames
 from kernelwatch.store.files import Warn, parse_object
 
 NAME = "benchmarks.json"
@@ -17,7 +18,7 @@ _KINDS = {each.name: each.type for each in fields(Benchmark)}
 _KINDS["threshold"] = typing.Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 
 
-def read_benchmarks(folder: Path, warn: Warn) -> dict[str, Benchmark]:
+def read_benchmarks(folder: Path, warn: Warn, renames: Renames) -> dict[str, Benchmark]:
     """`folder` holds the results, or those of one machine. Ill-typed attributes are ignored."""
     path = folder / NAME
     if not path.exists() and (folder / "machine.json").exists():
@@ -28,7 +29,8 @@ def read_benchmarks(folder: Path, warn: Warn) -> dict[str, Benchmark]:
         reason = getattr(error, "strerror", error)
         warn(f"{path}: {reason}; taking lower as better for every benchmark")
         return {}
-    return {name: _benchmark(name, e) for name, e in entries.items() if isinstance(e, dict)}
+    listed = (_benchmark(name, e) for name, e in entries.items() if isinstance(e, dict))
+    return {benchmark.name: benchmark for benchmark in renames.benchmarks(listed)}
 
 
 def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:

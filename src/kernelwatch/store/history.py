@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Params, Point
+from kernelwatch.model.renames import NO_RENAMES, Renames
 from kernelwatch.store.benchmark_list import read_benchmarks
 from kernelwatch.store.files import Warn
 from kernelwatch.store.result_file import ResultFile, Row
-from kernelwatch.store.stored_result import StoredResult, read_result_file
+from kernelwatch.store.stored_result import StoredResult, read_result_file, with_current_names
 
 _NOT_RESULTS = {"machine.json", "benchmarks.json", "asv.conf.json"}
 _RESULTS_KEPT_OPEN = 8
@@ -129,19 +130,23 @@ def _without_cycle_collection() -> Iterator[None]:
 
 
 @_without_cycle_collection()
-def read_histories(folder: Path, warn: Warn, *, quartiles: bool = False) -> list[History]:
+def read_histories(
+    folder: Path, warn: Warn, renames: Renames = NO_RENAMES, *, quartiles: bool = False
+) -> list[History]:
     """In order of commit date. `warn` hears once of each thing that is passed over."""
     warn = functools.cache(warn)
     collected: defaultdict[tuple[str, str], _Collector] = defaultdict(lambda: _Collector(quartiles))
     for path in _result_paths(folder, warn):
         if file := read_result_file(path, warn):
             result = Result.of(path, file)
-            collected[result.machine, result.environment].add(result, file.rows)
-    benchmarks = read_benchmarks(folder, warn) if collected else {}
+            collected[result.machine, result.environment].add(
+                result, with_current_names(file, renames).rows
+            )
+    benchmarks = read_benchmarks(folder, warn, renames) if collected else {}
 
     @functools.lru_cache(_RESULTS_KEPT_OPEN)
     def open_result(result: Result) -> StoredResult:
-        return StoredResult.read(result.path, benchmarks, warn)
+        return StoredResult.read(result.path, benchmarks, warn, renames)
 
     return [
         History(*key, *collected[key].finish(benchmarks), open_result) for key in sorted(collected)

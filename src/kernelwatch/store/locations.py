@@ -25,7 +25,7 @@ class Locations:
     def histories(self, warn: Warn, quartiles: bool = False) -> list[History]:
         if not self.results.is_dir():
             raise UsageError(f"{self.results} is not a folder; `asv run` writes the results")
-        histories = read_histories(self.results, warn, quartiles=quartiles)
+        histories = read_histories(self.results, warn, self.settings.renames, quartiles=quartiles)
         if not any(history.tracks for history in histories):
             raise UsageError(f"{self.results} holds no readable asv results")
         return histories

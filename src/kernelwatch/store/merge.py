@@ -63,7 +63,7 @@ def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, byte
         merged[path] = new[path]
     elif has_new and old[path] != new[path]:
         try:
-            merged |= _merge_documents(path, old, new, merged)
+            merged |= _merge_documents(path, old, new, merged, lambda text: warn(f"{path}: {text}"))
         except (ValueError, TypeError, KeyError) as error:
             warn(f"the two copies of {path} do not fit together ({error!r}); the first one stays")
     note = path.removesuffix(RESULT) + UNFINISHED
@@ -72,7 +72,7 @@ def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, byte
     return merged
 
 
-def _merge_documents(path: str, old: Files, new: Files, merged: Files) -> Files:
+def _merge_documents(path: str, old: Files, new: Files, merged: Files, warn: Warn) -> Files:
     name = path.rpartition("/")[2]
     if name == "machine.json":
         return {path: new[path]}
@@ -96,7 +96,7 @@ def _merge_documents(path: str, old: Files, new: Files, merged: Files) -> Files:
         )
         for c in (old, new)
     )
-    joined = _merge_results(first, second)
+    joined = _merge_results(first, second, warn)
     copies = (old[path], first.file), (new[path], second.file)
     alike = (content for content, file in copies if _meaning(file) == _meaning(joined))
     files = {path: next(alike, None) or joined.encoded()}
@@ -105,14 +105,14 @@ def _merge_documents(path: str, old: Files, new: Files, merged: Files) -> Files:
     return files
 
 
-def _merge_results(old: StoredResult, new: StoredResult) -> ResultFile:
+def _merge_results(old: StoredResult, new: StoredResult, warn: Warn) -> ResultFile:
     commits = {each.file.header["commit_hash"] for each in (old, new)}
     if len(commits) > 1 or {each.file.header["version"] for each in (old, new)} != {FORMAT}:
         raise ValueError("another format or commit")
     rows = {**old.file.rows, **new.file.rows}
     for name in old.file.rows.keys() & new.file.rows.keys():
         ours, theirs = (Candidate(each.file.rows[name], each.row(name)) for each in (old, new))
-        rows[name] = merge_rows(ours, theirs)
+        rows[name] = merge_rows(ours, theirs, warn)
     return replace(max(new.file, old.file, key=_last_started), rows=rows)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from kernelwatch.model.record import Params, Point
+from kernelwatch.store.files import Warn
 from kernelwatch.store.result_file import Row
 
 
@@ -24,13 +25,19 @@ class Candidate:
         return {case: p for case, p in self.points.items() if p.status != "skipped" or p.record}
 
 
-def merge_rows(old: Candidate, new: Candidate, new_is_later: bool = False) -> Row:
+def merge_rows(old: Candidate, new: Candidate, warn: Warn, new_is_later: bool = False) -> Row:
     """`new_is_later` overrules the dates, which another machine's clock may have given."""
 
     def takes_new(ours: Point, theirs: Point) -> bool:
-        if new_is_later or new.date(theirs) >= old.date(ours):
-            return _replaces(theirs, ours)
-        return not _replaces(ours, theirs)
+        is_later = new_is_later or new.date(theirs) >= old.date(ours)
+        takes = _replaces(theirs, ours) if is_later else not _replaces(ours, theirs)
+        before, after = ours.record, theirs.record
+        if takes and before and after and (versions := before.system.other_versions(after.system)):
+            warn(
+                f"replacing results with ones from other library versions ({', '.join(versions)}); "
+                "the earlier evidence is kept"
+            )
+        return takes
 
     kept, offered = old.tried(), new.tried()
     if (old.row.version, len(old.row.axes)) != (new.row.version, len(new.row.axes)):

@@ -5,6 +5,7 @@ whole, so that waits until as many bytes of evidence have come as the file has. 
 in proportion to the suite, and the next run brings a result that a kill left behind up to date.
 """
 
+import functools
 import math
 import uuid
 from collections import defaultdict
@@ -47,6 +48,7 @@ class Recorder:
         self.keep_samples = False
         self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)  # such as "duration"
         self._path, self._suite, self._selected, self._warn = path, suite, selected, warn
+        self._warn_of_result = functools.cache(lambda text: warn(f"{path.name}: {text}"))
         self._points: defaultdict[str, dict[Params, Point]] = defaultdict(dict)
         self._records: dict[CaseKey, Record] = {}
         self._earlier_samples: dict[Series, list[float]] = {}
@@ -66,7 +68,9 @@ class Recorder:
             record
             for key, record in interrupted.items()
             if key in self._selected
-            and (record.status, record.system, quick) == ("ok", system, False)
+            and (record.status, quick) == ("ok", False)
+            and replace(record.system, libraries=system.libraries) == system
+            and record.system.libraries.items() <= system.libraries.items()
             and record.version == self._suite[record.benchmark].version
         ]
         self._records = interrupted if resumed else {}
@@ -107,7 +111,11 @@ class Recorder:
                 if name in rows and name not in self._candidates:
                     self._candidates[name] = Candidate(rows[name], self._stored.row(name))
                 old = self._candidates.get(name)
-                rows[name] = merge_rows(old, new, new_is_later=True) if old else new.row
+                rows[name] = (
+                    merge_rows(old, new, self._warn_of_result, new_is_later=True)
+                    if old
+                    else new.row
+                )
             content = ResultFile({**self._stored.file.header, **self.header}, rows).encoded()
             write_atomically(self._path, content)
         self._content, self._unsaved_bytes = content, 0

@@ -1,14 +1,16 @@
 """A result file together with its evidence and its unfinished note."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Params, Point
+from kernelwatch.model.renames import NO_RENAMES, Renames
 from kernelwatch.store.evidence import Evidence, record_behind
 from kernelwatch.store.files import Warn, name_faults
-from kernelwatch.store.result_file import ResultFile
+from kernelwatch.store.merge_rows import Candidate, merge_rows
+from kernelwatch.store.result_file import ResultFile, Row
 from kernelwatch.store.unfinished import Unfinished, read_unfinished
 
 
@@ -22,18 +24,38 @@ def read_result_file(path: Path, warn: Warn) -> ResultFile | None:
     return file
 
 
+def with_current_names(file: ResultFile, renames: Renames) -> ResultFile:
+    """For reading. The file itself keeps the names that it was measured under."""
+    if not renames:
+        return file
+    rows: dict[str, Row] = {}
+    for name, row in sorted(file.rows.items(), key=lambda pair: pair[1].started_at):
+        if (earlier := rows.get(current := renames.current(name))) is not None:
+            pair = Candidate(earlier, earlier.points), Candidate(row, row.points)
+            row = merge_rows(*pair, warn=lambda _: None)
+        rows[current] = row
+    return replace(file, rows=rows)
+
+
 @dataclass(frozen=True)
 class StoredResult:
     file: ResultFile
     evidence: Evidence
     note: Unfinished | None
     benchmarks: Mapping[str, Benchmark]
+    renames: Renames = NO_RENAMES
 
     @classmethod
-    def read(cls, path: Path, benchmarks: Mapping[str, Benchmark], warn: Warn) -> "StoredResult":
+    def read(
+        cls,
+        path: Path,
+        benchmarks: Mapping[str, Benchmark],
+        warn: Warn,
+        renames: Renames = NO_RENAMES,
+    ) -> "StoredResult":
         """It has no points if the file is damaged."""
-        file = read_result_file(path, warn) or ResultFile({})
-        return cls(file, Evidence.beside(path, warn), read_unfinished(path), benchmarks)
+        file = with_current_names(read_result_file(path, warn) or ResultFile({}), renames)
+        return cls(file, Evidence.beside(path, warn), read_unfinished(path), benchmarks, renames)
 
     def point(self, series: Series) -> Point:
         row = self.file.rows.get(series.benchmark.name)
@@ -41,7 +63,9 @@ class StoredResult:
             return Point()
         # As in asv, a result without a version fits the current one.
         version = bare.version or series.benchmark.version
-        records = self.evidence.of(series.case.key)
+        name, params = series.case.key
+        names = [*reversed(self.renames.former(name)), name]
+        records = [record for each in names for record in self.evidence.of((each, params))]
         record = record_behind(series, bare.value, version, records, bare.samples)
         is_whole = record is None or record.is_whole
         if self.note is not None and (record is None or record.rounds is None):

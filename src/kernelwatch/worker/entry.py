@@ -1,6 +1,6 @@
 """The script that every benchmark process starts from. It is run by path, in any interpreter.
 
-entry.py serve DESCRIPTOR      be the fork server
+entry.py serve NVML DESCRIPTOR be the fork server; NVML is the file of the caller's pynvml
 entry.py pinned PINS ARGS...   run a Python script with the measured packages pinned
 """
 
@@ -11,17 +11,16 @@ import sys
 from pathlib import Path
 
 
-def _import_harness() -> None:
-    # By location: its parent folder may also hold the working tree's measured package.
-    location = Path(__file__).parents[1] / "__init__.py"
-    spec = importlib.util.spec_from_file_location("kernelwatch", location)
+def _import_by_location(name: str, location: Path) -> None:
+    """Its folder may also hold the working tree's measured package, or another torch."""
+    spec = importlib.util.spec_from_file_location(name, location)
     assert spec is not None and spec.loader is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 
 
 def main() -> None:
-    _import_harness()
+    _import_by_location("kernelwatch", Path(__file__).parents[1] / "__init__.py")
     from multiprocessing.connection import Connection
 
     from kernelwatch.worker import forkserver, loop, pinning
@@ -29,7 +28,9 @@ def main() -> None:
 
     mode, argument, *rest = sys.argv[1:]
     if mode == "serve":
-        forkserver.serve(Connection(int(argument)), lambda jobs: loop.work(jobs, AsvSuite))
+        if importlib.util.find_spec("pynvml") is None:
+            _import_by_location("pynvml", Path(argument))
+        forkserver.serve(Connection(int(rest[0])), lambda jobs: loop.work(jobs, AsvSuite))
     else:
         pinning.pin(json.loads(argument))
         sys.argv = rest

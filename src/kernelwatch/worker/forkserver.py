@@ -19,7 +19,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from kernelwatch.worker.system import libraries
+from kernelwatch.worker.libraries import installed
 
 # Each needs two of the 253 descriptors that Linux lets one message carry.
 MOST_WORKERS = 126
@@ -29,8 +29,11 @@ _PR_SET_PDEATHSIG = 1
 
 def serve(control: Connection, work: Callable[[Connection], None]) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
-        control.send(_preload(*control.recv()))
-        libraries()
+        modules, measured = control.recv()
+        control.send(_preload(modules, measured))
+        if modules:
+            # A bare server stays small, for the benchmarks that measure their whole process.
+            installed()
         gc.freeze()
         with socket.socket(fileno=os.dup(control.fileno())) as channel:
             while descriptors := socket.recv_fds(channel, 1, 2 * MOST_WORKERS)[1]:

@@ -8,13 +8,15 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.limits import cut_message
 from kernelwatch.model.messages import Call, Failure, Measure, Reply, Target, new_record
-from kernelwatch.model.record import Record, System, TimerName
+from kernelwatch.model.record import WRONG_OUTPUT, Record, System, TimerName
+from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.suites.instance import (
     Instance,
@@ -51,6 +53,7 @@ class _Worker:
     def __init__(self, target: Target, suite: Suite) -> None:
         self._target = target
         self._suite = suite
+        self._libraries = LoadedLibraries(target.pins)
 
     def system(self) -> System:
         return current_system()
@@ -73,6 +76,13 @@ class _Worker:
             return self._explain(error)
 
     def measure(self, request: Measure) -> Reply:
+        reply = self._measure(request)
+        if reply.record.status == "skipped":
+            return reply
+        system = System(libraries=self._libraries.versions())
+        return replace(reply, record=replace(reply.record, system=system))
+
+    def _measure(self, request: Measure) -> Reply:
         made: list[Instance] = []
         try:
             # Before the benchmark is imported, which may already need its process group.
@@ -151,7 +161,7 @@ class _Worker:
         if absent := absent_from_commit(error, list(self._target.pins)):
             return Failure(absent, absent=True)
         if isinstance(error, WrongOutput):
-            return Failure(f"wrong output: {error}")
+            return Failure(f"{WRONG_OUTPUT}: {error}")
         # Piece by piece, so that a huge message does not push the frames out of the kept output.
         for piece in traceback.format_exception(error):
             sys.stderr.write(cut_message(piece.rstrip("\n")) + "\n")

@@ -1,32 +1,18 @@
 """Identifies the hardware and the libraries that a process measures with."""
 
 import contextlib
-import functools
 import importlib.util
 import os
 import platform
 import sys
-from importlib import metadata
 from pathlib import Path
 
 from kernelwatch.model.record import System
-
-_LIBRARIES = (
-    "torch",
-    "triton",
-    "numpy",
-    "cuda-bindings",
-    "nvidia-cuda-nvrtc",
-    "nvidia-cuda-nvrtc-cu12",
-    "nvidia-cublas",
-    "nvidia-cublas-cu12",
-    "vllm",
-    "liger-kernel",
-)
+from kernelwatch.worker.libraries import installed
 
 
 def current_system() -> System:
-    """Initialises CUDA if there is a GPU, so never call it before a fork."""
+    """With every installed library. Initialises CUDA if it can, so never call it before a fork."""
     if importlib.util.find_spec("torch") is not None:
         import torch
 
@@ -35,17 +21,10 @@ def current_system() -> System:
 
             gpu = torch.cuda.get_device_properties()
             uuid = f"GPU-{gpu.uuid}"
-            return System(_cpu_model(), gpu.name, uuid, GpuMonitor(uuid).driver(), libraries())
-    return System(_cpu_model(), libraries=libraries())
-
-
-@functools.cache
-def libraries() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in _LIBRARIES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions
+            return System(
+                _cpu_model(), gpu.name, uuid, GpuMonitor(uuid).driver(), installed().versions
+            )
+    return System(_cpu_model(), libraries=installed().versions)
 
 
 def usable_cores() -> int:

@@ -134,3 +134,6 @@ def test_the_gate_works_in_the_virtual_environments_of_an_existing_set_up(instal
     repository.commit("Slower", {"toy.py": "cost = lambda: 150"})
     (case,) = repository.gate("HEAD~1", "HEAD", expect=1)["cases"]
     assert (case["before"], case["after"]) == (100, 150)
+    repository.write({"toy.py": "cost = lambda: 200"})
+    (case,) = repository.gate("HEAD", expect=1)["cases"]
+    assert (case["before"], case["after"]) == (150, 200)

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.kernelwatch.ci.origin import BENCHMARKS
+
 PROJECT = Path(__file__).parents[3]
 JOBS = {
     path.stem.removeprefix("kernelwatch-"): yaml.safe_load(path.read_text())["jobs"]
@@ -63,13 +65,15 @@ def test_history_stores_and_publishes_in_spite_of_a_failing_benchmark(origin, tm
     assert (site.root / "html/index.html").exists()
 
 
-def test_the_gate_judges_a_pull_request_against_its_merge_base(origin, tmp_path):
-    author = origin.author
-    (base,) = origin.push(100)
+def test_the_gate_judges_the_merge_although_main_changed_the_benchmarks_call(origin, tmp_path):
+    author, package = origin.author, "src/toy/__init__.py"
+    function = "def cost({}):\n    return COST\n" + "\n" * 5 + "COST = {}\n"
+    author.commit("Start", {package: function.format("", 100)})
     author.git("switch", "--quiet", "--create", "change")
-    (head,) = origin.push(130)
+    author.commit("Slower", {package: function.format("", 130)})
     author.git("switch", "--quiet", "main")
-    author.commit("Main moves on", {"README": "text"})
+    suite = BENCHMARKS.replace("toy.cost()", "toy.cost(1)")
+    base = author.commit("Main", {package: function.format("n", 100), "benchmarks/cost.py": suite})
     author.git("switch", "--quiet", "--detach")
     author.git("merge", "--quiet", "--no-edit", "change")
     author.git("push", "--quiet", "origin", "main", "HEAD:refs/pull/7/merge")
@@ -77,12 +81,21 @@ def test_the_gate_judges_a_pull_request_against_its_merge_base(origin, tmp_path)
     checkout.git("fetch", "--quiet", "origin", "refs/pull/7/merge")
     checkout.git("checkout", "--quiet", "FETCH_HEAD")
 
-    temp, event = tmp_path / "gpu", {"GITHUB_BASE_REF": "main", "HEAD": head, "GPU": "h100"}
-    failed = run_job(JOBS["gate"]["measure"], checkout, temp, **event)
-    assert failed == ["Compare with the merge base"]
+    temp, merge = tmp_path / "gpu", checkout.git("rev-parse", "HEAD")
+    failed = run_job(JOBS["gate"]["measure"], checkout, temp, QUEUE_BASE="", GPU="h100")
+    assert failed == ["Compare the merge with its first parent"]
     summary = (temp / "summary.md").read_text()
     assert summary == (temp / "gate/h100.md").read_text()
-    assert re.search(rf"Failed.*{base[:8]} -\\> {head[:8]}.*\+30\.0%", summary, re.DOTALL)
+    assert re.search(rf"Failed.*\+30\.0%.*{base[:8]} -\\> {merge[:8]}", summary, re.DOTALL)
+
+
+def test_a_merge_queue_that_rebases_is_judged_from_its_own_base(origin, tmp_path):
+    base, *_ = origin.push(100, 130, 130)
+    job = JOBS["gate"]["measure"]
+    assert run_job(job, origin.checkout(), tmp_path / "gpu", QUEUE_BASE=base, GPU="h100")
+    workflow = yaml.safe_load((PROJECT / ".github/workflows/kernelwatch-gate.yml").read_text())
+    # YAML reads the key "on" as true.
+    assert "merge_group" in workflow[True] and "'merge_group'" in job["if"]
 
 
 def test_jobs_on_the_gpu_can_only_read_and_are_strict():

@@ -8,6 +8,7 @@ from kernelwatch.config.settings import Settings
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.report import as_markdown
 from kernelwatch.gate.rounds import Rounds
+from kernelwatch.judge.pair import compare
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.record import Record, System
 from tests.kernelwatch.judge.made_up import series_of
@@ -27,11 +28,22 @@ class Simulated:
             self.records[key] = self.records[key].joined(record) if key in self.records else record
 
 
+class Silence:
+    def expect(self, measurements, stage):
+        pass
+
+
+def judged(series, before, after):
+    return compare(series, series.point(before), series.point(after), Settings())
+
+
 def gate(base, head, cases=20, name="b.time_it"):
     """`base` and `head` give a process's value from the case and the process's number."""
     log, series = [], [series_of(Benchmark(name, "seconds"), str(i)) for i in range(cases)]
     sides = Simulated("base", base, log), Simulated("head", head, log)
-    comparisons = Rounds(*sides, series, Settings(), lambda message: None).run()
+    rounds = Rounds(*sides, series, judged, 12, Silence())
+    rounds.first()
+    comparisons = rounds.finish()
     return Outcome("base", "head", comparisons, System()), log
 
 

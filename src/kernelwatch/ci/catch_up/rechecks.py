@@ -37,7 +37,7 @@ class Rechecker:
             if each.environment == self._environment
         }
         steps = defaultdict(list)
-        for history in read_histories(self._folder, warn=lambda _: None):
+        for history in read_histories(self._folder, lambda _: None, settings.renames):
             if history.environment != self._environment:
                 continue
             for change in reversed(find_changes(history.reordered(positions), settings)):

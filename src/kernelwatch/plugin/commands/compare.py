@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ from kernelwatch.judge.causes import system_differences
 from kernelwatch.judge.findings import findings
 from kernelwatch.judge.pair import Comparison, compare
 from kernelwatch.judge.verdicts import alpha_among
-from kernelwatch.model.case import Benchmark, Series
+from kernelwatch.model.case import Series
 from kernelwatch.model.record import Point
 from kernelwatch.model.units import format_value
-from kernelwatch.report.findings import finding_as_text
+from kernelwatch.report.findings import assumed_directions, finding_as_text
 from kernelwatch.report.table import table
 from kernelwatch.report.terminal import show
 from kernelwatch.store.benchmark_list import read_benchmarks
@@ -27,6 +27,7 @@ from kernelwatch.store.stored_result import StoredResult
 
 # asv's rows: name, params, values, stats, samples, version, machine, environment.
 ResultSet = Iterable[tuple[Any, ...]]
+Reader = Callable[[Path], StoredResult]
 Side = dict[str, dict[Series, Point]]  # by machine/environment
 
 _GROUPS = {
@@ -56,11 +57,15 @@ def print_table(
 ) -> tuple[bool, bool]:
     """Returns whether anything of ours got worse, and whether anything got better."""
     folder = Path(conf.results_dir)
-    benchmarks = read_benchmarks(folder, log.warning)
+    benchmarks = read_benchmarks(folder, log.warning, settings.renames)
+
+    def read(path: Path) -> StoredResult:
+        return StoredResult.read(path, benchmarks, log.warning, settings.renames)
+
     old, new = (
-        _given(folder, commit, given, benchmarks)
+        _given(folder, commit, given, read)
         if given
-        else _stored(folder, commit, str(machine), env_names, benchmarks)
+        else _stored(folder, commit, str(machine), env_names, read)
         for commit, given in ((hash_1, resultset_1), (hash_2, resultset_2))
     )
     places = {
@@ -93,7 +98,10 @@ def print_table(
         told = [c for c in comparisons if _mark(c) != "x" and (c.verdict or c.after.record)]
         for finding in findings(told, ("failing", "missing", "slower", "faster")):
             show(f"\n{finding_as_text(finding)}")
-    marks_of_ours = {_mark(each) for each, _ in rows if not each.series.case.is_peer}
+    if assumptions := assumed_directions(each for each, _ in rows):
+        show("\n".join(["", *assumptions]))
+    ours = (each for each, _ in rows if not each.series.case.is_peer)
+    marks_of_ours = {_mark(each) for each in ours if not settings.quarantined.matches(each.series)}
     return bool(marks_of_ours & {"+", "!"}), bool(marks_of_ours & {"-", "*"})
 
 
@@ -102,11 +110,11 @@ def _stored(
     commit: str,
     machine: str,
     env_names: list[str] | None,
-    benchmarks: Mapping[str, Benchmark],
+    read: Reader,
 ) -> Side:
     side, start = {}, get_result_hash_from_prefix(str(folder), machine, commit)
     for path in sorted((folder / machine).glob(f"{start}-*.json")):
-        stored = StoredResult.read(path, benchmarks, log.warning)
+        stored = read(path)
         environment = stored.file.header.get("env_name")
         if stored.file.rows and (env_names is None or environment in env_names):
             side[f"{machine}/{environment}"] = dict(stored.points())
@@ -115,14 +123,16 @@ def _stored(
     return side
 
 
-def _given(folder: Path, commit: str, rows: ResultSet, benchmarks: Mapping[str, Benchmark]) -> Side:
+def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Side:
     """The series that `asv continuous` has just measured."""
     side: Side = {}
     for (machine, environment), group in itertools.groupby(rows, lambda row: row[-2:]):
         path = folder / get_filename(machine, commit, environment)
-        stored = StoredResult.read(path, benchmarks, log.warning)
+        stored = read(path)
         series = (
-            Series.of(n, p, benchmarks) for n, axes, *_ in group for p in itertools.product(*axes)
+            Series.of(n, p, stored.benchmarks)
+            for n, axes, *_ in group
+            for p in itertools.product(*axes)
         )
         side[f"{machine}/{environment}"] = {each: stored.point(each) for each in series}
     return side

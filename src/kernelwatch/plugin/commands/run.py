@@ -10,7 +10,7 @@ from typing import Any
 from asv import runner, util
 from asv.console import log
 
-from kernelwatch.measure.run import Progress
+from kernelwatch.measure.run import Measured
 from kernelwatch.model.case import Benchmark, Case, Series, all_series, case_name
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Subject
@@ -69,7 +69,7 @@ class BenchmarkLoop:
 
     def skip_benchmarks(self, benchmarks: Any, env: Any, results: ResultsInMemory) -> None:
         """asv calls this for a commit that does not build. Each of its cases fails."""
-        failure = Failure("the commit does not build")
+        failure = Failure(getattr(env, "copy_failure", None) or "the commit does not build")
         self._project.build_failures.setdefault((results.commit_hash, env.name), failure)
         run = _CommitRun(self._project, benchmarks, env, results, {}, quick=False)
         run.begin(append_samples=False, keep_samples=False)
@@ -138,13 +138,13 @@ class _CommitRun:
                 self._recorder.header, self._recorder.keep_samples = results.header(), keep_samples
                 # Also after an interrupt or an error.
                 saving.callback(self._recorder.end_round)
-            for progress in self._run.round(due):
-                self._seconds[name := progress.record.benchmark] += progress.seconds
+            for latest in self._run.round(due):
+                self._seconds[name := latest.record.benchmark] += latest.seconds
                 if self._recorder is not None:
                     self._recorder.facts[name]["duration"] = float(f"{self._seconds[name]:.4e}")
-                    self._recorder.add(progress.record)
-                _show_trouble(progress, show_stderr)
-                measured += progress.record.status == "ok"
+                    self._recorder.add(latest.record)
+                _show_trouble(latest, show_stderr)
+                measured += latest.record.status == "ok"
                 log.dot()
         for _ in self._benchmarks:
             log.step()
@@ -209,13 +209,13 @@ def _selected(benchmarks: Any, suite: Mapping[str, Benchmark]) -> dict[Case, lis
     return {each.case: wanted[each.case] for each in all_series(sources) if each.case in wanted}
 
 
-def _show_trouble(progress: Progress, show_stderr: bool) -> None:
-    record = progress.record
+def _show_trouble(latest: Measured, show_stderr: bool) -> None:
+    record = latest.record
     if record.status == "failed":
-        lines = progress.output.splitlines()[0 if show_stderr else -_OUTPUT_LINES_ON_FAILURE :]
+        lines = latest.output.splitlines()[0 if show_stderr else -_OUTPUT_LINES_ON_FAILURE :]
         log.error("\n".join([f"{case_name(*record.key)} failed: {record.reason}", *lines]))
-    elif show_stderr and progress.output:
-        log.info(f"{case_name(*record.key)} printed:\n{progress.output}")
+    elif show_stderr and latest.output:
+        log.info(f"{case_name(*record.key)} printed:\n{latest.output}")
 
 
 def _profiles(benchmarks: Any, env: Any, launch_method: str | None) -> dict[str, str]:

@@ -7,7 +7,9 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,30 +20,47 @@ from asv.machine import Machine
 from asv.repo import get_repo
 from asv.results import get_filename
 
+from kernelwatch.config.file import configs_in
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
+from kernelwatch.git.trees import Revision, has_edits
 from kernelwatch.measure.scheduler import Scheduler
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.messages import Failure, Target
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.plugin.config import load_conf
 from kernelwatch.plugin.project.branches import known_branches, known_name
-from kernelwatch.plugin.project.environment import CallerEnvironment, working_tree_pins
+from kernelwatch.plugin.project.environment import (
+    CallerEnvironment,
+    package_paths,
+    working_tree_pins,
+)
+from kernelwatch.plugin.project.working_tree import WorkingTree
 from kernelwatch.store.files import folder_lock
+
+
+@dataclass(frozen=True)
+class Variation:
+    """How one side's environment differs from the configured one."""
+
+    python: str | None = None
+    recipe: Mapping[str, Any] = field(default_factory=dict)  # keys of asv.conf.json
+    packages: Sequence[str] = ()
 
 
 class Project(contextlib.ExitStack):
     """Lasts for one command. Leaving it stops the fork servers and frees the locks."""
 
-    def __init__(self, conf: Any, warn: Callable[[str], None]) -> None:
+    def __init__(self, conf: Any, warn: Callable[[str], None], config_path: Path = Path()) -> None:
         super().__init__()
-        self.conf, self._warn = conf, warn
+        self.conf, self.config_path, self._warn = conf, config_path, functools.cache(warn)
         self.settings = load_settings(vars(conf))
         self.results_dir, self.suite = Path(conf.results_dir), Path(conf.benchmark_dir)
         timeouts = conf.install_timeout, conf.default_benchmark_timeout
         self.scheduler = self.enter_context(Scheduler(self.settings, warn, *timeouts))
         self.build_failures: dict[tuple[str | None, str], Failure] = {}  # by commit and environment
+        self._working_trees: dict[Any, WorkingTree] = {}
 
     @functools.cached_property
     def repo(self) -> Any:
@@ -58,6 +77,10 @@ class Project(contextlib.ExitStack):
 
     def branches(self) -> list[str]:
         return known_branches(self.conf)
+
+    def has_uncommitted_edits(self) -> bool:
+        """To the measured code, where a user may expect them to be measured."""
+        return has_edits(self.git, self._sources(self.settings.packages, self.conf.build_command))
 
     def machine(self, name: str | None = None) -> Any:
         """Registered without a prompt, under a name that outlives its host name."""
@@ -76,30 +99,41 @@ class Project(contextlib.ExitStack):
         python, environ = sys.executable, {**os.environ, **env.env_vars}
         if isinstance(env, ExistingEnvironment):
             python = env._executable
-        elif not isinstance(env, CallerEnvironment):
+        elif isinstance(env, CallerEnvironment):
+            if (python := env.python_path) != sys.executable:
+                environ["PATH"] = os.pathsep.join([str(Path(python).parent), *os.get_exec_path()])
+        else:
             # As asv does for the environments it builds.
             environ["PYTHONPATH"] = environ.get("ASV_PYTHONPATH", "")
             python = env.find_executable("python")
         return Environment(env.name, python, environ, functools.partial(self._install, env))
 
-    def environments(self, name: str | None, command: str, count: int = 1) -> list[Environment]:
-        """For this many commits at once. Unlike ours, asv's own types hold one at a time."""
-        envs = [_only_environment(self.conf, name)] * count
-        if not envs[0].can_install_project():
-            raise UsageError(
-                f"{command} cannot install commits in the environment {envs[0].name}: "
-                'set "environment_type" to "kernelwatch" in asv.conf.json'
-            )
-        if not isinstance(envs[0], CallerEnvironment):
-            # Apart from those of `asv run`, and locked: no one else installs here.
-            folder = Path(self.conf.env_dir, command)
-            self.enter_context(folder_lock(folder))
-            for index in range(count):
+    def environments(
+        self, name: str | None, command: str, variations: Sequence[Variation] = (Variation(),)
+    ) -> list[Environment]:
+        """One for each side that the command has installed at the same time."""
+        envs = []
+        for index, variation in enumerate(variations):
+            env = self._callers(name) if variation.python else _only_environment(self.conf, name)
+            if isinstance(env, CallerEnvironment):
+                env.python_path = variation.python or sys.executable
+                env.other_packages = variation.packages
+            elif env.can_install_project():
+                # asv's own types hold one commit, so each side gets one apart from `asv run`'s.
                 own = copy.copy(self.conf)
-                own.env_dir = str(folder / str(index))
-                envs[index] = _only_environment(own, name)
-        for env in envs:
+                own.env_dir = str(Path(self.conf.env_dir, command, str(index)))
+                if index == 0:
+                    self.enter_context(folder_lock(Path(own.env_dir).parent))
+                env = _only_environment(own, name)
+            else:
+                raise UsageError(
+                    f"{command} cannot install commits in the environment {env.name}: "
+                    'set "environment_type" to "kernelwatch" in asv.conf.json'
+                )
+            for key, value in variation.recipe.items():
+                setattr(env, f"_{key}", value)
             env.create()
+            envs.append(env)
         return list(map(self.environment, envs))
 
     def discover(
@@ -118,28 +152,68 @@ class Project(contextlib.ExitStack):
                 reasons.append(found.reason)
         raise UsageError(f"Failed to import the benchmark suite: {reasons[0]}")
 
+    def _callers(self, name: str | None) -> Any:
+        """Our own type, whatever is configured, since it can run any interpreter."""
+        if self.conf.environment_type == CallerEnvironment.tool_name:
+            return _only_environment(self.conf, name)
+        own = copy.copy(self.conf)
+        own.install_command = None
+        return CallerEnvironment(own, "{}.{}".format(*sys.version_info), {}, {})
+
     def _install(self, env: Any, commit: str | None) -> Target | Failure:
-        key = commit, env.name
+        if isinstance(env, ExistingEnvironment):
+            is_own = env._executable == sys.executable
+            pins = (
+                working_tree_pins(self.conf, self.settings.packages, self._warn) if is_own else {}
+            )
+            return Target(pins=pins, environ=dict(env._global_env_vars))
+        is_ours = isinstance(env, CallerEnvironment)
+        key = (
+            commit,
+            env.name + (env.python_path if is_ours and env.python_path != sys.executable else ""),
+        )
+        if key in self.build_failures:
+            return self.build_failures[key]
         try:
-            if key not in self.build_failures:
+            if commit is None:
+                tree = self._working_tree(env)
+                env.install_project(self.conf, tree, tree.hash)
+            else:
                 env.install_project(self.conf, self.repo, commit)
         except util.ProcessError as error:
-            self.build_failures[key] = Failure(f"the commit does not build: {error}")
-        pins = (
-            env.pins()
-            if isinstance(env, CallerEnvironment) and key not in self.build_failures
-            else {}
+            reason = getattr(env, "copy_failure", None) or f"the commit does not build: {error}"
+            return self.build_failures.setdefault(key, Failure(reason))
+        return Target(pins=env.pins() if is_ours else {}, environ=dict(env._global_env_vars))
+
+    def _working_tree(self, env: Any) -> WorkingTree:
+        """As it is when first asked for. Its copies last only as long as the command."""
+        if env not in self._working_trees:
+            scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="kernelwatch-tree-"))
+            env._build_root = str(Path(scratch, "project"))
+            is_copied = isinstance(env, CallerEnvironment) and not env._build_command
+            if isinstance(env, CallerEnvironment):
+                env.commits_dir = Path(scratch, "installed")
+            sources = self._sources(env.measured_packages if is_copied else (), not is_copied)
+            self._working_trees[env] = WorkingTree(Revision(self.git, None), sources)
+        return self._working_trees[env]
+
+    def _sources(self, packages: Sequence[str], is_built: object) -> list[str]:
+        """Pathspecs for the files that installing reads."""
+        if not is_built:
+            return package_paths(self.conf.repo_subdir, packages)
+        root = self.git.folder.resolve()
+        outputs = (
+            Path(getattr(self.conf, f"{kind}_dir")).resolve() for kind in ("env", "results", "html")
         )
-        if isinstance(env, ExistingEnvironment) and env._executable == sys.executable:
-            pins = working_tree_pins(self.conf, self.settings.packages)
-        return self.build_failures.get(key) or Target(pins=pins, environ=dict(env._global_env_vars))
+        return [".", *(f":(exclude){path}" for path in outputs if path.is_relative_to(root))]
 
 
 @contextlib.contextmanager
 def open_project(config: Path | None, warn: Callable[[str], None]) -> Iterator[Project]:
     """For kernelwatch's own commands. Changes into the configuration's folder, as asv does."""
     try:
-        with Project(load_conf(config), warn) as project:
+        paths = [path.absolute() for path in ([config] if config else configs_in(Path()))]
+        with Project(load_conf(config), warn, *paths) as project:
             project.repo.pull()
             yield project
     except (util.UserError, util.ProcessError) as error:

@@ -1,6 +1,5 @@
 """Finds the launches of a call that no graph can hold. Afterwards the process launches slowly."""
 
-import importlib.util
 import json
 import tempfile
 from collections.abc import Callable, Iterator
@@ -11,13 +10,14 @@ import torch
 
 from kernelwatch.model.record import Launch
 from kernelwatch.worker.cuda.launches import demangled
+from kernelwatch.worker.libraries import installed
 
 _BUFFER_BYTES = 2**23
 
 
 def profiled_launches(call: Callable[[], Any]) -> tuple[Launch, ...]:
     torch.cuda.synchronize()
-    if importlib.util.find_spec("cupti") is not None:
+    if "cupti-python" in installed().versions:
         return tuple(_from_cupti(call))
     return tuple(_from_torch_profiler(call))
 

@@ -19,6 +19,7 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.messages import Target
+from kernelwatch.model.renames import Renames
 from kernelwatch.worker.suites.description import describe_all, named_values, owner_of
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped
 
@@ -33,12 +34,13 @@ class AsvSuite:
     def __init__(self, target: Target) -> None:
         self._root = target.benchmark_dir
         self._overrides = target.overrides
+        self._renames = Renames(target.renamed)
         self._loaded: dict[str, tuple[Any, list[dict[str, Any]]]] = {}
         set_cpu_affinity_from_params(target.overrides)
         update_sys_path(self._root)
 
     def describe(self) -> list[Benchmark]:
-        return describe_all(disc_benchmarks(self._root), Path(self._root))
+        return describe_all(disc_benchmarks(self._root), Path(self._root), self._renames)
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
         with contextlib.chdir(folder):

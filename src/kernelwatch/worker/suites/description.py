@@ -13,6 +13,7 @@ from asv_runner.benchmarks._base import _get_first_attr, _unique_param_ids
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
 from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
+from kernelwatch.model.renames import Renames
 from kernelwatch.worker.suites.fingerprint import fingerprint
 
 # Part of every benchmark's version. Raise it when a change to the timers moves the numbers, so
@@ -57,7 +58,7 @@ class _Named:
         return text if isinstance(self._value, str) else _ADDRESS.sub("", text)
 
 
-def describe_all(benchmarks: Iterable[Any], root: Path) -> list[Benchmark]:
+def describe_all(benchmarks: Iterable[Any], root: Path, renames: Renames) -> list[Benchmark]:
     entries: dict[str, dict[str, Any]] = {}
     cases = 0
     for benchmark in benchmarks:
@@ -65,7 +66,7 @@ def describe_all(benchmarks: Iterable[Any], root: Path) -> list[Benchmark]:
             raise ValueError(
                 f"{benchmark.name} brings the suite to {cases:,} cases; the limit is {MOST_CASES:,}"
             )
-        entry, names = _describe(benchmark, root)
+        entry, names = _describe(benchmark, root, renames)
         entries[entry["name"]] = entry
         if Benchmark.from_entry(entry).is_timed:
             for derived in _derived(entry, names):
@@ -74,7 +75,7 @@ def describe_all(benchmarks: Iterable[Any], root: Path) -> list[Benchmark]:
     return list(map(Benchmark.from_entry, entries.values()))
 
 
-def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
+def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, Any], set[str]]:
     """The entry, and every name that the benchmark's code mentions."""
 
     def attribute(name: str) -> Any:
@@ -95,7 +96,12 @@ def _describe(benchmark: Any, root: Path) -> tuple[dict[str, Any], set[str]]:
     fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
     if _describe_ranks(entry, attribute):
         fixed |= {name: attribute(name) for name in _RANK_ATTRIBUTES if attribute(name) is not None}
-    code_hash, names = fingerprint(functions, type(owner), fixed, root)
+    # A method's name is part of its hash, so a renamed one keeps its first name there.
+    first, now = (
+        n.rpartition(".")[2]
+        for n in ([benchmark.name, *renames.former(benchmark.name)][-1], benchmark.name)
+    )
+    code_hash, names = fingerprint(functions, type(owner), fixed, root, {now: first})
     explicit = attribute("version")
     has_version = explicit is not None and not isinstance(explicit, ModuleType)
     entry["version"] = f"{explicit if has_version else code_hash}+p{TIMING_PROTOCOL}"

@@ -13,12 +13,17 @@ _CONSTANTS = (bool, int, float, str, bytes)
 
 
 def fingerprint(
-    functions: Iterable[Any], owner: type, attributes: Mapping[str, Any], root: Path
+    functions: Iterable[Any],
+    owner: type,
+    attributes: Mapping[str, Any],
+    root: Path,
+    aliases: Mapping[str, str],
 ) -> tuple[str, set[str]]:
     """The hash, and every name in the code that it covers.
 
     It follows the functions to the helpers and scalar constants that they name within `root`.
     Lists and dictionaries are left out: that is where parameter values and providers are added.
+    `aliases` gives functions other names to be hashed under.
     """
     parts = {f"{name}={value!r}" for name, value in attributes.items() if not callable(value)}
     names: set[str] = set()
@@ -29,6 +34,8 @@ def fingerprint(
         if code in seen or (tree := _parse(code)) is None:
             continue
         seen.add(code)
+        if isinstance(tree, ast.FunctionDef):
+            tree.name = aliases.get(tree.name, tree.name)
         parts.add(repr(_canonical(tree)))
         for name, value in _references(tree, vars(inspect.getmodule(code) or inspect), owner):
             names.add(value.__name__.partition(".")[0] if isinstance(value, ModuleType) else name)

@@ -1,0 +1,84 @@
+"""Says which suites the gate used, and how to declare a removal that is intended."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from kernelwatch.gate.suites import Suites
+from kernelwatch.git.trees import ACCEPT_TRAILER
+from kernelwatch.judge.pair import Comparison
+from kernelwatch.model.case import Benchmark, Case, cases_of
+from kernelwatch.model.units import counted, listed
+
+_MOST_BENCHMARKS = 3
+_MOST_CASES_SPELT_OUT = 12
+
+
+def suite_notes(comparisons: Sequence[Comparison], suites: Suites) -> Iterator[str]:
+    for side in ("BASE", "HEAD"):
+        if cases := cases_of(each.series for each in comparisons if side in each.own_suites):
+            names = listed(dict.fromkeys(case.benchmark.name for case in cases))
+            yield (
+                f"{side} could not run {counted(len(cases), 'case')} under the checkout's "
+                f"benchmarks, so it used its own commit's suite for {names}."
+            )
+    at_base = suites.base.benchmarks.items()
+    if renamed := [(old, new) for new, old in at_base if new != old and not new.derived_from]:
+        yield f"Followed as renamed: {listed(f'{old.name} -> {new.name}' for old, new in renamed)}."
+    if failure := suites.base.failure:
+        yield f"A removal would go unnoticed, as BASE's suite cannot be imported: {failure.summary}"
+
+
+def how_to_declare(comparisons: Iterable[Comparison], suites: Suites) -> Iterator[str]:
+    gone: defaultdict[Benchmark, dict[Case, None]] = defaultdict(dict)
+    for each in comparisons:
+        if each.status == "missing" and each.is_regression:
+            gone[each.series.case.benchmark][each.series.case] = None
+    advice = {_advice(benchmark, list(cases), suites): None for benchmark, cases in gone.items()}
+    yield from list(advice)[:_MOST_BENCHMARKS]
+
+
+def _advice(benchmark: Benchmark, cases: list[Case], suites: Suites) -> str:
+    old, new = (suite.benchmarks.get(benchmark) for suite in (suites.base, suites.head))
+    accept = f"add this line to a commit message: {ACCEPT_TRAILER}: {_pattern(benchmark, cases)}"
+    if old and new and len(old.params) != len(new.params):
+        return (
+            f"{benchmark.name} has other parameters than before, so its old cases count as "
+            f"removed. To let them go, {accept}"
+        )
+    if new is not None or suites.head.failure:
+        return f"If the removal is intended, {accept}"
+    setting = json.dumps(dict([_likely_rename(old or benchmark, suites)]), ensure_ascii=False)
+    return (
+        f'If it was renamed, add "renamed": {setting} under "kernelwatch" in asv.conf.json. '
+        f"If it is meant to go, {accept}"
+    )
+
+
+def _likely_rename(old: Benchmark, suites: Suites) -> tuple[str, str]:
+    """Of the class or module if the rest of the name stayed, so that one entry covers it all."""
+    added = [
+        b for b in suites.head.benchmarks if b not in suites.base.benchmarks and not b.derived_from
+    ]
+    own_name = old.name.rpartition(".")[2]
+    alike = [b for b in added if b.version == old.version or b.name.endswith(f".{own_name}")]
+    if not (candidates := alike or (added if len(added) == 1 else [])):
+        return old.name, "its.new.name"
+    before, after = old.name.split("."), candidates[0].name.split(".")
+    while min(len(before), len(after)) > 1 and before[-1] == after[-1]:
+        del before[-1], after[-1]
+    return ".".join(before), ".".join(after)
+
+
+def _pattern(benchmark: Benchmark, cases: list[Case]) -> str:
+    """As narrow as it can be, since it would also accept a slowdown."""
+    name = f"^{re.escape(benchmark.name)}"
+    if not cases[0].params:
+        return f"{name}$"
+    if len(cases) == 1:
+        return cases[0].name
+    if len(cases) > _MOST_CASES_SPELT_OUT:
+        return rf"{name}\("
+    values = (re.escape(", ".join(case.params)).replace("\\ ", " ") for case in cases)
+    return rf"{name}\(({'|'.join(values)})\)$"

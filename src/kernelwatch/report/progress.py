@@ -1,0 +1,44 @@
+"""Tells how a long command is getting on: as a bar in a terminal, and as lines in a log."""
+
+import contextlib
+import sys
+import time
+
+from tqdm import tqdm
+
+from kernelwatch.report.terminal import show
+
+
+class Progress(contextlib.AbstractContextManager["Progress"]):
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._bar: tqdm[None] | None = None
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def say(self, message: str) -> None:
+        with tqdm.external_write_mode(file=sys.stderr):
+            show(f"[{self.seconds:4.0f} s] {message}", sys.stderr)
+
+    def expect(self, measurements: int, stage: str) -> None:
+        """This many are now known to be left. Later stages may add more."""
+        if not sys.stderr.isatty():
+            self.say(stage)
+            return
+        if self._bar is None:
+            layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed} so far, about {remaining} left"
+            self._bar = tqdm(total=measurements, bar_format=layout, leave=False, smoothing=0)
+        self._bar.total = self._bar.n + measurements
+        self._bar.set_description_str(stage)
+
+    def advance(self) -> None:
+        if self._bar is not None:
+            # A failure that is tried again was not planned for.
+            self._bar.total = max(self._bar.total, self._bar.n + 1)
+            self._bar.update()
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()

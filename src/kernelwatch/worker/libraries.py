@@ -1,0 +1,74 @@
+"""The distributions that an environment has, and those of them that a process has loaded."""
+
+import contextlib
+import functools
+import os
+import platform
+import re
+import sys
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+# Enough of a distribution's files to notice it by: packages, single modules and shared libraries.
+_TELLING_FILE = re.compile(r"^([^,\n]*/__init__\.py|[^,/\n]*\.py|[^,\n]*\.so[.\d]*),", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Installed:
+    versions: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # path -> distribution
+    modules: dict[str, str] = field(default_factory=dict)  # for those that list no files
+
+
+@functools.cache
+def installed() -> Installed:
+    """Slow in a large environment, so the fork server asks before its workers do."""
+    found = Installed({"python": platform.python_version()})
+    for distribution in metadata.distributions():
+        # The whole of METADATA takes much longer to parse than its first lines.
+        head = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
+        facts = dict(
+            re.findall(r"^(Name|Version): *(\S+)", head.partition("\n\n")[0], re.MULTILINE)
+        )
+        name = re.sub(r"[-_.]+", "-", facts.get("Name", "")).lower()
+        if not name or name in found.versions:
+            continue
+        found.versions[name] = facts.get("Version", "")
+        root = Path(str(distribution.locate_file("")))
+        files = _TELLING_FILE.findall(distribution.read_text("RECORD") or "")
+        for folder in {root, root.resolve()}:
+            found.files.update({f"{folder}{os.sep}{file}": name for file in files})
+        if not any(not file.startswith(("_", ".")) for file in files):
+            # An editable install, or one that a system's package manager made.
+            modules = distribution.read_text("top_level.txt") or name.replace("-", "_")
+            found.modules.update(dict.fromkeys(modules.split(), name))
+    return found
+
+
+class LoadedLibraries:
+    def __init__(self, measured: Collection[str]) -> None:
+        self._ours = {"kernelwatch", *measured}
+        self._names = {"python"}
+        self._modules_seen: set[str] = set()
+
+    def versions(self) -> dict[str, str]:
+        """Whatever the process has imported, or has loaded as a shared library, such as cuBLAS."""
+        known = installed()
+        new = sys.modules.keys() - self._modules_seen
+        self._modules_seen |= new
+        # Not getattr, which makes a lazy module import all that it stands for.
+        modules = {
+            name: sys.modules[name] for name in new if name.partition(".")[0] not in self._ours
+        }
+        paths = set()
+        for name, module in modules.items():
+            with contextlib.suppress(AttributeError, KeyError):
+                paths.add(str(object.__getattribute__(module, "__dict__")["__file__"]))
+                self._names.add(known.modules[name])
+        with contextlib.suppress(OSError):
+            mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+            paths.update(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
+        self._names.update(known.files[path] for path in paths & known.files.keys())
+        return {name: known.versions[name] for name in sorted(self._names)}

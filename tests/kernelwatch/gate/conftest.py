@@ -1,0 +1,16 @@
+import pytest
+
+from tests.scratch import Scratch
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Makes a project whose first commit has this suite and this package."""
+
+    def make(suite, package, **settings):
+        project = Scratch(tmp_path / "project", **settings)
+        project.hide_torch()
+        project.commit("Base", {"benchmarks/b.py": suite, "src/toy/__init__.py": package})
+        return project
+
+    return make
