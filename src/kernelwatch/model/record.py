@@ -8,6 +8,7 @@ from typing import Literal
 
 FORMAT = 1
 WRONG_OUTPUT = "wrong output"
+_HUGE = 1e300
 
 Status = Literal["ok", "skipped", "failed"]
 TimerName = Literal["graph", "events", "host", "steps"]
@@ -155,4 +156,6 @@ class Point:
         """asv's 99% interval, if it had several samples."""
         if self.stats.get("repeat") == 1 or not {"ci_99_a", "ci_99_b"} <= self.stats.keys():
             return None
-        return self.stats["ci_99_a"], self.stats["ci_99_b"]
+        # Finite, since the site gets it as JSON.
+        low, high = (max(-_HUGE, min(self.stats[end], _HUGE)) for end in ("ci_99_a", "ci_99_b"))
+        return low, high

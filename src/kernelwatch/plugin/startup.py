@@ -16,7 +16,7 @@ from kernelwatch.report.terminal import show
 
 def explain(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     frames = (frame for frame, _ in traceback.walk_tb(trace))
-    main = next((frame for frame in frames if frame.f_globals["__name__"] == "asv.main"), None)
+    main = next((frame for frame in frames if frame.f_globals.get("__name__") == "asv.main"), None)
     try:
         if main is not None and "args" in main.f_locals and isinstance(error, Exception):
             check_file((config := main.f_locals["args"].config) and Path(config))

@@ -35,8 +35,10 @@ def evidence_path(result_path: Path) -> Path:
 def parse_record(line: bytes) -> Record:
     """Raises ValueError if the line is damaged or of a newer format. Unknown keys are ignored."""
     data = parse_object(line)
-    if data.get("format") != FORMAT:
-        raise ValueError(f"format {data.get('format')!r:.20} needs a newer kernelwatch")
+    if "format" not in data:
+        raise ValueError("not an evidence record")
+    if data["format"] != FORMAT:
+        raise ValueError(f"format {data['format']!r:.20} needs a newer kernelwatch")
     if isinstance(data.get("calls"), float):
         # Release 0.1.0 stored whatever a `track_` method gave as its "number".
         data["calls"] = int(data["calls"]) if math.isfinite(data["calls"]) else None

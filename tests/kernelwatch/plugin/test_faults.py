@@ -219,7 +219,8 @@ def test_a_build_command_is_used_and_its_failure_fails_the_commit(tmp_path):
     """
     project = Scratch(tmp_path, rounds=1)
     project.configure(build_command=["python build.py {build_cache_dir}"])
-    suite = "import toy\ndef track_it():\n    return toy.BUILT"
+    suite = "import toy\ndef track_it():\n    return toy.BUILT\n"
+    suite += "def track_twice():\n    return 1\ntrack_twice.rounds = 2"
     good = project.commit("Good", {"build.py": build, "value": "5", "benchmarks/b.py": suite})
     bad = project.commit("Bad", {"value": "five"})
     project.commit("Good again", {"value": "5"})
@@ -227,6 +228,6 @@ def test_a_build_command_is_used_and_its_failure_fails_the_commit(tmp_path):
     assert f"At {bad[:8]}" in last_line and "the commit does not build" in last_line
     assert "does not build" in project.evidence(bad)["b.track_it",].reason
     assert (project.values(good), project.values(bad)) == (
-        {("b.track_it",): 5},
-        {("b.track_it",): None},
+        {("b.track_it",): 5, ("b.track_twice",): 1},
+        {("b.track_it",): None, ("b.track_twice",): None},
     )

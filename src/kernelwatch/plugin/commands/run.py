@@ -74,7 +74,7 @@ class BenchmarkLoop:
         run = _CommitRun(self._project, benchmarks, env, results, {}, quick=False)
         run.begin(append_samples=False, keep_samples=False)
         with log.set_level("CRITICAL"):
-            run.measure_round(run.rounds, results, keep_samples=False, show_stderr=False)
+            run.measure_round(1, results, keep_samples=False, show_stderr=False)
         run.tell(results)
         run.finish({})
         self._note(results, failure.reason)
