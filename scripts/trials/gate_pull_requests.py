@@ -297,7 +297,7 @@ def judge(seed: int) -> tuple[int, int, str]:
             write(project)
             git("add", "--all")
             trailers = "".join(f"\nKernelwatch-Accept: ^{key}\\." for key in project.accepted)
-            options = [word for parent in parents for word in ("-p", parent)]
+            options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
             made = git("commit-tree", git("write-tree"), *options, "-m", f"Change\n{trailers}")
             git("update-ref", "refs/heads/main", made)
             return made
