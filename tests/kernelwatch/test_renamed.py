@@ -70,3 +70,11 @@ def test_a_history_goes_on_through_a_new_module_class_and_method(tmp_path):
     project.asv("publish")
     site = (project.root / "html/kernelwatch/site.js").read_text()
     assert '"benchmark":"c.New.time_second"' in site.partition('"regressions"')[2]
+
+
+def test_an_old_name_that_is_in_use_again_is_refused(tmp_path):
+    project = Scratch(tmp_path, renamed={"b": "c"})
+    project.hide_torch()
+    project.commit("Both", {"benchmarks/b.py": SUITE, "benchmarks/c.py": SUITE})
+    for output in project.asv("run", expect=1), project.gate("HEAD", expect=2)["output"]:
+        assert "gives b.Old.time_first and c.Old.time_first one name" in output

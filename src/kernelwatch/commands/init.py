@@ -64,8 +64,8 @@ def _advice(planned: Plan, repository: Repository) -> list[str]:
     elif kind != "kernelwatch":
         lines.append(
             'Your environments stay as they are: their "matrix" needs torch, and on a GPU '
-            'cuda-bindings and nvidia-ml-py. With "environment_type": "kernelwatch", asv uses the '
-            "installed packages instead."
+            'cuda-bindings. With "environment_type": "kernelwatch", asv uses the installed '
+            "packages instead."
         )
     if any(config.folder("results").glob("*/machine.json")):
         lines.append(

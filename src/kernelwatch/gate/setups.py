@@ -72,6 +72,8 @@ def read_setups(
             try:
                 setup = _configured(setup, path, moved=path != within(config_path))
             except UsageError as error:
+                if revision is head:
+                    raise UsageError(f"at {revision.commit[:8]}, {error}") from error
                 note(f"At {revision.commit[:8]}, {error}. The checkout's settings stand in.")
         return replace(setup, suite_id=setup.suite and revision.folder_id(setup.suite))
 

@@ -94,6 +94,7 @@ def open_suites(
             base=own(setups.base, base, Path(scratch, "base")),
             head=own(setups.head, head, Path(scratch, "head")),
         )
+        renames.require_distinct(checkout.benchmarks.values())
         if not suites.series and (failure := checkout.failure or suites.base.failure):
             raise UsageError(f"Failed to import the benchmark suite: {failure.reason}")
         yield suites

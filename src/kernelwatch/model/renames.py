@@ -63,6 +63,16 @@ class Renames:
             for name, each in listed.items()
         }
 
+    def require_distinct(self, benchmarks: Iterable[Benchmark]) -> None:
+        """Otherwise the results of two benchmarks would be read as one history."""
+        seen: dict[str, str] = {}
+        for name in (each.name for each in benchmarks):
+            if (other := seen.setdefault(self.current(name), name)) != name:
+                raise UsageError(
+                    f'"kernelwatch.renamed" in asv.conf.json gives {other} and {name} one name, '
+                    "but the suite has both"
+                )
+
     def _applies(self, old: str, name: str) -> bool:
         # Where "norm" became "norm.forward", the new names start like the old ones.
         new = self._rules.get(old)

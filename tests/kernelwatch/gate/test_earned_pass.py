@@ -226,3 +226,11 @@ def test_a_package_that_cannot_be_copied_is_named_and_the_range_goes_on(project)
     last_line = project.asv("run", "ALL", expect=2).splitlines()[-1]
     assert bad[:8] in last_line and "cannot be copied" in last_line
     assert project.values(good)["b.K.track_cost", "'ours'", "1"] == 1
+
+
+def test_broken_settings_are_no_verdict_at_head_but_may_be_mended(project):
+    project.configure(kernelwatch={"renamed": {"a": "b", "b": "a"}})
+    broken = project.commit("A cycle")
+    project.configure(kernelwatch={})
+    assert "The checkout's settings stand in" in judged(project, {}, expect=0)["output"]
+    assert "has a cycle" in project.gate("HEAD", broken, expect=2)["summary"]

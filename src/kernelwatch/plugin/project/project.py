@@ -148,6 +148,7 @@ class Project(contextlib.ExitStack):
             for commit in dict.fromkeys([*commits[:1], *tips, *commits]):
                 found = self.scheduler.describe(Subject(commit, environment, self.suite))
                 if not isinstance(found, Failure):
+                    self.settings.renames.require_distinct(found)
                     return found
                 reasons.append(found.reason)
         raise UsageError(f"Failed to import the benchmark suite: {reasons[0]}")

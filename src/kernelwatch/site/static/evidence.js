@@ -75,6 +75,14 @@ function factsOf(record, unit) {
   ].map(([label, text]) => [label, text || ""]);
 }
 
+/** A library that only one lists is no difference: an earlier case may have loaded it. */
+function versionsDiffer(records) {
+  const [first, ...others] = records.map(({ system }) => system.libraries);
+  return others.some((other) =>
+    Object.entries(other).some(([name, version]) => (first[name] ?? version) !== version),
+  );
+}
+
 /** One column per record. With two, the facts that differ are marked. */
 function evidenceTable(benchmark, records, titles = []) {
   const columns = records.map(
@@ -85,7 +93,9 @@ function evidenceTable(benchmark, records, titles = []) {
   const rows = labels.flatMap((label) => {
     const texts = columns.map((facts) => facts.get(label) ?? "");
     const differs =
-      records.every(Boolean) && new Set(texts).size > 1 && !alwaysDiffer.includes(label);
+      records.every(Boolean) &&
+      !alwaysDiffer.includes(label) &&
+      (label === "Libraries" ? versionsDiffer(records) : new Set(texts).size > 1);
     return texts.some(Boolean)
       ? [{ class: differs && "differs", cells: [[label, differs && " (differs)"], ...texts] }]
       : [];
