@@ -88,7 +88,7 @@ def _judge(args: argparse.Namespace, progress: Progress) -> Outcome:
         first, second = project.environments(args.environment, "gate", variations)
         subjects = Subject(base, first, project.suite), Subject(head, second, project.suite)
         left_out = None
-        if head == git.ask("rev-parse", "HEAD") and project.has_uncommitted_edits():
+        if head == git.ask("rev-parse", "HEAD") and project.installer.has_uncommitted_edits():
             command = f"kernelwatch gate {shlex.quote(args.base)}"
             left_out = f"Uncommitted edits were left out: `{command}` without HEAD includes them"
         outcome = gate(

@@ -58,43 +58,43 @@ def open_suites(
 ) -> Iterator[Suites]:
     """Both subjects come with the checkout's suite."""
     renames = Renames(setups.checkout.settings.renamed | setups.head.settings.renamed)
-
-    def described(subject: Subject, identity: object, exists: bool = True) -> Suite:
-        found: Sequence[Benchmark] | Failure = scheduler.describe(subject) if exists else []
-        if isinstance(found, Failure):
-            return Suite(subject, identity, {}, found)
-        return Suite(subject, identity, renames.benchmarks(found))
-
-    def identity_of(setup: Setup) -> object:
-        return (
-            setup.suite_id,
-            setups.checkout.settings.full if setup is setups.checkout else setups.full(setup),
-        )
-
-    def own(setup: Setup, subject: Subject, folder: Path) -> Suite:
-        identity = identity_of(setup)
-        subject = replace(subject, full=setups.full(setup))
-        if setup.suite_id == setups.checkout.suite_id:
-            return (
-                checkout
-                if setup is setups.head and identity == checkout.identity
-                else described(subject, identity)
-            )
-        if setup.suite_id is not None:
-            # All of the commit, since benchmarks may read files beside their folder.
-            setup.revision.export(folder)
-        return described(
-            replace(subject, suite=folder / str(setup.suite)), identity, setup.suite_id is not None
-        )
-
+    reader = _SuiteReader(scheduler, setups, renames)
     with tempfile.TemporaryDirectory(prefix="kernelwatch-suites-") as scratch:
-        checkout = described(head, identity_of(setups.checkout), head.suite.is_dir())
-        suites = Suites(
-            checkout,
-            base=own(setups.base, base, Path(scratch, "base")),
-            head=own(setups.head, head, Path(scratch, "head")),
-        )
+        checkout = reader.describe(setups.checkout, head, exists=head.suite.is_dir())
+        base_suite = reader.own(setups.base, base, Path(scratch, "base"))
+        if reader.identity(setups.head) == checkout.identity:
+            head_suite = checkout
+        else:
+            head_suite = reader.own(setups.head, head, Path(scratch, "head"))
+        suites = Suites(checkout, base_suite, head_suite)
         renames.require_distinct(checkout.benchmarks.values())
         if not suites.series and (failure := checkout.failure or suites.base.failure):
             raise UsageError(f"Failed to import the benchmark suite: {failure.reason}")
         yield suites
+
+
+@dataclass(frozen=True)
+class _SuiteReader:
+    scheduler: Scheduler
+    setups: Setups
+    renames: Renames
+
+    def identity(self, setup: Setup) -> object:
+        is_checkout = setup is self.setups.checkout
+        return setup.suite_id, setup.settings.full if is_checkout else self.setups.full(setup)
+
+    def describe(self, setup: Setup, subject: Subject, exists: bool = True) -> Suite:
+        found: Sequence[Benchmark] | Failure = self.scheduler.describe(subject) if exists else []
+        if isinstance(found, Failure):
+            return Suite(subject, self.identity(setup), {}, found)
+        return Suite(subject, self.identity(setup), self.renames.benchmarks(found))
+
+    def own(self, setup: Setup, subject: Subject, folder: Path) -> Suite:
+        """A commit's suite. It is exported into `folder` unless the checkout has the same files."""
+        subject = replace(subject, full=self.setups.full(setup))
+        if setup.suite_id == self.setups.checkout.suite_id:
+            return self.describe(setup, subject)
+        if exists := setup.suite_id is not None:
+            # All of the commit, since benchmarks may read files beside their folder.
+            setup.revision.export(folder)
+        return self.describe(setup, replace(subject, suite=folder / str(setup.suite)), exists)

@@ -102,7 +102,7 @@ class _Hooks:
         if (
             isinstance(envs[0], CallerEnvironment)
             and self._project.git.ask("rev-parse", "HEAD") in commits
-            and self._project.has_uncommitted_edits()
+            and self._project.installer.has_uncommitted_edits()
         ):
             log.warning("Uncommitted changes to the measured packages are not measured")
         found = self._project.discover(list(map(self._project.environment, envs)), commits)

@@ -70,7 +70,7 @@ class BenchmarkLoop:
     def skip_benchmarks(self, benchmarks: Any, env: Any, results: ResultsInMemory) -> None:
         """asv calls this for a commit that does not build. Each of its cases fails."""
         failure = Failure(getattr(env, "copy_failure", None) or "the commit does not build")
-        self._project.build_failures.setdefault((results.commit_hash, env.name), failure)
+        self._project.installer.note_failure(env, results.commit_hash, failure)
         run = _CommitRun(self._project, benchmarks, env, results, {}, quick=False)
         run.begin(append_samples=False, keep_samples=False)
         with log.set_level("CRITICAL"):

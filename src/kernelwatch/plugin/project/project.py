@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,19 +23,16 @@ from kernelwatch.config.file import configs_in
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
-from kernelwatch.git.trees import Revision, has_edits
 from kernelwatch.measure.scheduler import Scheduler
 from kernelwatch.model.case import Benchmark
-from kernelwatch.model.messages import Failure, Target
+from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.plugin.config import load_conf
 from kernelwatch.plugin.project.branches import known_branches, known_name
 from kernelwatch.plugin.project.environment import (
     CallerEnvironment,
-    package_paths,
-    working_tree_pins,
 )
-from kernelwatch.plugin.project.working_tree import WorkingTree
+from kernelwatch.plugin.project.installer import Installer
 from kernelwatch.store.files import folder_lock
 
 
@@ -54,13 +50,14 @@ class Project(contextlib.ExitStack):
 
     def __init__(self, conf: Any, warn: Callable[[str], None], config_path: Path = Path()) -> None:
         super().__init__()
-        self.conf, self.config_path, self._warn = conf, config_path, functools.cache(warn)
+        self.conf, self.config_path = conf, config_path
         self.settings = load_settings(vars(conf))
         self.results_dir, self.suite = Path(conf.results_dir), Path(conf.benchmark_dir)
         timeouts = conf.install_timeout, conf.default_benchmark_timeout
         self.scheduler = self.enter_context(Scheduler(self.settings, warn, *timeouts))
-        self.build_failures: dict[tuple[str | None, str], Failure] = {}  # by commit and environment
-        self._working_trees: dict[Any, WorkingTree] = {}
+        self.installer = Installer(
+            conf, self.settings.packages, lambda: self.repo, functools.cache(warn), cleanup=self
+        )
 
     @functools.cached_property
     def repo(self) -> Any:
@@ -77,10 +74,6 @@ class Project(contextlib.ExitStack):
 
     def branches(self) -> list[str]:
         return known_branches(self.conf)
-
-    def has_uncommitted_edits(self) -> bool:
-        """To the measured code, where a user may expect them to be measured."""
-        return has_edits(self.git, self._sources(self.settings.packages, self.conf.build_command))
 
     def machine(self, name: str | None = None) -> Any:
         """Registered without a prompt, under a name that outlives its host name."""
@@ -106,7 +99,8 @@ class Project(contextlib.ExitStack):
             # As asv does for the environments it builds.
             environ["PYTHONPATH"] = environ.get("ASV_PYTHONPATH", "")
             python = env.find_executable("python")
-        return Environment(env.name, python, environ, functools.partial(self._install, env))
+        install = functools.partial(self.installer.install, env)
+        return Environment(env.name, python, environ, install)
 
     def environments(
         self, name: str | None, command: str, variations: Sequence[Variation] = (Variation(),)
@@ -160,53 +154,6 @@ class Project(contextlib.ExitStack):
         own = copy.copy(self.conf)
         own.install_command = None
         return CallerEnvironment(own, "{}.{}".format(*sys.version_info), {}, {})
-
-    def _install(self, env: Any, commit: str | None) -> Target | Failure:
-        if isinstance(env, ExistingEnvironment):
-            is_own = env._executable == sys.executable
-            pins = (
-                working_tree_pins(self.conf, self.settings.packages, self._warn) if is_own else {}
-            )
-            return Target(pins=pins, environ=dict(env._global_env_vars))
-        is_ours = isinstance(env, CallerEnvironment)
-        key = (
-            commit,
-            env.name + (env.python_path if is_ours and env.python_path != sys.executable else ""),
-        )
-        if key in self.build_failures:
-            return self.build_failures[key]
-        try:
-            if commit is None:
-                tree = self._working_tree(env)
-                env.install_project(self.conf, tree, tree.hash)
-            else:
-                env.install_project(self.conf, self.repo, commit)
-        except util.ProcessError as error:
-            reason = getattr(env, "copy_failure", None) or f"the commit does not build: {error}"
-            return self.build_failures.setdefault(key, Failure(reason))
-        return Target(pins=env.pins() if is_ours else {}, environ=dict(env._global_env_vars))
-
-    def _working_tree(self, env: Any) -> WorkingTree:
-        """As it is when first asked for. Its copies last only as long as the command."""
-        if env not in self._working_trees:
-            scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="kernelwatch-tree-"))
-            env._build_root = str(Path(scratch, "project"))
-            is_copied = isinstance(env, CallerEnvironment) and not env._build_command
-            if isinstance(env, CallerEnvironment):
-                env.commits_dir = Path(scratch, "installed")
-            sources = self._sources(env.measured_packages if is_copied else (), not is_copied)
-            self._working_trees[env] = WorkingTree(Revision(self.git, None), sources)
-        return self._working_trees[env]
-
-    def _sources(self, packages: Sequence[str], is_built: object) -> list[str]:
-        """Pathspecs for the files that installing reads."""
-        if not is_built:
-            return package_paths(self.conf.repo_subdir, packages)
-        root = self.git.folder.resolve()
-        outputs = (
-            Path(getattr(self.conf, f"{kind}_dir")).resolve() for kind in ("env", "results", "html")
-        )
-        return [".", *(f":(exclude){path}" for path in outputs if path.is_relative_to(root))]
 
 
 @contextlib.contextmanager
