@@ -1,9 +1,11 @@
 """Other people's repositories, measured by a kernelwatch that is installed outside the checkout."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -119,6 +121,10 @@ def test_the_gate_works_in_the_virtual_environments_of_an_existing_set_up(instal
         pytest.skip("asv's virtual environments need a package index")
     repository = Repository(tmp_path / "theirs")
     repository.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+    # asv looks for this Python version by name, where a version manager's shim may come first.
+    repository.environ["PATH"] = os.pathsep.join(
+        [sysconfig.get_path("scripts"), *os.get_exec_path()]
+    )
     # A copy, because pip's builds would double this test's time.
     packages = f"{{env_dir}}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
     copy = "python -c 'import shutil, sys; shutil.copy(*sys.argv[1:])' {build_dir}/toy.py"
