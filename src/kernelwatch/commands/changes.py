@@ -9,7 +9,7 @@ from kernelwatch.git.history import Mainline
 from kernelwatch.judge.changes import find_changes
 from kernelwatch.report.changes import Timeline, as_json, as_text
 from kernelwatch.report.terminal import show, show_json, warn
-from kernelwatch.store.history import History
+from kernelwatch.store.history import History, without_cycle_collection
 from kernelwatch.store.locations import Locations, find_project
 
 
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+@without_cycle_collection()
 def run(args: argparse.Namespace) -> int:
     project = find_project(args.results)
     histories = project.histories(warn)

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,11 +38,11 @@ class EvidencePacker:
             threshold = threshold_for(series, point.record, self._settings)
             behind.append((number, threshold, point.interval))
         for _, record in records.values():
-            self._systems[index][record.benchmark] = self._shared(record.system)
+            self._systems[index][sys.intern(record.benchmark)] = self._shared(record.system)
         if not has_evidence:
             return None, intervals
         packed = {"records": [record for _, record in records.values()], "behind": behind}
-        text = json.dumps(packed, default=vars, separators=(",", ":"))
+        text = json.dumps(packed, default=vars, separators=(",", ":"), check_circular=False)
         return base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode(), intervals
 
     def marks(self, benchmark: str, measured: Sequence[int]) -> list[dict[str, Any]]:

@@ -118,7 +118,7 @@ class History:
 
 
 @contextmanager
-def _without_cycle_collection() -> Iterator[None]:
+def without_cycle_collection() -> Iterator[None]:
     """Parsing makes millions of lists and no cycles; searching them takes a third of its time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -129,7 +129,7 @@ def _without_cycle_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_cycle_collection()
+@without_cycle_collection()
 def read_histories(
     folder: Path, warn: Warn, renames: Renames = NO_RENAMES, *, quartiles: bool = False
 ) -> list[History]:

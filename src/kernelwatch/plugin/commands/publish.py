@@ -24,6 +24,7 @@ def publish(
     from kernelwatch.site.build import build_site
     from kernelwatch.site.project import ProjectInfo
     from kernelwatch.site.replacement import replacing
+    from kernelwatch.store.history import without_cycle_collection
 
     repo = opened.repo
     if pull:
@@ -44,7 +45,7 @@ def publish(
 
     html_dir = conf.html_dir
     try:
-        with replacing(_target(conf, Path(repo._path))) as draft:
+        with replacing(_target(conf, Path(repo._path))) as draft, without_cycle_collection():
             log.info("Building the history site")
             built = build_site(project, draft)
             for problem in built.problems:
