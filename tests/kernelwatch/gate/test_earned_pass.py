@@ -209,11 +209,11 @@ def test_a_raised_pin_is_said_to_be_untried(project, name, text):
 
 
 def test_links_that_lead_nowhere_or_in_a_circle_do_not_stop_a_commit(project):
-    project.write({"shared.py": "FACTOR = 2"})
-    links = {"gone": "nowhere", "self": "self", "up": "..", "shared.py": "../../shared.py"}
+    project.write({"common.py": "FACTOR = 2"})
+    links = {"gone": "nowhere", "self": "self", "up": "..", "common.py": "../../common.py"}
     for name, target in links.items():
         (project.root / "src/toy" / name).symlink_to(target)
-    package = "from toy.shared import FACTOR\n" + KERNEL.format("FACTOR")
+    package = "from toy.common import FACTOR\n" + KERNEL.format("FACTOR")
     assert verdicts(judged(project, {PACKAGE: package})) == {"slower"}
     project.asv("run", "ALL")
 
