@@ -71,6 +71,6 @@ class Outcome:
         if not any(each.excuse or each.after.status == "ok" for each in self.own):
             reasons = {r.reason for c in self.comparisons if (r := c.after.record) and r.reason}
             return NO_VERDICT, f"No verdict: nothing was measured ({listed(sorted(reasons))})"
-        return PASS, "Passed: nothing got worse" + f" that was not {' or '.join(excuses)}" * bool(
-            excuses
-        )
+        if excuses:
+            return PASS, f"Passed: nothing got worse that was not {' or '.join(excuses)}"
+        return PASS, "Passed: nothing got worse"
