@@ -13,6 +13,7 @@ from kernelwatch.report.terminal import show, tolerate_encoding
 _COMMANDS = {
     "init": "set this git repository up: asv.conf.json, a starter benchmark and workflows",
     "gate": "measure two commits in alternation and say whether the second got worse",
+    "explain": "show what changed in one case's kernels: times, resources and machine code",
     "changes": "list the steps in a results folder",
     "doctor": "say whether this machine can measure, and how to fix what is wrong",
     "catch-up": "measure the commits that have no result yet, newest first",

@@ -30,6 +30,8 @@ def compile_cubin(source: Path, arch: str, defines: Mapping[str, int | str]) -> 
     folders = Path(__file__).parent, source.parent
     headers = {h.name.encode(): h.read_bytes() for f in folders for h in sorted(f.glob("*.cuh"))}
     options = [f"--gpu-architecture={arch}", "--std=c++17"]
+    # It leaves the instructions as they are, and lets profilers tie them to the source.
+    options.append("--generate-line-info")
     options += [f"-D{name}={value}" for name, value in sorted(defines.items())]
     key = hashlib.sha256(repr((text, headers, options, _checked(nvrtc.nvrtcVersion()))).encode())
     cached = cache_folder() / f"{source.stem}-{key.hexdigest()[:32]}.bin"

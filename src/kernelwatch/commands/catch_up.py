@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     try:
         commands = Commands(args.config, args.environment)
         with open_project(args.config, show) as project:
+            # The commands that it starts do the measuring.
+            project.scheduler.only_look()
             (environment,) = project.environments(args.environment, "catch-up")
             catch_up = CatchUp(project, environment, commands, args.strict, summary)
             catch_up.run(started, 60 * args.minutes)

@@ -4,9 +4,12 @@ import argparse
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from kernelwatch.errors import UsageError
 from kernelwatch.store.files import write_atomically
+
+_Render = TypeVar("_Render")
 
 
 @contextlib.contextmanager
@@ -20,6 +23,14 @@ def writing(path: Path) -> Iterator[None]:
 def write_report(path: Path, text: str) -> None:
     with writing(path):
         write_atomically(path, text.encode(errors="replace"))
+
+
+def report_files(*wanted: tuple[Path | None, _Render]) -> list[tuple[Path, _Render]]:
+    """Empties them now, so a wrong path costs no measurement and nothing stale survives a crash."""
+    files = [(path.absolute(), render) for path, render in wanted if path is not None]
+    for path, _ in files:
+        write_report(path, "")
+    return files
 
 
 def add_project_arguments(parser: argparse.ArgumentParser) -> None:

@@ -38,8 +38,12 @@ class Attempts:
     def is_ok(self, case: Case) -> bool:
         return case.key in self.records and self.records[case.key].status == "ok"
 
+    def take_signature(self, case: Case) -> None:
+        """From the run, once that has inspected the case."""
+        self.records[case.key] = self.run.records[self.suite.own_case(case).key]
+
     @cached_property
-    def _run(self) -> Run:
+    def run(self) -> Run:
         return self._start()
 
     def _round(self, cases: Iterable[Case]) -> list[Case]:
@@ -50,11 +54,11 @@ class Attempts:
             for case in cases:
                 if self._in_a_row[case] < self._patience(case):
                     asked.append(case)
-                    self._run.forget_failure(self.suite.own_case(case))
+                    self.run.forget_failure(self.suite.own_case(case))
                     yield self.suite.own_case(case)
 
         failed = []
-        for record in (each.record for each in self._run.round(due())):
+        for record in (each.record for each in self.run.round(due())):
             case = asked[-1]
             self.records[case.key] = record
             self._progress.advance()

@@ -18,6 +18,7 @@ def as_json(outcome: Outcome) -> str:
             "verdict": finding.worst.status,
             "regression": finding.worst.is_regression,
             "causes": finding.causes,
+            "explain": outcome.how_to_explain(finding),
             "cases": [position[c.series] for c in finding.comparisons if c.series in position],
         }
         for finding in outcome.findings

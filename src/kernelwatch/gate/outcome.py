@@ -8,6 +8,7 @@ from kernelwatch.judge.findings import Finding, findings
 from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.record import System
 from kernelwatch.model.units import counted, listed
+from kernelwatch.report.terminal import shell_word
 
 PASS, REGRESSION, NO_VERDICT, INTERRUPTED = 0, 1, 2, 130
 
@@ -27,6 +28,8 @@ class Outcome:
     broken_suite: str | None = None  # why HEAD's benchmarks can no longer be imported
     doubt: str | None = None  # why the comparisons could not earn a pass
     left_out: str | None = None  # what the user may think was measured, but was not
+    is_identical: bool = False  # so nothing was measured
+    explain_command: str = ""  # for these two sides, less its --bench
 
     @property
     def own(self) -> list[Comparison]:
@@ -38,6 +41,14 @@ class Outcome:
         return findings(
             [c for c in self.comparisons if self.is_notable(c) or c.series.case.is_peer]
         )
+
+    def how_to_explain(self, finding: Finding) -> str | None:
+        """None unless both sides can call the case, since there is then nothing to compare."""
+        worst = finding.worst
+        records = worst.before.record, worst.after.record
+        if self.explain_command and all(r and (r.status == "ok" or r.is_wrong) for r in records):
+            return f"{self.explain_command} --bench {shell_word(worst.series.case.name)}"
+        return None
 
     def is_notable(self, comparison: Comparison) -> bool:
         if comparison.status != "undecided":
@@ -56,6 +67,11 @@ class Outcome:
             return INTERRUPTED, "Interrupted: there is no verdict, and what follows is unconfirmed"
         if self.error is not None:
             return NO_VERDICT, f"No verdict: {self.error}"
+        if self.is_identical:
+            return PASS, (
+                "Passed: the installed packages, the benchmarks and the environment are identical, "
+                "so nothing was measured (--always measures anyway)"
+            )
         if count := sum(finding.worst.is_regression for finding in self.findings):
             return REGRESSION, f"Failed: {counted(count, 'regression')}"
         if self.broken_suite is not None:

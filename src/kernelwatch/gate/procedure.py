@@ -1,11 +1,13 @@
 """From two subjects to an outcome. Every case that ran at BASE is compared, or let go by name."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.circumstances import with_circumstances
+from kernelwatch.gate.identity import are_identical
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.requirements import environment_differences, untried_requirements
@@ -22,7 +24,7 @@ from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import Record
 from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted, listed
-from kernelwatch.report.findings import assumed_directions
+from kernelwatch.report.findings import assumed_directions, missing_signatures
 from kernelwatch.report.progress import Progress
 
 # BASE gets this many times `gate_rounds` to show a failure that comes and goes at HEAD.
@@ -36,11 +38,27 @@ class Request:
     head: Subject
     setups: Setups
     bench: CasePatterns
-    accepted: Sequence[CasePatterns]
+    accepted: Sequence[CasePatterns] = ()
     interpreters: Sequence[str | None] = (None, None)  # as the user chose them for each side
+    always: bool = False  # measure even two identical sides
 
 
 def gate(scheduler: Scheduler, request: Request, progress: Progress) -> Outcome:
+    setups, base, head = request.setups, request.base, request.head
+    is_one_environment = not any(request.interpreters) or (
+        base.environment.python == head.environment.python
+    )
+    if is_one_environment and not request.always and are_identical(scheduler, setups, base, head):
+        scheduler.only_look()
+        with open_suites(scheduler, setups, base, head) as suites:
+            return _Gate(scheduler, request, suites, progress).without_measuring()
+    with on_the_gpu(scheduler, request, progress) as suites:
+        return _Gate(scheduler, request, suites, progress).run()
+
+
+@contextlib.contextmanager
+def on_the_gpu(scheduler: Scheduler, request: Request, progress: Progress) -> Iterator[Suites]:
+    """Holds the GPU, which both sides must see and nobody else may use."""
     before, after = (scheduler.system(each.environment) for each in (request.base, request.head))
     if before.gpu_uuid != after.gpu_uuid:
         seen = f"{before.gpu or 'none'} before, {after.gpu or 'none'} after"
@@ -49,7 +67,7 @@ def gate(scheduler: Scheduler, request: Request, progress: Progress) -> Outcome:
         scheduler.require_idle_gpu(request.head.environment)
         progress.say(f"Measuring on {after.gpu or after.cpu}")
         with open_suites(scheduler, request.setups, request.base, request.head) as suites:
-            return _Gate(scheduler, request, suites, progress).run()
+            yield suites
 
 
 class _Gate:
@@ -73,7 +91,8 @@ class _Gate:
             self._rounds.first()
             self._require_libraries()
             self._sides.try_heads_own_suite(self._cases)
-            comparisons, interrupted = self._rounds.finish(), False
+            self._sides.sign(self._cases + self._rounds.controls)
+            comparisons, interrupted = self._with_launch_times(self._rounds.finish()), False
             self._look_for_flakiness_at_base()
         except KeyboardInterrupt:
             comparisons, interrupted = self._rounds.so_far(), True
@@ -97,6 +116,37 @@ class _Gate:
             broken_suite=broken.summary if broken and not self._suites.base.failure else None,
             doubt=self._doubt(comparisons),
         )
+
+    def without_measuring(self) -> Outcome:
+        request = self._request
+        system = replace(self._scheduler.system(request.head.environment), libraries={})
+        return Outcome(
+            str(request.base.commit),
+            request.head.commit,
+            system=system,
+            notes=list(self._notes([], [])),
+            is_identical=True,
+        )
+
+    def _with_launch_times(self, comparisons: list[Comparison]) -> list[Comparison]:
+        """Where they can show which of a case's launches made it slower or faster."""
+        moved = [
+            c for c in comparisons if c.status in ("slower", "faster") and c.series.can_regress
+        ]
+        cases = cases_of(
+            each.series
+            for each in moved
+            if each.series.metric == "value" and each.series.case.benchmark.is_timed
+            if any(p.record and len(p.record.launches or ()) > 1 for p in (each.before, each.after))
+        )
+        self._sides.sign(cases, with_times=True)
+        old, new = self._sides.base.records, self._sides.head.records
+        return [
+            replace(c, before=c.series.point(old[key]), after=c.series.point(new[key]))
+            if c.series.case in cases and (key := c.series.case.key)
+            else c
+            for c in comparisons
+        ]
 
     def _selected(self) -> list[Series]:
         """The series of the chosen cases, and of the peers that could be their controls."""
@@ -163,6 +213,7 @@ class _Gate:
         yield from suite_notes(comparisons, suites)
         yield from how_to_declare(comparisons, suites)
         yield from assumed_directions(comparisons)
+        yield from missing_signatures(records)
         for patterns in (*request.accepted, request.setups.checkout.settings.quarantined):
             yield from (
                 f"{patterns.place} {text} matches no case."

@@ -19,7 +19,7 @@ _HEADERS = ("Verdict", "Change", "99% interval", "Before", "After", "Case")
 
 def as_text(outcome: Outcome, verbose: bool = False) -> str:
     found = outcome.findings if verbose else outcome.findings[:_FINDINGS_SHOWN]
-    parts = [outcome.conclusion[1], *("\n".join(_finding_lines(each)) for each in found)]
+    parts = [outcome.conclusion[1], *("\n".join(_finding_lines(each, outcome)) for each in found)]
     if more := len(outcome.findings) - len(found):
         parts.append(f"And {counted(more, 'more finding')}, which --verbose lists.")
     parts.append("\n".join(outcome.notes))
@@ -36,6 +36,8 @@ def as_markdown(outcome: Outcome) -> str:
         lines.append(f"- {name}: **{markdown(words.headline(finding))}**")
         if finding.causes:
             lines.append(f"  - {markdown('; '.join(finding.causes), code=True)}")
+        if command := outcome.how_to_explain(finding):
+            lines.append(f"  - {markdown(command, code=True)}")
     if (more := len(outcome.findings) - _FINDINGS_SHOWN) > 0:
         lines.append(f"- and {counted(more, 'more finding')}")
     for paragraph in [*outcome.notes[:_NOTES_IN_COMMENT], _counts(outcome)]:
@@ -57,7 +59,7 @@ def as_markdown(outcome: Outcome) -> str:
     return "\n".join(lines).strip() + "\n"
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def _finding_lines(finding: Finding, outcome: Outcome) -> Iterator[str]:
     yield words.finding_as_text(finding)
     shown = [c for c in finding.comparisons if c.verdict or c.series.metric == "value"]
     if finding.worst.verdict or len(shown) > 1:
@@ -68,6 +70,8 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
         yield from (f"      {line}" for line in table(rows, (), "plain").split("\n"))
     if len(shown) > _CASES_PER_FINDING:
         yield f"      and {len(shown) - _CASES_PER_FINDING} more"
+    if command := outcome.how_to_explain(finding):
+        yield f"    {command}"
 
 
 def _listed(outcome: Outcome) -> list[Comparison]:
@@ -93,7 +97,7 @@ def _cells(comparison: Comparison) -> list[str]:
 
 
 def _counts(outcome: Outcome) -> str:
-    if outcome.system is None:
+    if outcome.system is None or outcome.is_identical:
         return ""
     worst_of_case: dict[object, str] = {}
     for each in worst_first(outcome.comparisons):

@@ -1,18 +1,17 @@
 """Decides which cases to measure next, and when a verdict stands.
 
-Screening measures both commits until each case is decided or the rounds run out. Whatever looks
-slower is then measured again, and only those fresh processes can convict it. They had no part in
-picking the suspects, so dividing the suite's false-alarm rate among the suspects is enough,
-however large the suite and however often screening looked.
+Screening measures both commits until each case is decided or the rounds run out. One round can
+decide a case whose machine code is unchanged. Whatever looks slower goes on trial, in the same
+rounds as the screening of the others.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
+from kernelwatch.gate.trials import Trials
+from kernelwatch.judge.agreement import ran_the_same_code
 from kernelwatch.judge.pair import Comparison
-from kernelwatch.judge.verdicts import SUITE_ALPHA, judge
 from kernelwatch.model.case import Case, Series, cases_of
-from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.model.units import counted
 from kernelwatch.report.progress import Progress
@@ -50,15 +49,16 @@ class Rounds:
         self._own = [each for each in series if not each.case.is_peer]
         self._peers = [each for each in series if each.case.is_peer]
         self._compare_records, self._most_rounds = compare, most_rounds
-        self._controls: list[Case] = []
+        self._trials = Trials(self._compare, most_rounds)
         self._progress = progress
+        self.controls: list[Case] = []
         self.count = 0
 
     def first(self) -> None:
         """The round that shows which cases each side can run."""
-        self._announce(cases_of(self._own), "", _FEWEST_ROUNDS)
+        self._announce(cases_of(self._own), "", planned=1)
         self._base.measure(self._own_then_controls())
-        self._head.measure(cases_of(self._own) + self._controls)
+        self._head.measure(cases_of(self._own) + self.controls)
 
     def so_far(self) -> list[Comparison]:
         sides = self._base, self._head
@@ -66,42 +66,42 @@ class Rounds:
         return list(map(self._compare, begun))
 
     def finish(self) -> list[Comparison]:
-        self._screen()
-        convicted: set[Series] = set()
-        tried: set[Series] = set()
-        alpha = SUITE_ALPHA
-        overtime = (_OVERTIME - 1) * self._most_rounds
+        trials, overtime = self._trials, (_OVERTIME - 1) * self._most_rounds
+        trials.accuse(filter(self._is_obvious, self._own), is_early=True)
         while True:
-            # Measuring for one metric adds values to the case's others, which can raise suspects.
-            slower = [
-                c.series for c in self._judged() if c.status == "slower" and not c.quarantined
-            ]
-            if suspects := [series for series in slower if series not in tried]:
-                tried.update(suspects)
-                alpha /= 2
-                convicted |= self._confirm(suspects, alpha)
+            judged = list(map(self._compare, self._own))
+            screened = self._to_screen(judged)
+            if self.count == _FEWEST_ROUNDS or not (screened or trials.open):
+                # Measuring for one metric adds values to a case's others, and can raise suspects.
+                trials.accuse(c.series for c in judged if _looks_slower(c))
+            if screened or trials.open:
+                self._round(screened)
                 continue
-            comparisons = [_held_to(convicted, each) for each in self._judged()]
+            comparisons = list(map(trials.held_to, judged))
             blocking = cases_of(each.series for each in comparisons if each.blocks)
             if not blocking or not overtime:
-                peers = [self._compare(each) for each in self._peers if each.case in self._controls]
+                peers = [self._compare(each) for each in self._peers if each.case in self.controls]
                 return comparisons + peers
-            self._round(blocking, [], "undecided ")
+            self._round(blocking)
             overtime -= 1
 
-    def _screen(self) -> None:
-        while self.count < _FEWEST_ROUNDS:
+    def _is_obvious(self, series: Series) -> bool:
+        """Device times are steady enough for one process a side to raise a suspect."""
+        comparison = self._compare_records(series, *self._records(series.case))
+        records = comparison.before.record, comparison.after.record
+        is_steady = all(r and r.signature and r.method in ("graph", "events") for r in records)
+        return is_steady and series.metric == "value" and _looks_slower(comparison)
+
+    def _to_screen(self, judged: Sequence[Comparison]) -> list[Case]:
+        if self.count < _FEWEST_ROUNDS:
             # Also what only one side can run: it may yet turn out to fail now and then.
-            if all(record.status == "skipped" for record in self._head.records.values()):
-                break
-            self._round(cases_of(self._own), self._controls, "", _FEWEST_ROUNDS - self.count)
-        while self.count < self._most_rounds:
-            judged = self._judged()
-            suspects = {each.series.case for each in judged if each.status == "slower"}
-            undecided = cases_of(each.series for each in judged if _deserves_more(each))
-            if not (cases := [case for case in undecided if case not in suspects]):
-                break
-            self._round(cases, [], "undecided ")
+            cases = cases_of(each.series for each in judged if not _is_settled_early(each))
+            return [case for case in cases if self._head.records[case.key].status != "skipped"]
+        if self.count >= self._most_rounds:
+            return []
+        suspects = {each.series.case for each in judged if each.status == "slower"}
+        undecided = cases_of(each.series for each in judged if _deserves_more(each))
+        return [case for case in undecided if case not in suspects]
 
     def _own_then_controls(self) -> Iterator[Case]:
         """Picks the controls on the way: only measuring shows which peers this machine has."""
@@ -114,75 +114,69 @@ class Rounds:
         )
         # Spread over providers and sizes alike, which an even stride through a product is not.
         for index in sorted(range(len(candidates)), key=lambda index: index * _GOLDEN_RATIO % 1):
-            if len(self._controls) == _CONTROLS:
+            if len(self.controls) == _CONTROLS:
                 return
             yield candidates[index]
             if self._is_ok(candidates[index]):
-                self._controls.append(candidates[index])
+                self.controls.append(candidates[index])
 
-    def _confirm(self, suspects: list[Series], alpha: float) -> set[Series]:
-        looks = sorted(
-            {min(n, self._most_rounds) for n in (_FEWEST_ROUNDS + 1, 7, self._most_rounds)}
-        )
-        alpha /= len(suspects) * len(looks)
-        convicted, suspects = set(), list(suspects)
-        for fresh in range(1, looks[-1] + 1):
-            to_next_look = min(look for look in looks if look >= fresh) - fresh + 1
-            self._round(cases_of(suspects), self._controls, "suspected ", to_next_look)
-            if fresh not in looks:
-                continue
-            for series in list(suspects):
-                pooled = self._compare(series).verdict
-                if pooled is None or pooled.kind in ("same", "faster"):
-                    suspects.remove(series)
-                    continue
-                before, after = (
-                    process_values(side.records[series.case.key], series.metric)[-fresh:]
-                    for side in (self._base, self._head)
-                )
-                verdict = judge(before, after, pooled.threshold, pooled.higher_is_better, alpha)
-                if verdict.kind == pooled.kind == "slower":
-                    convicted.add(series)
-                    suspects.remove(series)
-            if not suspects:
-                break
-        return convicted
-
-    def _round(
-        self, cases: list[Case], controls: list[Case], adjective: str, planned: int = 1
-    ) -> None:
-        """`planned` is how many such rounds are sure to come, this one included."""
-        cases = [case for case in cases if self._head.records[case.key].status != "skipped"]
-        self._announce(cases, adjective, planned, len(controls))
+    def _round(self, undecided: list[Case]) -> None:
+        suspects = cases_of(self._trials.open)
+        due = {*undecided, *suspects}
+        cases = [case for case in cases_of(self._own) if case in due]
+        planned = max(_FEWEST_ROUNDS - self.count, self._trials.rounds_to_next_look(), 1)
+        adjective = "undecided " * (self.count >= _FEWEST_ROUNDS)
+        controls = self._controls_for(suspects)
+        self._announce(cases, "suspected " if due <= {*suspects} else adjective, planned, controls)
         # Base, head, head, base, ...: a steady drift then weighs on both alike.
         for side in (self._base, self._head)[:: 1 if self.count % 2 else -1]:
             side.measure(cases + controls)
+        self._trials.review()
 
-    def _announce(self, cases: list[Case], adjective: str, planned: int, controls: int = 0) -> None:
+    def _controls_for(self, suspects: list[Case]) -> list[Case]:
+        """A peer can take longer to load than all else in a round, so it needs a reason to run."""
+        is_in_doubt = any(not self._is_known_to_differ(case) for case in suspects)
+        return [
+            control
+            for control in self.controls
+            if is_in_doubt
+            or (self.count < _FEWEST_ROUNDS and not ran_the_same_code(*self._records(control)))
+        ]
+
+    def _is_known_to_differ(self, case: Case) -> bool:
+        old, new = (record and record.signature for record in self._records(case))
+        return bool(old and new and old != new)
+
+    def _announce(
+        self, cases: list[Case], adjective: str, planned: int, controls: Sequence[Case] = ()
+    ) -> None:
+        """`planned` is how many such rounds are expected, this one included."""
         self.count += 1
         stage = f"Round {self.count}: {counted(len(cases), f'{adjective}case')}"
-        self._progress.expect(2 * planned * (len(cases) + controls), stage)
+        self._progress.expect(2 * planned * (len(cases) + len(controls)), stage)
 
     def _is_ok(self, case: Case) -> bool:
         return case.key in self._base.records and self._base.records[case.key].status == "ok"
 
-    def _judged(self) -> list[Comparison]:
-        return [self._compare(series) for series in self._own]
+    def _records(self, case: Case) -> tuple[Record | None, Record | None]:
+        return self._base.records.get(case.key), self._head.records.get(case.key)
 
     def _compare(self, series: Series) -> Comparison:
-        before, after = (side.records.get(series.case.key) for side in (self._base, self._head))
+        before, after = self._records(series.case)
         comparison = self._compare_records(series, before, after)
-        if comparison.verdict and before and after and min(before.processes, after.processes) < 2:
+        is_lone = before and after and min(before.processes, after.processes) < 2
+        if is_lone and comparison.verdict and not comparison.verdict.by_agreement:
             return comparison.overruled("undecided")
         return comparison
 
 
-def _held_to(convicted: set[Series], comparison: Comparison) -> Comparison:
-    """Undecided, where all processes together and the fresh ones alone disagree."""
-    agree = (comparison.status == "slower") == (comparison.series in convicted)
-    if agree or comparison.quarantined or not comparison.verdict:
-        return comparison
-    return comparison.overruled("undecided")
+def _looks_slower(comparison: Comparison) -> bool:
+    return comparison.status == "slower" and not comparison.quarantined
+
+
+def _is_settled_early(comparison: Comparison) -> bool:
+    same_code = ran_the_same_code(comparison.before.record, comparison.after.record)
+    return same_code and comparison.status in ("same", "skipped")
 
 
 def _deserves_more(comparison: Comparison) -> bool:

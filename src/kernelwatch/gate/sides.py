@@ -1,6 +1,7 @@
 """Which suite each side runs a case under, and what it made of the case."""
 
-from collections import ChainMap
+import itertools
+from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,9 +9,11 @@ from kernelwatch.gate.attempts import Attempts
 from kernelwatch.gate.suites import Suite, Suites
 from kernelwatch.measure.run import Run
 from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.measure.side_by_side import sign_side_by_side
 from kernelwatch.model.case import Case
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.model.units import counted
 from kernelwatch.report.progress import Progress
 
 REMOVED = "removed from the benchmarks"
@@ -39,6 +42,16 @@ class MeasuredSide:
     def settle(self, case: Case, record: Record) -> None:
         """The case is not run any more."""
         self._settled[case.key] = record
+
+    def can_be_signed(self, case: Case) -> bool:
+        attempts = self.attempts(case)
+        has_run = case.key not in self._settled and attempts.is_ok(case)
+        return has_run and attempts.run.can_inspect(attempts.suite.own_case(case))
+
+    def take_signature(self, case: Case) -> None:
+        self.attempts(case).take_signature(case)
+        if case.key in self._own_records:
+            self._own_records[case.key] = self.own.records[case.key]
 
     def is_flaky(self, case: Case) -> bool:
         attempts = self.attempts(case)
@@ -81,7 +94,7 @@ class Sides:
         self._suite_is_edited = suites.base.identity != suites.head.identity
         self.base = self._side("BASE", suites.base, trusts_own_check=True)
         # An unedited check that passes says nothing against a stricter one that BASE passes.
-        self.head = self._side("HEAD", suites.head, trusts_own_check=self._suite_is_edited)
+        self.head = self._side("HEAD", suites.head, self._suite_is_edited, follows=self.base)
 
     def assign(self, cases: Sequence[Case]) -> None:
         """Settles what the suites' lists of cases already tell."""
@@ -113,29 +126,50 @@ class Sides:
             if base.own.is_ok(case) or (base.own.suite.lacks(case) and record.status == "failed"):
                 head.settle(case, record)
 
+    def sign(self, cases: Iterable[Case], with_times: bool = False) -> None:
+        """Takes the signatures of the cases that both sides can run on a GPU."""
+        sides = self.base, self.head
+        cases = [case for case in cases if all(side.can_be_signed(case) for side in sides)]
+        if not cases:
+            return
+        what = "Timing the launches of" if with_times else "Reading the machine code of"
+        self._progress.expect(0, f"{what} {counted(len(cases), 'case')}")
+        work = defaultdict(list)
+        for side, case in itertools.product(sides, cases):
+            attempts = side.attempts(case)
+            work[attempts.run].append(attempts.suite.own_case(case))
+        if with_times:
+            for run, own_cases in work.items():
+                list(run.inspect(own_cases, "times"))
+        else:
+            sign_side_by_side(work)
+        for side, case in itertools.product(sides, cases):
+            side.take_signature(case)
+
     def is_newly_flaky(self, case: Case) -> bool:
         """Whether HEAD fails now and then in a way that BASE has not."""
         if not self.head.is_flaky(case) or self.base.records[case.key].status == "failed":
             return False
         return not self.head.failure_kinds(case) <= self.base.failure_kinds(case)
 
-    def _side(self, label: str, own: Suite, trusts_own_check: bool) -> MeasuredSide:
-        checkout = self._suites.checkout
+    def _side(
+        self, label: str, own: Suite, trusts_own_check: bool, follows: MeasuredSide | None = None
+    ) -> MeasuredSide:
+        def attempts(suite: Suite) -> Attempts:
+            def start() -> Run:
+                run = self._scheduler.start(suite.subject)
+                if follows is not None:
+                    # Another number of instances would shift its times alike in every process.
+                    run.follow(follows.records)
+                return run
+
+            return Attempts(label, suite, start, self._patience, self._progress)
+
+        checkout, mine = self._suites.checkout, attempts(own)
+        if own.identity == checkout.identity:
+            return MeasuredSide(mine, mine, trusts_own_check)
         subject = replace(own.subject, suite=checkout.subject.suite, full=checkout.subject.full)
-        is_same = own.identity == checkout.identity
-        mine = self._attempts(label, own)
-        shared = mine if is_same else self._attempts(label, replace(checkout, subject=subject))
-        return MeasuredSide(shared, mine, trusts_own_check)
-
-    def _attempts(self, label: str, suite: Suite) -> Attempts:
-        def start() -> Run:
-            run = self._scheduler.start(suite.subject)
-            if label == "HEAD":
-                # Another number of instances would shift HEAD's times alike in every process.
-                run.follow(self.base.records)
-            return run
-
-        return Attempts(label, suite, start, self._patience, self._progress)
+        return MeasuredSide(attempts(replace(checkout, subject=subject)), mine, trusts_own_check)
 
     def _patience(self, case: Case) -> int:
         """A case that is known to come and go can fail several times in a row by chance."""

@@ -4,17 +4,22 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from kernelwatch.judge.agreement import ran_the_same_code
+from kernelwatch.judge.launches import Match, matched, resource_differences, short_name
 from kernelwatch.model.record import Launch, Record, System
+from kernelwatch.model.units import counted, format_value, listed
 
 NO_CAUSE = "nothing in the evidence differs"
 _CLOCK_TOLERANCE = 0.01
-_NAME_LENGTH = 48
+_KERNELS_NAMED = 5
+# A launch is named if the call's time moved, and this much of the move is the launch's.
+_SMALLEST_MOVE, _LEADING_SHARE = 0.005, 1 / 3
 
 
 def causes(before: Record, after: Record) -> list[str]:
-    """Differences in the code's launches first, then in the machine."""
+    """Differences in the machine code and the launches first, then in the machine."""
     return [
-        *_launch_differences(before.launches, after.launches),
+        *_launch_differences(before, after),
         *_memory_differences(before, after),
         *_timer_differences(before, after),
         *_state_differences(before, after),
@@ -41,40 +46,72 @@ def setup_differences(before: Mapping[str, object], after: Mapping[str, object])
     return [f"{key} {before[key]} -> {after[key]}" for key in changed]
 
 
-def _launch_differences(
-    before: Sequence[Launch] | None, after: Sequence[Launch] | None
-) -> Iterator[str]:
-    if before is None or after is None:
-        return
-    old, new = (Counter(launch.name for launch in each) for each in (before, after))
-    added, gone = (", ".join(map(_short, names)) for names in (new - old, old - new))
-    pairs = [
-        ({k.name: k for k in before}[name], {k.name: k for k in after}[name]) for name in old & new
-    ]
-    if len(before) != len(after):
-        what = f"adds {added}" if len(after) > len(before) else f"drops {gone}"
-        yield f"{len(after)} launch{'es' * (len(after) != 1)}, was {len(before)} ({what})"
+def _launch_differences(before: Record, after: Record) -> Iterator[str]:
+    is_known = bool(before.signature and after.signature)
+    old, new = before.launches or (), after.launches or ()
+    matches = matched(old, new) if old and new else []
+    if ran_the_same_code(before, after):
+        yield "no kernel's machine code or launch changed"
+    else:
+        largest_first = sorted(matches, key=lambda each: -abs(each.growth))
+        recompiled = [each for each in largest_first if is_known and each.code_changed]
+        yield from _described(recompiled, "machine code of {} changed", always=True)
+        added = [*_added_or_dropped(old, new)] if matches else []
+        yield from added
+        if is_known and not recompiled:
+            yield f"no {'other ' * bool(added)}kernel's machine code changed"
+        others = [each for each in largest_first if not (is_known and each.code_changed)]
+        yield from _described(others, "{}" if len(matches) > 1 else "")
+    if is_known and len(matches) > 1:
+        yield from _launch_that_moved(matches, before, after)
+    if reason := after.no_signature or before.no_signature:
+        yield f"the machine code is unknown: {reason}"
+
+
+def _described(matches: Sequence[Match], subject: str, always: bool = False) -> Iterator[str]:
+    lines: dict[str, None] = {}
+    for old, new in ((each.before, each.after) for each in matches):
+        if old and new and ((changes := ", ".join(resource_differences(old, new))) or always):
+            lines[": ".join(filter(None, [subject.format(short_name(new.name)), changes]))] = None
+    yield from list(lines)[:_KERNELS_NAMED]
+    if len(lines) > _KERNELS_NAMED:
+        yield f"and {len(lines) - _KERNELS_NAMED} more such changes"
+
+
+def _added_or_dropped(before: Sequence[Launch], after: Sequence[Launch]) -> Iterator[str]:
+    old, new = Counter[str](), Counter[str]()
+    for names, launches in ((old, before), (new, after)):
+        for launch in launches:
+            names[launch.name] += launch.count
+    added, gone = (listed(dict.fromkeys(map(short_name, n))) for n in (new - old, old - new))
+    if old.total() != new.total():
+        what = f"adds {added}" if new.total() > old.total() else f"drops {gone}"
+        yield f"{counted(new.total(), 'launch', 'launches')}, was {old.total()} ({what})"
     elif added:
         yield f"kernel {gone} -> {added}"
-        pairs = list(zip(before, after, strict=True))
-    for first, second in pairs:
-        if changes := ", ".join(_resource_differences(first, second)):
-            yield f"{_short(second.name)}: {changes}" if len(pairs) > 1 else changes
 
 
-def _resource_differences(old: Launch, new: Launch) -> Iterator[str]:
-    if old.registers != new.registers:
-        yield f"registers {old.registers} -> {new.registers}"
-    if old.spill_bytes != new.spill_bytes and None not in (old.spill_bytes, new.spill_bytes):
-        if old.spill_bytes and new.spill_bytes:
-            yield f"spills {old.spill_bytes} -> {new.spill_bytes} B"
-        else:
-            yield f"now spills {new.spill_bytes} B" if new.spill_bytes else "no longer spills"
-    if old.shared_bytes != new.shared_bytes:
-        yield f"shared memory {old.shared_bytes} -> {new.shared_bytes} B"
-    for name, first, second in (("grid", old.grid, new.grid), ("block", old.block, new.block)):
-        if first != second:
-            yield f"{name} {_extent(first)} -> {_extent(second)}"
+def _launch_that_moved(matches: Sequence[Match], before: Record, after: Record) -> Iterator[str]:
+    if not (before.method and after.method and before.processes and after.processes):
+        return
+    old, new = (statistics.median(each.values["value"]) for each in (before, after))
+    if abs(new - old) <= _SMALLEST_MOVE * old:
+        return
+    leader = max(matches, key=lambda each: each.growth / (new - old))
+    if leader.growth / (new - old) < _LEADING_SHARE:
+        return
+    launch, listing = leader.launch, (after if leader.after else before).launches or ()
+    if any(each.count > 1 for each in listing):
+        which = counted(launch.count, "launch", "launches") + " of"
+    else:
+        number = next(at for at, each in enumerate(listing, 1) if each is launch)
+        which = f"launch {number} of {len(listing)},"
+    was, now = (
+        format_value(each.seconds, "seconds") if each else "none"
+        for each in (leader.before, leader.after)
+    )
+    way = "grew" if new > old else "shrank"
+    yield f"{way} most in {which} {short_name(launch.name)}: {was} -> {now}"
 
 
 def _memory_differences(before: Record, after: Record) -> Iterator[str]:
@@ -110,12 +147,3 @@ def _state_differences(before: Record, after: Record) -> Iterator[str]:
     for when, states in zip(("before", "after"), sides, strict=True):
         if any(state.other_processes for state in states):
             yield f"another process was on the GPU ({when})"
-
-
-def _short(kernel: str) -> str:
-    name = kernel.removeprefix("void ").replace("(anonymous namespace)::", "")
-    return name.partition("<")[0].partition("(")[0][-_NAME_LENGTH:]
-
-
-def _extent(dimensions: Sequence[int]) -> str:
-    return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1") or "none"

@@ -58,6 +58,12 @@ def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]
 
 def _difference(old: list[float], new: list[float]) -> _Difference:
     first, second = _centre(old), _centre(new)
+    if (len(old) == 1) != (len(new) == 1):
+        # A lone process is taken to vary as the other side's do.
+        several, count = (second, len(new)) if len(old) == 1 else (first, len(old))
+        return _Difference(
+            second.size - first.size, several.variance * (count + 1), several.freedom
+        )
     variance = first.variance + second.variance
     freedom = 1.0
     if 0 < variance < math.inf:

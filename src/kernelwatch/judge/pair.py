@@ -4,15 +4,17 @@ site/static/judge.js does the same in the browser, and a test holds the two toge
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.config.settings import Settings
+from kernelwatch.judge.agreement import agree, ran_the_same_code, ratio_of_medians
 from kernelwatch.judge.thresholds import threshold_for
-from kernelwatch.judge.verdicts import CASE_ALPHA, Kind, Verdict, judge
+from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE, CASE_ALPHA, Kind, Verdict, judge
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED, process_values
-from kernelwatch.model.record import Point
+from kernelwatch.model.record import Point, Record
 
 Status = Kind | Literal["failing", "missing", "new", "fixed", "broken", "skipped", "flaky"]
 REGRESSIONS: tuple[Status, ...] = ("failing", "missing", "slower")
@@ -89,13 +91,35 @@ def compare(
     old, new = (
         process_values(p.record, judged.metric) if p.record else [] for p in (before, after)
     )
-    if min(len(old), len(new)) > 1:
+    if _shows_its_processes(before.record, old) and _shows_its_processes(after.record, new):
         verdict = judge(old, new, threshold, judged.benchmark.higher_is_better, alpha)
+        if ran_the_same_code(before.record, after.record):
+            verdict = _by_agreement(verdict, old, new)
+        if min(len(old), len(new)) == 1:
+            verdict = _of_a_lone_process(verdict)
         if judged != series:
             verdict = replace(verdict, change=verdict.change.inverse(), higher_is_better=True)
     else:
         verdict = _without_processes(series, before, after, max(threshold, HOST_TIMED))
     return Comparison(series, verdict.kind, before, after, verdict)
+
+
+def _shows_its_processes(record: Record | None, values: Sequence[float]) -> bool:
+    """A signed result may have stopped after one, since it agreed with another."""
+    return len(values) > 1 or bool(values and record and record.signature and not record.quick)
+
+
+def _by_agreement(verdict: Verdict, old: Sequence[float], new: Sequence[float]) -> Verdict:
+    if verdict.kind == "undecided" and agree(old, new, verdict.threshold, verdict.higher_is_better):
+        change = replace(verdict.change, ratio=ratio_of_medians(old, new))
+        return replace(verdict, kind="same", change=change, by_agreement=True)
+    return verdict
+
+
+def _of_a_lone_process(verdict: Verdict) -> Verdict:
+    """Its interval is wide or infinite, so a change of several thresholds counts without it."""
+    is_far = replace(verdict, threshold=BLOCKING_MULTIPLE * verdict.threshold).is_large
+    return replace(verdict, kind=verdict.direction) if is_far else verdict
 
 
 def _without_processes(series: Series, before: Point, after: Point, threshold: float) -> Verdict:

@@ -24,6 +24,7 @@ class Verdict:
     change: Interval  # after / before
     threshold: float
     higher_is_better: bool = False
+    by_agreement: bool = False  # "same" by the machine code and the medians, not by the interval
 
     @property
     def cost(self) -> Interval:

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from typing import IO, Any, Self
 
 from kernelwatch.errors import UsageError
 from kernelwatch.model.limits import MOST_MESSAGE_CHARACTERS, MOST_OUTPUT_BYTES
-from kernelwatch.model.messages import Call, Failure, Measure, Target
+from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Target
 
 
 class WorkerLost(Exception):
@@ -22,7 +23,7 @@ class WorkerLost(Exception):
 
 
 class ForkServer:
-    """Has one worker, or one group of ranks, at a time."""
+    """Several threads may have it start and stop workers."""
 
     def __init__(
         self,
@@ -32,6 +33,7 @@ class ForkServer:
         measured: Sequence[str],
         warn: Callable[[str], None],
     ) -> None:
+        self._turn = threading.Lock()
         modules = list(preload)
         while (unforkable := self._start(command, environ, modules, measured)) is not None:
             warn(f"Not preloading {unforkable}: it initialises CUDA or imports measured code")
@@ -45,7 +47,7 @@ class ForkServer:
         modules: list[str],
         measured: Sequence[str],
     ) -> Any:
-        self.control, theirs = Pipe()
+        self._control, theirs = Pipe()
         with tempfile.TemporaryFile() as output:
             try:
                 self._process = subprocess.Popen(
@@ -63,17 +65,30 @@ class ForkServer:
             finally:
                 theirs.close()
             try:
-                self.control.send((modules, list(measured)))
-                return self.control.recv()
+                self._control.send((modules, list(measured)))
+                return self._control.recv()
             except (EOFError, ConnectionError):
-                cause = _take_output(output).rpartition("\n")[2] or "it printed nothing"
+                cause = take_output(output).rpartition("\n")[2] or "it printed nothing"
                 raise UsageError(
                     f"{command[0]} cannot run benchmarks, which takes Python 3.11 or newer with "
                     f"asv-runner: {cause}"
                 ) from None
 
+    def fork(self, descriptors: Sequence[int]) -> list[int]:
+        """A worker for each pair of a connection and a log. Returns their process ids."""
+        with self._turn, socket.socket(fileno=os.dup(self._control.fileno())) as channel:
+            self._control.send(None)
+            socket.send_fds(channel, [b"\0"], descriptors)
+            return list(self._control.recv())
+
+    def stop(self, workers: list[int]) -> list[int]:
+        """Returns their exit codes."""
+        with self._turn:
+            self._control.send(workers)
+            return list(self._control.recv())
+
     def close(self) -> None:
-        self.control.close()
+        self._control.close()
         self._process.wait()
 
 
@@ -81,7 +96,7 @@ class Processes:
     """Fresh processes, one for each target, that share a working folder and stop together."""
 
     def __init__(self, server: ForkServer, targets: Sequence[Target]) -> None:
-        self._control = server.control
+        self._server = server
         self._resources = contextlib.ExitStack()
         keep = self._resources.enter_context
         folder = keep(tempfile.TemporaryDirectory(prefix="kernelwatch-"))
@@ -92,9 +107,7 @@ class Processes:
             descriptors = []
             for (_, theirs), log in zip(pipes, self._logs, strict=True):
                 descriptors += [sent.enter_context(theirs).fileno(), log.fileno()]
-            with socket.socket(fileno=os.dup(self._control.fileno())) as channel:
-                socket.send_fds(channel, [b"\0"], descriptors)
-        self._pids: list[int] = self._control.recv()
+            self._pids = server.fork(descriptors)
         self._exit_codes: list[int] | None = None
         for jobs, target in zip(self.jobs, targets, strict=True):
             jobs.send((target, folder))
@@ -114,12 +127,11 @@ class Processes:
 
     def new_output(self, index: int) -> str:
         """What this one printed since the last call."""
-        return _take_output(self._logs[index])
+        return take_output(self._logs[index])
 
     def stop(self) -> list[int]:
         if self._exit_codes is None:
-            self._control.send("stop")
-            self._exit_codes = list(self._control.recv())
+            self._exit_codes = self._server.stop(self._pids)
         return self._exit_codes
 
     def close(self) -> None:
@@ -133,7 +145,7 @@ class Worker:
     def __init__(self, server: ForkServer, target: Target) -> None:
         self._process = Processes(server, [target])
 
-    def ask(self, message: Measure | Call, timeout: float) -> Any:
+    def ask(self, message: Measure | Inspect | Call, timeout: float) -> Any:
         (jobs,) = self._process.jobs
         try:
             jobs.send(message)
@@ -171,7 +183,7 @@ def call_once(server: ForkServer, target: Target, call: Call, timeout: float) ->
         return answer
 
 
-def _take_output(log: IO[bytes]) -> str:
+def take_output(log: IO[bytes]) -> str:
     """The end of what a process has printed. Empties the file, whose position the two share."""
     size = os.fstat(log.fileno()).st_size
     left_out = max(size - MOST_OUTPUT_BYTES, 0)

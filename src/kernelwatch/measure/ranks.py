@@ -11,7 +11,8 @@ from pathlib import Path
 
 from kernelwatch.measure.processes import ForkServer, Processes, WorkerLost
 from kernelwatch.model.case import Case
-from kernelwatch.model.messages import Failure, Measure, Reply, Seat, Target
+from kernelwatch.model.inspection import Inspection
+from kernelwatch.model.messages import Failure, Inspect, Measure, Reply, Seat, Target
 from kernelwatch.model.record import GpuState, Ranks, Record
 from kernelwatch.worker.forkserver import MOST_WORKERS
 from kernelwatch.worker.system import usable_cores
@@ -42,11 +43,11 @@ class RankGroup:
         self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-ranks-")
         self._ranks = range(ranks.world_size)
         seats = [Seat(rank, ranks, str(Path(self._folder.name, "store"))) for rank in self._ranks]
-        self._processes = Processes(server, [_seated(target, seat) for seat in seats])
+        self._processes = Processes(server, [seated(target, seat) for seat in seats])
         self._culprit: int | None = None
         self._stacks: dict[int, str] = {}
 
-    def ask(self, request: Measure, timeout: float) -> Reply:
+    def ask(self, request: Measure | Inspect, timeout: float) -> Reply:
         replies = self._collect(request, timeout)
         for rank, reply in replies.items():
             if reply.record.status == "failed":
@@ -59,6 +60,8 @@ class RankGroup:
             return replace(skips[0], retire=len(alike) < len(self._ranks))
         if len(replies) < len(self._ranks):
             raise WorkerLost(f"timed out after {timeout:g} s: {self._whereabouts(replies)}")
+        if found := [each for rank in self._ranks if (each := replies[rank].inspection)]:
+            return replace(replies[0], inspection=_of_all(found))
         return Reply(_worst([replies[rank].record for rank in self._ranks], request.case))
 
     def new_output(self) -> str:
@@ -73,7 +76,7 @@ class RankGroup:
         with self._folder:
             self._processes.close()
 
-    def _collect(self, request: Measure, timeout: float) -> dict[int, Reply]:
+    def _collect(self, request: Measure | Inspect, timeout: float) -> dict[int, Reply]:
         """By rank, in order of arrival: the first failure is the cause of the others."""
         waiting = dict(enumerate(self._processes.jobs))
         for jobs in waiting.values():
@@ -109,7 +112,7 @@ class RankGroup:
         return ", ".join(places)
 
 
-def _seated(target: Target, seat: Seat) -> Target:
+def seated(target: Target, seat: Seat) -> Target:
     """With what torchrun would tell a rank, and what keeps its traffic off the network."""
     environ = {
         **dict.fromkeys(("RANK", "LOCAL_RANK"), str(seat.rank)),
@@ -118,6 +121,12 @@ def _seated(target: Target, seat: Seat) -> Target:
         "NCCL_NET": "Socket",
     }
     return replace(target, seat=seat, environ=target.environ | environ)
+
+
+def _of_all(inspections: list[Inspection]) -> Inspection:
+    first, *others = inspections
+    unknown = next((each.unknown for each in inspections if each.unknown), None)
+    return replace(first, unknown=unknown, other_ranks=tuple(each.launches for each in others))
 
 
 def _worst(records: list[Record], case: Case) -> Record:

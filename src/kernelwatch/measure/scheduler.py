@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,10 @@ ENTRY = str(Path(worker.__file__).with_name("entry.py"))
 _PROBE_TIMEOUT = 300
 
 
+def entry_command(environment: Environment, mode: str) -> list[str]:
+    return [environment.python, "-P", ENTRY, mode, pynvml.__file__]
+
+
 class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
     def __init__(
         self,
@@ -34,7 +38,7 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         case_timeout: float = 60,
     ) -> None:
         self._settings, self._warn = settings, warn
-        self._import_timeout = import_timeout
+        self._preload, self._import_timeout = settings.preload, import_timeout
         self._defaults = {"rounds": settings.rounds, "timeout": case_timeout}
         self._servers: dict[tuple[Any, ...], ForkServer] = {}
         self._systems: dict[ForkServer, System] = {}
@@ -72,6 +76,20 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
             return found
         return [Benchmark.from_entry({**self._defaults, **each.entry}) for each in found]
 
+    def installed_hash(self, subject: Subject, packages: Sequence[str]) -> str | None:
+        """Equal for two subjects whose measured packages have the same files. None if unknown."""
+        if isinstance(target := self._target(subject), Failure):
+            return None
+        call = Call("installed_hash", (packages,))
+        found = call_once(
+            self._server(subject.environment, bare=True), target, call, _PROBE_TIMEOUT
+        )
+        return None if isinstance(found, Failure) else found
+
+    def only_look(self) -> None:
+        """For a command that will hardly measure, and need not wait for every preloaded library."""
+        self._preload = [module for module in self._preload if module == "torch"]
+
     def start(
         self, subject: Subject, overrides: Mapping[str, Any] | None = None, quick: bool = False
     ) -> Run:
@@ -97,9 +115,9 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         key = environment.python, tuple(sorted(environment.environ.items())), bare
         if key not in self._servers:
             self._servers[key] = ForkServer(
-                [environment.python, "-P", ENTRY, "serve", pynvml.__file__],
+                entry_command(environment, "serve"),
                 environment.environ,
-                [] if bare else self._settings.preload,
+                [] if bare else self._preload,
                 self._settings.packages,
                 self._warn,
             )

@@ -1,9 +1,10 @@
 """What the scheduler and its workers say to each other."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from kernelwatch.model.case import Case
+from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import cut_message
 from kernelwatch.model.record import Ranks, Record, TimerName
 
@@ -40,12 +41,26 @@ class Measure:
     calls: int | None = None
 
 
+# "counters" is for a worker that runs under Nsight Compute, which gathers them.
+Detail = Literal["times", "machine_code", "counters"]
+
+
+@dataclass(frozen=True)
+class Inspect:
+    """Find out what a case launches. A worker that does so never measures."""
+
+    case: Case
+    cache_folder: str | None = None
+    wanted: frozenset[Detail] = frozenset()
+
+
 @dataclass(frozen=True)
 class Reply:
     record: Record
     retire: bool = False  # the worker is no longer fit to measure
     ask_again_with: TimerName | None = None
     out_of_memory: bool = False
+    inspection: Inspection | None = None
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,10 @@ class CasePatterns:
         self.place = place
         self._patterns = {text: re.compile(as_expression(text, place)) for text in texts}
 
+    @property
+    def texts(self) -> list[str]:
+        return list(self._patterns)
+
     def __bool__(self) -> bool:
         return bool(self._patterns)
 

@@ -18,7 +18,7 @@ CaseKey = tuple[str, Params]
 
 @dataclass(frozen=True)
 class Launch:
-    """A kernel that one call launches. Copies and fills have only a name."""
+    """A kernel that one call launches. Copies and fills have only a name and attributes."""
 
     name: str
     grid: tuple[int, ...] = ()
@@ -26,6 +26,14 @@ class Launch:
     registers: int = 0
     spill_bytes: int | None = 0
     shared_bytes: int = 0
+    code: str | None = None  # a hash of the machine code
+    attributes: tuple[str, ...] = ()
+    seconds: float | None = None
+    count: int = 1  # in a long list, equal launches are one entry with their total time
+
+    @property
+    def is_transfer(self) -> bool:
+        return not self.grid
 
 
 @dataclass(frozen=True)
@@ -90,6 +98,8 @@ class Record:
     tokens_per_step: float | None = None
     ranks: Ranks | None = None
     launches: tuple[Launch, ...] | None = None
+    signature: str | None = None  # None is unknown, never "unchanged"
+    no_signature: str | None = None  # why it could not be taken
     gpu_states: tuple[GpuState, ...] = ()
     rounds: int | None = None  # how many processes the run meant to give it
     system: System = field(default_factory=System)
@@ -133,7 +143,17 @@ class Record:
 
     def to_json(self) -> str:
         present = {name: value for name, value in vars(self).items() if value is not None}
-        return json.dumps({"format": FORMAT, **present}, default=vars, separators=(",", ":"))
+        return json.dumps({"format": FORMAT, **present}, default=as_dict, separators=(",", ":"))
+
+
+_UNSAID_OF_LAUNCH = {"code": None, "attributes": (), "seconds": None, "count": 1}
+
+
+def as_dict(part: object) -> dict[str, object]:
+    """A record, or a part of one, for JSON."""
+    if not isinstance(part, Launch):
+        return vars(part)
+    return {k: v for k, v in vars(part).items() if _UNSAID_OF_LAUNCH.get(k, ...) != v}
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """Findings and comparisons in words, shared by the gate and `asv compare`."""
 
+import math
 from collections.abc import Iterable
 
 from kernelwatch.judge.findings import Finding
 from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.case import Benchmark
-from kernelwatch.model.units import format_change
+from kernelwatch.model.record import Record
+from kernelwatch.model.units import counted, format_change, listed
 
 
 def status_of(comparison: Comparison) -> str:
@@ -24,6 +26,8 @@ def interval_of(comparison: Comparison) -> str:
     if comparison.verdict is None:
         return ""
     change = comparison.verdict.change
+    if comparison.verdict.by_agreement and math.isinf(change.high):
+        return "one process each"
     return f"{format_change(change.low)} to {format_change(change.high)}"
 
 
@@ -46,6 +50,14 @@ def headline(finding: Finding) -> str:
 def finding_as_text(finding: Finding) -> str:
     lines = [f"{finding.worst.series.name}: {headline(finding)}"]
     return "\n".join(lines + [f"    {cause}" for cause in finding.causes])
+
+
+def missing_signatures(records: Iterable[Record]) -> list[str]:
+    reasons = {record.key: record.no_signature for record in records if record.no_signature}
+    if not reasons:
+        return []
+    why = listed(dict.fromkeys(reasons.values()), most=2)
+    return [f"The machine code of {counted(len(reasons), 'case')} is unknown: {why}."]
 
 
 def assumed_directions(comparisons: Iterable[Comparison]) -> list[str]:

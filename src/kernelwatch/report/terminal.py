@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import re
+import shlex
 import sys
 from typing import Any, TextIO
 
@@ -20,6 +21,12 @@ def printable(line: str) -> str:
 
 def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.expandtabs().split("\n")))
+
+
+def shell_word(text: str) -> str:
+    """Cases' names hold single quotes, which read better between double ones."""
+    is_plain = "'" in text and not re.search(r'["$`\\!]', text)
+    return f'"{text}"' if is_plain else shlex.quote(text)
 
 
 def show(text: str = "", file: TextIO | None = None) -> None:

@@ -11,7 +11,7 @@ from kernelwatch.config.settings import Settings
 from kernelwatch.judge.causes import setup_differences, system_differences
 from kernelwatch.judge.thresholds import threshold_for
 from kernelwatch.model.case import Series
-from kernelwatch.model.record import Record, System
+from kernelwatch.model.record import Record, System, as_dict
 from kernelwatch.store.history import History
 
 
@@ -42,7 +42,7 @@ class EvidencePacker:
         if not has_evidence:
             return None, intervals
         packed = {"records": [record for _, record in records.values()], "behind": behind}
-        text = json.dumps(packed, default=vars, separators=(",", ":"), check_circular=False)
+        text = json.dumps(packed, default=as_dict, separators=(",", ":"), check_circular=False)
         return base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode(), intervals
 
     def marks(self, benchmark: str, measured: Sequence[int]) -> list[dict[str, Any]]:

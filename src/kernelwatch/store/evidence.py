@@ -114,9 +114,10 @@ class Evidence:
 def furthest(records: Iterable[Record]) -> list[Record]:
     """While a round lasts, the file has two lines for a case. The further advanced one counts."""
 
-    def progress(record: Record) -> tuple[float, bool, int, bool]:
+    def progress(record: Record) -> tuple[float, bool, int, bool, bool]:
         # A failure ends a case, and a resumed run starts a failed case afresh.
-        return record.started_at, record.status != "ok", record.processes, record.is_whole
+        has_failed, is_signed = record.status != "ok", record.signature is not None
+        return record.started_at, has_failed, record.processes, record.is_whole, is_signed
 
     kept: dict[tuple[str, CaseKey], Record] = {}
     for record in records:

@@ -88,8 +88,10 @@ class Recorder:
             self._take(self._records[record.key], self._selected[record.key])
         return resumed
 
-    def add(self, record: Record) -> None:
-        record = replace(record, rounds=self._suite[record.benchmark].rounds)
+    def add(self, record: Record, is_done: bool = False) -> None:
+        """`is_done` if the case gets no further process, whatever its benchmark's rounds."""
+        rounds = record.processes if is_done else self._suite[record.benchmark].rounds
+        record = replace(record, rounds=rounds)
         # Evidence first: a result never lacks the evidence for it.
         append_line(evidence_path(self._path), line := record.to_json())
         self._records[record.key] = record

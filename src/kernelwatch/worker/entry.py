@@ -1,11 +1,13 @@
 """The script that every benchmark process starts from. It is run by path, in any interpreter.
 
 entry.py serve NVML DESCRIPTOR be the fork server; NVML is the file of the caller's pynvml
+entry.py once NVML FILE        answer the job in this pickle file, and write the reply over it
 entry.py pinned PINS ARGS...   run a Python script with the measured packages pinned
 """
 
 import importlib.util
 import json
+import pickle
 import runpy
 import sys
 from pathlib import Path
@@ -27,10 +29,14 @@ def main() -> None:
     from kernelwatch.worker.suites.asv_classes import AsvSuite
 
     mode, argument, *rest = sys.argv[1:]
+    if mode != "pinned" and importlib.util.find_spec("pynvml") is None:
+        _import_by_location("pynvml", Path(argument))
     if mode == "serve":
-        if importlib.util.find_spec("pynvml") is None:
-            _import_by_location("pynvml", Path(argument))
         forkserver.serve(Connection(int(rest[0])), lambda jobs: loop.work(jobs, AsvSuite))
+    elif mode == "once":
+        file = Path(rest[0])
+        target, request = pickle.loads(file.read_bytes())
+        file.write_bytes(pickle.dumps(loop.answerer(target, str(file.parent), AsvSuite)(request)))
     else:
         pinning.pin(json.loads(argument))
         sys.argv = rest

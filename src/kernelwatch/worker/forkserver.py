@@ -28,28 +28,43 @@ _PR_SET_PDEATHSIG = 1
 
 
 def serve(control: Connection, work: Callable[[Connection], None]) -> None:
-    with contextlib.suppress(EOFError, ConnectionError):
-        modules, measured = control.recv()
-        control.send(_preload(modules, measured))
-        if modules:
-            # A bare server stays small, for the benchmarks that measure their whole process.
-            installed()
-        gc.freeze()
-        with socket.socket(fileno=os.dup(control.fileno())) as channel:
-            while descriptors := socket.recv_fds(channel, 1, 2 * MOST_WORKERS)[1]:
-                workers = []
-                while descriptors:
-                    jobs, log, *descriptors = descriptors
-                    if (worker := _fork()) == 0:
-                        channel.close()
-                        control.close()
-                        for descriptor in descriptors:
-                            os.close(descriptor)
-                        _become_worker(work, jobs, log)
-                    os.close(jobs)
-                    os.close(log)
-                    workers.append(worker)
-                _supervise(workers, control)
+    """An order is None to start a group of workers, or the workers to stop."""
+    living: set[int] = set()
+    try:
+        with contextlib.suppress(EOFError, ConnectionError):
+            modules, measured = control.recv()
+            control.send(_preload(modules, measured))
+            if modules:
+                # A bare server stays small, for the benchmarks that measure their whole process.
+                installed()
+            gc.freeze()
+            while True:
+                _wait_for_order(control, living)
+                if (stopped := control.recv()) is None:
+                    control.send(_start(control, work, living))
+                else:
+                    living.difference_update(stopped)
+                    control.send(_stop(stopped))
+    finally:
+        _stop(list(living))
+
+
+def _start(control: Connection, work: Callable[[Connection], None], living: set[int]) -> list[int]:
+    with socket.socket(fileno=os.dup(control.fileno())) as channel:
+        descriptors = socket.recv_fds(channel, 1, 2 * MOST_WORKERS)[1]
+    workers = []
+    while descriptors:
+        jobs, log, *descriptors = descriptors
+        if (worker := _fork()) == 0:
+            control.close()
+            for descriptor in descriptors:
+                os.close(descriptor)
+            _become_worker(work, jobs, log)
+        os.close(jobs)
+        os.close(log)
+        workers.append(worker)
+        living.add(worker)
+    return workers
 
 
 def _fork() -> int:
@@ -95,21 +110,19 @@ def _become_worker(work: Callable[[Connection], None], jobs: int, log: int) -> N
         os._exit(1)
 
 
-def _supervise(workers: list[int], control: Connection) -> None:
-    """Waits for the order to stop, and answers it with the workers' exit codes."""
-    try:
-        control.send(workers)
-        while not control.poll(0.25):
-            for worker in workers:
-                if os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                    # Its children hold its socket open, which would hide the death.
-                    _kill(worker)
-        control.recv()
-    finally:
-        for worker in workers:
-            _kill(worker)
-        statuses = [os.waitpid(worker, 0)[1] for worker in workers]
-    control.send([os.waitstatus_to_exitcode(status) for status in statuses])
+def _wait_for_order(control: Connection, living: set[int]) -> None:
+    while not control.poll(0.25):
+        for worker in living:
+            if os.waitid(os.P_PID, worker, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                # Its children hold its socket open, which would hide the death.
+                _kill(worker)
+
+
+def _stop(workers: list[int]) -> list[int]:
+    """Returns their exit codes."""
+    for worker in workers:
+        _kill(worker)
+    return [os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1]) for worker in workers]
 
 
 def _kill(worker: int) -> None:

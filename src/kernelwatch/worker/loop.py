@@ -13,9 +13,11 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from kernelwatch.model.case import Benchmark
+from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import cut_message
-from kernelwatch.model.messages import Call, Failure, Measure, Reply, Target, new_record
+from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Reply, Target, new_record
 from kernelwatch.model.record import WRONG_OUTPUT, Record, System, TimerName
+from kernelwatch.worker.installed_files import installed_hash
 from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.suites.instance import (
@@ -30,6 +32,7 @@ from kernelwatch.worker.timers.host import HostTimer
 from kernelwatch.worker.timers.timer import Timer, Unsuitable
 
 if TYPE_CHECKING:
+    from kernelwatch.worker.inspector import Inspector
     from kernelwatch.worker.timers.distributed import DistributedTimer
 
 
@@ -37,16 +40,27 @@ def work(jobs: Connection, open_suite: Callable[[Target], Suite]) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     target, folder = jobs.recv()
+    answer = answerer(target, folder, open_suite)
+    while True:
+        jobs.send(answer(jobs.recv()))
+
+
+def answerer(
+    target: Target, folder: str, open_suite: Callable[[Target], Suite]
+) -> Callable[[Call | Measure | Inspect], Any]:
+    """Turns this process into a worker for the target."""
     os.environ.update(target.environ)
     pin(target.pins)
     worker = _Worker(target, open_suite(target))
-    while True:
-        message = jobs.recv()
+
+    def answer(message: Call | Measure | Inspect) -> Any:
         os.chdir(getattr(message, "cache_folder", None) or folder)
-        answer = worker.call(message) if isinstance(message, Call) else worker.measure(message)
+        result = worker.call(message) if isinstance(message, Call) else worker.run(message)
         sys.stdout.flush()
         sys.stderr.flush()
-        jobs.send(answer)
+        return result
+
+    return answer
 
 
 class _Worker:
@@ -66,6 +80,9 @@ class _Worker:
     def describe(self) -> list[Benchmark]:
         return self._suite.describe()
 
+    def installed_hash(self, packages: list[str]) -> str | None:
+        return installed_hash(packages, self._target.pins)
+
     def fill_cache(self, benchmark: str, folder: str) -> None:
         self._suite.fill_cache(benchmark, folder)
 
@@ -75,47 +92,62 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return self._explain(error)
 
-    def measure(self, request: Measure) -> Reply:
-        reply = self._measure(request)
-        if reply.record.status == "skipped":
-            return reply
-        system = System(libraries=self._libraries.versions())
-        return replace(reply, record=replace(reply.record, system=system))
-
-    def _measure(self, request: Measure) -> Reply:
+    def run(self, request: Measure | Inspect) -> Reply:
         made: list[Instance] = []
         try:
-            # Before the benchmark is imported, which may already need its process group.
-            distributed = self._distributed
-            factory = self._suite.factory(request.case, request.cache_folder)
-
-            def make() -> Instance:
-                made.append(factory())
-                if len(made) == 1:
-                    _forbid_triton_interpreter()
-                return made[-1]
-
-            record = self._time(make, request)
-            if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
-                # The call itself loaded it.
-                record = self._time(make, request)
-            if isinstance(record, Unsuitable):
-                return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
-            _tear_down(made)
-            if distributed is not None:
-                record = distributed.without_leftovers(record)
+            if isinstance(request, Inspect):
+                return self._inspect(request, made)
+            reply = self._measure(request, made)
         except (Exception, SystemExit) as error:
             with contextlib.suppress(Exception):
                 _tear_down(made)
             failure = self._explain(error)
             # After a fault nothing in this process can be trusted, the CUDA context least of all.
-            return Reply(
+            reply = Reply(
                 failure.record(request.case),
                 retire=not failure.absent,
                 out_of_memory=type(error).__name__ == "OutOfMemoryError",
             )
-        # The profiler that names an uncaptured call's kernels slows every later launch.
-        return Reply(record, retire=record.method == "events")
+        if reply.record.status == "skipped":
+            return reply
+        system = System(libraries=self._libraries.versions())
+        return replace(reply, record=replace(reply.record, system=system))
+
+    def _measure(self, request: Measure, made: list[Instance]) -> Reply:
+        make = self._factory(request, made)
+        record = self._time(make, request)
+        if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
+            # The call itself loaded it.
+            record = self._time(make, request)
+        if isinstance(record, Unsuitable):
+            return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
+        _tear_down(made)
+        return Reply(self._distributed.without_leftovers(record) if self._distributed else record)
+
+    def _inspect(self, request: Inspect, made: list[Instance]) -> Reply:
+        if "counters" in request.wanted:
+            from kernelwatch.worker.inspector import call_for_profiler
+
+            inspection = call_for_profiler(self._factory(request, made))
+        elif isinstance(inspector := self._inspector, Inspection):
+            inspection = inspector
+        else:
+            inspection = inspector.inspect(self._factory(request, made), request)
+        _tear_down(made)
+        return Reply(new_record(request.case), inspection=inspection)
+
+    def _factory(self, request: Measure | Inspect, made: list[Instance]) -> InstanceFactory:
+        # Before the benchmark is imported, which may already need its process group.
+        _ = self._distributed
+        factory = self._suite.factory(request.case, request.cache_folder)
+
+        def make() -> Instance:
+            made.append(factory())
+            if len(made) == 1:
+                _forbid_triton_interpreter()
+            return made[-1]
+
+        return make
 
     def _time(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
         """With the first timer that suits the case."""
@@ -130,6 +162,17 @@ class _Worker:
             if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
                 return answer
             name = answer.instead
+
+    @functools.cached_property
+    def _inspector(self) -> "Inspector | Inspection":
+        """Or the answer for every case, where there can be none."""
+        from kernelwatch.worker.cuda.cupti import CuptiError
+        from kernelwatch.worker.inspector import Inspector
+
+        try:
+            return Inspector()
+        except CuptiError as error:
+            return Inspection(unknown=f"CUPTI is not available ({error})")
 
     @functools.cached_property
     def _distributed(self) -> "DistributedTimer | None":

@@ -17,7 +17,7 @@ def test_a_first_request_takes_the_calls_of_the_followed_runs_graph(monkeypatch)
             asked.append((request.case.name, request.timer, request.calls))
             return Reply(Record(*request.case.key, values={"value": [1]}, method="events", calls=1))
 
-    monkeypatch.setattr(run_module, "Worker", Worker)
+    monkeypatch.setattr("kernelwatch.measure.station.Worker", Worker)
     cases = [Case(Benchmark(name)) for name in ("graph", "host", "absent")]
     run, followed = run_module.Run(lambda bare: None, Target("."), System()), {}
     run.follow(followed)

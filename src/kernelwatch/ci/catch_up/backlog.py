@@ -14,6 +14,7 @@ from kernelwatch.git.command import GitError
 from kernelwatch.git.history import newest_first, rewritten
 from kernelwatch.model.case import all_series, cases_of
 from kernelwatch.model.subject import Environment, Subject
+from kernelwatch.plugin.commands.neighbour import NEWER, OLDER
 from kernelwatch.plugin.project.project import Project, result_name
 from kernelwatch.report.terminal import show
 
@@ -91,7 +92,7 @@ class CatchUp:
             with self._project.scheduler.turn(self._environment):
                 self._project.scheduler.require_idle_gpu(self._environment)
         started = time.monotonic()
-        exit_code = run_until(self._commands.run(commit), deadline)
+        exit_code = run_until(self._commands.run(commit), deadline, **self._neighbour(commit))
         self._last_seconds = time.monotonic() - started
         if exit_code is None:
             self._summary.notes.append(f"Time ran out in {commit[:8]}; the next run goes on there")
@@ -110,6 +111,15 @@ class CatchUp:
             absent := next(filter(peers.is_not_installed, standing.skipped), None)
         ):
             raise UsageError(f"a peer is missing: {absent.reason}")
+
+    def _neighbour(self, commit: str) -> dict[str, str]:
+        """Tells `asv run` the nearest result. Within a backlog, that is the next newer commit's."""
+        at = self._history.index(commit)
+        for other in sorted(range(len(self._history)), key=lambda i: (abs(i - at), i < at))[1:]:
+            path = self._path(self._history[other])
+            if path.exists() and measured_commit(path):
+                return {OLDER if other > at else NEWER: str(path.absolute())}
+        return {}
 
     def _recheck(self, deadline: float) -> None:
         rechecker = Rechecker(self._folder, self._environment.name, self._suite, self._commands)

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import re
 import signal
 import subprocess
@@ -28,14 +29,14 @@ class Commands:
         return [*self.run(commit), "--bench=just-discover"]
 
     def gate(self, base: str, head: str, series: Iterable[Series]) -> list[str]:
-        return self._command("kernelwatch", "gate", base, head, series=series)
+        return self._command("kernelwatch", "gate", base, head, "--always", series=series)
 
     def _command(self, *words: str, series: Iterable[Series]) -> list[str]:
         selection = [f"--bench=^{re.escape(each.name)}$" for each in series]
         return [sys.executable, "-m", *words, *self._options, *selection]
 
 
-def run_until(command: Sequence[str], deadline: float = math.inf) -> int | None:
+def run_until(command: Sequence[str], deadline: float = math.inf, **environ: str) -> int | None:
     """The exit code, or None if `time.monotonic()` reached the deadline first."""
     sys.stdout.flush()
     prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
@@ -43,6 +44,7 @@ def run_until(command: Sequence[str], deadline: float = math.inf) -> int | None:
         # At the deadline the child is killed, which loses no more than the case in progress.
         return subprocess.run(
             command,
+            env=os.environ | environ,
             stdin=subprocess.DEVNULL,
             timeout=None if math.isinf(deadline) else deadline - time.monotonic(),
             preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)),

@@ -15,6 +15,7 @@ from kernelwatch.model.case import Benchmark, Case, Series, all_series, case_nam
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted
+from kernelwatch.plugin.commands.neighbour import Neighbour
 from kernelwatch.plugin.project.project import Project
 from kernelwatch.plugin.results import ResultsInMemory
 from kernelwatch.report import run as report
@@ -104,6 +105,9 @@ class _CommitRun:
         self.rounds = max(case.benchmark.rounds for case in self._selected)
         subject = Subject(results.commit_hash, project.environment(env), project.suite)
         self._run = project.scheduler.start(subject, overrides, quick)
+        self._neighbour = Neighbour.given(suite, project.settings)
+        self._inspected: set[Case] = set()
+        self._done_early: set[Case] = set()
         self._recorder: Recorder | None = None
         if results.path is not None:
             by_key = {case.key: series for case, series in self._selected.items()}
@@ -132,6 +136,7 @@ class _CommitRun:
             for case in self._selected
             if (records[case.key].processes if case.key in records else 0)
             <= case.benchmark.rounds - number
+            and case not in self._done_early
         ]
         with contextlib.ExitStack() as saving:
             if self._recorder is not None:
@@ -146,11 +151,33 @@ class _CommitRun:
                 _show_trouble(latest, show_stderr)
                 measured += latest.record.status == "ok"
                 log.dot()
+            self._sign_new_cases()
+            self._stop_matching_cases()
         for _ in self._benchmarks:
             log.step()
         if number <= self.rounds:
             work = f"{counted(measured, 'measurement')} in {time.time() - started:.1f} s"
             log.info(f"Round {self.rounds - number + 1}/{self.rounds}: {work}")
+
+    def _sign_new_cases(self) -> None:
+        records = self._run.records
+        begun = [c for c in self._selected if c.key in records and c not in self._inspected]
+        self._inspected.update(begun)
+        unsigned = [
+            c for c in begun if records[c.key].status == "ok" and not records[c.key].signature
+        ]
+        for case, _ in self._run.inspect(unsigned, "times"):
+            if self._recorder is not None:
+                self._recorder.add(records[case.key])
+
+    def _stop_matching_cases(self) -> None:
+        if self._neighbour is None or self._recorder is None:
+            return
+        for case in self._inspected - self._done_early:
+            record = self._run.records[case.key]
+            if record.status == "ok" and self._neighbour.matches(record, self._selected[case]):
+                self._done_early.add(case)
+                self._recorder.add(record, is_done=True)
 
     def tell(self, results: ResultsInMemory) -> None:
         """Gives asv the values and exit codes, which `find` and `run` go by."""

@@ -181,6 +181,8 @@ function compareCase(benchmark, track, sides, results, alpha) {
     processes: evidence[track.id]?.record.values[metric.isRate ? "value" : metric.key] ?? [],
     interval: evidence[track.id]?.interval ?? intervals[track.id],
     threshold: (evidence[track.id] ?? track).threshold,
+    signature: evidence[track.id]?.record.signature,
+    quick: evidence[track.id]?.record.quick,
   }));
   const values = points.map(({ value }) => value);
   const [before, after] = values;

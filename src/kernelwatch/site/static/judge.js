@@ -1,5 +1,5 @@
-// The judge's verdict on one series at two commits. It follows judge/pair.py, verdicts.py and
-// intervals.py, which give the reasons, and a test holds the two together.
+// The judge's verdict on one series at two commits. It follows judge/pair.py, verdicts.py,
+// agreement.py and intervals.py, which give the reasons, and a test holds the two together.
 "use strict";
 
 const SUITE_ALPHA = 0.01;
@@ -14,13 +14,23 @@ const ascending = (numbers) => [...numbers].sort((a, b) => a - b);
 const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests, 1));
 
 /**
- * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold}`.
- * The processes of a rate are those of the time that it restates.
+ * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold,
+ * signature, quick}`. The processes of a rate are those of the time that it restates.
  */
 function judgePair(before, after, { higherIsBetter, isRate }, alpha) {
   const threshold = Math.max(before.threshold, after.threshold);
-  if (Math.min(before.processes.length, after.processes.length) > 1)
-    return judge(before.processes, after.processes, threshold, higherIsBetter && !isRate, alpha);
+  const showsProcesses = ({ processes, signature, quick }) =>
+    processes.length > (signature && !quick ? 0 : 1);
+  if (showsProcesses(before) && showsProcesses(after)) {
+    const sides = [before.processes, after.processes];
+    const higher = higherIsBetter && !isRate;
+    const kind = judge(...sides, threshold, higher, alpha);
+    const isSameCode = before.signature && before.signature === after.signature;
+    if (kind === "undecided" && isSameCode && agree(...sides, threshold, higher)) return "same";
+    const [cost] = costInterval(...sides, higher, alpha);
+    const isFar = sides.some(({ length }) => length === 1) && reaches(cost, 3 * threshold);
+    return isFar ? (cost > 1 ? "slower" : "faster") : kind;
+  }
   const [ratio] = costInterval([before.value], [after.value], higherIsBetter, alpha);
   if (!reaches(ratio, Math.max(threshold, HOST_TIMED))) return "same";
   const [old, now] = [before.interval, after.interval];
@@ -29,6 +39,13 @@ function judgePair(before, after, { higherIsBetter, isRate }, alpha) {
 }
 
 const reaches = (ratio, threshold) => !(1 / (1 + threshold) < ratio && ratio < 1 + threshold);
+
+function agree(before, after, threshold, higherIsBetter) {
+  const [cost] = costInterval([median(before)], [median(after)], higherIsBetter, CASE_ALPHA);
+  const processes = 2 / (1 / before.length + 1 / after.length);
+  const allowed = Math.min(1.5 - 1 / Math.sqrt(processes), 1);
+  return 1 / (1 + threshold) < cost && cost < 1 + allowed * threshold;
+}
 
 function judge(before, after, threshold, higherIsBetter, alpha) {
   const [ratio, low, high] = costInterval(before, after, higherIsBetter, CASE_ALPHA);
@@ -74,6 +91,11 @@ function differenceOf(...sides) {
     const freedom = kept.length - 1;
     return { size: spread ? mean(kept) : kept[0], variance: spread / kept.length / freedom, freedom };
   });
+  const [oldCount, count] = sides.map(({ length }) => length);
+  if ((oldCount === 1) !== (count === 1)) {
+    const { variance, freedom } = count === 1 ? old : now;
+    return { size: now.size - old.size, variance: variance * (oldCount + count), freedom };
+  }
   const variance = old.variance + now.variance;
   const freedom = 1 / sum([old, now].map((side) => (side.variance / variance) ** 2 / side.freedom));
   return { size: now.size - old.size, variance, freedom };

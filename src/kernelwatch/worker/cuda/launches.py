@@ -14,12 +14,12 @@ _TRANSFERS = {_Node.CU_GRAPH_NODE_TYPE_MEMCPY: "memcpy", _Node.CU_GRAPH_NODE_TYP
 
 def launches_in(graph: torch.cuda.CUDAGraph) -> tuple[Launch, ...]:
     handle = driver.CUgraph(graph.raw_cuda_graph())
-    count = _checked(driver.cuGraphGetNodes(handle, 0))
+    count = checked(driver.cuGraphGetNodes(handle, 0))
     found = []
     for node in driver.cuGraphGetNodes(handle, count)[1] if count else ():
-        kind = _checked(driver.cuGraphNodeGetType(node))
+        kind = checked(driver.cuGraphNodeGetType(node))
         if kind == _Node.CU_GRAPH_NODE_TYPE_KERNEL:
-            found.append(_kernel(_checked(driver.cuGraphKernelNodeGetParams(node))))
+            found.append(_kernel(checked(driver.cuGraphKernelNodeGetParams(node))))
         elif kind in _TRANSFERS:
             found.append(Launch(_TRANSFERS[kind]))
     return tuple(found)
@@ -30,13 +30,13 @@ def demangled(name: str) -> str:
 
 
 def _kernel(node: Any) -> Launch:
-    function = node.func if int(node.func) else _checked(driver.cuKernelGetFunction(node.kern))
+    function = node.func if int(node.func) else checked(driver.cuKernelGetFunction(node.kern))
 
     def attribute(which: Any) -> int:
-        return int(_checked(driver.cuFuncGetAttribute(which, function)))
+        return int(checked(driver.cuFuncGetAttribute(which, function)))
 
     return Launch(
-        name=demangled(_checked(driver.cuFuncGetName(function)).decode()),
+        name=demangled(checked(driver.cuFuncGetName(function)).decode()),
         grid=(node.gridDimX, node.gridDimY, node.gridDimZ),
         block=(node.blockDimX, node.blockDimY, node.blockDimZ),
         registers=attribute(_Attribute.CU_FUNC_ATTRIBUTE_NUM_REGS),
@@ -46,7 +46,7 @@ def _kernel(node: Any) -> Launch:
     )
 
 
-def _checked(returned: tuple[Any, ...]) -> Any:
+def checked(returned: tuple[Any, ...]) -> Any:
     if returned[0]:
         raise RuntimeError(f"CUDA error while inspecting a graph: {returned[0].name}")
     return returned[-1]

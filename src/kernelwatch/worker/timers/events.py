@@ -8,7 +8,6 @@ from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import Record
 from kernelwatch.worker.cuda import spans
 from kernelwatch.worker.cuda.allocations import watch_call
-from kernelwatch.worker.cuda.profiling import profiled_launches
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory
 from kernelwatch.worker.timers.device import Device, record_of_work, without_collection
 
@@ -56,6 +55,5 @@ class EventsTimer:
             method="events",
             calls=1,
             cache="cold",
-            launches=profiled_launches(ready_instance().call),
             gpu_states=(state,),
         )

@@ -1,0 +1,1 @@
+"""Shows what changed in the kernels of one case between two sides."""

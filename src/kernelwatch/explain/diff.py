@@ -1,0 +1,100 @@
+"""Compares two listings without their addresses and register numbers."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from kernelwatch.explain.sass import Instruction
+
+_NUMBERED = re.compile(r"(?<![\w.$])(U?R|U?P|B|\.L_x?_?)(\d+)\b")
+_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
+_CONTEXT = 2
+
+Sign = Literal[" ", "-", "+"]
+
+
+@dataclass(frozen=True)
+class Line:
+    sign: Sign
+    text: str
+    instruction: Instruction
+
+
+@dataclass(frozen=True)
+class Diff:
+    hunks: list[list[Line]]
+    has_numbers: bool = False
+
+    def instructions(self, sign: Sign) -> list[Instruction]:
+        return [line.instruction for hunk in self.hunks for line in hunk if line.sign == sign]
+
+
+def diff(before: Sequence[Instruction], after: Sequence[Instruction]) -> Diff:
+    """Where the listings differ only in which register or label is which, it shows that."""
+    for has_numbers in (False, True):
+        old, new = (normalised(each, has_numbers) for each in (before, after))
+        if old != new:
+            removed = [Line("-", *pair) for pair in zip(old, before, strict=True)]
+            added = [Line("+", *pair) for pair in zip(new, after, strict=True)]
+            return Diff(_hunks(removed, added), has_numbers)
+    return Diff([])
+
+
+def normalised(instructions: Sequence[Instruction], has_numbers: bool) -> list[str]:
+    """Registers and labels lose their numbers, or are numbered in the order of their first use."""
+    numbers: dict[str, dict[str, int]] = {}
+
+    def renamed(found: re.Match[str]) -> str:
+        kind = "L" if found[1].startswith(".") else found[1]
+        seen = numbers.setdefault(kind, {})
+        return f"{kind}{seen.setdefault(found[2], len(seen))}" if has_numbers else kind
+
+    def text(each: Instruction) -> str:
+        labels = [f"{label}: " for label in each.labels if has_numbers and label.startswith(".L")]
+        return _NUMBERED.sub(renamed, "".join(labels) + each.text)
+
+    return list(map(text, instructions))
+
+
+def _hunks(old: list[Line], new: list[Line]) -> list[list[Line]]:
+    hunks: list[list[Line]] = []
+    shown_to = -1
+
+    def context(start: int, end: int) -> list[Line]:
+        return [Line(" ", line.text, line.instruction) for line in new[max(start, 0) : end]]
+
+    for gone, come in _changes(old, new):
+        if hunks and come.start - shown_to <= 2 * _CONTEXT:
+            hunks[-1] += context(shown_to, come.start)
+        else:
+            if hunks:
+                hunks[-1] += context(shown_to, shown_to + _CONTEXT)
+            hunks.append(context(come.start - _CONTEXT, come.start))
+        hunks[-1] += old[gone] + new[come]
+        shown_to = come.stop
+    hunks[-1] += context(shown_to, shown_to + _CONTEXT)
+    return hunks
+
+
+def _changes(old: list[Line], new: list[Line]) -> Iterator[tuple[slice, slice]]:
+    """By git, since difflib takes minutes over thousands of lines that are nearly all alike."""
+    with tempfile.TemporaryDirectory(prefix="kernelwatch-diff-") as folder:
+        for name, lines in (("old", old), ("new", new)):
+            Path(folder, name).write_bytes("".join(f"{each.text}\n" for each in lines).encode())
+        plain = ["--no-index", "--no-ext-diff", "--no-textconv", "--no-color", "--text"]
+        tight = ["--minimal", "--unified=0", "--inter-hunk-context=0"]
+        command = ["git", "diff", *plain, *tight, "old", "new"]
+        output = subprocess.run(command, cwd=folder, capture_output=True).stdout
+    for found in _HUNK.finditer(output.decode(errors="replace")):
+        yield _span(found[1], found[2]), _span(found[3], found[4])
+
+
+def _span(first: str, count: str | None) -> slice:
+    # An empty range is named by the line before it.
+    length = int(count or 1)
+    start = int(first) - bool(length)
+    return slice(start, start + length)

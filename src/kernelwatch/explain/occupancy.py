@@ -1,0 +1,35 @@
+"""How many of a launch's blocks fit on a multiprocessor at once."""
+
+import math
+from typing import NamedTuple
+
+from kernelwatch.model.inspection import Multiprocessor
+from kernelwatch.model.record import Launch
+
+# The units in which the hardware hands them out, from Ampere on.
+_WARP, _REGISTER_UNIT, _SHARED_UNIT, _QUARTERS = 32, 256, 128, 4
+
+
+class Occupancy(NamedTuple):
+    blocks: int
+    share: float  # of the threads that it could hold
+    limited_by: str
+
+
+def occupancy(launch: Launch, room: Multiprocessor) -> Occupancy:
+    threads = _rounded_up(math.prod(launch.block), _WARP)
+    warp_registers = _rounded_up(max(launch.registers, 1) * _WARP, _REGISTER_UNIT)
+    warps = room.registers // _QUARTERS // warp_registers * _QUARTERS
+    shared = _rounded_up(launch.shared_bytes + room.reserved_shared_bytes, _SHARED_UNIT)
+    limits = {
+        "threads": room.threads // threads,
+        "the number of blocks": room.blocks,
+        "registers": warps * _WARP // threads,
+        "shared memory": room.shared_bytes // max(shared, 1),
+    }
+    tightest = min(limits, key=limits.__getitem__)
+    return Occupancy(limits[tightest], limits[tightest] * threads / room.threads, tightest)
+
+
+def _rounded_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit

@@ -1,0 +1,96 @@
+"""A kernel's instructions, as nvdisasm lists them."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelwatch.explain.tools import copies_of
+from kernelwatch.model.inspection import MachineCode
+
+_INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@(!?\w+)\s+)?(\S+?)(?:\s+(.*?))?\s*;")
+_LABEL = re.compile(r"(\S+):$")
+_PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_BITS = re.compile(r"\.[US]?(8|16|64|128)\b")
+
+
+class NotDisassembled(Exception):
+    """The message says why."""
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Instruction:
+    guard: str | None  # the predicate that it runs under
+    opcode: str  # with its modifiers, such as LDG.E.128
+    operands: tuple[str, ...]
+    labels: tuple[str, ...] = ()  # that lead here
+    places: tuple[Place, ...] = ()  # an inlined function's line comes before its caller's
+
+    @cached_property
+    def operation(self) -> str:
+        return self.opcode.partition(".")[0]
+
+    @property
+    def modifiers(self) -> list[str]:
+        return self.opcode.split(".")[1:]
+
+    @property
+    def bits(self) -> int:
+        """What one thread moves, if this is a load or a store."""
+        return int(found[1]) if (found := _BITS.search(self.opcode)) else 32
+
+    @property
+    def text(self) -> str:
+        guard = f"@{self.guard}" if self.guard else ""
+        return f"{guard} {self.opcode} {', '.join(self.operands)}".strip()
+
+
+def disassemble(code: MachineCode) -> list[Instruction]:
+    complaint = "nvdisasm was not found; Triton's wheel and the CUDA toolkit both have it"
+    with tempfile.TemporaryDirectory(prefix="kernelwatch-cubin-") as folder:
+        (cubin := Path(folder, "module.cubin")).write_bytes(code.cubin)
+        options = ["--print-code", "--print-line-info-inline", "-fun", str(code.symbol_index)]
+        for program in copies_of("nvdisasm"):
+            done = subprocess.run([program, *options, cubin], capture_output=True)
+            listing = done.stdout.decode(errors="replace")
+            if done.returncode == 0 and (instructions := parse(listing)):
+                return instructions
+            complaint = done.stderr.decode(errors="replace").strip() or "nvdisasm listed nothing"
+    raise NotDisassembled(complaint.splitlines()[-1])
+
+
+def parse(listing: str) -> list[Instruction]:
+    instructions = list(_instructions(listing))
+    # Padding, and the endless loop that guards the end of the code.
+    while instructions and instructions[-1].operation == "NOP":
+        instructions.pop()
+    if instructions and any(
+        f"({label})" in instructions[-1].text for label in instructions[-1].labels
+    ):
+        instructions.pop()
+    return instructions
+
+
+def _instructions(listing: str) -> Iterator[Instruction]:
+    labels, places, new_places = list[str](), list[Place](), list[Place]()
+    for line in listing.splitlines():
+        if found := _PLACE.match(line):
+            new_places.append(Place(found[1], int(found[2])))
+        elif found := _INSTRUCTION.match(line):
+            # Whether an operand stays in the reuse cache follows from the registers' numbers.
+            operands = (found[3] or "").replace(".reuse", "").split(",")
+            places, new_places = new_places or places, []
+            words = tuple(filter(None, map(str.strip, operands)))
+            yield Instruction(found[1], found[2], words, tuple(labels), tuple(places))
+            labels = []
+        elif found := _LABEL.match(line):
+            labels.append(found[1])

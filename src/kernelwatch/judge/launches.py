@@ -1,0 +1,97 @@
+"""Matches the launches of a call at two commits, and says how a matched pair differs."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from kernelwatch.model.record import Launch
+
+_NAME_LENGTH = 48
+# Strictest first, so that an added launch does not shift its namesakes against each other.
+_LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
+    lambda each: (each.name, each.code, each.grid),
+    lambda each: each.name,
+)
+
+
+@dataclass(frozen=True)
+class Match:
+    """One side is None for a launch that was added or dropped."""
+
+    before: Launch | None
+    after: Launch | None
+
+    @property
+    def launch(self) -> Launch:
+        either = self.after or self.before
+        assert either is not None
+        return either
+
+    @property
+    def code_changed(self) -> bool:
+        old, new = (each and each.code for each in (self.before, self.after))
+        return bool(old and new and old != new)
+
+    @property
+    def is_identified(self) -> bool:
+        return all(each.code or each.is_transfer for each in (self.before, self.after) if each)
+
+    @property
+    def differs(self) -> bool:
+        old, new = self.before, self.after
+        return not (old and new) or self.code_changed or any(resource_differences(old, new))
+
+    @property
+    def growth(self) -> float:
+        """In seconds. Zero where there are no times."""
+        old, new = (each.seconds if each else 0.0 for each in (self.before, self.after))
+        return 0.0 if old is None or new is None else new - old
+
+
+def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -> list[Match]:
+    """In the order of the call."""
+    if level == len(_LIKENESSES):
+        pairs = zip(before, after, strict=False)
+        if len(before) == len(after) and all(a.is_transfer == b.is_transfer for a, b in pairs):
+            return list(map(Match, before, after))
+        return [*(Match(each, None) for each in before), *(Match(None, each) for each in after)]
+    old, new = (list(map(_LIKENESSES[level], side)) for side in (before, after))
+    found: list[Match] = []
+    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if kind == "equal":
+            found += map(Match, before[a:b], after[c:d])
+        else:
+            found += matched(before[a:b], after[c:d], level + 1)
+    return found
+
+
+def resource_differences(old: Launch, new: Launch) -> Iterator[str]:
+    if old.registers != new.registers:
+        yield f"registers {old.registers} -> {new.registers}"
+    if old.spill_bytes != new.spill_bytes and None not in (old.spill_bytes, new.spill_bytes):
+        if old.spill_bytes and new.spill_bytes:
+            yield f"spills {old.spill_bytes} -> {new.spill_bytes} B"
+        else:
+            yield f"now spills {new.spill_bytes} B" if new.spill_bytes else "no longer spills"
+    if old.shared_bytes != new.shared_bytes:
+        yield f"shared memory {old.shared_bytes} -> {new.shared_bytes} B"
+    yield from shape_differences(old, new)
+
+
+def shape_differences(old: Launch, new: Launch) -> Iterator[str]:
+    for name, first, second in (("grid", old.grid, new.grid), ("block", old.block, new.block)):
+        if first != second:
+            yield f"{name} {extent(first)} -> {extent(second)}"
+    # Only a launch that was traced has its attributes listed.
+    if old.attributes != new.attributes and all(k.code or k.attributes for k in (old, new)):
+        was, now = (", ".join(each.attributes) or "none" for each in (old, new))
+        yield f"{'size' if new.is_transfer else 'attributes'} {was} -> {now}"
+
+
+def short_name(kernel: str) -> str:
+    name = kernel.removeprefix("void ").replace("(anonymous namespace)::", "")
+    return name.partition("<")[0].partition("(")[0][-_NAME_LENGTH:]
+
+
+def extent(dimensions: Sequence[int]) -> str:
+    return "x".join(map(str, dimensions)).removesuffix("x1").removesuffix("x1") or "none"

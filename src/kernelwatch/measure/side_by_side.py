@@ -1,0 +1,44 @@
+"""Takes signatures in several processes at once. Nothing is timed, so they may share the GPU."""
+
+import itertools
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from kernelwatch.measure.run import Run
+from kernelwatch.model.case import Case
+from kernelwatch.worker.system import usable_cores
+
+# Each process pays for its own CUDA context and imports, and needs its own GPU memory.
+_CASES_PER_PROCESS, _MOST_PROCESSES = 64, 8
+
+
+def sign_side_by_side(work: Mapping[Run, Sequence[Case]]) -> None:
+    shares = [(run, share) for run, cases in work.items() for share in _shares(cases)]
+    given_up = threading.Event()
+
+    def sign(run: Run, cases: Sequence[Case]) -> list[Case]:
+        wanted = itertools.takewhile(lambda _: not given_up.is_set(), cases)
+        return [case for case, found in run.inspect(wanted) if found.unknown and not found.launches]
+
+    with ThreadPoolExecutor(min(usable_cores(), _MOST_PROCESSES)) as pool:
+        try:
+            failed = list(pool.map(lambda share: sign(*share), shares))
+        finally:
+            given_up.set()
+    # They may have lacked the memory, or the GPU may admit one process at a time.
+    for (run, _), cases in zip(shares, failed, strict=True):
+        list(run.inspect(cases))
+
+
+def _shares(cases: Sequence[Case]) -> Iterator[list[Case]]:
+    """Neighbours stay together, since they load the same libraries and kernels."""
+    for _, group in itertools.groupby(sorted(cases, key=_ranks), _ranks):
+        members = list(group)
+        count = -(-len(members) // _CASES_PER_PROCESS)
+        bounds = [len(members) * index // count for index in range(count + 1)]
+        yield from (members[start:end] for start, end in itertools.pairwise(bounds))
+
+
+def _ranks(case: Case) -> int:
+    return case.world_size or 0

@@ -1,0 +1,67 @@
+"""Keeps one worker, or one group of ranks, at work, and replaces it when it can go no further."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from kernelwatch.measure.processes import ForkServer, Worker, WorkerLost
+from kernelwatch.measure.ranks import RankGroup
+from kernelwatch.model.messages import Failure, Inspect, Measure, Reply, Target
+from kernelwatch.model.record import Ranks
+
+# `Servers(bare)` gives the fork server, without preloaded libraries if `bare`.
+Servers = Callable[[bool], ForkServer]
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Measure | Inspect
+    target: Target
+    ranks: Ranks | None
+
+
+class Station(contextlib.AbstractContextManager["Station"]):
+    def __init__(self, servers: Servers) -> None:
+        self._servers = servers
+        self._worker: Worker | RankGroup | None = None
+        self._ranks: Ranks | None = None  # of the worker
+
+    def do(self, job: Job) -> tuple[Reply, str]:
+        """Also returns what the worker printed."""
+        wants_own_process = job.request.case.benchmark.measures_its_process
+        if wants_own_process or job.ranks != self._ranks:
+            self.retire()
+        self._ranks = job.ranks
+        while True:
+            had_run_others = self._worker is not None
+            reply, output = self._ask(job)
+            if reply.retire or wants_own_process:
+                self.retire()
+            if reply.ask_again_with and isinstance(job.request, Measure):
+                job = replace(job, request=replace(job.request, timer=reply.ask_again_with))
+            elif not (reply.out_of_memory and had_run_others):
+                # Otherwise once more: earlier cases may have been holding the memory.
+                return reply, output
+
+    def retire(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            worker.close()
+
+    def __exit__(self, *exception: object) -> None:
+        self.retire()
+
+    def _ask(self, job: Job) -> tuple[Reply, str]:
+        case = job.request.case
+        if self._worker is None:
+            server = self._servers(case.benchmark.measures_its_process)
+            self._worker = (
+                RankGroup(server, job.target, job.ranks)
+                if job.ranks
+                else Worker(server, job.target)
+            )
+        try:
+            reply = self._worker.ask(job.request, case.benchmark.timeout)
+        except WorkerLost as lost:
+            reply = Reply(Failure(str(lost)).record(case), retire=True)
+        return reply, self._worker.new_output()

@@ -1,0 +1,89 @@
+"""What a traced call launched, and the signature that follows from it."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from kernelwatch.model.limits import MOST_LAUNCHES_IN_ORDER, MOST_NAME_CHARACTERS
+from kernelwatch.model.record import Launch, Record
+
+HASH_CHARACTERS = 16
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """Where a kernel's instructions lie."""
+
+    symbol: str
+    symbol_index: int
+    cubin: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Multiprocessor:
+    """What the blocks that run together on one must share."""
+
+    threads: int
+    blocks: int
+    registers: int
+    shared_bytes: int
+    reserved_shared_bytes: int  # of each block
+
+
+@dataclass(frozen=True)
+class Inspection:
+    launches: tuple[Launch, ...] = ()
+    unknown: str | None = None  # why they make no signature
+    other_ranks: tuple[tuple[Launch, ...], ...] = ()
+    machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by a launch's `code`
+    multiprocessor: Multiprocessor | None = None
+
+    @property
+    def signature(self) -> str | None:
+        """Without names: a kernel that was only renamed is the same machine code."""
+        if self.unknown or not self.launches:
+            return None
+        ranks = [
+            [(k.code or k.name, k.grid, k.block, k.registers, k.shared_bytes, k.attributes)
+             for k in launches]
+            for launches in (self.launches, *self.other_ranks)
+        ]  # fmt: skip
+        return hashlib.sha256(repr(ranks).encode()).hexdigest()[:HASH_CHARACTERS]
+
+
+def signed(record: Record, inspection: Inspection) -> Record:
+    """The record with the signature, or with the reason why it has none."""
+    unknown, launches = inspection.unknown, inspection.launches
+    if record.method != "graph":
+        launches = _brief(launches)
+    elif _outline(launches) != _outline(record.launches or ()):
+        # An autotuner, say, has chosen differently in the two processes.
+        unknown = unknown or "the traced process launched other kernels than the timed one"
+        launches = ()
+    signature = None if unknown else inspection.signature
+    if record.signature not in (None, signature):
+        # A second look, for the times, adds nothing if it saw something else.
+        return record
+    return replace(
+        record, launches=launches or record.launches, signature=signature, no_signature=unknown
+    )
+
+
+def _outline(launches: Sequence[Launch]) -> Counter[tuple[object, ...]]:
+    """What a graph tells of its launches."""
+    return Counter((k.name, k.grid, k.block, k.registers, k.shared_bytes) for k in launches)
+
+
+def _brief(launches: Sequence[Launch]) -> tuple[Launch, ...]:
+    """A training step launches a few dozen kernels, with very long names, thousands of times."""
+    launches = [replace(each, name=each.name[:MOST_NAME_CHARACTERS]) for each in launches]
+    if len(launches) <= MOST_LAUNCHES_IN_ORDER:
+        return tuple(launches)
+    times = defaultdict(list)
+    for each in launches:
+        times[replace(each, seconds=None)].append(each.seconds or 0.0)
+    return tuple(
+        replace(launch, count=len(each), seconds=round(sum(each), 9) or None)
+        for launch, each in times.items()
+    )

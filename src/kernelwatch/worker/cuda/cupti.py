@@ -1,0 +1,170 @@
+"""The part of CUPTI's C interface that tracing needs. torch's CUDA builds bring the library."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterable, Iterator
+from ctypes import (
+    POINTER,
+    byref,
+    c_char_p,
+    c_int32,
+    c_size_t,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+)
+from ctypes import c_void_p as pointer
+from typing import Any
+
+DRIVER_API, RESOURCE = 1, 3
+MODULE_LOADED, MODULE_UNLOADING = 6, 7
+MEMCPY, MEMSET, KERNEL, PEER_MEMCPY = 1, 2, 10, 22
+_BUFFER_BYTES = 2**20
+_FORCED = 1
+
+
+class CuptiError(Exception):
+    """CUPTI is missing, in use by a profiler, or has lost records."""
+
+
+class ApiCall(ctypes.Structure):
+    _fields_ = (
+        ("has_returned", c_uint32),
+        ("name", c_char_p),
+        ("arguments", pointer),
+        ("status", POINTER(c_int32)),
+        ("kernel", c_char_p),
+        ("context", pointer),
+        ("context_id", c_uint32),
+        ("scratch", pointer),
+        ("correlation", c_uint32),
+    )
+
+
+class _Module(ctypes.Structure):
+    _fields_ = (("id", c_uint32), ("size", c_size_t), ("cubin", pointer))
+
+
+class ModuleEvent(ctypes.Structure):
+    _fields_ = (("context", pointer), ("stream", pointer), ("module", POINTER(_Module)))
+
+
+class KernelActivity(ctypes.Structure):
+    """The start of CUpti_ActivityKernel9, which later versions extend."""
+
+    _fields_ = (
+        ("kind", c_uint32),
+        ("cache_configuration", c_uint16),
+        ("registers", c_uint16),
+        ("partitioned_cache", c_uint32 * 2),
+        ("start", c_uint64),
+        ("end", c_uint64),
+        ("completed", c_uint64),
+        ("device", c_uint32),
+        ("context", c_uint32),
+        ("stream", c_uint32),
+        ("grid", c_int32 * 3),
+        ("block", c_int32 * 3),
+        ("static_shared", c_int32),
+        ("dynamic_shared", c_int32),
+        ("local_memory", c_uint32 * 2),
+        ("correlation", c_uint32),
+        ("grid_id", c_uint64),
+        ("name", c_char_p),
+        ("reserved_and_queue_times", c_uint64 * 3),
+        ("launch_type", c_uint8),
+        ("has_carveout", c_uint8),
+        ("carveout", c_uint8),
+        ("shared_executed", c_uint32),
+        ("graph_node", c_uint64),
+        ("shared_limit_and_graph", c_uint32 * 2),
+        ("access_window", pointer),
+        ("channel", c_uint32 * 2),
+        ("cluster", c_uint32 * 3),
+    )
+
+
+class TransferActivity(ctypes.Structure):
+    """The start that the records of copies and of fills share."""
+
+    _fields_ = (
+        ("kind", c_uint32),
+        ("details", c_uint32),
+        ("bytes", c_uint64),
+        ("start", c_uint64),
+        ("end", c_uint64),
+        ("device", c_uint32),
+        ("context", c_uint32),
+        ("stream", c_uint32),
+        ("correlation", c_uint32),
+    )
+
+
+Activity = KernelActivity | TransferActivity
+_Callback = ctypes.CFUNCTYPE(None, pointer, c_uint32, c_uint32, pointer)
+_Request = ctypes.CFUNCTYPE(None, POINTER(pointer), POINTER(c_size_t), POINTER(c_size_t))
+_Delivery = ctypes.CFUNCTYPE(None, pointer, c_uint32, pointer, c_size_t, c_size_t)
+
+
+class Cupti:
+    """One per process, since CUPTI has room for one subscriber."""
+
+    def __init__(self, cuda_major: int, on_callback: Callable[[int, int, int], None]) -> None:
+        """`on_callback` gets the domain, the callback's number and the address of its data."""
+        try:
+            self._library = ctypes.CDLL(f"libcupti.so.{cuda_major}")
+        except OSError as error:
+            raise CuptiError(str(error)) from error
+        self._subscriber = pointer()
+        self._buffers: dict[int, Any] = {}
+        self._activities: list[Activity] = []
+        # CUPTI keeps only their addresses.
+        self._callback = _Callback(lambda _, *event: on_callback(*event))
+        self._buffer_callbacks = _Request(self._lend_buffer), _Delivery(self._read_buffer)
+        self._call("cuptiSubscribe", byref(self._subscriber), self._callback, None)
+
+    def listen(self, domain: int, callbacks: Iterable[int]) -> None:
+        for each in callbacks:
+            self._call("cuptiEnableCallback", 1, self._subscriber, domain, each)
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Activity]]:
+        """Afterwards the list holds all device work that began and ended within the block."""
+        self._activities = []
+        self._call("cuptiActivityRegisterCallbacks", *self._buffer_callbacks)
+        kinds = MEMCPY, MEMSET, KERNEL, PEER_MEMCPY
+        for kind in kinds:
+            self._call("cuptiActivityEnable", kind)
+        try:
+            yield self._activities
+        finally:
+            for kind in kinds:
+                self._call("cuptiActivityDisable", kind)
+            self._call("cuptiActivityFlushAll", _FORCED)
+        dropped = c_size_t()
+        self._call("cuptiActivityGetNumDroppedRecords", None, 0, byref(dropped))
+        if dropped.value:
+            raise CuptiError(f"CUPTI lost {dropped.value} records")
+
+    def _lend_buffer(self, address: Any, size: Any, most_records: Any) -> None:
+        buffer = (c_uint64 * (_BUFFER_BYTES // 8))()
+        self._buffers[ctypes.addressof(buffer)] = buffer
+        address[0], size[0], most_records[0] = ctypes.addressof(buffer), _BUFFER_BYTES, 0
+
+    def _read_buffer(self, context: int, stream: int, address: int, size: int, used: int) -> None:
+        record = pointer()
+        next_record = self._library.cuptiActivityGetNextRecord
+        while next_record(pointer(address), c_size_t(used), byref(record)) == 0:
+            assert record.value is not None
+            is_kernel = c_uint32.from_address(record.value).value == KERNEL
+            layout = KernelActivity if is_kernel else TransferActivity
+            # A kernel's name lies outside the buffer, and lasts as long as CUPTI does.
+            self._activities.append(layout.from_buffer_copy(layout.from_address(record.value)))
+        del self._buffers[address]
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            name = c_char_p()
+            self._library.cuptiGetResultString(status, byref(name))
+            raise CuptiError(f"{function}: {(name.value or b'error').decode()}")
