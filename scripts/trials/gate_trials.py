@@ -1,28 +1,55 @@
 """Tries the gate on a GPU, in a scratch clone of HEAD, with real commits to the CUDA RMSNorm.
 
-identical   the same kernels under two hashes: verdicts and wall time
+comment     a change to a comment, many times over: verdicts and wall time
 slowdowns   small delays in the kernel, sized with CUPTI, and how many the gate catches
-causes      a spill, an extra launch and an extra allocation, and the cause that is named
+same-code   slowdowns that leave the machine code as it is: an argument, a table and host time
 """
 
 import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
+from scratch_clone import COMMENT, KERNEL, Clone, before_launch, print_findings
 from tabulate import tabulate
 
-PROJECT = Path(__file__).resolve().parents[2]
-KERNEL, TILING, EAGER = (
-    f"src/llm_kernels/rmsnorm/{n}" for n in ("rmsnorm.cu", "_cuda.py", "_eager.py")
-)
 SWEEP = [(residual, tokens) for residual in (False, True) for tokens in range(128, 1025, 128)]
+# Only Liger needs it, and no trial here runs Liger.
+WITHOUT_PEFT = "asv.conf.json", '"peft"', '"torch"'
+WALK = """
+import triton
+import triton.language as tl
+
+TURNS = 1000
+LENGTHS = [1000] * 8
+
+@triton.jit(do_not_specialize=["turns"])
+def walk(x, lengths, turns):
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    value = tl.load(x + at)
+    for _ in range(turns + tl.load(lengths + tl.program_id(0) % 8)):
+        value = tl.sqrt(value + 1.0)
+    tl.store(x + at, value)
+"""
+WALKS = """
+import torch
+from llm_kernels import _walk
+
+class Walk:
+    params = ["argument", "table"]
+
+    def setup(self, length_from):
+        self.x = torch.ones(2**14, device="cuda")
+        self.turns = _walk.TURNS * (length_from == "argument")
+        self.lengths = torch.tensor(_walk.LENGTHS, device="cuda") * (length_from == "table")
+
+    def time_walk(self, length_from):
+        _walk.walk[(128,)](self.x, self.lengths, self.turns)
+"""
 COMPUTE_BOUND = """
 import torch
 
@@ -52,54 +79,13 @@ print(json.dumps([seconds(case) for case in json.loads(sys.argv[1])]))
 """
 
 
-class Clone:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        subprocess.run(["git", "clone", "--quiet", PROJECT, folder], check=True)
-        (folder / "benchmarks" / "matmul.py").write_text(COMPUTE_BOUND)
-        self.base = self._commit("Add a compute-bound case")
-
-    def branch(self, message: str, *edits: tuple[str, str, str]) -> str:
-        """A commit on the base that replaces text in files. It is left checked out."""
-        self._git("checkout", "--quiet", "--detach", self.base)
-        for name, old, new in edits:
-            text = (self.folder / name).read_text()
-            if old not in text:
-                sys.exit(f"{name} no longer has {old!r}: update this script")
-            (self.folder / name).write_text(text.replace(old, new, 1))
-        return self._commit(message)
-
-    def gate(self, head: str, bench: str) -> dict[str, Any]:
-        report = self.folder.with_name("gate.json")
-        _, seconds = self.python(
-            "-m", "kernelwatch", "gate", self.base, head, "-b", bench, "--json", str(report)
-        )
-        return {**json.loads(report.read_text()), "seconds": seconds}
-
-    def cupti_seconds(self) -> list[float]:
-        """Of the checked-out kernel, over the sweep."""
-        paths = os.pathsep.join(str(self.folder / name) for name in ("src", "scripts/figures"))
-        done, _ = self.python("-c", SIZING, json.dumps(SWEEP), PYTHONPATH=paths)
-        if done.returncode:
-            sys.exit(done.stderr)
-        return json.loads(done.stdout.splitlines()[-1])
-
-    def python(
-        self, *arguments: str, **environ: str
-    ) -> tuple[subprocess.CompletedProcess[str], float]:
-        started = time.monotonic()
-        options = {"cwd": self.folder, "env": os.environ | environ, "capture_output": True}
-        done = subprocess.run([sys.executable, *arguments], text=True, check=False, **options)
-        return done, time.monotonic() - started
-
-    def _commit(self, message: str) -> str:
-        self._git("add", "--all")
-        self._git("commit", "--quiet", "--allow-empty", "--message", message)
-        return self._git("rev-parse", "HEAD")
-
-    def _git(self, *arguments: str) -> str:
-        command = ["git", "-c", "user.name=Trial", "-c", "user.email=trial@example.com", *arguments]
-        return subprocess.check_output(command, cwd=self.folder, text=True).strip()
+def cupti_seconds(clone: Clone) -> list[float]:
+    """Of the checked-out kernel, over the sweep."""
+    paths = os.pathsep.join(str(clone.folder / name) for name in ("src", "scripts/figures"))
+    done, _ = clone.python("-c", SIZING, json.dumps(SWEEP), PYTHONPATH=paths)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def time_verdicts(report: dict[str, Any]) -> dict[tuple[str, ...], Any]:
@@ -109,27 +95,9 @@ def time_verdicts(report: dict[str, Any]) -> dict[tuple[str, ...], Any]:
     }
 
 
-def print_findings(report: dict[str, Any]) -> None:
-    print(f"exit {report['exit_code']}, {report['summary']}; {report['seconds']:.1f} s")
-    for finding in report["findings"]:
-        worst = report["cases"][finding["cases"][0]]
-        facts = (worst[name] for name in ("benchmark", "params", "ratio", "interval"))
-        print("   ", finding["verdict"], *facts, finding["causes"], flush=True)
-
-
-def identical(clone: Clone, runs: int) -> None:
-    shapes = r"(False, \d+|True, (?!1\))\d+)\)"
-    bench = rf"Tokens.time_forward\('cuda', {shapes}|Matmul.time_product"
-    head = clone.branch("Change nothing")
-    with_peers = rf"Tokens.\w*forward\w*\('(cuda|vllm|F.rms_norm)', {shapes}|Matmul"
-    # Twice, so that the timed run finds the compile caches as warm as the gates do.
-    for options in (["--quick"], []):
-        done, run_seconds = clone.python(
-            "-m", "asv", "run", f"{head}^!", "-b", with_peers, *options
-        )
-        done.check_returncode()
-    print(f"asv run with peers: {run_seconds:.1f} s", flush=True)
-
+def comment(clone: Clone, runs: int) -> None:
+    bench = r"Tokens.time_forward\('cuda', \w+, (128|512|1024|16384)\)|Matmul.time_product"
+    head = clone.branch("Add a comment", COMMENT)
     reports = []
     for _ in range(runs):
         reports.append(clone.gate(head, bench))
@@ -144,19 +112,20 @@ def identical(clone: Clone, runs: int) -> None:
         print(
             f"exit 0 in {passed} of {len(reports)} runs;",
             f"{verdicts.count('same')} of {len(verdicts)} memory-bound cases the same;",
-            f"median {seconds:.1f} s, {seconds / run_seconds:.2f}x asv run",
+            f"median {seconds:.1f} s; rounds:",
+            *(report["rounds"] for report in reports),
             flush=True,
         )
 
 
 def slowdowns(clone: Clone, delays: list[int]) -> None:
     clone.branch("Change nothing")
-    before, rows = clone.cupti_seconds(), []
+    before, rows = cupti_seconds(clone), []
     anchor = "  float sum = 0.0f;\n\n#if HELD > 0"
     for cycles in delays:
         wait = f"  for (const unsigned t = clock(); unsigned(clock()) - t < {cycles};) {{}}\n"
         head = clone.branch(f"Wait {cycles} cycles", (KERNEL, anchor, wait + anchor))
-        after = clone.cupti_seconds()
+        after = cupti_seconds(clone)
         report = clone.gate(head, r"Tokens.time_forward\('cuda', \w+, (\d{3}|1024)\)")
         print(f"{cycles} cycles: {report['summary']}; {report['seconds']:.1f} s")
         verdicts = time_verdicts(report)
@@ -175,40 +144,45 @@ def slowdowns(clone: Clone, delays: list[int]) -> None:
         print(f"slowed by {low}% to {high}%: {sum(caught)} of {len(caught)} called slower")
 
 
-def causes(clone: Clone) -> None:
-    launch = "            launch(y, x, x, weight,"
-    plants = {
-        "spill": (True, (TILING, "32 if held <= 2 else 64", "32")),
-        "extra launch": (False, (EAGER, launch, f"            y.zero_()\n{launch}")),
-        "extra allocation": (
-            False,
-            (EAGER, launch, f"            unused = y.new_empty(1024, 128)\n{launch}"),
-        ),
-    }
-    for name, (residual, edit) in plants.items():
-        report = clone.gate(
-            clone.branch(name, edit), rf"Tokens.time_forward\('cuda', {residual}, (768|1024)\)"
-        )
-        print(name)
-        print_findings(report)
+def same_code(clone: Clone) -> None:
+    walk = "src/llm_kernels/_walk.py"
+    edits = [
+        (walk, "TURNS = 1000", "TURNS = 1020"),
+        (walk, "[1000] * 8", "[1020] * 8"),
+        before_launch("sum(range(300))"),
+    ]
+    report = clone.gate(
+        clone.branch("Do more work", *edits), r"Walk|Tokens.time_forward\('cuda', False, 1024\)"
+    )
+    print_findings(report)
+    rows = []
+    for case in (case for case in report["cases"] if not case["peer"]):
+        if evidence := case["evidence"]:
+            signatures = {str(side.get("signature")) for side in evidence.values()}
+            print(case["benchmark"], *case["params"], "has the signatures", *signatures)
+        rows.append([case["benchmark"], *case["params"][-1:], case["ratio"], case["verdict"]])
+    print(tabulate(rows, ["series", "case", "ratio", "verdict"], floatfmt=".3f"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("trial", choices=["identical", "slowdowns", "causes"])
-    parser.add_argument("--runs", type=int, default=10, help="of the identical trial")
+    parser.add_argument("trial", choices=["comment", "slowdowns", "same-code"])
+    parser.add_argument("--runs", type=int, default=20, help="of the comment trial")
     parser.add_argument("--cycles", type=int, nargs="+", default=[100, 400], help="the delays")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        clone = Clone(Path(scratch, "clone"))
-        if args.trial == "identical":
-            identical(clone, args.runs)
+        files = {"benchmarks/matmul.py": COMPUTE_BOUND, "benchmarks/walk.py": WALKS}
+        clone = Clone(
+            Path(scratch, "clone"), files | {"src/llm_kernels/_walk.py": WALK}, WITHOUT_PEFT
+        )
+        if args.trial == "comment":
+            comment(clone, args.runs)
         elif args.trial == "slowdowns":
             slowdowns(clone, args.cycles)
         else:
-            causes(clone)
+            same_code(clone)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from kernelwatch.explain.counters import STALLED
 from kernelwatch.explain.diff import Diff
 from kernelwatch.explain.kernels import Explanation, Kernel, KernelPair
 from kernelwatch.explain.summary import summary
-from kernelwatch.judge.launches import Match, extent, short_name
+from kernelwatch.judge.launches import Match, extent
 from kernelwatch.model.record import Launch
 from kernelwatch.model.units import counted, format_change, format_value
 
@@ -98,7 +98,7 @@ def _launch_cells(match: Match) -> list[str]:
 
     old, new = (each and each.seconds for each in (match.before, match.after))
     change = format_change(new / old) if old and new else ""
-    name = short_name(match.launch.name)
+    name = match.launch.short_name
     return [name, time(match.before), time(match.after), change, what_differs(match)]
 
 

@@ -11,7 +11,7 @@ from kernelwatch.explain.diff import Diff, diff
 from kernelwatch.explain.occupancy import Occupancy, occupancy
 from kernelwatch.explain.sass import Instruction, NotDisassembled, disassemble
 from kernelwatch.explain.sources import Sources
-from kernelwatch.judge.launches import Match, matched, short_name
+from kernelwatch.judge.launches import Match, matched
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import Launch, Record
@@ -84,7 +84,7 @@ class KernelPair:
 
     @property
     def name(self) -> str:
-        return short_name(self.match.launch.name)
+        return self.match.launch.short_name
 
     @property
     def sides(self) -> tuple[Kernel | None, Kernel | None]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kernelwatch.explain.diagnosis import diagnosis
 from kernelwatch.explain.kernels import Explanation
-from kernelwatch.judge.launches import Match, short_name
+from kernelwatch.judge.launches import Match
 from kernelwatch.model.units import counted, format_change, format_value, listed
 
 _KERNELS_IN_SUMMARY = 3
@@ -15,7 +15,7 @@ def summary(found: Explanation) -> list[str]:
     paragraphs = [*_doubts(found), *_launch_count(found)]
     changed = [pair for pair in found.kernels if pair.match.differs and all(pair.sides)]
     for pair in changed[:_KERNELS_IN_SUMMARY]:
-        match, old = pair.match, short_name(pair.match.before.name if pair.match.before else "")
+        match, old = pair.match, pair.match.before and pair.match.before.short_name
         if not match.code_changed:
             opening = (
                 f"The launch of {pair.name} changed"
@@ -28,7 +28,7 @@ def summary(found: Explanation) -> list[str]:
         paragraphs.append(" ".join([f"{opening}{_times(match)}.", *diagnosis(pair)]))
     told = [pair.match for pair in changed[:_KERNELS_IN_SUMMARY]]
     if rest := [m for m in found.differing if m.before and m.after and m not in told]:
-        names = listed(dict.fromkeys(short_name(each.launch.name) for each in rest))
+        names = listed(dict.fromkeys(each.launch.short_name for each in rest))
         paragraphs.append(f"The {'other ' * bool(told)}launches that changed are {names}.")
     if not found.differing:
         paragraphs.append(" ".join(_nothing_changed(found)))
@@ -52,7 +52,7 @@ def _launch_count(found: Explanation) -> Iterator[str]:
     parts = [f"A call makes {counted(new, 'launch', 'launches')} where it made {old}."]
     for launches, one in ((added, "extra launch"), (gone, "dropped launch")):
         if launches:
-            names = listed(dict.fromkeys(short_name(each.name) for each in launches))
+            names = listed(dict.fromkeys(each.short_name for each in launches))
             seconds = sum(each.seconds or 0 for each in launches)
             time = f" ({format_value(seconds, 'seconds')})" * bool(seconds)
             parts.append(f"The {one}{'es are' if len(launches) > 1 else ' is'} {names}{time}.")

@@ -11,7 +11,7 @@ from typing import Protocol
 from kernelwatch.gate.trials import Trials
 from kernelwatch.judge.agreement import ran_the_same_code
 from kernelwatch.judge.pair import Comparison
-from kernelwatch.model.case import Case, Series, cases_of
+from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.model.units import counted
 from kernelwatch.report.progress import Progress
@@ -47,6 +47,7 @@ class Rounds:
         """The peers among `series` are candidates for the few controls."""
         self._base, self._head = base, head
         self._own = [each for each in series if not each.case.is_peer]
+        self._cases = by_world_size(cases_of(self._own))
         self._peers = [each for each in series if each.case.is_peer]
         self._compare_records, self._most_rounds = compare, most_rounds
         self._trials = Trials(self._compare, most_rounds)
@@ -56,9 +57,9 @@ class Rounds:
 
     def first(self) -> None:
         """The round that shows which cases each side can run."""
-        self._announce(cases_of(self._own), "", planned=1)
+        self._announce(self._cases, "", planned=1)
         self._base.measure(self._own_then_controls())
-        self._head.measure(cases_of(self._own) + self.controls)
+        self._head.measure(self._cases + self.controls)
 
     def so_far(self) -> list[Comparison]:
         sides = self._base, self._head
@@ -105,7 +106,7 @@ class Rounds:
 
     def _own_then_controls(self) -> Iterator[Case]:
         """Picks the controls on the way: only measuring shows which peers this machine has."""
-        yield from cases_of(self._own)
+        yield from self._cases
         shapes = {
             (each.case.benchmark, each.case.shape) for each in self._own if self._is_ok(each.case)
         }
@@ -123,7 +124,7 @@ class Rounds:
     def _round(self, undecided: list[Case]) -> None:
         suspects = cases_of(self._trials.open)
         due = {*undecided, *suspects}
-        cases = [case for case in cases_of(self._own) if case in due]
+        cases = [case for case in self._cases if case in due]
         planned = max(_FEWEST_ROUNDS - self.count, self._trials.rounds_to_next_look(), 1)
         adjective = "undecided " * (self.count >= _FEWEST_ROUNDS)
         controls = self._controls_for(suspects)

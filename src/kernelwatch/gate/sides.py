@@ -158,6 +158,7 @@ class Sides:
         def attempts(suite: Suite) -> Attempts:
             def start() -> Run:
                 run = self._scheduler.start(suite.subject)
+                run.wants_every_limit = False
                 if follows is not None:
                     # Another number of instances would shift its times alike in every process.
                     run.follow(follows.records)

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.judge.agreement import ran_the_same_code
-from kernelwatch.judge.launches import Match, matched, resource_differences, short_name
+from kernelwatch.judge.launches import Match, matched, resource_differences
+from kernelwatch.judge.timer_revisions import TIMER_REVISED, timer_was_revised
 from kernelwatch.model.record import Launch, Record, System
 from kernelwatch.model.units import counted, format_value, listed
 
@@ -72,7 +73,7 @@ def _described(matches: Sequence[Match], subject: str, always: bool = False) -> 
     lines: dict[str, None] = {}
     for old, new in ((each.before, each.after) for each in matches):
         if old and new and ((changes := ", ".join(resource_differences(old, new))) or always):
-            lines[": ".join(filter(None, [subject.format(short_name(new.name)), changes]))] = None
+            lines[": ".join(filter(None, [subject.format(new.short_name), changes]))] = None
     yield from list(lines)[:_KERNELS_NAMED]
     if len(lines) > _KERNELS_NAMED:
         yield f"and {len(lines) - _KERNELS_NAMED} more such changes"
@@ -83,7 +84,9 @@ def _added_or_dropped(before: Sequence[Launch], after: Sequence[Launch]) -> Iter
     for names, launches in ((old, before), (new, after)):
         for launch in launches:
             names[launch.name] += launch.count
-    added, gone = (listed(dict.fromkeys(map(short_name, n))) for n in (new - old, old - new))
+    added, gone = (
+        listed(dict.fromkeys(Launch(name).short_name for name in n)) for n in (new - old, old - new)
+    )
     if old.total() != new.total():
         what = f"adds {added}" if new.total() > old.total() else f"drops {gone}"
         yield f"{counted(new.total(), 'launch', 'launches')}, was {old.total()} ({what})"
@@ -111,7 +114,7 @@ def _launch_that_moved(matches: Sequence[Match], before: Record, after: Record) 
         for each in (leader.before, leader.after)
     )
     way = "grew" if new > old else "shrank"
-    yield f"{way} most in {which} {short_name(launch.name)}: {was} -> {now}"
+    yield f"{way} most in {which} {launch.short_name}: {was} -> {now}"
 
 
 def _memory_differences(before: Record, after: Record) -> Iterator[str]:
@@ -126,6 +129,8 @@ def _timer_differences(before: Record, after: Record) -> Iterator[str]:
         yield f"backend {before.ranks.backend} -> {after.ranks.backend}"
     if before.method != after.method:
         yield f"timer {before.method} -> {after.method}"
+    elif timer_was_revised(before, after):
+        yield TIMER_REVISED
     elif before.cache != after.cache:
         yield f"cache {before.cache} -> {after.cache}"
     elif before.method == "graph" and before.calls != after.calls:

@@ -15,6 +15,7 @@ from kernelwatch.judge.peers import peers_cause, shared_move
 from kernelwatch.judge.steps.detector import DEFAULT_THRESHOLD, FEWEST_RESULTS, Place, Step
 from kernelwatch.judge.steps.strays import steps_despite_strays, stray_runs
 from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.judge.timer_revisions import is_within_shift, may_be_the_timers
 from kernelwatch.judge.verdicts import alpha_among
 from kernelwatch.model.case import Series
 from kernelwatch.store.history import History, Result, Track
@@ -34,7 +35,7 @@ class Change:
     span: tuple[Result, Result]  # `before` and `after`, or wider where noise blurs the place
     places: int  # how many within `span` are credible
     peer_ratio: float | None  # how the peers moved, if they moved alike
-    by_machine: bool
+    by_machine: bool  # by other hardware, or by a revision of kernelwatch's timer
 
     @property
     def series(self) -> Series:
@@ -90,6 +91,7 @@ def find_changes(history: History, settings: Settings) -> list[Change]:
         threshold = thresholds[track]
         peer_ratio = _peer_ratio(track.series, step, threshold, peers, bounds[track])
         by_machine = bool(peer_ratio) and _hardware_changed(history, track.series, first, last)
+        by_machine = by_machine or _is_the_timers(history, track.series, step, *around)
         changes.append(
             Change(
                 track, step, threshold, *around, (first, last), len(places), peer_ratio, by_machine
@@ -123,7 +125,9 @@ def explain(change: Change, history: History) -> list[str]:
     before, after = change.span if change.by_machine else (change.before, change.after)
     old, new = (history.point(change.series, result).record for result in (before, after))
     notes = causes(old, new) if old and new else setup_differences(before.setup, after.setup)
-    if change.by_machine:
+    if _is_the_timers(history, change.series, change.step, change.before, change.after):
+        notes.append("the timer's revision accounts for a move this small: not a regression")
+    elif change.by_machine:
         notes.append("the hardware changed and the peers moved alike: not a regression")
     elif change.peer_ratio is not None and not change.series.case.is_peer:
         notes.append(peers_cause(change.peer_ratio))
@@ -243,6 +247,16 @@ def _peer_ratio(
 
     slack = max(threshold, 3 * step.error / step.old)
     return shared_move(series, step.new / step.old, slack, peers, move_of)
+
+
+def _is_the_timers(
+    history: History, series: Series, step: Step, before: Result, after: Result
+) -> bool:
+    # Reading evidence is slow, and most steps are too large anyway.
+    if not (step.ratio and is_within_shift(step.ratio)):
+        return False
+    old, new = (history.point(series, result).record for result in (before, after))
+    return may_be_the_timers(series, old, new, step.ratio)
 
 
 def _hardware_changed(history: History, series: Series, before: Result, after: Result) -> bool:

@@ -1,12 +1,13 @@
 """Matches the launches of a call at two commits, and says how a matched pair differs."""
 
+import itertools
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from kernelwatch.model.record import Launch
 
-_NAME_LENGTH = 48
 # Strictest first, so that an added launch does not shift its namesakes against each other.
 _LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
     lambda each: (each.name, each.code, each.grid),
@@ -55,14 +56,25 @@ def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -
         if len(before) == len(after) and all(a.is_transfer == b.is_transfer for a, b in pairs):
             return list(map(Match, before, after))
         return [*(Match(each, None) for each in before), *(Match(None, each) for each in after)]
+    if [each.name for each in before] == [each.name for each in after]:
+        return list(map(Match, before, after))
     old, new = (list(map(_LIKENESSES[level], side)) for side in (before, after))
-    found: list[Match] = []
-    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+    # The matcher would slide a run of equal launches along itself, and takes long over one.
+    start = _common_start(old, new)
+    end = _common_start(old[start:][::-1], new[start:][::-1])
+    found = list(map(Match, before[:start], after[:start]))
+    middles = old[start : len(old) - end], new[start : len(new) - end]
+    for kind, *bounds in SequenceMatcher(None, *middles, autojunk=False).get_opcodes():
+        a, b, c, d = (start + each for each in bounds)
         if kind == "equal":
             found += map(Match, before[a:b], after[c:d])
         else:
             found += matched(before[a:b], after[c:d], level + 1)
-    return found
+    return found + list(map(Match, before[len(old) - end :], after[len(new) - end :]))
+
+
+def _common_start(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, first, second)))
 
 
 def resource_differences(old: Launch, new: Launch) -> Iterator[str]:
@@ -86,11 +98,6 @@ def shape_differences(old: Launch, new: Launch) -> Iterator[str]:
     if old.attributes != new.attributes and all(k.code or k.attributes for k in (old, new)):
         was, now = (", ".join(each.attributes) or "none" for each in (old, new))
         yield f"{'size' if new.is_transfer else 'attributes'} {was} -> {now}"
-
-
-def short_name(kernel: str) -> str:
-    name = kernel.removeprefix("void ").replace("(anonymous namespace)::", "")
-    return name.partition("<")[0].partition("(")[0][-_NAME_LENGTH:]
 
 
 def extent(dimensions: Sequence[int]) -> str:

@@ -11,6 +11,7 @@ from typing import Literal
 from kernelwatch.config.settings import Settings
 from kernelwatch.judge.agreement import agree, ran_the_same_code, ratio_of_medians
 from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.judge.timer_revisions import may_be_the_timers
 from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE, CASE_ALPHA, Kind, Verdict, judge
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED, process_values
@@ -101,6 +102,9 @@ def compare(
             verdict = replace(verdict, change=verdict.change.inverse(), higher_is_better=True)
     else:
         verdict = _without_processes(series, before, after, max(threshold, HOST_TIMED))
+    ratio = after.value / before.value if before.value and after.value else math.inf
+    if verdict.kind != "same" and may_be_the_timers(series, before.record, after.record, ratio):
+        verdict = replace(verdict, kind="undecided")
     return Comparison(series, verdict.kind, before, after, verdict)
 
 

@@ -33,6 +33,7 @@ class Run:
         self.id = uuid.uuid4().hex[:16]
         self.records: dict[CaseKey, Record] = {}
         self.system = system
+        self.wants_every_limit = True  # otherwise only a case's first process measures its limit
         self._servers, self._target, self._quick = servers, target, quick
         self._gpus: int | None = None if system.gpu_uuid else 0
         self._before_failure: dict[CaseKey, Record | None] = {}
@@ -113,7 +114,8 @@ class Run:
     def _measure(self, case: Case, earlier: Record | None, station: Station) -> tuple[Record, str]:
         request = Measure(case)
         if earlier is not None:
-            request = replace(request, timer=earlier.method, calls=earlier.calls)
+            bound = None if self.wants_every_limit else earlier.bound
+            request = replace(request, timer=earlier.method, calls=earlier.calls, bound=bound)
         elif (other := self._followed.get(case.key)) and other.method == "graph":
             request = replace(request, calls=other.calls)
         if isinstance(job := self.job(request, station), Failure):

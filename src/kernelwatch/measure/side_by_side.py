@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from kernelwatch.measure.run import Run
-from kernelwatch.model.case import Case
+from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.worker.system import usable_cores
 
 # Each process pays for its own CUDA context and imports, and needs its own GPU memory.
-_CASES_PER_PROCESS, _MOST_PROCESSES = 64, 8
+_CASES_PER_PROCESS, _MOST_PROCESSES = 96, 8
 
 
 def sign_side_by_side(work: Mapping[Run, Sequence[Case]]) -> None:
@@ -33,12 +33,8 @@ def sign_side_by_side(work: Mapping[Run, Sequence[Case]]) -> None:
 
 def _shares(cases: Sequence[Case]) -> Iterator[list[Case]]:
     """Neighbours stay together, since they load the same libraries and kernels."""
-    for _, group in itertools.groupby(sorted(cases, key=_ranks), _ranks):
+    for _, group in itertools.groupby(by_world_size(cases), lambda case: case.world_size):
         members = list(group)
         count = -(-len(members) // _CASES_PER_PROCESS)
         bounds = [len(members) * index // count for index in range(count + 1)]
         yield from (members[start:end] for start, end in itertools.pairwise(bounds))
-
-
-def _ranks(case: Case) -> int:
-    return case.world_size or 0

@@ -185,6 +185,11 @@ def cases_of(series: Iterable[Series]) -> list[Case]:
     return list(dict.fromkeys(each.case for each in series))
 
 
+def by_world_size(cases: Iterable[Case]) -> list[Case]:
+    """In the order that starts the fewest processes, with the cases that need no ranks last."""
+    return sorted(cases, key=lambda case: -(case.world_size or 0))
+
+
 def case_name(benchmark: str, params: Iterable[str]) -> str:
     """As it is printed, and as `--bench` matches it."""
     return f"{benchmark}({values})" if (values := ", ".join(params)) else benchmark

@@ -9,6 +9,8 @@ from kernelwatch.model.limits import MOST_LAUNCHES_IN_ORDER, MOST_NAME_CHARACTER
 from kernelwatch.model.record import Launch, Record
 
 HASH_CHARACTERS = 16
+# A launch gets this many even if its kernel needs fewer, and CUPTI reports what it got.
+_FEWEST_REGISTERS = 16
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class Inspection:
 def signed(record: Record, inspection: Inspection) -> Record:
     """The record with the signature, or with the reason why it has none."""
     unknown, launches = inspection.unknown, inspection.launches
-    if record.method != "graph":
+    if record.method is None:
+        launches = _kernels_only(launches)
+    elif record.method != "graph":
         launches = _brief(launches)
     elif _outline(launches) != _outline(record.launches or ()):
         # An autotuner, say, has chosen differently in the two processes.
@@ -72,7 +76,16 @@ def signed(record: Record, inspection: Inspection) -> Record:
 
 def _outline(launches: Sequence[Launch]) -> Counter[tuple[object, ...]]:
     """What a graph tells of its launches."""
-    return Counter((k.name, k.grid, k.block, k.registers, k.shared_bytes) for k in launches)
+    return Counter(
+        (k.name, k.grid, k.block, max(k.registers, _FEWEST_REGISTERS), k.shared_bytes)
+        for k in launches
+    )
+
+
+def _kernels_only(launches: Sequence[Launch]) -> tuple[Launch, ...]:
+    """Most of what a `track_` method launches is its own arithmetic, and has no time to explain."""
+    kernels = Counter(Launch(each.short_name, code=each.code) for each in launches if each.code)
+    return tuple(replace(kernel, count=count) for kernel, count in kernels.items())
 
 
 def _brief(launches: Sequence[Launch]) -> tuple[Launch, ...]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import cut_message
-from kernelwatch.model.record import Ranks, Record, TimerName
+from kernelwatch.model.record import Bound, Ranks, Record, TimerName
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Measure:
     cache_folder: str | None = None
     timer: TimerName | None = None
     calls: int | None = None
+    bound: Bound | None = None  # if it is given, the GPU's limits are not measured again
 
 
 # "counters" is for a worker that runs under Nsight Compute, which gathers them.

@@ -7,11 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 FORMAT = 1
+# Raised when a change to the graph timer moves some results a little. The first is not written.
+TIMER_REVISION = 2
 WRONG_OUTPUT = "wrong output"
 _HUGE = 1e300
+_SHORT_NAME_LENGTH = 48
 
 Status = Literal["ok", "skipped", "failed"]
 TimerName = Literal["graph", "events", "host", "steps"]
+Bound = Literal["memory", "compute"]
 Params = tuple[str, ...]  # the repr of each parameter's value
 CaseKey = tuple[str, Params]
 
@@ -33,7 +37,12 @@ class Launch:
 
     @property
     def is_transfer(self) -> bool:
-        return not self.grid
+        return self.name in ("memcpy", "memset")
+
+    @property
+    def short_name(self) -> str:
+        name = self.name.removeprefix("void ").replace("(anonymous namespace)::", "")
+        return name.partition("<")[0].partition("(")[0][-_SHORT_NAME_LENGTH:]
 
 
 @dataclass(frozen=True)
@@ -89,10 +98,11 @@ class Record:
     reason: str | None = None
     values: dict[str, list[float]] = field(default_factory=dict)
     method: TimerName | None = None
+    timer_revision: int | None = None
     calls: int | None = None
     cache: Literal["cold", "warm"] | None = None
     load: Literal["burst"] | None = None
-    bound: Literal["memory", "compute"] | None = None
+    bound: Bound | None = None
     bytes_moved: float | None = None
     flops: float | None = None
     tokens_per_step: float | None = None

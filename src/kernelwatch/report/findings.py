@@ -1,6 +1,5 @@
 """Findings and comparisons in words, shared by the gate and `asv compare`."""
 
-import math
 from collections.abc import Iterable
 
 from kernelwatch.judge.findings import Finding
@@ -8,6 +7,8 @@ from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import counted, format_change, listed
+
+_UNBOUNDED = 1e300
 
 
 def status_of(comparison: Comparison) -> str:
@@ -26,7 +27,7 @@ def interval_of(comparison: Comparison) -> str:
     if comparison.verdict is None:
         return ""
     change = comparison.verdict.change
-    if comparison.verdict.by_agreement and math.isinf(change.high):
+    if change.low <= 0 and change.high > _UNBOUNDED:
         return "one process each"
     return f"{format_change(change.low)} to {format_change(change.high)}"
 

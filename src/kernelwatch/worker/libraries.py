@@ -1,6 +1,7 @@
 """The distributions that an environment has, and those of them that a process has loaded."""
 
 import contextlib
+import ctypes
 import functools
 import os
 import platform
@@ -10,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 # Enough of a distribution's files to notice it by: packages, single modules and shared libraries.
 _TELLING_FILE = re.compile(r"^([^,\n]*/__init__\.py|[^,/\n]*\.py|[^,\n]*\.so[.\d]*),", re.MULTILINE)
@@ -52,6 +54,7 @@ class LoadedLibraries:
         self._ours = {"kernelwatch", *measured}
         self._names = {"python"}
         self._modules_seen: set[str] = set()
+        self._loads_seen = 0
 
     def versions(self) -> dict[str, str]:
         """Whatever the process has imported, or has loaded as a shared library, such as cuBLAS."""
@@ -67,8 +70,25 @@ class LoadedLibraries:
             with contextlib.suppress(AttributeError, KeyError):
                 paths.add(str(object.__getattribute__(module, "__dict__")["__file__"]))
                 self._names.add(known.modules[name])
-        with contextlib.suppress(OSError):
-            mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
-            paths.update(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
+        # The map takes longer to read than a small case takes to run.
+        if sys.platform == "linux" and (loads := _shared_library_loads()) != self._loads_seen:
+            self._loads_seen = loads
+            with contextlib.suppress(OSError):
+                mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+                paths.update(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
         self._names.update(known.files[path] for path in paths & known.files.keys())
         return {name: known.versions[name] for name in sorted(self._names)}
+
+
+def _shared_library_loads() -> int:
+    """`dlpi_adds`, the fifth word of what the dynamic linker tells of each library."""
+    counts: list[int] = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_uint64))  # type: ignore[untyped-decorator]
+    def stop_at_first(library: Any) -> int:
+        counts.append(library[4])
+        return 1
+
+    # With the GIL kept, which another thread may hold while it waits to load a library.
+    ctypes.PyDLL(None).dl_iterate_phdr(stop_at_first, None)
+    return counts[0]

@@ -35,7 +35,7 @@ def ways_found(kernels, block, architecture="sm_90"):
 
 
 def ways_expected(kind, index, condition, threads):
-    """Each pass serves 128 bytes of threads, and takes a turn for each word that a bank is asked."""
+    """Each pass serves 128 bytes of threads, and a bank takes a turn for each of its words."""
     size, banks = BYTES[kind], defaultdict(set)
     for t in (t for t in range(threads) if eval(condition, {"t": t})):
         start = eval(index.replace("/", "//"), {"t": t}) * size

@@ -61,7 +61,7 @@ def verdicts(report):
 
 def test_identical_code_passes_with_a_few_peers_as_controls(project):
     project.commit("Nothing")
-    report = project.gate("HEAD~1", "HEAD")
+    report = project.gate("HEAD~1", "HEAD", "--always")
     own = [case for case in report["cases"] if not case["peer"] and case["ratio"]]
     assert [case["verdict"] for case in own] == ["same"] * 4
     assert all(case["interval"][0] <= case["ratio"] <= case["interval"][1] for case in own)
@@ -147,7 +147,7 @@ def test_noise_that_could_hide_a_slowdown_is_no_pass(project):
         (["HEAD", "HEAD", "--bench", "("], "not a regular expression"),
         (["HEAD", "HEAD", "--bench", "no_such_benchmark"], "nothing was measured"),
         (["HEAD", "HEAD", "--bench", "theirs"], "nothing was measured"),
-        (["HEAD", "HEAD", "--bench", "track_extra"], "nothing was measured (not in this commit"),
+        (["HEAD", "HEAD", "--bench", "track_extra", "--always"], "measured (not in this commit"),
     ],
 )
 def test_no_verdict_says_why(project, arguments, message):

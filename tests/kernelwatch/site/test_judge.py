@@ -31,20 +31,26 @@ def example(chance):
     speeds = chance.choice([[1], [1], [1, 1.13], [1] * 9 + [1.6], [-1], [0]])
     has_evidence = chance.random() < 0.85
 
-    def side(factor):
+    def side(factor, count):
         values = [factor * chance.choice(speeds) * chance.gauss(1, noise) for _ in range(count)]
         return {
             "value": statistics.median(values),
             "processes": values if has_evidence else [],
             "interval": [min(values), max(values)] if count > 1 else None,
             "threshold": threshold,
+            "signature": chance.choice(signatures),
+            "quick": chance.random() < 0.1,
+            "timerRevision": chance.choice(revisions),
         }
 
+    signatures = chance.choice([[None], ["a"], ["a", "b", None]]) if has_evidence else [None]
+    revisions = chance.choice([[None], [2], [1, 2]]) if has_evidence else [None]
     threshold = chance.choice([0.01, 0.03, 0.1])
     is_rate = has_evidence and count > 1 and speeds[0] > 0 and chance.random() < 0.2
     direction = {"higherIsBetter": is_rate or chance.random() < 0.3, "isRate": is_rate}
-    factor = chance.choice([1, 1.004, 1.02, 0.98, 1.12, 0.85, 2])
-    return [side(1), side(factor), direction, chance.choice([0.005, 1e-5])]
+    other_count = chance.choice([count, count, 1, 5]) if not is_rate else count
+    factor = chance.choice([1, 1.004, 1.008, 1.02, 0.98, 1.12, 0.85, 2])
+    return [side(1, count), side(factor, other_count), direction, chance.choice([0.005, 1e-5])]
 
 
 def judged_in_python(before, after, direction, alpha):
@@ -53,7 +59,14 @@ def judged_in_python(before, after, direction, alpha):
     rate = Benchmark("r", derived_from="b", metric="bandwidth", higher_is_better=True)
 
     def point(side):
-        record = Record("b", values={"value": side["processes"]}) if side["processes"] else None
+        facts = {"signature": side["signature"], "quick": side["quick"]}
+        facts |= {
+            "method": side["timerRevision"] and "graph",
+            "timer_revision": side["timerRevision"],
+        }
+        record = (
+            Record("b", values={"value": side["processes"]}, **facts) if side["processes"] else None
+        )
         interval = dict(zip(("ci_99_a", "ci_99_b"), side["interval"] or (), strict=False))
         return Point(side["value"], interval, record=record)
 

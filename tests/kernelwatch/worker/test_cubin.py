@@ -75,12 +75,12 @@ def test_a_register_cap_changes_the_hash():
 
 
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90", "sm_100"])
-def test_the_stack_size_is_cuobjdumps(architecture, tmp_path):
+def test_registers_and_stack_size_are_cuobjdumps(architecture, tmp_path):
     (file := tmp_path / "m.cubin").write_bytes(compiled(MODULE, architecture=architecture))
     usage = subprocess.check_output([copies_of("cuobjdump")[0], "-res-usage", file], text=True)
-    expected = dict(re.findall(r"Function (\w+):\s+REG:\d+ STACK:(\d+)", usage))
-    cubin = Cubin(file.read_bytes())
-    assert {name: str(cubin.stack_bytes(name)) for name in expected} == expected
+    expected = re.findall(r"Function (\w+):\s+REG:(\d+) STACK:(\d+)", usage)
+    cubin, names = Cubin(file.read_bytes()), [name for name, *_ in expected]
+    assert [(n, str(cubin.registers(n)), str(cubin.stack_bytes(n))) for n in names] == expected
     assert cubin.stack_bytes("kernel") >= 160 and not cubin.holds("kerne")
 
 

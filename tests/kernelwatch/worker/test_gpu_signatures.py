@@ -50,7 +50,8 @@ def launch(function, x, overlaps=0):
     overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     overlap.value.programmaticStreamSerializationAllowed = overlaps
     config.attrs, config.numAttrs = [overlap], 1
-    assert not driver.cuLaunchKernelEx(config, function, ((x.data_ptr(),), (ctypes.c_void_p,)), 0)[0]
+    arguments = (x.data_ptr(),), (ctypes.c_void_p,)
+    assert not driver.cuLaunchKernelEx(config, function, arguments, 0)[0]
 
 @functools.cache
 def built():

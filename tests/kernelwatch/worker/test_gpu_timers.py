@@ -1,5 +1,6 @@
 """One `asv run` on a GPU over a suite of awkward classes, and what it recorded for each."""
 
+import itertools
 import json
 import re
 
@@ -110,6 +111,19 @@ class SharedInput:
     def time_it(self):
         torch.neg(self.x, out=self.out)
 
+class Placed(Vector):
+    params = ["first", "again"]
+    kept = {}
+    def setup(self, when):
+        torch.cuda.empty_cache()
+        super().setup()
+        if when not in Placed.kept:
+            Placed.kept[when] = torch.empty(3 * 2**20, device="cuda")
+    def time_it(self, when):
+        self.y = self.x + 1
+        if torch.cuda.is_current_stream_capturing():
+            note(f"places-{when}-{os.getpid()}", [self.x.data_ptr(), self.y.data_ptr()])
+
 class Matmul:
     params = ["bfloat16", "float32", "float8_e4m3fn"]
     flops = 2 * 2048**3
@@ -197,6 +211,22 @@ def test_inputs_and_discarded_outputs_rotate(run):
             *map(json.loads, notes.read_text().splitlines()[-calls:]), strict=True
         )
         assert len(set(inputs)) == len(set(outputs)) == calls
+
+
+def test_a_case_gets_the_same_places_whatever_ran_before_it(run):
+    calls = min(run.records["Placed", each].calls for each in ("'first'", "'again'"))
+    for first in run.root.glob("notes/places-first-*"):
+        again = first.with_name(first.name.replace("first", "again"))
+        # The first capture is of the checked instance, which is not timed.
+        old, new = (list(map(json.loads, f.read_text().splitlines()[1:])) for f in (first, again))
+        assert old == new and len(old) == calls
+        assert len({later[0] - earlier[0] for earlier, later in itertools.pairwise(old)}) > 3
+
+
+def test_expandable_segments_are_still_timed_in_a_graph(run):
+    options = ["run", "HEAD^!", "--dry-run", "--quick", "--bench", "B_Triton.time|InPlace.time"]
+    output = run.asv(*options, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    assert len(re.findall(r"s +graph", output)) == 2
 
 
 @pytest.mark.parametrize(

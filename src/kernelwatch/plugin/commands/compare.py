@@ -15,6 +15,7 @@ from kernelwatch.config.settings import Settings
 from kernelwatch.judge.causes import system_differences
 from kernelwatch.judge.findings import findings
 from kernelwatch.judge.pair import Comparison, compare
+from kernelwatch.judge.timer_revisions import TIMER_REVISED, timer_was_revised
 from kernelwatch.judge.verdicts import alpha_among
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Point
@@ -209,12 +210,14 @@ def _cells(comparison: Comparison, place: str) -> list[str]:
 
 
 def _warn_of_different_systems(comparisons: Iterable[Comparison]) -> None:
+    pairs = [
+        (old, new) for c in comparisons if (old := c.before.record) and (new := c.after.record)
+    ]
     differences = {
-        difference: None
-        for each in comparisons
-        if each.before.record and each.after.record
-        for difference in system_differences(each.before.record.system, each.after.record.system)
+        difference: None for a, b in pairs for difference in system_differences(a.system, b.system)
     }
+    if any(timer_was_revised(*pair) for pair in pairs):
+        log.warning(f"Warning: {TIMER_REVISED}. Measure both commits with this release")
     if differences:
         log.warning(
             f"Warning: the commits were measured on different systems: {'; '.join(differences)}"

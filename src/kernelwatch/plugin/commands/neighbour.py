@@ -14,6 +14,7 @@ from kernelwatch.store.stored_result import StoredResult
 
 # The path of the neighbour's result file, under the name that says on which side it lies.
 OLDER, NEWER = "KERNELWATCH_OLDER_RESULT", "KERNELWATCH_NEWER_RESULT"
+_ENOUGH_IF_UNDECIDED = 3
 
 
 @dataclass(frozen=True)
@@ -39,4 +40,7 @@ class Neighbour:
         if not (is_comparable and ran_the_same_code(theirs.record, record)):
             return False
         before, after = (theirs, series.point(record))[:: 1 if self.is_older else -1]
-        return compare(series, before, after, self.settings).status in ("same", "skipped")
+        status = compare(series, before, after, self.settings).status
+        # The neighbour's own noise may be what keeps them apart, and more rounds cannot mend that.
+        is_enough = status == "undecided" and record.processes >= _ENOUGH_IF_UNDECIDED
+        return status in ("same", "skipped") or is_enough

@@ -11,7 +11,7 @@ from asv import runner, util
 from asv.console import log
 
 from kernelwatch.measure.run import Measured
-from kernelwatch.model.case import Benchmark, Case, Series, all_series, case_name
+from kernelwatch.model.case import Benchmark, Case, Series, all_series, by_world_size, case_name
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted
@@ -133,7 +133,7 @@ class _CommitRun:
         records = self._run.records
         due = [
             case
-            for case in self._selected
+            for case in by_world_size(self._selected)
             if (records[case.key].processes if case.key in records else 0)
             <= case.benchmark.rounds - number
             and case not in self._done_early
@@ -166,7 +166,7 @@ class _CommitRun:
         unsigned = [
             c for c in begun if records[c.key].status == "ok" and not records[c.key].signature
         ]
-        for case, _ in self._run.inspect(unsigned, "times"):
+        for case, _ in self._run.inspect(by_world_size(unsigned), "times"):
             if self._recorder is not None:
                 self._recorder.add(records[case.key])
 

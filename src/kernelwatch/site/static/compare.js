@@ -176,6 +176,9 @@ function testsIn(benchmark, results) {
 
 function compareCase(benchmark, track, sides, results, alpha) {
   const metric = benchmark.metrics.find(({ key }) => key === track.metric);
+  const isTime = metric.isRate || metric.key === "value";
+  const timerRevision = (record) =>
+    isTime && record?.method === "graph" && (record.timer_revision ?? 1);
   const points = results.map(({ values, intervals, evidence }) => ({
     value: values[track.id],
     processes: evidence[track.id]?.record.values[metric.isRate ? "value" : metric.key] ?? [],
@@ -183,6 +186,7 @@ function compareCase(benchmark, track, sides, results, alpha) {
     threshold: (evidence[track.id] ?? track).threshold,
     signature: evidence[track.id]?.record.signature,
     quick: evidence[track.id]?.record.quick,
+    timerRevision: timerRevision(evidence[track.id]?.record),
   }));
   const values = points.map(({ value }) => value);
   const [before, after] = values;

@@ -15,6 +15,7 @@ function timingOf(record) {
   const [each, span] = record.method === "steps" ? ["step", "process"] : ["call", "sample"];
   const parts = [
     TIMING_METHODS.get(record.method),
+    record.timer_revision && `revision ${record.timer_revision}`,
     record.calls && `${count(record.calls, each)} per ${span}`,
     record.cache && `${record.cache} cache`,
     record.load && `${record.load} load`,
@@ -27,10 +28,25 @@ function ranksText({ world_size: size, backend }, system) {
   return `${count(size, "rank")}, ${backend}, ${system.gpu ? "one GPU each" : "on the CPU"}`;
 }
 
-function launchText({ name, grid, block, registers, spill_bytes: spills, shared_bytes: shared }) {
-  if (!grid?.length) return name;
-  const spilled = spills == null ? "" : `, ${spills} B spilled`;
-  return `${name}\ngrid ${grid.join("×")}, block ${block.join("×")}, ${registers} registers${spilled}, ${shared} B shared`;
+function launchText(launch) {
+  const { grid, block, registers, spill_bytes: spills, shared_bytes: shared } = launch;
+  const shape = [
+    `grid ${grid?.join("×")}, block ${block?.join("×")}, ${registers} registers`,
+    spills != null && `${spills} B spilled`,
+    `${shared} B shared`,
+  ];
+  const facts = [
+    ...(grid?.length ? shape : []),
+    ...(launch.attributes ?? []),
+    launch.code && `machine code ${launch.code}`,
+  ].filter(Boolean);
+  const name = launch.count > 1 ? `${launch.count} × ${launch.name}` : launch.name;
+  return facts.length ? `${name}\n${facts.join(", ")}` : name;
+}
+
+function launchTimes(launches = []) {
+  if (launches.length < 2 || !launches.every(({ seconds }) => seconds)) return "";
+  return launches.map(({ seconds }) => formatValue(seconds, "seconds")).join(", ");
 }
 
 /** [label, text] pairs; the text is empty where the record is silent. */
@@ -55,7 +71,9 @@ function factsOf(record, unit) {
     ["Host time", typical(values.host_time, "seconds")],
     ["Peak memory", typical(values.peak_memory, "bytes")],
     ["Peak memory per rank", typical(values.rank_memory, "bytes")],
+    ["Signature", record.signature ?? (record.no_signature && `unknown: ${record.no_signature}`)],
     ["Launches", record.launches?.map(launchText).join("\n")],
+    ["Each launch", launchTimes(record.launches)],
     ["SM clock", clocks && `${clocks} MHz`],
     [
       "Throttled by",
@@ -89,7 +107,7 @@ function evidenceTable(benchmark, records, titles = []) {
     (record) => new Map(record ? factsOf(record, benchmark.metrics[0].unit) : []),
   );
   const labels = [...new Set(columns.flatMap((facts) => [...facts.keys()]))];
-  const alwaysDiffer = ["Each process", "At the limit", "Host time", "Measured"];
+  const alwaysDiffer = ["Each process", "Each launch", "At the limit", "Host time", "Measured"];
   const rows = labels.flatMap((label) => {
     const texts = columns.map((facts) => facts.get(label) ?? "");
     const differs =

@@ -1,10 +1,11 @@
-// The judge's verdict on one series at two commits. It follows judge/pair.py, verdicts.py,
-// agreement.py and intervals.py, which give the reasons, and a test holds the two together.
+// The judge's verdict on one series at two commits. It follows judge/pair.py and the files that
+// it imports, which give the reasons, and a test holds the two together.
 "use strict";
 
 const SUITE_ALPHA = 0.01;
 const CASE_ALPHA = 0.005;
 const HOST_TIMED = 0.1;
+const TIMER_SHIFT = 0.05;
 const TRIM_FROM = 6;
 
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
@@ -15,9 +16,18 @@ const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests,
 
 /**
  * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold,
- * signature, quick}`. The processes of a rate are those of the time that it restates.
+ * signature, quick, timerRevision}`. The processes of a rate are those of the time that it
+ * restates, and only a time or a rate from the graph timer has a `timerRevision`.
  */
-function judgePair(before, after, { higherIsBetter, isRate }, alpha) {
+function judgePair(before, after, metric, alpha) {
+  const kind = judgeValues(before, after, metric, alpha);
+  const [old, now] = [before.timerRevision, after.timerRevision];
+  if (kind === "same" || !old || !now || old === now) return kind;
+  const [ratio] = costInterval([before.value], [after.value], false, alpha);
+  return reaches(ratio, TIMER_SHIFT) ? kind : "undecided";
+}
+
+function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
   const threshold = Math.max(before.threshold, after.threshold);
   const showsProcesses = ({ processes, signature, quick }) =>
     processes.length > (signature && !quick ? 0 : 1);

@@ -16,7 +16,7 @@ _RELOCATION_OF_KIND = {4: struct.Struct("<QIIq"), 9: struct.Struct("<QII")}
 _IN_FIRST_SECTION = 0xFFFF
 # Bank 0 holds the arguments. A bank without a kernel's name serves the whole module.
 _CONSTANTS = re.compile(r"\.nv\.constant[1-9]\d*(?:\.(.+))?")
-_HAS_LENGTH, _STACK_SIZE = 4, 0x12
+_HAS_LENGTH, _STACK_SIZE, _REGISTERS = 4, 0x12, 0x2F
 
 
 class _Section(NamedTuple):
@@ -69,7 +69,11 @@ class Cubin:
 
     def stack_bytes(self, kernel: str) -> int:
         """Each thread's local memory, which is where spilled registers go."""
-        return self._stack_sizes.get(self._symbol_indices[kernel], 0)
+        # Recursion leaves the size unknown, as -1.
+        return max(self._resources.get((_STACK_SIZE, self._symbol_indices[kernel]), 0), 0)
+
+    def registers(self, kernel: str) -> int | None:
+        return self._resources.get((_REGISTERS, self._symbol_indices[kernel]))
 
     @cached_property
     def _shared_digest(self) -> bytes:
@@ -127,15 +131,15 @@ class Cubin:
         return {self._text(strings, each.name): at for at, each in enumerate(self._symbols)}
 
     @cached_property
-    def _stack_sizes(self) -> dict[int, int]:
+    def _resources(self) -> dict[tuple[int, int], int]:
+        """By attribute and symbol."""
         sizes, at = {}, 0
         attributes = self._content(self._named[".nv.info"]) if ".nv.info" in self._named else b""
         while at < len(attributes):
             form, attribute, length = struct.unpack_from("<BBH", attributes, at)
-            if (form, attribute) == (_HAS_LENGTH, _STACK_SIZE):
+            if form == _HAS_LENGTH and attribute in (_STACK_SIZE, _REGISTERS):
                 symbol, size = struct.unpack_from("<Ii", attributes, at + 4)
-                # Recursion leaves the size unknown, as -1.
-                sizes[symbol] = max(size, 0)
+                sizes[attribute, symbol] = size
             at += 4 + length * (form == _HAS_LENGTH)
         return sizes
 

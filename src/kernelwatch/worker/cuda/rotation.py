@@ -1,5 +1,6 @@
 """Several instances of one case, so that every timed call meets inputs that are not in L2."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,26 +11,35 @@ from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.suites.instance import Instance
 
 MOST_INSTANCES = 256
+# Each launch costs the host time to make, capture and instantiate, and more add no precision.
+_MOST_LAUNCHES = 1024
 # Far more than evicting L2 takes: a replay of about half a millisecond hides its own start-up.
 _TARGET_L2_MULTIPLE = 32
 _LONGEST_REPLAY_SECONDS = 0.008
 _LONGEST_SETUP_SECONDS = 2.0
 
 
+@functools.cache
 def l2_bytes() -> int:
     return int(torch.cuda.get_device_properties().L2_cache_size)
 
 
+@functools.cache
+def memory_bytes() -> int:
+    return int(torch.cuda.get_device_properties().total_memory)
+
+
 def instances_wanted(
-    touched_bytes: float, held_bytes: int, call_seconds: float, setup_seconds: float
+    touched_bytes: float, held_bytes: int, launches: int, call_seconds: float, setup_seconds: float
 ) -> int:
     """Follows from sizes where it can, so that every process and commit gets the same number."""
     by_size = math.ceil(_TARGET_L2_MULTIPLE * l2_bytes() / max(touched_bytes, 1))
-    by_memory = torch.cuda.get_device_properties().total_memory / 4 / max(held_bytes, 1)
+    by_memory = memory_bytes() / 4 / max(held_bytes, 1)
     by_time = min(_LONGEST_REPLAY_SECONDS / call_seconds, _LONGEST_SETUP_SECONDS / setup_seconds)
     # A power of two, so that noise in the two times seldom changes it.
     by_time = 2 ** math.floor(math.log2(by_time))
-    return max(1, int(min(MOST_INSTANCES, by_size, by_memory, by_time)))
+    by_launches = _MOST_LAUNCHES / launches
+    return max(1, int(min(MOST_INSTANCES, by_size, by_memory, by_time, by_launches)))
 
 
 class Rotation:

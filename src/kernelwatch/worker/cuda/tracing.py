@@ -109,7 +109,10 @@ class Tracer:
             return launch
         code = cubin.code_hash(symbol)
         trace.cubins[code] = symbol, cubin
-        return replace(launch, code=code, spill_bytes=cubin.stack_bytes(symbol))
+        registers = cubin.registers(symbol) or launch.registers
+        return replace(
+            launch, code=code, registers=registers, spill_bytes=cubin.stack_bytes(symbol)
+        )
 
     def _on_callback(self, domain: int, number: int, address: int) -> None:
         if domain == cupti.DRIVER_API:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 
 import torch
 
-from kernelwatch.model.case import Case
-from kernelwatch.model.messages import new_record
+from kernelwatch.model.messages import Measure, new_record
 from kernelwatch.model.record import Record
 from kernelwatch.worker.cuda import limits, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, watch_call
-from kernelwatch.worker.cuda.graphs import GraphPool
+from kernelwatch.worker.cuda.graphs import Graphs
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, gpu_tensors
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
@@ -24,14 +23,16 @@ class Device:
     def __init__(self, gpu_uuid: str) -> None:
         # Capture needs a side stream, and autograd needs `setup` to have run on the same one.
         torch.cuda.set_stream(torch.cuda.Stream())
+        # Makes the context current for the driver's own functions.
+        torch.cuda.synchronize()
         self.monitor = GpuMonitor(gpu_uuid)
-        self.graphs = GraphPool()
+        self.graphs = Graphs()
         self.flush = spans.l2_flusher()
         self.flush()
 
     def first_calls(self, make: InstanceFactory) -> tuple[Rotation, CallMemory | None]:
         """One checked instance, and what its second call allocates. None if it allows only one."""
-        self.graphs.trim()
+        self.graphs.begin_case()
         rotation = Rotation()
         first = make()
         rotation.add(first)
@@ -59,14 +60,15 @@ def without_collection() -> Iterator[None]:
         gc.enable()
 
 
-def record_of_work(case: Case, instance: Instance, memory: CallMemory) -> Record:
+def record_of_work(request: Measure, instance: Instance, memory: CallMemory) -> Record:
     """The work that the case declares, and the least time that this GPU needs for it."""
     work = declared_work(instance, "bytes_moved", "flops")
-    moving = work["bytes_moved"] / limits.copy_bandwidth() if work["bytes_moved"] else 0.0
-    dtype = limits.arithmetic_dtype(gpu_tensors(instance))
-    computing = work["flops"] / limits.matmul_rate(dtype) if work["flops"] else 0.0
-    values = {"peak_memory": [float(memory.peak_bytes)]}
-    if moving or computing:
-        values["limit_time"] = [max(moving, computing)]
-    bound = "compute" if computing > moving else "memory"
-    return new_record(case, values=values, bound=bound, load="burst", **work)
+    values, bound = {"peak_memory": [float(memory.peak_bytes)]}, request.bound
+    if bound is None:
+        moving = work["bytes_moved"] / limits.copy_bandwidth() if work["bytes_moved"] else 0.0
+        dtype = limits.arithmetic_dtype(gpu_tensors(instance))
+        computing = work["flops"] / limits.matmul_rate(dtype) if work["flops"] else 0.0
+        if moving or computing:
+            values["limit_time"] = [max(moving, computing)]
+        bound = "compute" if computing > moving else "memory"
+    return new_record(request.case, values=values, bound=bound, load="burst", **work)

@@ -21,7 +21,7 @@ class EventsTimer:
         rotation, memory = self._device.first_calls(make)
         if memory is None:
             instance = make()
-            record = record_of_work(request.case, instance, watch_call(instance.call))
+            record = record_of_work(request, instance, watch_call(instance.call))
             instance = make()
             started = time.perf_counter()
             instance.call()
@@ -31,7 +31,7 @@ class EventsTimer:
             rotation.restore()
             return rotation.instances[0]
 
-        record = record_of_work(request.case, rotation.instances[0], memory)
+        record = record_of_work(request, rotation.instances[0], memory)
         host_seconds = spans.host_seconds_per_call(rotation, rotation.restore)
         return self._measure(record, restored, host_seconds)
 

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import Record
+from kernelwatch.model.record import TIMER_REVISION, Record
 from kernelwatch.worker.cuda import spans
 from kernelwatch.worker.cuda.allocations import CallMemory, requested_bytes
 from kernelwatch.worker.cuda.graphs import CaptureFailed
@@ -37,17 +36,26 @@ class GraphTimer:
         return Unsuitable(instead="events" if launches else "host")
 
     def _measure(
-        self, rotation: Rotation, make: InstanceFactory, memory: CallMemory, request: Measure
+        self, checked: Rotation, make: InstanceFactory, memory: CallMemory, request: Measure
     ) -> Record | Unsuitable:
-        first = rotation.instances[0]
-        record = record_of_work(request.case, first, memory)
-        rotation.restore()
+        first = checked.instances[0]
+        record = record_of_work(request, first, memory)
+        checked.restore()
         single = self._graphs.capture(first.call)
         launches = launches_in(single)
         if not launches:
             return Unsuitable(instead="host")
+        record = replace(record, launches=launches)
         single.replay()
-        input_bytes, touched = _fill(rotation, make, single.replay, record, memory, request.calls)
+        call_seconds = math.inf
+        for _ in range(0 if request.calls else _PLANNING_REPLAYS):
+            checked.restore()
+            call_seconds = min(call_seconds, spans.span_seconds(single.replay))
+        # The checked instance stays out: it lies among whatever the benchmark keeps in caches.
+        with self._graphs.placing_inputs():
+            rotation, input_bytes, touched = _fill(
+                make, record, memory, call_seconds, request.calls
+            )
         calls = len(rotation.instances)
 
         # Whatever an instance does on its first call alone stays out of the graph.
@@ -76,28 +84,24 @@ class GraphTimer:
             method="graph",
             calls=calls,
             cache="warm" if warm else "cold",
-            launches=launches,
+            timer_revision=TIMER_REVISION,
             gpu_states=(state,),
         )
 
 
 def _fill(
-    rotation: Rotation,
     make: InstanceFactory,
-    replay: Callable[[], None],
     record: Record,
     memory: CallMemory,
+    call_seconds: float,
     calls: int | None,
-) -> tuple[int, float]:
-    """Adds instances up to `calls`, if given. Returns the bytes that one holds, and touches.
+) -> tuple[Rotation, int, float]:
+    """`calls` instances, if given. Also returns the bytes that one holds, and touches.
 
     Their number shifts the result and lasts for the whole run, so it follows from the least of
     several timings: a single pause of the host must not decide it.
     """
-    call_seconds = setup_seconds = math.inf
-    for _ in range(0 if calls else _PLANNING_REPLAYS):
-        rotation.restore()
-        call_seconds = min(call_seconds, spans.span_seconds(replay))
+    setup_seconds = math.inf
 
     def another() -> Instance:
         nonlocal setup_seconds
@@ -106,15 +110,17 @@ def _fill(
         setup_seconds = min(setup_seconds, time.perf_counter() - started)
         return instance
 
-    before = requested_bytes()
-    second = another()
+    rotation, before = Rotation(), requested_bytes()
+    first = another()
     input_bytes = requested_bytes() - before
+    rotation.add(first)
     touched = min(input_bytes + memory.output_bytes, record.bytes_moved or math.inf)
-    held = 2 * (input_bytes + memory.output_bytes)
-    instances = rotation.instances
-    while len(instances) < (calls or instances_wanted(touched, held, call_seconds, setup_seconds)):
-        rotation.add(second if len(instances) == 1 else another())
-    return input_bytes, touched
+    sizes = touched, 2 * (input_bytes + memory.output_bytes), len(record.launches or ())
+    while len(rotation.instances) < (
+        calls or instances_wanted(*sizes, call_seconds, setup_seconds)
+    ):
+        rotation.add(another())
+    return rotation, input_bytes, touched
 
 
 def _nothing() -> None:

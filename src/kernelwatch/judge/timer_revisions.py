@@ -1,0 +1,26 @@
+"""A release of kernelwatch may shift results a little. That is no commit's doing."""
+
+from kernelwatch.model.case import Series
+from kernelwatch.model.record import Record
+
+_LARGEST_SHIFT = 0.05
+TIMER_REVISED = (
+    "kernelwatch's timer was revised between the two, which can move a time by up to "
+    f"{_LARGEST_SHIFT:.0%}"
+)
+
+
+def timer_was_revised(before: Record, after: Record) -> bool:
+    is_graph = before.method == after.method == "graph"
+    return is_graph and before.timer_revision != after.timer_revision
+
+
+def is_within_shift(ratio: float) -> bool:
+    return 1 / (1 + _LARGEST_SHIFT) < ratio < 1 + _LARGEST_SHIFT
+
+
+def may_be_the_timers(
+    series: Series, before: Record | None, after: Record | None, ratio: float
+) -> bool:
+    is_revised = bool(before and after and timer_was_revised(before, after))
+    return is_revised and series.judged_by.metric == "value" and is_within_shift(ratio)

@@ -1,0 +1,68 @@
+"""Stands in for torch in a scratch project's fork server, and gives its workers a made-up GPU.
+
+A benchmark's call returns its launches, each as (name, cubin file, seconds). Everything outside
+the worker's timer and tracer is real. Each process notes its cases in notes/processes.
+"""
+
+import os
+import random
+from pathlib import Path
+
+from kernelwatch.model.inspection import Inspection, Multiprocessor
+from kernelwatch.model.messages import new_record
+from kernelwatch.model.record import TIMER_REVISION, Launch, System
+from kernelwatch.worker import loop
+from kernelwatch.worker.cuda.cubin import Cubin
+from kernelwatch.worker.suites.instance import verify
+
+NOTES = Path(__file__).parent
+
+
+def note(what, request):
+    with (NOTES / "processes").open("a") as file:
+        print(what, request.case.name, file=file)
+
+
+def launches_of(instance):
+    for name, file, seconds in instance.call():
+        cubin = Cubin((NOTES / file).read_bytes())
+        resources = cubin.registers("flip"), cubin.stack_bytes("flip")
+        yield Launch(name, (64, 1, 1), (256, 1, 1), *resources), cubin, seconds
+
+
+def time_case(worker, make, request):
+    note("timed", request)
+    found = list(launches_of(instance := make()))
+    verify(instance)
+    seconds = sum(each[2] for each in found) * random.SystemRandom().gauss(1, 1e-4)
+    values = {"value": [seconds], "host_time": [instance.attribute("host_seconds")]}
+    launches = tuple(each[0] for each in found)
+    return new_record(
+        request.case,
+        values=values,
+        method="graph",
+        timer_revision=TIMER_REVISION,
+        launches=launches,
+    )
+
+
+class Inspector:
+    def inspect(self, make, request):
+        note("traced", request)
+        if os.environ.get("PRETEND_TRACING_CRASHES"):
+            os._exit(3)
+        launches, code = [], {}
+        for launch, cubin, seconds in launches_of(make()):
+            traced = {"code": cubin.code_hash("flip")}
+            traced["seconds"] = seconds if "times" in request.wanted else None
+            launches.append(Launch(**vars(launch) | traced))
+            code[traced["code"]] = cubin.machine_code("flip")
+        return Inspection(
+            tuple(launches), None, (), code, Multiprocessor(2048, 32, 65536, 233472, 1024)
+        )
+
+
+# A GPU of its own for each project, so that tests do not wait for each other.
+loop._Worker.system = lambda _: System("cpu", "Pretend GPU", f"pretend-{NOTES.stat().st_ino}")
+loop._Worker._time = time_case
+loop._Worker._inspector = Inspector()
