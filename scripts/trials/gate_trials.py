@@ -18,8 +18,6 @@ from scratch_clone import COMMENT, KERNEL, Clone, before_launch, print_findings
 from tabulate import tabulate
 
 SWEEP = [(residual, tokens) for residual in (False, True) for tokens in range(128, 1025, 128)]
-# Only Liger needs it, and no trial here runs Liger.
-WITHOUT_PEFT = "asv.conf.json", '"peft"', '"torch"'
 WALK = """
 import triton
 import triton.language as tl
@@ -174,9 +172,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         files = {"benchmarks/matmul.py": COMPUTE_BOUND, "benchmarks/walk.py": WALKS}
-        clone = Clone(
-            Path(scratch, "clone"), files | {"src/llm_kernels/_walk.py": WALK}, WITHOUT_PEFT
-        )
+        clone = Clone(Path(scratch, "clone"), files | {"src/llm_kernels/_walk.py": WALK})
         if args.trial == "comment":
             comment(clone, args.runs)
         elif args.trial == "slowdowns":

@@ -25,14 +25,14 @@ def before_launch(statement: str) -> Edit:
 
 
 class Clone:
-    def __init__(self, folder: Path, files: Mapping[str, str], *edits: Edit) -> None:
-        """Its base commit, on main, adds these files and makes these edits."""
+    def __init__(self, folder: Path, files: Mapping[str, str]) -> None:
+        """Its base commit, on main, adds these files."""
         self.folder = folder
         subprocess.run(["git", "clone", "--quiet", PROJECT, folder], check=True)
         self.git("checkout", "--quiet", "-B", "main")
         for name, text in files.items():
             (folder / name).write_text(text)
-        self.base = self._commit("Prepare the trial", edits)
+        self.base = self._commit("Prepare the trial", [])
 
     def branch(self, message: str, *edits: Edit) -> str:
         """A commit on the base. It is left checked out."""

@@ -10,12 +10,17 @@ from pathlib import Path
 
 from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.messages import new_record
-from kernelwatch.model.record import TIMER_REVISION, Launch, System
+from kernelwatch.model.record import TIMER_REVISION, GpuState, Launch, System
 from kernelwatch.worker import loop
 from kernelwatch.worker.cuda.cubin import Cubin
 from kernelwatch.worker.suites.instance import verify
 
 NOTES = Path(__file__).parent
+
+
+def other_processes():
+    (NOTES / f"context-{os.getpid()}").touch()
+    return sum(Path("/proc", each.name[8:]).exists() for each in NOTES.glob("context-*")) - 1
 
 
 def note(what, request):
@@ -31,7 +36,8 @@ def launches_of(instance):
 
 
 def time_case(worker, make, request):
-    note("timed", request)
+    note("rehearsed" if request.is_rehearsal else "timed", request)
+    state = GpuState(other_processes=other_processes())
     found = list(launches_of(instance := make()))
     verify(instance)
     seconds = sum(each[2] for each in found) * random.SystemRandom().gauss(1, 1e-4)
@@ -43,6 +49,7 @@ def time_case(worker, make, request):
         method="graph",
         timer_revision=TIMER_REVISION,
         launches=launches,
+        gpu_states=(state,),
     )
 
 
@@ -64,5 +71,6 @@ class Inspector:
 
 # A GPU of its own for each project, so that tests do not wait for each other.
 loop._Worker.system = lambda _: System("cpu", "Pretend GPU", f"pretend-{NOTES.stat().st_ino}")
+loop._Worker._distributed = None
 loop._Worker._time = time_case
 loop._Worker._inspector = Inspector()

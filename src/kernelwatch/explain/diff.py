@@ -3,8 +3,10 @@
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -28,6 +30,13 @@ class Line:
 class Diff:
     hunks: list[list[Line]]
     has_numbers: bool = False
+
+    @cached_property
+    def only_moved(self) -> set[str]:
+        """The texts that are removed as often as they are added."""
+        lines = [line for hunk in self.hunks for line in hunk]
+        gone, come = (Counter(line.text for line in lines if line.sign == sign) for sign in "-+")
+        return {text for text in gone if gone[text] == come[text]}
 
     def instructions(self, sign: Sign) -> list[Instruction]:
         return [line.instruction for hunk in self.hunks for line in hunk if line.sign == sign]

@@ -32,6 +32,7 @@ class DiffLine(NamedTuple):
     sign: str  # " ", "-" or "+"; "@" is a gap
     text: str
     source: str = ""
+    only_moved: bool = False
 
 
 Part = str | Heading | Table | list[DiffLine]
@@ -78,10 +79,11 @@ def diff_lines(pair: KernelPair, diff: Diff) -> Iterator[DiffLine]:
         for line in hunk:
             kernel = pair.before if line.sign == "-" else pair.after
             source = kernel and line.sign != " " and kernel.side.sources.line_of(line.instruction)
-            is_new = source and (line.sign, source) != last
-            last = (line.sign, source) if source else last
+            has_moved = line.sign != " " and line.text in diff.only_moved
+            is_new = source and (line.sign, source, has_moved) != last
+            last = (line.sign, source, has_moved) if source else None
             note = f"{source}  {source.text}".strip() if source and is_new else ""
-            yield DiffLine(line.sign, line.text, note)
+            yield DiffLine(line.sign, line.text, note, has_moved)
 
 
 def what_differs(match: Match) -> str:

@@ -1,6 +1,7 @@
 """An explanation for a terminal. Long tables and diffs are cut short."""
 
 import textwrap
+from collections.abc import Iterator
 
 from kernelwatch.explain.document import DiffLine, Heading, Part, Table, parts, title
 from kernelwatch.explain.kernels import Explanation
@@ -23,7 +24,22 @@ def _text(part: Part) -> str:
         by_interest = sorted(range(len(part.rows)), key=lambda index: not part.marked[index])
         shown = table([part.rows[index] for index in sorted(by_interest[:_ROWS])], part.headers)
         return shown + _more(len(part.rows) - _ROWS, part.others)
-    return "\n".join(map(_diff_line, part[:_DIFF_LINES])) + _more(len(part) - _DIFF_LINES, "lines")
+    lines = list(part if len(part) <= _DIFF_LINES else _around_real_changes(part))[:_DIFF_LINES]
+    left_out = sum(line.sign != "@" for line in part) - sum(line.sign != "@" for line in lines)
+    return "\n".join(map(_diff_line, lines)) + _more(left_out, "lines")
+
+
+def _around_real_changes(lines: list[DiffLine]) -> Iterator[DiffLine]:
+    """The compiler reorders much, which would bury the few instructions that are new or gone."""
+    real = [at for at, line in enumerate(lines) if line.sign in "+-" and not line.only_moved]
+    wanted = {at + step for at in real for step in (-1, 0, 1)} if real else range(len(lines))
+    last = None
+    for at, line in enumerate(lines):
+        if at in wanted and line.sign != "@":
+            if last not in (None, at - 1):
+                yield DiffLine("@", "")
+            last = at
+            yield line
 
 
 def _diff_line(line: DiffLine) -> str:

@@ -82,7 +82,9 @@ class _Gate:
         series = self._selected()
         self._cases = [case for case in cases_of(series) if not case.is_peer]
         sides = self._sides.base, self._sides.head
-        self._rounds = Rounds(*sides, series, self._rules.compare, self._most_rounds, progress)
+        self._rounds = Rounds(
+            *sides, series, self._rules.compare, self._most_rounds, progress, self._sides.rehearsed
+        )
 
     def run(self) -> Outcome:
         self._require_libraries()
@@ -91,7 +93,7 @@ class _Gate:
             self._rounds.first()
             self._require_libraries()
             self._sides.try_heads_own_suite(self._cases)
-            self._sides.sign(self._cases + self._rounds.controls)
+            self._sides.sign(self._cases)
             comparisons, interrupted = self._with_launch_times(self._rounds.finish()), False
             self._look_for_flakiness_at_base()
         except KeyboardInterrupt:

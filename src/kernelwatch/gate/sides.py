@@ -1,5 +1,6 @@
 """Which suite each side runs a case under, and what it made of the case."""
 
+import contextlib
 import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +10,7 @@ from kernelwatch.gate.attempts import Attempts
 from kernelwatch.gate.suites import Suite, Suites
 from kernelwatch.measure.run import Run
 from kernelwatch.measure.scheduler import Scheduler
-from kernelwatch.measure.side_by_side import sign_side_by_side
+from kernelwatch.measure.side_by_side import rehearsed, sign_side_by_side
 from kernelwatch.model.case import Case
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.record import CaseKey, Record
@@ -43,9 +44,12 @@ class MeasuredSide:
         """The case is not run any more."""
         self._settled[case.key] = record
 
+    def is_settled(self, case: Case) -> bool:
+        return case.key in self._settled
+
     def can_be_signed(self, case: Case) -> bool:
         attempts = self.attempts(case)
-        has_run = case.key not in self._settled and attempts.is_ok(case)
+        has_run = not self.is_settled(case) and attempts.is_ok(case)
         return has_run and attempts.run.can_inspect(attempts.suite.own_case(case))
 
     def take_signature(self, case: Case) -> None:
@@ -125,6 +129,13 @@ class Sides:
             record = head.own.records[case.key]
             if base.own.is_ok(case) or (base.own.suite.lacks(case) and record.status == "failed"):
                 head.settle(case, record)
+
+    def rehearsed(self, case: Case) -> contextlib.AbstractContextManager[object]:
+        sides = self.base, self.head
+        # A side that may fall back on its own suite would find the other's ranks on its GPU.
+        if any(side.own is not side.shared or side.is_settled(case) for side in sides):
+            return contextlib.nullcontext()
+        return rehearsed({side.own.run: side.own.suite.own_case(case) for side in sides})
 
     def sign(self, cases: Iterable[Case], with_times: bool = False) -> None:
         """Takes the signatures of the cases that both sides can run on a GPU."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.agreement import agree, ran_the_same_code, ratio_of_medians
+from kernelwatch.judge.agreement import agree, is_host_timed, ran_the_same_code, ratio_of_medians
 from kernelwatch.judge.thresholds import threshold_for
 from kernelwatch.judge.timer_revisions import may_be_the_timers
 from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE, CASE_ALPHA, Kind, Verdict, judge
@@ -95,7 +95,7 @@ def compare(
     if _shows_its_processes(before.record, old) and _shows_its_processes(after.record, new):
         verdict = judge(old, new, threshold, judged.benchmark.higher_is_better, alpha)
         if ran_the_same_code(before.record, after.record):
-            verdict = _by_agreement(verdict, old, new)
+            verdict = _by_agreement(verdict, old, new, is_host_timed(series, after.record))
         if min(len(old), len(new)) == 1:
             verdict = _of_a_lone_process(verdict)
         if judged != series:
@@ -113,10 +113,12 @@ def _shows_its_processes(record: Record | None, values: Sequence[float]) -> bool
     return len(values) > 1 or bool(values and record and record.signature and not record.quick)
 
 
-def _by_agreement(verdict: Verdict, old: Sequence[float], new: Sequence[float]) -> Verdict:
-    if verdict.kind == "undecided" and agree(old, new, verdict.threshold, verdict.higher_is_better):
+def _by_agreement(
+    verdict: Verdict, old: Sequence[float], new: Sequence[float], on_the_host: bool
+) -> Verdict:
+    if verdict.kind == "undecided" and agree(old, new, verdict, on_the_host):
         change = replace(verdict.change, ratio=ratio_of_medians(old, new))
-        return replace(verdict, kind="same", change=change, by_agreement=True)
+        return replace(verdict, kind="same", change=change, is_settled=True)
     return verdict
 
 

@@ -24,7 +24,7 @@ class Verdict:
     change: Interval  # after / before
     threshold: float
     higher_is_better: bool = False
-    by_agreement: bool = False  # "same" by the machine code and the medians, not by the interval
+    is_settled: bool = False  # by the same machine code and the medians, not by the interval
 
     @property
     def cost(self) -> Interval:
@@ -42,7 +42,8 @@ class Verdict:
 
     @property
     def blocks(self) -> bool:
-        return self.kind == "undecided" and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
+        is_open = self.kind == "undecided" and not self.is_settled
+        return is_open and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
 
 
 def judge(

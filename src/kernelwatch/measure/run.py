@@ -1,5 +1,6 @@
 """Runs rounds and inspections: fresh workers over a list of cases."""
 
+import contextlib
 import tempfile
 import time
 import uuid
@@ -37,6 +38,7 @@ class Run:
         self._servers, self._target, self._quick = servers, target, quick
         self._gpus: int | None = None if system.gpu_uuid else 0
         self._before_failure: dict[CaseKey, Record | None] = {}
+        self._started: Station | None = None
         self._followed: Mapping[CaseKey, Record] = {}
         self._caches: dict[str, tempfile.TemporaryDirectory[str] | Failure] = {}
 
@@ -60,7 +62,7 @@ class Run:
 
     def round(self, cases: Iterable[Case]) -> Iterator[Measured]:
         """Yields each case as it finishes. One that failed or was skipped is not tried again."""
-        with Station(self._servers) as station:
+        with self._started or self.new_station() as station:
             for case in cases:
                 earlier = self.records.get(case.key)
                 if earlier is not None and earlier.status != "ok":
@@ -76,6 +78,18 @@ class Run:
                 self.records[case.key] = earlier.joined(record) if earlier else record
                 yield Measured(self.records[case.key], output, time.time() - started)
 
+    def new_station(self) -> Station:
+        return Station(self._servers)
+
+    @contextlib.contextmanager
+    def continuing_with(self, station: Station) -> Iterator[None]:
+        """Within this block, a round begins with the workers that the station has."""
+        self._started = station
+        try:
+            yield
+        finally:
+            self._started = None
+
     def can_inspect(self, case: Case) -> bool:
         """A case that reports the size of an object or of its process has nothing to trace."""
         is_called = case.benchmark.is_timed or case.benchmark.type == "track"
@@ -83,7 +97,7 @@ class Run:
 
     def inspect(self, cases: Iterable[Case], *wanted: Detail) -> Iterator[tuple[Case, Inspection]]:
         """Traces cases that have had a round, in a worker of their own, and signs their records."""
-        with Station(self._servers) as station:
+        with self.new_station() as station:
             for case in filter(self.can_inspect, cases):
                 job = self.job(Inspect(case, wanted=frozenset(wanted)), station)
                 if isinstance(job, Failure):

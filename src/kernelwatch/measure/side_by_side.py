@@ -1,12 +1,15 @@
-"""Takes signatures in several processes at once. Nothing is timed, so they may share the GPU."""
+"""Work in which nothing is timed, so that several processes may share the GPU."""
 
+import contextlib
 import itertools
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from kernelwatch.measure.run import Run
+from kernelwatch.measure.station import Job, Station
 from kernelwatch.model.case import Case, by_world_size
+from kernelwatch.model.messages import Measure
 from kernelwatch.worker.system import usable_cores
 
 # Each process pays for its own CUDA context and imports, and needs its own GPU memory.
@@ -29,6 +32,30 @@ def sign_side_by_side(work: Mapping[Run, Sequence[Case]]) -> None:
     # They may have lacked the memory, or the GPU may admit one process at a time.
     for (run, _), cases in zip(shares, failed, strict=True):
         list(run.inspect(cases))
+
+
+@contextlib.contextmanager
+def rehearsed(work: Mapping[Run, Case]) -> Iterator[None]:
+    """Starts two runs' ranks at once, and has them call and check the case that comes first.
+
+    That is most of a short round. Each group then waits, idle, for its run's next round.
+    """
+    with contextlib.ExitStack() as stack:
+        on_gpu = [run for run in work if run.system.gpu_uuid]
+        jobs = {run: run.job(Measure(work[run], is_rehearsal=True)) for run in on_gpu}
+        ready = {run: job for run, job in jobs.items() if isinstance(job, Job)}
+        if len(ready) == 2:
+            stations = [stack.enter_context(run.new_station()) for run in ready]
+            with ThreadPoolExecutor() as pool:
+                answers = list(pool.map(Station.do, stations, ready.values()))
+            if any(reply.retire for reply, _ in answers):
+                # The rounds will find the fault again, unless sharing the GPU caused it.
+                stack.close()
+            else:
+                for run, own, other in zip(ready, stations, reversed(stations), strict=True):
+                    own.neighbour = other
+                    stack.enter_context(run.continuing_with(own))
+        yield
 
 
 def _shares(cases: Sequence[Case]) -> Iterator[list[Case]]:

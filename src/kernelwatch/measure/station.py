@@ -25,6 +25,7 @@ class Station(contextlib.AbstractContextManager["Station"]):
         self._servers = servers
         self._worker: Worker | RankGroup | None = None
         self._ranks: Ranks | None = None  # of the worker
+        self.neighbour: Station | None = None  # whose idle workers may be on the same GPUs
 
     def do(self, job: Job) -> tuple[Reply, str]:
         """Also returns what the worker printed."""
@@ -35,6 +36,11 @@ class Station(contextlib.AbstractContextManager["Station"]):
         while True:
             had_run_others = self._worker is not None
             reply, output = self._ask(job)
+            if (neighbour := self.neighbour) and neighbour._worker is not None:
+                reply = _with_one_process_fewer(reply)
+                if reply.out_of_memory:
+                    had_run_others = True
+                    neighbour.retire()
             if reply.retire or wants_own_process:
                 self.retire()
             if reply.ask_again_with and isinstance(job.request, Measure):
@@ -65,3 +71,11 @@ class Station(contextlib.AbstractContextManager["Station"]):
         except WorkerLost as lost:
             reply = Reply(Failure(str(lost)).record(case), retire=True)
         return reply, self._worker.new_output()
+
+
+def _with_one_process_fewer(reply: Reply) -> Reply:
+    states = tuple(
+        replace(each, other_processes=each.other_processes and each.other_processes - 1)
+        for each in reply.record.gpu_states
+    )
+    return replace(reply, record=replace(reply.record, gpu_states=states))

@@ -40,6 +40,7 @@ class Measure:
     timer: TimerName | None = None
     calls: int | None = None
     bound: Bound | None = None  # if it is given, the GPU's limits are not measured again
+    is_rehearsal: bool = False  # ranks only call and check the case, to be ready for timing it
 
 
 # "counters" is for a worker that runs under Nsight Compute, which gathers them.

@@ -12,13 +12,15 @@ from cuda.bindings import driver
 from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.messages import Inspect
 from kernelwatch.worker.cuda.launches import checked
-from kernelwatch.worker.cuda.rotation import Rotation
+from kernelwatch.worker.cuda.rotation import Rotation, memory_bytes
 from kernelwatch.worker.cuda.spans import Action, l2_flusher
 from kernelwatch.worker.cuda.tracing import Trace, Tracer
 from kernelwatch.worker.suites.instance import InstanceFactory
 
 # Two show whether every call launches the same. More steady the times.
-_FEWEST_CALLS, _MOST_CALLS, _ENOUGH_SECONDS = 2, 7, 0.05
+_FEWEST_CALLS, _MOST_CALLS, _ENOUGH_SECONDS = 2, 5, 0.05
+# Several processes may be inspecting at once.
+_KEPT_SHARE_OF_MEMORY = 0.03
 
 
 class Inspector:
@@ -29,7 +31,8 @@ class Inspector:
 
     def inspect(self, make: InstanceFactory, request: Inspect) -> Inspection:
         self._tracer.begin_case()
-        torch.cuda.empty_cache()
+        if torch.cuda.memory_reserved() > _KEPT_SHARE_OF_MEMORY * memory_bytes():
+            torch.cuda.empty_cache()
         with_times = "times" in request.wanted and request.case.benchmark.is_timed
         traces = self._traces(make, request, with_times)
         last = traces[-1]

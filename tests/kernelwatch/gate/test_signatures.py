@@ -1,10 +1,11 @@
 """Where the real gate spends its processes once it knows the machine code."""
 
+import os
 import shlex
 
 import pytest
 
-from tests.kernelwatch.signed_project import FIRST, SECOND, THIRD, SignedProject
+from tests.kernelwatch.signed_project import FIRST, SECOND, SUITE, THIRD, SignedProject
 
 
 @pytest.fixture
@@ -48,3 +49,14 @@ def test_without_a_signature_every_case_gets_its_three_rounds(project):
     assert project.processes() == {FIRST: 6, SECOND: 6, THIRD: 6}
     (note,) = report["notes"]
     assert note.startswith("The machine code of 3 cases is unknown") and "exit code 3" in note
+
+
+def test_both_sides_ranks_start_together_and_do_not_count_as_other_users_of_the_gpu(project):
+    project.commit("Ranks", {"benchmarks/b.py": SUITE + "    world_size = 1\n"})
+    project.change("A comment")
+    assert project.gate("HEAD~1", "HEAD")["rounds"] == 1
+    lines = (project.root / "notes" / "processes").read_text().splitlines()
+    assert [line.split()[0] for line in lines[:8]] == ["rehearsed"] * 2 + ["timed"] * 6
+
+    (project.root / "notes" / f"context-{os.getpid()}").touch()
+    assert "in use by another process" in project.gate("HEAD~1", "HEAD", expect=2)["summary"]

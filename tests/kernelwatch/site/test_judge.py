@@ -41,6 +41,7 @@ def example(chance):
             "signature": chance.choice(signatures),
             "quick": chance.random() < 0.1,
             "timerRevision": chance.choice(revisions),
+            "onTheHost": revisions == [None],
         }
 
     signatures = chance.choice([[None], ["a"], ["a", "b", None]]) if has_evidence else [None]
@@ -49,7 +50,7 @@ def example(chance):
     is_rate = has_evidence and count > 1 and speeds[0] > 0 and chance.random() < 0.2
     direction = {"higherIsBetter": is_rate or chance.random() < 0.3, "isRate": is_rate}
     other_count = chance.choice([count, count, 1, 5]) if not is_rate else count
-    factor = chance.choice([1, 1.004, 1.008, 1.02, 0.98, 1.12, 0.85, 2])
+    factor = chance.choice([1, 1.004, 1.006, 1.008, 1.02, 0.98, 1.12, 0.85, 2])
     return [side(1, count), side(factor, other_count), direction, chance.choice([0.005, 1e-5])]
 
 
@@ -61,7 +62,7 @@ def judged_in_python(before, after, direction, alpha):
     def point(side):
         facts = {"signature": side["signature"], "quick": side["quick"]}
         facts |= {
-            "method": side["timerRevision"] and "graph",
+            "method": "host" if side["onTheHost"] else "graph",
             "timer_revision": side["timerRevision"],
         }
         record = (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.agreement import ran_the_same_code
+from kernelwatch.judge.agreement import is_a_shorter_tail, ran_the_same_code
 from kernelwatch.judge.pair import compare
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Record
@@ -40,7 +40,8 @@ class Neighbour:
         if not (is_comparable and ran_the_same_code(theirs.record, record)):
             return False
         before, after = (theirs, series.point(record))[:: 1 if self.is_older else -1]
-        status = compare(series, before, after, self.settings).status
+        found = compare(series, before, after, self.settings)
         # The neighbour's own noise may be what keeps them apart, and more rounds cannot mend that.
-        is_enough = status == "undecided" and record.processes >= _ENOUGH_IF_UNDECIDED
-        return status in ("same", "skipped") or is_enough
+        is_enough = found.status == "undecided" and record.processes >= _ENOUGH_IF_UNDECIDED
+        is_alike = found.status in ("same", "skipped") or is_a_shorter_tail(series, found.verdict)
+        return is_alike or is_enough

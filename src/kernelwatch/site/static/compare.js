@@ -179,6 +179,9 @@ function compareCase(benchmark, track, sides, results, alpha) {
   const isTime = metric.isRate || metric.key === "value";
   const timerRevision = (record) =>
     isTime && record?.method === "graph" && (record.timer_revision ?? 1);
+  const isHostTimed = (record) =>
+    metric.key === "host_time" ||
+    (["host", "steps"].includes(record?.method) && metric.key !== "rank_memory");
   const points = results.map(({ values, intervals, evidence }) => ({
     value: values[track.id],
     processes: evidence[track.id]?.record.values[metric.isRate ? "value" : metric.key] ?? [],
@@ -186,6 +189,7 @@ function compareCase(benchmark, track, sides, results, alpha) {
     threshold: (evidence[track.id] ?? track).threshold,
     signature: evidence[track.id]?.record.signature,
     quick: evidence[track.id]?.record.quick,
+    onTheHost: isHostTimed(evidence[track.id]?.record),
     timerRevision: timerRevision(evidence[track.id]?.record),
   }));
   const values = points.map(({ value }) => value);

@@ -16,7 +16,7 @@ const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests,
 
 /**
  * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold,
- * signature, quick, timerRevision}`. The processes of a rate are those of the time that it
+ * signature, quick, onTheHost, timerRevision}`. A rate's processes are those of the time that it
  * restates, and only a time or a rate from the graph timer has a `timerRevision`.
  */
 function judgePair(before, after, metric, alpha) {
@@ -36,7 +36,8 @@ function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
     const higher = higherIsBetter && !isRate;
     const kind = judge(...sides, threshold, higher, alpha);
     const isSameCode = before.signature && before.signature === after.signature;
-    if (kind === "undecided" && isSameCode && agree(...sides, threshold, higher)) return "same";
+    if (kind === "undecided" && isSameCode && agree(...sides, threshold, higher, after.onTheHost))
+      return "same";
     const [cost] = costInterval(...sides, higher, alpha);
     const isFar = sides.some(({ length }) => length === 1) && reaches(cost, 3 * threshold);
     return isFar ? (cost > 1 ? "slower" : "faster") : kind;
@@ -50,10 +51,11 @@ function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
 
 const reaches = (ratio, threshold) => !(1 / (1 + threshold) < ratio && ratio < 1 + threshold);
 
-function agree(before, after, threshold, higherIsBetter) {
+function agree(before, after, threshold, higherIsBetter, onTheHost) {
   const [cost] = costInterval([median(before)], [median(after)], higherIsBetter, CASE_ALPHA);
   const processes = 2 / (1 / before.length + 1 / after.length);
-  const allowed = Math.min(1.5 - 1 / Math.sqrt(processes), 1);
+  const [atFirst, toCatch] = onTheHost ? [0.75, 2] : [0.5, 1.5];
+  const allowed = Math.min(toCatch - (toCatch - atFirst) / Math.sqrt(processes), 1);
   return 1 / (1 + threshold) < cost && cost < 1 + allowed * threshold;
 }
 

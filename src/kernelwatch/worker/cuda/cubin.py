@@ -46,6 +46,7 @@ class Cubin:
         if not image.startswith(b"\x7fELF\x02"):
             raise ValueError("a module's machine code is not a 64-bit ELF file")
         self._image = image
+        self._hashes: dict[str, str] = {}
         start, count, names = struct.unpack_from("<Q12xHH", image, 0x28)
         first = _Section(*_SECTION.unpack_from(image, start))
         table = image[start : start + (count or first.size) * _SECTION.size]
@@ -61,8 +62,10 @@ class Cubin:
 
         The bytes are hashed as they are, so no change can hide. Debug information is left out.
         """
-        own = self._digest([self._named[f".text.{kernel}"], *self._constants[kernel]])
-        return hashlib.sha256(own + self._shared_digest).hexdigest()[:HASH_CHARACTERS]
+        if kernel not in self._hashes:
+            own = self._digest([self._named[f".text.{kernel}"], *self._constants[kernel]])
+            self._hashes[kernel] = hashlib.sha256(own + self._shared_digest).hexdigest()
+        return self._hashes[kernel][:HASH_CHARACTERS]
 
     def machine_code(self, kernel: str) -> MachineCode:
         return MachineCode(kernel, self._symbol_indices[kernel], self._image)

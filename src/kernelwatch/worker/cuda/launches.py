@@ -1,5 +1,6 @@
 """Finds out which kernels a graph launches, and with which resources."""
 
+import functools
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ def launches_in(graph: torch.cuda.CUDAGraph) -> tuple[Launch, ...]:
     return tuple(found)
 
 
+@functools.cache
 def demangled(name: str) -> str:
     return torch._C._demangle(name) if name.startswith("_Z") else name
 

@@ -48,6 +48,8 @@ class DistributedTimer:
         self._line_up()
 
     def measure(self, make: InstanceFactory, request: Measure) -> Record:
+        if request.is_rehearsal and not request.case.benchmark.is_timed:
+            return new_record(request.case)
         if not request.case.benchmark.is_timed:
             return HostTimer(self._synchronize).measure(make, request)
         steady_malloc()
@@ -57,6 +59,8 @@ class DistributedTimer:
         instance.call()
         self._synchronize()
         verify(instance)
+        if request.is_rehearsal:
+            return record
 
         count = self._warm_up(instance, inputs, request.calls)
         if self._monitor:
@@ -81,6 +85,8 @@ class DistributedTimer:
         """After teardown. What outlives a case, such as cuBLAS's workspace, is not its memory."""
         gc.collect()
         if "rank_memory" not in record.values:
+            # After a rehearsal, the other side's ranks need the GPU's memory first.
+            torch.cuda.empty_cache()
             return record
         own = record.values["rank_memory"][0] - requested_bytes()
         return replace(record, values={**record.values, "rank_memory": [max(own, 0.0)]})
