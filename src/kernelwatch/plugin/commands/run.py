@@ -135,7 +135,7 @@ class _CommitRun:
             case
             for case in by_world_size(self._selected)
             if (records[case.key].processes if case.key in records else 0)
-            <= case.benchmark.rounds - number
+            < min(case.benchmark.rounds, self.rounds - number + 1)
             and case not in self._done_early
         ]
         with contextlib.ExitStack() as saving:
