@@ -49,6 +49,12 @@ def catch_up(clone: Clone) -> None:
     records = [r for r in Evidence(path.read_bytes(), path, print).records if r.status == "ok"]
     processes = sorted(Counter(record.processes for record in records).items())
     print(f"catch-up: exit {done.returncode}, {seconds:.1f} s; (processes, cases): {processes}")
+    timed = [r for r in records if r.method and r.launches]
+    with_times = sum(all(launch.seconds for launch in r.launches or ()) for r in timed)
+    signed = sum(record.signature is not None for record in records)
+    print(
+        f"{signed} of {len(records)} cases signed, {with_times} of {len(timed)} with launch times"
+    )
     print(f"evidence: {path.stat().st_size:,} bytes", flush=True)
     independence(clone, head, {record.key: record for record in records})
 

@@ -54,6 +54,9 @@ def time_case(worker, make, request):
 
 
 class Inspector:
+    def end_case(self):
+        pass
+
     def inspect(self, make, request):
         note("traced", request)
         if os.environ.get("PRETEND_TRACING_CRASHES"):

@@ -149,11 +149,7 @@ class Sides:
         for side, case in itertools.product(sides, cases):
             attempts = side.attempts(case)
             work[attempts.run].append(attempts.suite.own_case(case))
-        if with_times:
-            for run, own_cases in work.items():
-                list(run.inspect(own_cases, "times"))
-        else:
-            sign_side_by_side(work)
+        sign_side_by_side(work, with_times)
         for side, case in itertools.product(sides, cases):
             side.take_signature(case)
 

@@ -95,9 +95,11 @@ class Run:
         is_called = case.benchmark.is_timed or case.benchmark.type == "track"
         return is_called and self.system.gpu_uuid is not None and case.key in self.records
 
-    def inspect(self, cases: Iterable[Case], *wanted: Detail) -> Iterator[tuple[Case, Inspection]]:
+    def inspect(
+        self, cases: Iterable[Case], *wanted: Detail, station: Station | None = None
+    ) -> Iterator[tuple[Case, Inspection]]:
         """Traces cases that have had a round, in a worker of their own, and signs their records."""
-        with self.new_station() as station:
+        with contextlib.nullcontext(station) if station else self.new_station() as station:
             for case in filter(self.can_inspect, cases):
                 job = self.job(Inspect(case, wanted=frozenset(wanted)), station)
                 if isinstance(job, Failure):

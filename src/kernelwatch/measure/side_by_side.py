@@ -9,29 +9,43 @@ from concurrent.futures import ThreadPoolExecutor
 from kernelwatch.measure.run import Run
 from kernelwatch.measure.station import Job, Station
 from kernelwatch.model.case import Case, by_world_size
-from kernelwatch.model.messages import Measure
+from kernelwatch.model.messages import Detail, Measure
 from kernelwatch.worker.system import usable_cores
 
 # Each process pays for its own CUDA context and imports, and needs its own GPU memory.
 _CASES_PER_PROCESS, _MOST_PROCESSES = 96, 8
 
 
-def sign_side_by_side(work: Mapping[Run, Sequence[Case]]) -> None:
-    shares = [(run, share) for run, cases in work.items() for share in _shares(cases)]
+def sign_side_by_side(work: Mapping[Run, Sequence[Case]], with_times: bool = False) -> None:
+    """With times, each process then traces its cases again while the others are idle."""
+    most = max(min(usable_cores(), _MOST_PROCESSES) // max(len(work), 1), 1)
+    shares = [(run, share) for run, cases in work.items() for share in _shares(cases, most)]
     given_up = threading.Event()
 
-    def sign(run: Run, cases: Sequence[Case]) -> list[Case]:
-        wanted = itertools.takewhile(lambda _: not given_up.is_set(), cases)
-        return [case for case, found in run.inspect(wanted) if found.unknown and not found.launches]
+    def sign(run: Run, cases: Sequence[Case], station: Station, *wanted: Detail) -> list[Case]:
+        """Returns those that got no signature."""
+        due = itertools.takewhile(lambda _: not given_up.is_set(), cases)
+        found = run.inspect(due, *wanted, station=station)
+        failed = [case for case, _ in found if run.records[case.key].no_signature]
+        if wanted or not with_times:
+            station.retire()
+        return failed
 
-    with ThreadPoolExecutor(min(usable_cores(), _MOST_PROCESSES)) as pool:
-        try:
-            failed = list(pool.map(lambda share: sign(*share), shares))
-        finally:
-            given_up.set()
-    # They may have lacked the memory, or the GPU may admit one process at a time.
-    for (run, _), cases in zip(shares, failed, strict=True):
-        list(run.inspect(cases))
+    with contextlib.ExitStack() as stack:
+        lanes = [(run, cases, stack.enter_context(run.new_station())) for run, cases in shares]
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_PROCESSES)) as pool:
+            try:
+                failures = list(pool.map(lambda lane: sign(*lane), lanes))
+            except BaseException:
+                given_up.set()
+                raise
+        for (run, cases, station), failed in zip(lanes, failures, strict=True):
+            timed = [case for case in cases if case.benchmark.is_timed and case not in failed]
+            failed += sign(run, timed, station, "times") if with_times else []
+    # Sharing the GPU may have been refused, or have cost them memory or misled an autotuner.
+    wanted: list[Detail] = ["times"] if with_times else []
+    for (run, _), failed in zip(shares, failures, strict=True):
+        list(run.inspect(failed, *wanted))
 
 
 @contextlib.contextmanager
@@ -58,10 +72,10 @@ def rehearsed(work: Mapping[Run, Case]) -> Iterator[None]:
         yield
 
 
-def _shares(cases: Sequence[Case]) -> Iterator[list[Case]]:
+def _shares(cases: Sequence[Case], most: int) -> Iterator[list[Case]]:
     """Neighbours stay together, since they load the same libraries and kernels."""
     for _, group in itertools.groupby(by_world_size(cases), lambda case: case.world_size):
         members = list(group)
-        count = -(-len(members) // _CASES_PER_PROCESS)
+        count = min(-(-len(members) // _CASES_PER_PROCESS), most)
         bounds = [len(members) * index // count for index in range(count + 1)]
         yield from (members[start:end] for start, end in itertools.pairwise(bounds))

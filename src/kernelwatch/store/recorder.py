@@ -88,10 +88,8 @@ class Recorder:
             self._take(self._records[record.key], self._selected[record.key])
         return resumed
 
-    def add(self, record: Record, is_done: bool = False) -> None:
-        """`is_done` if the case gets no further process, whatever its benchmark's rounds."""
-        rounds = record.processes if is_done else self._suite[record.benchmark].rounds
-        record = replace(record, rounds=rounds)
+    def add(self, record: Record) -> None:
+        record = replace(record, rounds=self._suite[record.benchmark].rounds)
         # Evidence first: a result never lacks the evidence for it.
         append_line(evidence_path(self._path), line := record.to_json())
         self._records[record.key] = record
@@ -99,6 +97,16 @@ class Recorder:
         self._unsaved_bytes += len(line)
         if self._unsaved_bytes >= len(self._content or b""):
             self.save()
+
+    def amend(self, record: Record, is_done: bool = False) -> None:
+        """A record that was added, with the same values. The end of the round writes it.
+
+        `is_done` if the case gets no further process, whatever its benchmark's rounds.
+        """
+        rounds = record.processes if is_done else self._suite[record.benchmark].rounds
+        self._records[record.key] = replace(record, rounds=rounds)
+        if is_done:
+            self._take(self._records[record.key], self._selected[record.key])
 
     def save(self) -> None:
         with folder_lock(self._path.parent):

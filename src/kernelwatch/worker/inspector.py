@@ -31,8 +31,6 @@ class Inspector:
 
     def inspect(self, make: InstanceFactory, request: Inspect) -> Inspection:
         self._tracer.begin_case()
-        if torch.cuda.memory_reserved() > _KEPT_SHARE_OF_MEMORY * memory_bytes():
-            torch.cuda.empty_cache()
         with_times = "times" in request.wanted and request.case.benchmark.is_timed
         traces = self._traces(make, request, with_times)
         last = traces[-1]
@@ -49,6 +47,11 @@ class Inspector:
             return Inspection(tuple(launches), unknown)
         code = {key: cubin.machine_code(symbol) for key, (symbol, cubin) in last.cubins.items()}
         return Inspection(tuple(launches), unknown, (), code, _multiprocessor())
+
+    def end_case(self) -> None:
+        """After its teardown."""
+        if torch.cuda.memory_reserved() > _KEPT_SHARE_OF_MEMORY * memory_bytes():
+            torch.cuda.empty_cache()
 
     def _traces(self, make: InstanceFactory, request: Inspect, with_times: bool) -> list[Trace]:
         if not request.case.benchmark.is_timed:

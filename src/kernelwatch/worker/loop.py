@@ -133,6 +133,8 @@ class _Worker:
             inspection = inspector
         else:
             inspection = inspector.inspect(self._factory(request, made), request)
+            _tear_down(made)
+            inspector.end_case()
         _tear_down(made)
         return Reply(new_record(request.case), inspection=inspection)
 

@@ -32,7 +32,9 @@ class Neighbour:
 
     def matches(self, record: Record, series: Sequence[Series]) -> bool:
         """In its machine code and in every metric, by the rule that ends a case in the gate."""
-        return all(self._matches(record, each) for each in series if each.judged_by == each)
+        # Nothing is decided by a peer's host time, and loading a peer for it takes seconds.
+        judged = (each for each in series if each.can_regress or each.metric == "value")
+        return all(self._matches(record, each) for each in judged)
 
     def _matches(self, record: Record, series: Series) -> bool:
         theirs = self.stored.point(series)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from asv import runner, util
 from asv.console import log
 
 from kernelwatch.measure.run import Measured
+from kernelwatch.measure.side_by_side import sign_side_by_side
 from kernelwatch.model.case import Benchmark, Case, Series, all_series, by_world_size, case_name
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Subject
@@ -23,6 +25,8 @@ from kernelwatch.store.recorder import Recorder
 
 _QUICK = {"number": 1, "repeat": 1, "warmup_time": 0, "rounds": 1}
 _OUTPUT_LINES_ON_FAILURE = 12
+# The stack of a hung worker ends with our own frames, which would push out the benchmark's.
+_OWN_FRAME = re.compile(r'File ".*/kernelwatch/worker/.*", line \d+ in ')
 
 
 class BenchmarkLoop:
@@ -166,9 +170,11 @@ class _CommitRun:
         unsigned = [
             c for c in begun if records[c.key].status == "ok" and not records[c.key].signature
         ]
-        for case, _ in self._run.inspect(by_world_size(unsigned), "times"):
-            if self._recorder is not None:
-                self._recorder.add(records[case.key])
+        cases = list(filter(self._run.can_inspect, unsigned))
+        sign_side_by_side({self._run: cases}, with_times=True)
+        if self._recorder is not None:
+            for case in cases:
+                self._recorder.amend(records[case.key])
 
     def _stop_matching_cases(self) -> None:
         if self._neighbour is None or self._recorder is None:
@@ -177,7 +183,7 @@ class _CommitRun:
             record = self._run.records[case.key]
             if record.status == "ok" and self._neighbour.matches(record, self._selected[case]):
                 self._done_early.add(case)
-                self._recorder.add(record, is_done=True)
+                self._recorder.amend(record, is_done=True)
 
     def tell(self, results: ResultsInMemory) -> None:
         """Gives asv the values and exit codes, which `find` and `run` go by."""
@@ -239,7 +245,11 @@ def _selected(benchmarks: Any, suite: Mapping[str, Benchmark]) -> dict[Case, lis
 def _show_trouble(latest: Measured, show_stderr: bool) -> None:
     record = latest.record
     if record.status == "failed":
-        lines = latest.output.splitlines()[0 if show_stderr else -_OUTPUT_LINES_ON_FAILURE :]
+        lines = latest.output.splitlines()
+        if not show_stderr:
+            lines = [line for line in lines if not _OWN_FRAME.search(line)][
+                -_OUTPUT_LINES_ON_FAILURE:
+            ]
         log.error("\n".join([f"{case_name(*record.key)} failed: {record.reason}", *lines]))
     elif show_stderr and latest.output:
         log.info(f"{case_name(*record.key)} printed:\n{latest.output}")
