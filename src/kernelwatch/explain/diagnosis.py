@@ -120,7 +120,7 @@ class _Change:
             line = self.new.side.sources.line_of(access)
             text = f"A shared-memory {verb} has a {ways}-way bank conflict"
             if old:
-                text += f", where the worst was {old[0]}-way" if old[0] > 1 else ", where none had"
+                text += f", where the worst was {old[0]}-way" if old[0] > 1 else " that is new"
             yield f"{text} ({line})." if line else f"{text}."
         elif old and new and new[0] < old[0]:
             rest = f"is now {new[0]}-way" if new[0] > 1 else "is gone"

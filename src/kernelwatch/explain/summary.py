@@ -1,5 +1,6 @@
 """The few sentences that an explanation leads with."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from kernelwatch.explain.diagnosis import diagnosis
@@ -47,6 +48,9 @@ def _launch_count(found: Explanation) -> Iterator[str]:
     added = [each.launch for each in found.matches if each.before is None]
     gone = [each.launch for each in found.matches if each.after is None]
     if not (added or gone):
+        return
+    if Counter((k.name, k.code) for k in added) == Counter((k.name, k.code) for k in gone):
+        yield "A call makes the same launches in another order."
         return
     old, new = (len(side.inspection.launches) for side in (found.before, found.after))
     parts = [f"A call makes {counted(new, 'launch', 'launches')} where it made {old}."]

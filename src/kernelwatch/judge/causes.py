@@ -56,11 +56,15 @@ def _launch_differences(before: Record, after: Record) -> Iterator[str]:
     else:
         largest_first = sorted(matches, key=lambda each: -abs(each.growth))
         recompiled = [each for each in largest_first if is_known and each.code_changed]
-        yield from _described(recompiled, "machine code of {} changed", always=True)
+        changed = [*_described(recompiled, "machine code of {} changed", always=True)]
+        if is_known and not changed and (names := _with_other_variants(old, new)):
+            changed = [f"machine code of {listed(names)} changed"]
         added = [*_added_or_dropped(old, new)] if matches else []
-        yield from added
-        if is_known and not recompiled:
-            yield f"no {'other ' * bool(added)}kernel's machine code changed"
+        yield from changed + added
+        if is_known and not changed:
+            # The launches that are stored are the first rank's.
+            scope = " on rank 0" * bool(after.ranks and after.ranks.world_size > 1)
+            yield f"no {'other ' * bool(added)}kernel's machine code changed{scope}"
         others = [each for each in largest_first if not (is_known and each.code_changed)]
         yield from _described(others, "{}" if len(matches) > 1 else "")
     if is_known and len(matches) > 1:
@@ -77,6 +81,13 @@ def _described(matches: Sequence[Match], subject: str, always: bool = False) -> 
     yield from list(lines)[:_KERNELS_NAMED]
     if len(lines) > _KERNELS_NAMED:
         yield f"and {len(lines) - _KERNELS_NAMED} more such changes"
+
+
+def _with_other_variants(before: Sequence[Launch], after: Sequence[Launch]) -> list[str]:
+    """Kernels of one name can differ in code, and their launches need not pair up."""
+    names, codes = {each.name for each in before}, {each.code for each in before}
+    variants = (each for each in after if each.name in names and each.code not in codes)
+    return list(dict.fromkeys(each.short_name for each in variants))
 
 
 def _added_or_dropped(before: Sequence[Launch], after: Sequence[Launch]) -> Iterator[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelwatch.config.settings import Settings
 from kernelwatch.judge.causes import NO_CAUSE, causes, setup_differences
+from kernelwatch.judge.launches import matched
 from kernelwatch.judge.pair import compare
 from kernelwatch.judge.peers import peers_cause, shared_move
 from kernelwatch.judge.steps.detector import DEFAULT_THRESHOLD, FEWEST_RESULTS, Place, Step
@@ -256,7 +257,9 @@ def _is_the_timers(
     if not (step.ratio and is_within_shift(step.ratio)):
         return False
     old, new = (history.point(series, result).record for result in (before, after))
-    return may_be_the_timers(series, old, new, step.ratio)
+    if not (old and new and may_be_the_timers(series, old, new, step.ratio)):
+        return False
+    return not any(each.differs for each in matched(old.launches or (), new.launches or ()))
 
 
 def _hardware_changed(history: History, series: Series, before: Result, after: Result) -> bool:

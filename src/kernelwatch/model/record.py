@@ -12,6 +12,8 @@ TIMER_REVISION = 2
 WRONG_OUTPUT = "wrong output"
 _HUGE = 1e300
 _SHORT_NAME_LENGTH = 48
+# torch's kernels share a few names, and say what they do in their template arguments.
+_OPERATION = re.compile(r"\b(?:\w*Functor\w*|\w+_kernel_cuda)\b")
 
 Status = Literal["ok", "skipped", "failed"]
 TimerName = Literal["graph", "events", "host", "steps"]
@@ -42,7 +44,9 @@ class Launch:
     @property
     def short_name(self) -> str:
         name = self.name.removeprefix("void ").replace("(anonymous namespace)::", "")
-        return name.partition("<")[0].partition("(")[0][-_SHORT_NAME_LENGTH:]
+        stem = name.partition("<")[0].partition("(")[0]
+        operation = _OPERATION.search(name, len(stem))
+        return stem[-_SHORT_NAME_LENGTH:] + (f"<{operation[0]}>" if operation else "")
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,17 @@ def fake_commit(day):
     return f"{day:08}" * 5
 
 
-def save(commit_hash, day, ours=1.0, peers=1.0, version="v1", gpu=None, registers=32, noted=None):
+def save(
+    commit_hash,
+    day,
+    ours=1.0,
+    peers=1.0,
+    version="v1",
+    gpu=None,
+    registers=32,
+    noted=None,
+    revision=None,
+):
     """A result written by asv itself, with evidence if `gpu` is given."""
     date = 1000 * (START + day * 86_400)
     results = Results({"machine": "box", **(noted or {})}, {}, commit_hash, date, "3", "py3", {})
@@ -83,6 +93,7 @@ def save(commit_hash, day, ours=1.0, peers=1.0, version="v1", gpu=None, register
         facts = {
             "system": System("x86", "H100", gpu),
             "launches": (Launch("k", (), (), registers),),
+            "timer_revision": revision,
         }
         lines = [
             Record(
@@ -152,6 +163,20 @@ def test_a_new_gpu_that_slows_the_peers_too_is_a_machine_change(command, hardwar
     assert "GPU-a -> GPU-b" in text
     assert "worse" not in text
     assert json.loads(command("--json").out) == []
+
+
+@pytest.mark.parametrize(
+    ("pace", "registers", "is_the_timers"), [(1.03, 32, True), (1.03, 40, False), (1.08, 32, False)]
+)
+def test_a_small_step_where_only_the_timer_changed_is_no_regression(
+    command, pace, registers, is_the_timers
+):
+    for day in range(12):
+        later = {"ours": pace, "registers": registers, "revision": 2} if day >= 6 else {}
+        save(fake_commit(day), day, gpu="A", **later)
+    text = command().out
+    assert "timer was revised" in text and ("worse" not in text) == is_the_timers
+    assert (json.loads(command("--json").out) == []) == is_the_timers
 
 
 def test_damaged_evidence_and_results_are_named_apart_from_the_json(command):

@@ -79,6 +79,23 @@ def test_an_extra_launch_is_named_and_the_other_is_not_blamed(explained):
     assert first == "A call makes 2 launches where it made 1. The extra launch is fill (1μs)."
 
 
+def test_another_order_is_no_extra_launch(explained):
+    found = explained(before=[FILL])
+    launches = found.after.inspection.launches[::-1]
+    found.before = replace(
+        found.after, inspection=replace(found.after.inspection, launches=launches)
+    )
+    assert summary(found)[0] == "A call makes the same launches in another order."
+
+
+def test_a_terminal_shows_the_new_instruction_among_many_that_only_moved(explained):
+    found = explained("-DFINISH=__threadfence()")
+    (pair,) = found.kernels
+    steps = listing(*(f"IADD3 R0, R0, {number}" for number in range(400)))
+    pair.before.listing[:0], pair.after.listing[:0] = steps, steps[::-1]
+    assert "\n+ MEMBAR" in as_text(found) and "lines left out" in as_text(found)
+
+
 def test_a_comment_changes_nothing(explained):
     found = explained(source="// A comment\n" + TRANSPOSE)
     assert summary(found)[0].startswith("No kernel's machine code or launch changed.")

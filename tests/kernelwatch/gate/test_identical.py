@@ -61,3 +61,21 @@ def test_every_installed_file_counts_but_for_what_installing_leaves(hash_of):
 
 def test_a_package_that_is_not_there_is_not_identical_to_anything(hash_of):
     assert hash_of({}) is None and installed_hash(["no_such_package"], {}) is None
+
+
+def test_in_an_environment_of_asvs_the_whole_distribution_counts(tmp_path, monkeypatch):
+    files = {
+        "plaything/__init__.py": "",
+        "_plaything_ext.py": "1",
+        "p-1.dist-info/METADATA": "Name: p",
+    }
+    files["p-1.dist-info/RECORD"] = "".join(f"{name},,\n" for name in files)
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("sys.path", [str(tmp_path)])
+    before = installed_hash(["plaything"], {})
+    (tmp_path / "unrelated.py").write_text("")
+    assert before is not None and installed_hash(["plaything"], {}) == before
+    (tmp_path / "_plaything_ext.py").write_text("2")
+    assert installed_hash(["plaything"], {}) != before

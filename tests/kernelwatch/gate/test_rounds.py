@@ -15,15 +15,16 @@ from tests.kernelwatch.judge.made_up import series_of
 
 
 class Simulated:
-    def __init__(self, name, draw, log):
+    def __init__(self, name, draw, log, **facts):
         self.records, self._name, self._draw, self._log = {}, name, draw, log
+        self._facts = {"method": "graph"} | facts
 
     def measure(self, cases):
         self._log.append((self._name, []))
         for key in (case.key for case in cases):
             self._log[-1][1].append(key)
             record = Record(
-                *key, method="graph", values={"value": [self._draw(key, len(self._log))]}
+                *key, values={"value": [self._draw(key, len(self._log))]}, **self._facts
             )
             self.records[key] = self.records[key].joined(record) if key in self.records else record
 
@@ -37,10 +38,13 @@ def judged(series, before, after):
     return compare(series, series.point(before), series.point(after), Settings())
 
 
-def gate(base, head, cases=20, name="b.time_it"):
+def gate(base, head, cases=20, name="b.time_it", signatures=(None, None), method="graph"):
     """`base` and `head` give a process's value from the case and the process's number."""
     log, series = [], [series_of(Benchmark(name, "seconds"), str(i)) for i in range(cases)]
-    sides = Simulated("base", base, log), Simulated("head", head, log)
+    sides = [
+        Simulated(label, draw, log, signature=signature, method=method)
+        for label, draw, signature in zip(("base", "head"), (base, head), signatures, strict=True)
+    ]
     rounds = Rounds(*sides, series, judged, 12, Silence())
     rounds.first()
     comparisons = rounds.finish()
@@ -127,6 +131,45 @@ def test_further_rounds_go_to_undecided_cases_alone():
     )
     assert len(log) > 6
     assert all(cases == [("b.time_it", ("7",))] for _, cases in log[6:])
+
+
+def with_the_same_code(noise, factor, method, runs):
+    """The exit code and the processes a side, of gates over one case."""
+    sides = ((noisy(s, noise), noisy(-s, noise, factor)) for s in range(1, runs + 1))
+    gates = [gate(*each, 1, signatures="aa", method=method) for each in sides]
+    return [outcome.conclusion[0] for outcome, _ in gates], [len(log) / 2 for _, log in gates]
+
+
+@pytest.mark.parametrize(("noise", "method"), [(0.002, "graph"), (0.035, "steps")])
+def test_unchanged_code_seldom_needs_a_second_round_and_never_fails(noise, method):
+    exits, rounds = with_the_same_code(noise, 1, method, 400)
+    assert set(exits) == {0} and sum(rounds) < 1.2 * len(rounds)
+
+
+@pytest.mark.parametrize(
+    ("noise", "factor", "method", "least"),
+    [(0.002, 1.015, "graph", 0.97), (0.035, 1.2, "steps", 0.95), (0.035, 1.3, "steps", 1)],
+)
+def test_a_slowdown_is_caught_although_the_code_is_unchanged(noise, factor, method, least):
+    exits, _ = with_the_same_code(noise, factor, method, 200)
+    assert exits.count(1) >= least * len(exits)
+
+
+def test_changed_code_gets_three_rounds_however_well_the_first_agrees():
+    _, log = gate(noisy(1, 1e-5), noisy(2, 1e-5), signatures="ab")
+    assert len(log) == 6
+
+
+def test_an_obvious_slowdown_takes_four_rounds_and_one_slow_process_convicts_nothing():
+    outcome, log = gate(noisy(1, 0.001), noisy(2, 0.001, 1.2), signatures="ab")
+    assert (outcome.conclusion[0], len(log)) == (1, 8)
+    quiet = noisy(2, 0.001)
+    outcome, _ = gate(
+        noisy(1, 0.001),
+        lambda key, process: 1.5 if process == 2 else quiet(key, 0),
+        signatures="ab",
+    )
+    assert {each.status for each in outcome.comparisons} == {"same"}
 
 
 def test_a_huge_report_fits_a_comment():

@@ -25,12 +25,13 @@ def test_a_comment_costs_one_process_a_side_and_every_case_is_still_timed(projec
 
 def test_an_obvious_slowdown_is_convicted_early_and_explained(project):
     project.change("Drop the padding", {"second": ("flip", "conflicted", 1.3e-5)})
-    report = project.gate("HEAD~1", "HEAD", expect=1)
+    report = project.gate("HEAD~1", "HEAD", "--markdown", "notes/comment.md", expect=1)
     assert project.processes() == {FIRST: 2, SECOND: 8, THIRD: 2}
     (finding,) = report["findings"]
     assert finding["causes"][0].startswith("machine code of flip changed")
     assert finding["causes"][1] == "grew most in launch 2 of 2, flip: 10μs -> 13μs"
     assert f"\n    {finding['explain']}\n" in report["output"]
+    assert finding["explain"] in (project.root / "notes" / "comment.md").read_text()
     explained = project.run(*shlex.split(finding["explain"]))
     assert "32-way bank conflict" in explained and "value = tile[" in explained
 

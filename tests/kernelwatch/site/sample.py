@@ -79,6 +79,7 @@ def norm_record(index, params):
         launches=(
             Launch("norm<half>", (int(tokens), 1, 1), (256, 1, 1), 168 if is_slower else 64),
         ),
+        signature="5106e8" if is_slower else "fa57e8",
         gpu_states=(GpuState(1980, (), 0),) * 5,
     )
 

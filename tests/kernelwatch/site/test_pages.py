@@ -228,7 +228,7 @@ def test_compare_puts_two_commits_side_by_side(sample, tab):
     tab.page.locator("#cases button").nth(1).click()
     tab.page.wait_for_selector(".differs")
     facts = [row[0] for row in tab.rows("#cases .facts") if "differs" in row[0]]
-    assert facts == ["Launches (differs)", "Driver (differs)"]
+    assert facts == ["Signature (differs)", "Launches (differs)", "Driver (differs)"]
 
     # Less bandwidth is as bad as more time.
     tab.pick("benchmark", NORM).pick("metric", "bandwidth").click("label:has-text('cuda')")
