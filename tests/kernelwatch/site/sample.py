@@ -77,7 +77,13 @@ def norm_record(index, params):
         bound="memory",
         bytes_moved=moved,
         launches=(
-            Launch("norm<half>", (int(tokens), 1, 1), (256, 1, 1), 168 if is_slower else 64),
+            Launch(
+                "norm<half>",
+                (int(tokens), 1, 1),
+                (256, 1, 1),
+                168 if is_slower else 64,
+                code="c1" if is_slower else "c0",
+            ),
         ),
         signature="5106e8" if is_slower else "fa57e8",
         gpu_states=(GpuState(1980, (), 0),) * 5,

@@ -58,7 +58,7 @@ def test_overview_tells_what_fails_and_what_got_slower(sample, tab):
     regression, commit = tab.text("#regressions"), sample.hashes[story.SLOWER_FROM]
     assert f"{commit[:8]} Unroll {MARKUP}" in regression
     assert float(tab.text("#regressions strong").split("%")[0]) == pytest.approx(25, abs=0.5)
-    assert "and 2 more cases registers 64 → 168" in regression
+    assert "and 2 more cases machine code of norm changed: registers 64 → 168" in regression
     link = tab.page.get_attribute("#regressions h3 a", "href")
     assert link == f"https://example.org/toy/commit/{commit}"
     assert "Load the weights once" in tab.text("#improvements")
