@@ -18,6 +18,7 @@ PROJECT = Path(__file__).resolve().parents[1]
 # The release that the tests run against on machines without a GPU.
 TORCH_WITHOUT_GPU = "torch==2.13.0"
 TORCH_BUILD = "import torch; print('cuda' if torch.version.cuda else 'cpu')"
+TORCH_VERSION = "from importlib import metadata; print(metadata.version('torch'))"
 
 
 def main(folder: Path, extras: list[str]) -> None:
@@ -39,7 +40,11 @@ def main(folder: Path, extras: list[str]) -> None:
     build = output(python, "-c", TORCH_BUILD)
     if "test" in extras and build == "cpu":
         extras = [*extras, "nvrtc"]
-    install(python, "--editable", f"{PROJECT}[{','.join(extras)}]" if extras else str(PROJECT))
+    project = f"{PROJECT}[{','.join(extras)}]" if extras else str(PROJECT)
+    if "peers" in extras:
+        install_keeping_torch(python, "--editable", project)
+    else:
+        install(python, "--editable", project)
     if has_gpu and output(python, "-c", TORCH_BUILD) == "cpu":
         print(
             "This machine has a GPU, but its torch is a CPU build: install a CUDA build to use it."
@@ -64,6 +69,17 @@ def add_launchers(python: Path) -> None:
         if not (launcher := python.with_name(name)).exists():
             launcher.write_text(f'#!/bin/sh\nexec {shlex.quote(str(python))} -m {module} "$@"\n')
             launcher.chmod(0o755)
+
+
+def install_keeping_torch(python: Path, *arguments: str) -> None:
+    """vLLM pins one release of torch, and another torch would move every number."""
+    version = output(python, "-c", TORCH_VERSION)
+    try:
+        install(python, *[f"torch=={version}"] * bool(version), *arguments)
+    except SystemExit:
+        if version:
+            print(f"torch {version} stays. If no vLLM fits it, start from a torch that one does.")
+        raise
 
 
 def install(python: Path, *arguments: str) -> None:

@@ -8,13 +8,13 @@ from typing import Any
 
 from kernelwatch.adopt import json5_edit
 from kernelwatch.adopt.repository import Repository, needs_building
-from kernelwatch.config.file import CONFIG_NAMES, configs_in, read_config
+from kernelwatch.config.file import CONFIG_NAMES, configs_in, for_other_environments, read_config
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 
 _PLUGIN = ".kernelwatch.plugin"
 # Without isolation, so that the build sees the installed torch and needs no network.
-_BUILD_WHEEL = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
+BUILD_WHEEL = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Configuration:
     path: Path
     text: str
     values: dict[str, Any]
+    is_newly_extended: bool = False  # so its benchmarks were written for asv alone
 
     def folder(self, kind: str) -> Path:
         """That of "benchmark", "env", "results" or "html", with asv's defaults."""
@@ -38,7 +39,7 @@ def configuration(
         names = ", ".join(str(path.relative_to(repository.root)) for path in found)
         raise UsageError(f"there are several asv set-ups ({names}): run init in the folder of one")
     if found:
-        return _extended(found[0], repository, packages, build_command)
+        return _extended(found[0], repository, packages, project, build_command)
     return _new(repository, packages, project, build_command)
 
 
@@ -53,7 +54,7 @@ def _new(
         values |= {"project_url": url, "show_commit_url": f"{url}/commit/"}
     values |= {"plugins": [_PLUGIN], "environment_type": "kernelwatch"}
     if build_command or needs_building(project):
-        values["build_command"] = [build_command or _BUILD_WHEEL]
+        values["build_command"] = [build_command or BUILD_WHEEL]
     # asv imports every module in its folder, which other people's scripts would not survive.
     is_taken = any((repository.root / "benchmarks").rglob("*.py"))
     values["benchmark_dir"] = "benchmarks/tracked" if is_taken else "benchmarks"
@@ -65,7 +66,11 @@ def _new(
 
 
 def _extended(
-    path: Path, repository: Repository, packages: list[str], build_command: str | None
+    path: Path,
+    repository: Repository,
+    packages: list[str],
+    project: Path,
+    build_command: str | None,
 ) -> Configuration:
     """Only ever adds. A setting that contradicts the request is for its owner to change."""
     text, values = read_config(path)
@@ -84,8 +89,12 @@ def _extended(
         additions["branches"] = [repository.default_branch()]
     elif not (isinstance(values["branches"], list) and values["branches"]):
         raise UsageError(f'"branches" in {path} must be a list of one or more')
-    if not any(values.get(key) for key in ("matrix", "install_command", "pythons")):
+    if not for_other_environments(values):
         additions["environment_type"] = "kernelwatch"
+    is_ours = (additions | values).get("environment_type") == "kernelwatch"
+    if is_ours and "kernelwatch" not in values and needs_building(project):
+        # asv's own types build a wheel unless they are told otherwise, but ours only copies.
+        additions.setdefault("build_command", [BUILD_WHEEL])
     additions["plugins"] = [_PLUGIN]
     if not isinstance(plugins := values.get("plugins", [_PLUGIN]), list):
         raise UsageError(f'"plugins" in {path} must be a list')
@@ -94,4 +103,4 @@ def _extended(
     for key, value in additions.items():
         if key not in values:
             text = json5_edit.with_member(text, key, value)
-    return Configuration(path, text, additions | values)
+    return Configuration(path, text, additions | values, _PLUGIN not in values.get("plugins", ()))

@@ -6,7 +6,8 @@ from string import Template
 
 from kernelwatch.adopt import workflows
 from kernelwatch.adopt.configuration import Configuration, configuration
-from kernelwatch.adopt.repository import Repository, declared_requirements
+from kernelwatch.adopt.pins import Pins, installed_torch, pins_for
+from kernelwatch.adopt.repository import Repository, declared_requirements, needs_building
 from kernelwatch.errors import UsageError
 
 
@@ -15,6 +16,8 @@ class Plan:
     config: Configuration
     extended: dict[Path, str]  # each holds all that the file does now
     new: dict[Path, str]  # for files that do not exist
+    pins: Pins
+    is_compiled: bool
 
 
 def plan(repository: Repository, packages: list[str], build_command: str | None) -> Plan:
@@ -27,12 +30,14 @@ def plan(repository: Repository, packages: list[str], build_command: str | None)
     if branch in (None, "HEAD"):
         branch = repository.default_branch()
     needed = declared_requirements(project, to_build=bool(config.values.get("build_command")))
+    pins = pins_for(installed_torch())
     new = {
         **_starter(config.folder("benchmark"), packages[0]),
         **workflows.workflow_files(root, config, branch.removeprefix("origin/")),
-        root / workflows.REQUIREMENTS: workflows.requirements(needed),
+        root / workflows.REQUIREMENTS: workflows.requirements(pins.lines, needed),
     }
-    return Plan(config, {config.path: config.text, **_ignore_rules(repository, config)}, new)
+    extended = {config.path: config.text, **_ignore_rules(repository, config)}
+    return Plan(config, extended, new, pins, needs_building(project))
 
 
 def _starter(folder: Path, package: str) -> dict[Path, str]:

@@ -11,6 +11,7 @@ from kernelwatch.adopt.configuration import Configuration
 TEMPLATES = Path(__file__).with_name("templates")
 REQUIREMENTS = Path(".github/actions/kernelwatch/requirements.txt")
 
+_CHECKING_OUT = "    steps:\n      - uses: actions/checkout@"
 _HEADER = (
     "# What the GPU runner installs. A change builds a new environment there, and may move the "
     "numbers."
@@ -34,8 +35,11 @@ def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path,
         ".asv/html": place(config.folder("html")),
     }
     if config.path.parent != root:
-        defaults = f"defaults:\n  run:\n    working-directory: {place(config.path.parent)}\n"
-        changes["\njobs:\n"] = f"\n{defaults}\njobs:\n"
+        # Only for the jobs that check out: the others have no such folder to start in.
+        defaults = (
+            f"    defaults:\n      run:\n        working-directory: {place(config.path.parent)}\n"
+        )
+        changes[_CHECKING_OUT] = defaults + _CHECKING_OUT
     pattern = re.compile("|".join(map(re.escape, changes)))
 
     places = {path: root / ".github/workflows" / path.name for path in TEMPLATES.glob("kernel*")}
@@ -47,13 +51,8 @@ def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path,
     }
 
 
-def requirements(of_project: list[str]) -> str:
+def requirements(pins: list[str], of_project: list[str]) -> str:
     """The GPU stack is pinned to this machine's, so that an upgrade is a commit."""
-    pins = [
-        f"{name}=={installed.version.partition('+')[0]}"
-        for name in ("torch", "triton")
-        for installed in list(metadata.distributions(name=name))[:1]
-    ]
     return "\n".join([_HEADER, own_source() or _NO_SOURCE, *pins, *of_project, ""])
 
 

@@ -5,9 +5,12 @@ import os
 from pathlib import Path
 
 from kernelwatch.adopt import workflows
+from kernelwatch.adopt.clashes import clashes
+from kernelwatch.adopt.environments import environment_advice
 from kernelwatch.adopt.plan import Plan, plan
 from kernelwatch.adopt.repository import Repository
 from kernelwatch.errors import UsageError
+from kernelwatch.model.attributes import IGNORES, MEANINGS
 from kernelwatch.report.terminal import printable, show
 from kernelwatch.store.files import write_atomically
 
@@ -57,16 +60,10 @@ def _write(path: Path, text: str, may_replace: bool) -> str:
 
 
 def _advice(planned: Plan, repository: Repository) -> list[str]:
-    config, root, lines = planned.config, repository.root, []
-    kind = config.values.get("environment_type")
-    if kind == "existing":
-        lines.append('The gate and the workflows need "environment_type": "kernelwatch".')
-    elif kind != "kernelwatch":
-        lines.append(
-            'Your environments stay as they are: their "matrix" needs torch, and on a GPU '
-            'cuda-bindings. With "environment_type": "kernelwatch", asv uses the installed '
-            "packages instead."
-        )
+    config, root, lines = planned.config, repository.root, list[str]()
+    lines += environment_advice(config.values, planned.is_compiled)
+    if config.is_newly_extended:
+        lines += _clash_advice(config.folder("benchmark"))
     if any(config.folder("results").glob("*/machine.json")):
         lines.append(
             "Earlier results stay. New ones are filed under the GPU's name, or under the setting "
@@ -76,11 +73,24 @@ def _advice(planned: Plan, repository: Repository) -> list[str]:
         steps = command if isinstance(command, str) else ", then ".join(command)
         lines.append(f"Each commit is built by: {steps}")
         lines.append("Install what that needs first, such as setuptools 70.1 or newer.")
+    place = os.path.relpath(root / workflows.REQUIREMENTS)
+    if planned.pins.advice:
+        lines.append(f"In {place}, {planned.pins.advice}.")
     if workflows.own_source() is None:
-        place = os.path.relpath(root / workflows.REQUIREMENTS)
         lines.append(f"Before the workflows can run, {place} must say where kernelwatch is.")
     lines.append('The workflows ask for a runner labelled "h100".')
     folder = os.path.relpath(config.path.parent)
     there = "" if folder == "." else f" in {folder}"
     first = "" if repository.has_commits() else "commit the package, then "
     return [*lines, f"Next{there}: {first}asv run, then asv publish && asv preview"]
+
+
+def _clash_advice(suite: Path) -> list[str]:
+    found = list(clashes(suite))
+    lines = [
+        f"{os.path.relpath(path)}: in {owner}, `{name}` now {MEANINGS[name]}."
+        for path, owner, name in found
+    ]
+    if found:
+        lines.append(f'Where that is not meant, rename it or set {IGNORES} = ["{found[0][2]}"].')
+    return lines

@@ -66,3 +66,16 @@ def check_asv_keys(config: Mapping[str, Any]) -> None:
                 raise UsageError(
                     f'"{key}" in asv.conf.json must be {expected}, got {found}'
                 ) from None
+
+
+def for_other_environments(config: Mapping[str, Any]) -> list[str]:
+    """The keys that ask for packages or interpreters, which only asv's own types can install."""
+    matrix = config.get("matrix") or {}
+    # Packages stand under "req", or beside the two kinds of environment variable.
+    has_packages = not isinstance(matrix, dict) or matrix.keys() - {"req", "env", "env_nobuild"}
+    asks = {
+        "pythons": config.get("pythons"),
+        "matrix": has_packages or matrix.get("req"),
+        "install_command": config.get("install_command"),
+    }
+    return [key for key, is_asked in asks.items() if is_asked]

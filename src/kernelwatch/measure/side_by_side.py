@@ -55,7 +55,7 @@ def rehearsed(work: Mapping[Run, Case]) -> Iterator[None]:
     That is most of a short round. Each group then waits, idle, for its run's next round.
     """
     with contextlib.ExitStack() as stack:
-        on_gpu = [run for run in work if run.system.gpu_uuid]
+        on_gpu = [r for r in work if r.system.gpu_uuid and not work[r].benchmark.own_process]
         jobs = {run: run.job(Measure(work[run], is_rehearsal=True)) for run in on_gpu}
         ready = {run: job for run, job in jobs.items() if isinstance(job, Job)}
         if len(ready) == 2:

@@ -29,7 +29,8 @@ class Station(contextlib.AbstractContextManager["Station"]):
 
     def do(self, job: Job) -> tuple[Reply, str]:
         """Also returns what the worker printed."""
-        wants_own_process = job.request.case.benchmark.measures_its_process
+        benchmark = job.request.case.benchmark
+        wants_own_process = benchmark.own_process or benchmark.measures_its_process
         if wants_own_process or job.ranks != self._ranks:
             self.retire()
         self._ranks = job.ranks

@@ -38,6 +38,7 @@ class Benchmark:
     setup_cache_key: str | None = None
     setup_cache_timeout: float | None = None
     world_size: int | Literal["parameter"] | None = None
+    own_process: bool = False
     pretty_name: str | None = None
     doc: str | None = None
     code: str | None = None

@@ -1,6 +1,7 @@
 """What `kernelwatch init` writes, and what it leaves alone."""
 
 import json
+import re
 from pathlib import Path
 
 import json5
@@ -131,7 +132,13 @@ def test_an_existing_set_up_is_only_added_to(repository):
     assert not list(Path().rglob("starter.py")) and not Path("asv.conf.json").exists()
     assert Path(".gitignore").read_text() == "/perf/env\n/perf/the site\n__pycache__/\n"
     pipeline = workflow("history-of-one-gpu")
-    assert pipeline["defaults"]["run"]["working-directory"] == "perf"
+    for each in (pipeline, workflow("gate"), workflow("comment"), workflow("history")):
+        assert "defaults" not in each
+        for job in each["jobs"].values():
+            checks_out = any("checkout" in step.get("uses", "") for step in job.get("steps", ()))
+            assert job.get("defaults") == (
+                {"run": {"working-directory": "perf"}} if checks_out else None
+            )
     assert pipeline["jobs"]["publish"]["steps"][-2]["with"]["path"] == "perf/the site"
     assert workflow("history")[True]["push"]["branches"] == ["release/1.x"]
 
@@ -171,6 +178,89 @@ def test_the_runner_gets_the_projects_requirements_but_no_bare_kernelwatch(repos
     init()
     lines = workflows.REQUIREMENTS.read_text().splitlines()
     assert {"einops", "setuptools>=70.1"} <= set(lines) and "kernelwatch>=0.1" not in lines
+
+
+@pytest.mark.parametrize(
+    ("own", "is_added"),
+    [({}, True), ({"environment_type": "virtualenv"}, False), ({"build_command": ["make"]}, False)],
+)
+def test_extension_modules_are_still_built_in_an_existing_set_up(repository, capsys, own, is_added):
+    files = {"toy.py": "", "setup.py": "ext_modules = []"}
+    repository.write(files | {"asv.conf.json": json.dumps({"repo": "."} | own)})
+    init()
+    command = json5.loads(Path("asv.conf.json").read_text()).get("build_command")
+    assert "pip wheel" in command[0] if is_added else command == own.get("build_command")
+    assert ('set "build_command"' in capsys.readouterr().out) == ("environment_type" in own)
+
+
+def test_all_that_an_environment_needs_is_named_at_once(repository, capsys, monkeypatch):
+    theirs = {"environment_type": "conda", "pythons": ["3.9", "3.12"], "matrix": {"numpy": []}}
+    repository.write({"toy.py": "", "asv.conf.json": json.dumps({"repo": "."} | theirs)})
+    monkeypatch.setattr("shutil.which", lambda _: None)
+    init()
+    output = capsys.readouterr().out
+    assert 'conda is not on the PATH; "pythons" has 3.9, but' in output
+    assert """"kernelwatch", remove "pythons" and remove "matrix"'s packages.""" in output
+
+
+def test_environment_variables_alone_do_not_need_asvs_own_environments(repository):
+    theirs = {"repo": ".", "matrix": {"req": {}, "env_nobuild": {"A": ["1"]}}}
+    repository.write({"toy.py": "", "asv.conf.json": json.dumps(theirs)})
+    init()
+    assert json5.loads(Path("asv.conf.json").read_text())["environment_type"] == "kernelwatch"
+
+
+@pytest.mark.parametrize(
+    ("torch", "pins", "advice"),
+    [
+        ("2.11.0", ["torch==2.11.0"], None),
+        ("2.13.0+cpu", ["torch==2.13.0"], "this machine has a CPU build"),
+        (
+            "2.11.0+cu128",
+            ["--extra-index-url https://download.pytorch.org/whl/cu128", "torch==2.11.0+cu128"],
+            None,
+        ),
+        ("2.12.0.dev20260101+cu130", [], "torch is not pinned"),
+        ("2.11.0a0+b4e4ee81d3.nv26.01", [], "torch is not pinned"),
+        (None, [], None),
+    ],
+)
+def test_the_runners_pins_can_be_installed(repository, capsys, monkeypatch, torch, pins, advice):
+    repository.write({"toy.py": ""})
+    monkeypatch.setattr("kernelwatch.adopt.plan.installed_torch", lambda: torch)
+    init()
+    lines = workflows.REQUIREMENTS.read_text().splitlines()
+    assert [line for line in lines if not line.startswith(("#", "kernelwatch"))] == pins
+    output = capsys.readouterr().out
+    assert advice in output if advice else "torch" not in output
+
+
+def test_names_that_would_gain_a_meaning_are_pointed_out_once(repository, capsys):
+    suite = """
+        class Graphs:
+            param_names = ["world_size"]
+            def check(self, graph): ...
+            def setup(self, size):
+                threshold, self.flops = 1, 2
+
+        class OptedOut:
+            kernelwatch_ignores = ["check"]
+            def check(self): ...
+
+        def helper():
+            peers = []
+    """
+    theirs = {
+        "benchmarks/b.py": suite,
+        "benchmarks/broken.py": "def",
+        "asv.conf.json": '{"repo": "."}',
+    }
+    repository.write({"toy.py": "", **theirs})
+    init()
+    found = re.findall(r"benchmarks/b.py: in (\w+), `(\w+)` now", capsys.readouterr().out)
+    assert found == [("Graphs", "check"), ("Graphs", "world_size"), ("Graphs", "flops")]
+    init()
+    assert "kernelwatch_ignores" not in capsys.readouterr().out
 
 
 def test_outside_a_repository(tmp_path, monkeypatch, capsys):

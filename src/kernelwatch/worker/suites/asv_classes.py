@@ -13,14 +13,13 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 from asv_runner._aux import set_cpu_affinity_from_params, update_sys_path
-from asv_runner.benchmarks._base import _get_first_attr
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.messages import Target
 from kernelwatch.model.renames import Renames
-from kernelwatch.worker.suites.description import describe_all, named_values, owner_of
+from kernelwatch.worker.suites.description import attribute_of, describe_all, named_values, owner_of
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped
 
 _CACHE_FILE = "cache.pickle"
@@ -71,6 +70,7 @@ class AsvSuite:
 class _AsvInstance:
     def __init__(self, template: Any) -> None:
         self._benchmark = benchmark = _with_new_owner(template)
+        self._is_torn_down = False
         self._arguments = benchmark._build_params()
         self.call: Callable[[], Any] = functools.partial(benchmark.func, *self._arguments)
         try:
@@ -83,7 +83,7 @@ class _AsvInstance:
             raise Skipped(str(error)) from error
 
     def attribute(self, name: str) -> Any:
-        return _get_first_attr(self._benchmark._attr_sources, name, None)
+        return attribute_of(self._benchmark, name)
 
     def members(self) -> list[Any]:
         owner = owner_of(self._benchmark)
@@ -92,7 +92,7 @@ class _AsvInstance:
 
     def check(self) -> None:
         owner = owner_of(self._benchmark)
-        check = getattr(owner, "check", None)
+        check = self.attribute("check") and getattr(owner, "check", None)
         # Where a class has a `time_` method, `check` is about that method's output.
         is_timed = self._benchmark.type == "time"
         if callable(check) and (is_timed or not any(n.startswith("time_") for n in dir(owner))):
@@ -110,7 +110,9 @@ class _AsvInstance:
         return benchmark.do_run()
 
     def teardown(self) -> None:
-        self._benchmark.do_teardown()
+        if not self._is_torn_down:
+            self._is_torn_down = True
+            self._benchmark.do_teardown()
 
 
 def _with_new_owner(template: Any) -> Any:

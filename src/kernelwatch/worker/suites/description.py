@@ -1,5 +1,6 @@
 """Writes the entries of benchmarks.json: asv's own, plus direction, peers and derived series."""
 
+import functools
 import inspect
 import math
 import re
@@ -10,6 +11,7 @@ from typing import Any
 
 from asv_runner.benchmarks._base import _get_first_attr, _unique_param_ids
 
+from kernelwatch.model.attributes import IGNORES
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
 from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
@@ -41,6 +43,20 @@ def owner_of(benchmark: Any) -> Any:
     """The instance that a method benchmark is bound to; None for a function."""
     source = benchmark._attr_sources[-2]
     return None if source is benchmark.func else source
+
+
+def attribute_of(benchmark: Any, name: str) -> Any:
+    """From the method, the instance or the module. None if it is unset, or not meant for us."""
+    return (
+        None
+        if _is_ignored(benchmark, name)
+        else _get_first_attr(benchmark._attr_sources, name, None)
+    )
+
+
+def _is_ignored(benchmark: Any, name: str) -> bool:
+    names = _get_first_attr(benchmark._attr_sources, IGNORES, None) or ()
+    return name in ([names] if isinstance(names, str) else names)
 
 
 def named_values(benchmark: Any) -> list[dict[str, Any]]:
@@ -77,10 +93,7 @@ def describe_all(benchmarks: Iterable[Any], root: Path, renames: Renames) -> lis
 
 def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, Any], set[str]]:
     """The entry, and every name that the benchmark's code mentions."""
-
-    def attribute(name: str) -> Any:
-        return _get_first_attr(benchmark._attr_sources, name, None)
-
+    attribute = functools.partial(attribute_of, benchmark)
     entry: dict[str, Any] = {
         name: value
         for name, value in vars(benchmark).items()
@@ -94,7 +107,7 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
     owner = owner_of(benchmark)
     functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
     fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
-    if _describe_ranks(entry, attribute):
+    if not _is_ignored(benchmark, "world_size") and _describe_ranks(entry, attribute):
         fixed |= {name: attribute(name) for name in _RANK_ATTRIBUTES if attribute(name) is not None}
     # A method's name is part of its hash, so a renamed one keeps its first name there.
     first, now = (
@@ -118,6 +131,8 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
         if not is_threshold(threshold):
             raise ValueError(f"{entry['name']}: threshold must be a fraction such as 0.02")
         entry["threshold"] = threshold
+    if attribute("own_process"):
+        entry["own_process"] = True
     if peers := attribute("peers"):
         entry["peers"] = [repr(peer) for peer in ([peers] if isinstance(peers, str) else peers)]
     return entry, names | set(fixed)

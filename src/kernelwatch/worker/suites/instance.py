@@ -23,7 +23,8 @@ class Instance(Protocol):
     def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
         """The framework's own measurement: a number, or a dict with "samples" and "number"."""
 
-    def teardown(self) -> None: ...
+    def teardown(self) -> None:
+        """Does nothing the second time."""
 
 
 InstanceFactory = Callable[[], Instance]

@@ -38,6 +38,8 @@ class HostTimer:
         if timed and instance.attribute("check") is not None:
             instance.call()
             verify(instance)
+            # As under asv, where a `setup` may count on the `teardown` before it.
+            instance.teardown()
             instance = make()
         result = instance.run_on_host(self._synchronize)
         if self._synchronize:
