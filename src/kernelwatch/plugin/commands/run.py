@@ -247,9 +247,8 @@ def _show_trouble(latest: Measured, show_stderr: bool) -> None:
     if record.status == "failed":
         lines = latest.output.splitlines()
         if not show_stderr:
-            lines = [line for line in lines if not _OWN_FRAME.search(line)][
-                -_OUTPUT_LINES_ON_FAILURE:
-            ]
+            theirs = [line for line in lines if not _OWN_FRAME.search(line)]
+            lines = theirs[-_OUTPUT_LINES_ON_FAILURE:]
         log.error("\n".join([f"{case_name(*record.key)} failed: {record.reason}", *lines]))
     elif show_stderr and latest.output:
         log.info(f"{case_name(*record.key)} printed:\n{latest.output}")
