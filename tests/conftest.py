@@ -8,6 +8,8 @@ if not torch.cuda.is_available():
     # Triton reads this when it is first imported.
     os.environ["TRITON_INTERPRET"] = "1"
 torch.set_num_threads(1)
+# For the many commands that the tests start: a fifth of their CPU time is otherwise idle spinning.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from scipy import special
-
 # From this many processes on, the highest and lowest fifth are trimmed as possible outliers.
 _TRIM_FROM = 6
 _TRIMMED_SHARE = 0.2
@@ -52,6 +50,9 @@ def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float
 def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]:
     margin = difference.variance**0.5
     if 0 < margin < math.inf:
+        # Imported late: it is a fifth of the start of a command, and many never get here.
+        from scipy import special
+
         margin *= -float(special.stdtrit(difference.freedom, alpha))
     return difference.size, difference.size - margin, difference.size + margin
 
