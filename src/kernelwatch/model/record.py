@@ -86,6 +86,17 @@ class Ranks:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a value came from: the machine code, the system and the timer. Parts of its record."""
+
+    signature: str | None = None
+    system: System = field(default_factory=System)
+    method: TimerName | None = None
+    bound: Bound | None = None
+    timer_revision: int | None = None
+
+
+@dataclass(frozen=True)
 class Record:
     """One case in one run: a line of evidence.
 
@@ -121,6 +132,10 @@ class Record:
     @property
     def key(self) -> CaseKey:
         return self.benchmark, self.params
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.signature, self.system, self.method, self.bound, self.timer_revision)
 
     @property
     def processes(self) -> int:

@@ -4,7 +4,7 @@ import functools
 import gc
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.model.case import Benchmark, Series
-from kernelwatch.model.record import Params, Point
+from kernelwatch.model.record import CaseKey, Origin, Params, Point
 from kernelwatch.model.renames import NO_RENAMES, Renames
 from kernelwatch.store.benchmark_list import read_benchmarks
 from kernelwatch.store.files import Warn
@@ -93,6 +93,7 @@ class History:
     results: tuple[Result, ...]
     tracks: tuple[Track, ...]
     open: Callable[[Result], StoredResult]
+    _origins: dict[Result, dict[CaseKey, Origin]] = field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def positions(self) -> dict[Result, int]:
@@ -105,6 +106,17 @@ class History:
     def point(self, series: Series, result: Result) -> Point:
         """With its evidence, which is read only now."""
         return self.open(result).point(series)
+
+    def origins(self, case: CaseKey) -> Sequence[Origin | None]:
+        """Of the record behind the case's own value in each result. The first call reads them."""
+        for result in self.results:
+            if result not in self._origins:
+                self._origins[result] = {
+                    series.key: point.record.origin
+                    for series, point in self.open(result).points()
+                    if point.record and not series.benchmark.derived_from
+                }
+        return [self._origins[result].get(case) for result in self.results]
 
     def reordered(self, positions: Mapping[str, int]) -> "History":
         """Only the commits in `positions`, lowest first."""
