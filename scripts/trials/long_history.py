@@ -86,7 +86,7 @@ def build(results: Path, folder: Path, count: int, released: bool, edit_every: i
             evidence_path(path).write_text("".join(f"{r.to_json()}\n" for r in run.values()))
         else:
             path.write_bytes(content)
-            rewrite_run(evidence_path(path), _hash(commit), run.values())
+            rewrite_run(evidence_path(path), _hash(commit), run.values(), packed=True)
 
 
 def _kernel(case: Case) -> Kernel | None:

@@ -132,6 +132,6 @@ def test_the_names_and_keys_of_stored_files(project):
     assert has_keys(project.benchmarks()["b.Cost.track_it"], "doc peers threshold higher_is_better")
     assert json.loads(result.read_text())["version"] == 2
     line = json.loads(result.with_suffix(".evidence.jsonl").read_text().splitlines()[0])
-    keys = "benchmark params version run started_at quick status values gpu_states system"
-    assert line["format"] == 1 and has_keys(line, keys)
+    keys = "run_id benchmark cases shared states started_at values gpu_states system"
+    assert line["format"] == 2 and has_keys(line, keys)
     assert project.values(project.head)["b.Cost.track_it", "'ours'"] == 20

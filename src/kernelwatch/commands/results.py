@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from kernelwatch.ci.results_branch.branch import ResultsBranch
-from kernelwatch.ci.results_branch.copies import Archive, Folder, differing, updates, write_archive
+from kernelwatch.ci.results_branch.copies import Archive, Folder, news, updates, write_archive
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
 from kernelwatch.measure.locks import results_turn
@@ -67,7 +67,6 @@ def _fetch(branch: ResultsBranch, folder: Folder) -> None:
 
 
 def _pack(branch: ResultsBranch, folder: Folder, archive: Path) -> None:
-    groups = differing(branch.fetch(), folder)
-    files = {path: content for _, _, ours in groups for path, content in ours.items()}
+    files = news(branch.fetch(), folder)
     write_archive(archive, files)
     show(f"Packed {counted(len(files), 'file')} into {archive}")

@@ -1,5 +1,9 @@
-"""The evidence behind a result: a JSON Lines file beside it, one line per case and run."""
+"""The evidence behind a result: a JSON Lines file beside it.
 
+A run appends a plain line for each case as it goes, and packs them when it ends.
+"""
+
+import contextlib
 import json
 import math
 import statistics
@@ -11,8 +15,10 @@ from pathlib import Path
 import msgspec
 
 from kernelwatch.model.case import Series
+from kernelwatch.model.limits import check_nesting
 from kernelwatch.model.metrics import process_values
-from kernelwatch.model.record import FORMAT, CaseKey, Record
+from kernelwatch.model.record import FORMAT as PLAIN
+from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.store.files import (
     Warn,
     folder_lock,
@@ -22,93 +28,118 @@ from kernelwatch.store.files import (
     read_if_present,
     write_atomically,
 )
+from kernelwatch.store.packed_line import FORMAT as PACKED
+from kernelwatch.store.packed_line import PackedLine, Parts, pack
+from kernelwatch.store.plain_line import as_record
+from kernelwatch.store.shared_parts import SharedParts, write_parts
 
 SUFFIX = ".evidence.jsonl"
-# Searching a long file for a few cases is much quicker than parsing all of it.
-_LONG_FILE_LINES, _FEW_CASES = 100, 8
+
+_DECODERS: dict[bytes, msgspec.json.Decoder[Record] | msgspec.json.Decoder[PackedLine]] = {
+    b'{"format":%d' % PLAIN: msgspec.json.Decoder(Record),
+    b'{"format":%d' % PACKED: msgspec.json.Decoder(PackedLine),
+}
 
 
 def evidence_path(result_path: Path) -> Path:
     return result_path.with_suffix(SUFFIX)
 
 
-def parse_record(line: bytes) -> Record:
+def parse_line(line: bytes) -> Record | PackedLine:
     """Raises ValueError if the line is damaged or of a newer format. Unknown keys are ignored."""
+    if decoder := _DECODERS.get(line[: line.find(b",")]):
+        check_nesting(line)
+        # Five times as quick, but it takes only strict JSON.
+        with contextlib.suppress(ValueError, msgspec.DecodeError):
+            return decoder.decode(line)
     data = parse_object(line)
     if "format" not in data:
         raise ValueError("not an evidence record")
-    if data["format"] != FORMAT:
+    if data["format"] == PLAIN:
+        return as_record(data)
+    if data["format"] != PACKED:
         raise ValueError(f"format {data['format']!r:.20} needs a newer kernelwatch")
-    if isinstance(data.get("calls"), float):
-        # Release 0.1.0 stored whatever a `track_` method gave as its "number".
-        data["calls"] = int(data["calls"]) if math.isfinite(data["calls"]) else None
     try:
-        record = msgspec.convert(data, Record)
-    except (msgspec.ValidationError, OverflowError) as error:
+        # As strict JSON again, in which a number that is not finite turns into a null.
+        return msgspec.json.decode(msgspec.json.encode(data), type=PackedLine)
+    except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"not an evidence record ({error})") from error
-    work = record.bytes_moved or 0, record.flops or 0, record.tokens_per_step or 0
-    if not all(
-        all(map(math.isfinite, n)) for n in ((record.started_at, *work), *record.values.values())
-    ):
-        raise ValueError("a number is not finite")
-    return record
+
+
+class Line:
+    """A line that could be read, in either format. Raises ValueError otherwise."""
+
+    def __init__(self, text: bytes, parts: SharedParts) -> None:
+        self.parsed = parsed = parse_line(text)
+        self.resolved: list[Parts] = []
+        if isinstance(parsed, Record):
+            self.run, self.is_complete = parsed.run, True
+        else:
+            self.resolved = list(parsed.resolved(parts))
+            self.run, self.is_complete = parsed.run_id, len(self.resolved) == len(parsed.system)
+        self._records: list[Record] | None = None
+
+    @property
+    def records(self) -> list[Record]:
+        """Without those whose shared parts are missing."""
+        if isinstance(self.parsed, Record):
+            return [self.parsed]
+        if self._records is None:
+            self._records = list(map(self.parsed.record, self.resolved))
+        return self._records
 
 
 class Evidence:
     """One file's records, parsed when they are asked for."""
 
-    def __init__(self, content: bytes | None, place: object, warn: Warn) -> None:
-        self._lines = list(enumerate((content or b"").split(b"\n"), 1))
-        self._place, self._warn = place, warn
-        self._searches_left = _FEW_CASES if len(self._lines) > _LONG_FILE_LINES else 0
+    def __init__(
+        self, content: bytes | None, path: Path, warn: Warn, parts: SharedParts | None = None
+    ) -> None:
+        self._content, self._path, self._warn = content or b"", path, warn
+        self._parts = parts or SharedParts(path.parent, warn)
+        self._cases: dict[str, dict[CaseKey, list[Record]]] = {}
 
     @classmethod
-    def beside(cls, result_path: Path, warn: Warn) -> "Evidence":
+    def beside(cls, result_path: Path, warn: Warn, parts: SharedParts | None = None) -> "Evidence":
         path, content = evidence_path(result_path), None
         try:
             content = read_if_present(path)
         except OSError as error:
             warn(f"{path}: {error.strerror}; passed over")
-        return cls(content, path, warn)
+        return cls(content, path, warn, parts)
 
     @cached_property
     def records(self) -> list[Record]:
         """Oldest run first."""
-        self._searches_left = 0
-        return self._parse(self._lines)
+        return furthest(record for line in self._lines for record in line.records)
 
     def of(self, case: CaseKey) -> list[Record]:
-        if not self._searches_left:
-            return self._by_case.get(case, [])
-        self._searches_left -= 1
-        name, *params = (
-            text.encode() if json.dumps(text) == f'"{text}"' else b""
-            for text in (case[0], *case[1])
-        )
-        likely = [
-            (number, line)
-            for number, line in self._lines
-            if (name in line and all(each in line for each in params))
-            or not line.rstrip().endswith(b"}")
-        ]
-        return [record for record in self._parse(likely) if record.key == case]
+        if (name := case[0]) not in self._cases:
+            cases = self._cases.setdefault(name, {})
+            for record in furthest(r for line in self.lines_of(name) for r in line.records):
+                cases.setdefault(record.key, []).append(record)
+        return self._cases[name].get(case, [])
+
+    def lines_of(self, benchmark: str) -> list[Line]:
+        return self._by_benchmark.get(benchmark, [])
 
     @cached_property
-    def _by_case(self) -> dict[CaseKey, list[Record]]:
-        by_case = defaultdict(list)
-        for record in self.records:
-            by_case[record.key].append(record)
-        return by_case
+    def _by_benchmark(self) -> dict[str, list[Line]]:
+        by_benchmark = defaultdict(list)
+        for line in self._lines:
+            by_benchmark[line.parsed.benchmark].append(line)
+        return by_benchmark
 
-    def _parse(self, lines: Iterable[tuple[int, bytes]]) -> list[Record]:
-        records, faults = [], []
-        for number, line in lines:
+    @cached_property
+    def _lines(self) -> list[Line]:
+        lines, faults = [], []
+        for number, text in enumerate(self._content.split(b"\n"), 1):
             try:
-                records += [parse_record(line)] if line.strip() else []
+                lines += [Line(text, self._parts)] if text.strip() else []
             except ValueError as error:
                 faults.append(f", line {number}: {error}")
-        name_faults(self._place, faults, self._warn)
-        return furthest(records)
+        name_faults(self._path, faults, self._warn)
+        return lines
 
 
 def furthest(records: Iterable[Record]) -> list[Record]:
@@ -127,13 +158,36 @@ def furthest(records: Iterable[Record]) -> list[Record]:
     return list(kept.values())
 
 
-def rewrite_run(path: Path, run: str, records: Iterable[Record]) -> None:
+def rewrite_run(path: Path, run: str, records: Iterable[Record], packed: bool = False) -> None:
     """Replaces the lines of one run. All others stay as they are, readable or not."""
-    mark = f'"run":{json.dumps(run)}'.encode()
+    plain_mark, packed_mark = (f'"{key}":{json.dumps(run)}'.encode() for key in ("run", "run_id"))
+    parts = SharedParts(path.parent, lambda _: None)
+
+    def is_replaced(text: bytes) -> bool:
+        try:
+            # A line that lacks a shared part has records which `records` cannot hold.
+            return plain_mark in text or (packed_mark in text and Line(text, parts).is_complete)
+        except ValueError:
+            return False
+
     with folder_lock(path.parent):
-        lines = [line for line in lines_of(read_if_present(path)) if mark not in line]
-        lines += [record.to_json().encode() for record in records]
-        write_atomically(path, b"".join(line + b"\n" for line in lines))
+        new = _packed(records, path.parent) if packed else [r.to_json().encode() for r in records]
+        kept = [text for text in lines_of(read_if_present(path)) if not is_replaced(text)]
+        write_atomically(path, b"".join(text + b"\n" for text in kept + new))
+
+
+def _packed(records: Iterable[Record], folder: Path) -> list[bytes]:
+    """Writes the shared parts, so that no line ever lacks them."""
+    by_benchmark, lines = defaultdict(list), []
+    parts: dict[str, bytes] = {}
+    for record in records:
+        by_benchmark[record.benchmark].append(record)
+    for group in by_benchmark.values():
+        line, needed = pack(group)
+        lines.append(line)
+        parts |= needed
+    write_parts(folder, parts)
+    return lines
 
 
 def record_behind(
@@ -153,22 +207,23 @@ def record_behind(
     if math.isnan(value):
         return _likeliest(r for r, values in runs if r.status != "failed" and not values)
 
-    def gives_it(values: Sequence[float]) -> bool:
-        return bool(values) and math.isclose(statistics.median(values), value, rel_tol=1e-9)
-
     def earlier_rounds() -> Iterator[Record]:
         # A kill can leave the result a round behind its evidence.
         for record, values in runs:
             yield from (
-                record.after_round(n) for n in range(1, len(values)) if gives_it(values[:n])
+                record.after_round(n) for n in range(1, len(values)) if gives(values[:n], value)
             )
 
     pooled = [r for r, values in runs if values and set(values) <= set(samples)] if samples else []
     if len(pooled) > 1 and sum(each.processes for each in pooled) <= len(samples or ()):
         # `--append-samples` pools several runs.
         return reduce(lambda later, earlier: later.joined(earlier), reversed(pooled))
-    exact = _likeliest(r for r, values in runs if gives_it(values))
+    exact = _likeliest(r for r, values in runs if gives(values, value))
     return exact or _likeliest(pooled) or _likeliest(earlier_rounds())
+
+
+def gives(values: Sequence[float], value: float) -> bool:
+    return bool(values) and math.isclose(statistics.median(values), value, rel_tol=1e-9)
 
 
 def _likeliest(records: Iterable[Record]) -> Record | None:

@@ -1,5 +1,6 @@
 """Writes that a kill, a full disk or a second writer cannot leave half done."""
 
+import codecs
 import contextlib
 import json
 import os
@@ -79,6 +80,11 @@ def read_if_present(path: Path) -> bytes | None:
 
 def lines_of(content: bytes | None) -> list[bytes]:
     return [line for line in (content or b"").split(b"\n") if line.strip()]
+
+
+def bare(line: bytes) -> bytes:
+    """Without what an editor or a checkout on Windows may have put around it."""
+    return line.removeprefix(codecs.BOM_UTF8).strip()
 
 
 def parse_object(content: bytes) -> dict[str, Any]:

@@ -18,7 +18,9 @@ from kernelwatch.model.record import CaseKey, Origin, Params, Point
 from kernelwatch.model.renames import NO_RENAMES, Renames
 from kernelwatch.store.benchmark_list import read_benchmarks
 from kernelwatch.store.files import Warn
+from kernelwatch.store.origins import OriginRow, OriginTable
 from kernelwatch.store.result_file import ResultFile, Row
+from kernelwatch.store.shared_parts import SharedParts
 from kernelwatch.store.stored_result import StoredResult, read_result_file, with_current_names
 
 _NOT_RESULTS = {"machine.json", "benchmarks.json", "asv.conf.json"}
@@ -93,7 +95,7 @@ class History:
     results: tuple[Result, ...]
     tracks: tuple[Track, ...]
     open: Callable[[Result], StoredResult]
-    _origins: dict[Result, dict[CaseKey, Origin]] = field(default_factory=dict, compare=False)
+    _origins: OriginTable = field(default_factory=OriginTable, compare=False)
 
     @functools.cached_property
     def positions(self) -> dict[Result, int]:
@@ -109,14 +111,12 @@ class History:
 
     def origins(self, case: CaseKey) -> Sequence[Origin | None]:
         """Of the record behind the case's own value in each result. The first call reads them."""
-        for result in self.results:
-            if result not in self._origins:
-                self._origins[result] = {
-                    series.key: point.record.origin
-                    for series, point in self.open(result).points()
-                    if point.record and not series.benchmark.derived_from
-                }
-        return [self._origins[result].get(case) for result in self.results]
+        return self._origins.column(case, self._origin_rows)
+
+    @functools.cached_property
+    def _origin_rows(self) -> list[OriginRow]:
+        with without_cycle_collection():
+            return [self._origins.row(r, functools.partial(self.open, r)) for r in self.results]
 
     def reordered(self, positions: Mapping[str, int]) -> "History":
         """Only the commits in `positions`, lowest first."""
@@ -155,10 +155,13 @@ def read_histories(
                 result, with_current_names(file, renames).rows
             )
     benchmarks = read_benchmarks(folder, warn, renames) if collected else {}
+    parts_in = functools.cache(lambda folder: SharedParts(folder, warn))
 
     @functools.lru_cache(_RESULTS_KEPT_OPEN)
     def open_result(result: Result) -> StoredResult:
-        return StoredResult.read(result.path, benchmarks, warn, renames)
+        return StoredResult.read(
+            result.path, benchmarks, warn, renames, parts_in(result.path.parent)
+        )
 
     return [
         History(*key, *collected[key].finish(benchmarks), open_result) for key in sorted(collected)

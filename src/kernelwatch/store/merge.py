@@ -1,8 +1,11 @@
 """Joins two copies of a results folder's files, so that neither loses what only it has."""
 
+import contextlib
 import json
+import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.model.case import Benchmark
@@ -10,24 +13,27 @@ from kernelwatch.model.metrics import METRICS, derived_name
 from kernelwatch.model.record import Record
 from kernelwatch.store import benchmark_list
 from kernelwatch.store.evidence import SUFFIX as EVIDENCE
-from kernelwatch.store.evidence import Evidence, furthest, parse_record
+from kernelwatch.store.evidence import Evidence, parse_line
 from kernelwatch.store.files import Warn, lines_of, parse_object
+from kernelwatch.store.merge_lines import merge_evidence, union_of_lines
 from kernelwatch.store.merge_rows import Candidate, merge_rows
+from kernelwatch.store.packed_line import PackedLine
 from kernelwatch.store.result_file import FORMAT, ResultFile
+from kernelwatch.store.shared_parts import SharedParts, part_path
 from kernelwatch.store.stored_result import StoredResult
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 from kernelwatch.store.unfinished import parse_unfinished
 
 Files = Mapping[str, bytes]  # by path within the results folder
 
-RESULT = ".json"
+RESULT, LINES = ".json", ".jsonl"
 
 
 def is_stored(path: str) -> bool:
     """Locks, drafts and damaged files stay where they are, and no path leads out of the folder."""
     parts = path.split("/")
     is_plain = all(part and part.isprintable() and not part.startswith(".") for part in parts)
-    return is_plain and "\\" not in path and path.endswith((RESULT, ".jsonl", UNFINISHED))
+    return is_plain and "\\" not in path and path.endswith((RESULT, LINES, UNFINISHED))
 
 
 def group_of(path: str) -> str:
@@ -45,12 +51,30 @@ def is_sound(content: bytes | None) -> bool:
         return False
 
 
-def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, bytes]:
-    """The group `path` once `new` is added to `old`."""
+def parts_needed(files: Files) -> set[str]:
+    """The paths of the shared parts that the evidence among `files` names."""
+    needed = set()
+    for path, content in files.items():
+        for text in lines_of(content) if path.endswith(EVIDENCE) else ():
+            with contextlib.suppress(ValueError):
+                if isinstance(line := parse_line(text), PackedLine):
+                    needed |= {
+                        posixpath.join(posixpath.dirname(path), part_path(n)) for n in line.needs
+                    }
+    return needed
+
+
+def merge_group(
+    path: str, old: Files, new: Files, warn: Warn, shared: Files | None = None
+) -> dict[str, bytes]:
+    """The group `path` once `new` is added to `old`. `shared` has the parts that they need."""
     merged = {**new, **old}
+    parts = SharedParts(Path(path).parent, warn, lambda part: (shared or {}).get(part.as_posix()))
     for name in new.keys() & old.keys():
-        if name.endswith(".jsonl"):
-            merged[name] = _merge_lines(old[name], new[name])
+        if name.endswith(EVIDENCE):
+            merged[name] = merge_evidence(old[name], new[name], parts)
+        elif name.endswith(LINES):
+            merged[name] = union_of_lines(old[name], new[name])
     if not path.endswith(RESULT):
         return merged
 
@@ -63,7 +87,9 @@ def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, byte
         merged[path] = new[path]
     elif has_new and old[path] != new[path]:
         try:
-            merged |= _merge_documents(path, old, new, merged, lambda text: warn(f"{path}: {text}"))
+            lines = merged.get(path.removesuffix(RESULT) + EVIDENCE)
+            evidence = Evidence(lines, Path(path), lambda _: None, parts)
+            merged |= _merge_documents(path, old, new, evidence, lambda t: warn(f"{path}: {t}"))
         except (ValueError, TypeError, KeyError) as error:
             warn(f"the two copies of {path} do not fit together ({error!r}); the first one stays")
     note = path.removesuffix(RESULT) + UNFINISHED
@@ -72,7 +98,7 @@ def merge_group(path: str, old: Files, new: Files, warn: Warn) -> dict[str, byte
     return merged
 
 
-def _merge_documents(path: str, old: Files, new: Files, merged: Files, warn: Warn) -> Files:
+def _merge_documents(path: str, old: Files, new: Files, evidence: Evidence, warn: Warn) -> Files:
     name = path.rpartition("/")[2]
     if name == "machine.json":
         return {path: new[path]}
@@ -85,7 +111,6 @@ def _merge_documents(path: str, old: Files, new: Files, merged: Files, warn: War
         return {path: next(same, None) or json.dumps(entries, sort_keys=True).encode()}
 
     stem = path.removesuffix(RESULT)
-    evidence = Evidence(merged.get(stem + EVIDENCE), path, warn=lambda _: None)
     benchmarks = _benchmarks_behind(evidence.records)
     first, second = (
         StoredResult(
@@ -149,22 +174,3 @@ def _meaning(file: ResultFile) -> str:
         for name, row in file.rows.items()
     }
     return json.dumps([{**file.header, "result_columns": None}, rows], sort_keys=True)
-
-
-def _merge_lines(old: bytes, new: bytes) -> bytes:
-    """Every line of both, oldest run first. Of one case in one run, the furthest advanced."""
-    others: list[bytes] = []
-    parsed: list[tuple[Record, bytes]] = []
-    for line in dict.fromkeys(lines_of(old) + lines_of(new)):
-        try:
-            parsed.append((parse_record(line), line))
-        except ValueError:
-            others.append(line)
-    line_of = {id(record): line for record, line in parsed}
-    records = furthest(record for record, _ in parsed)
-    ended = {
-        record.run: record.started_at for record in sorted(records, key=lambda r: r.started_at)
-    }
-    lines = others + [line_of[id(r)] for r in sorted(records, key=lambda r: ended[r.run])]
-    same = (copy for copy in (old, new) if set(lines_of(copy)) == set(lines))
-    return next(same, b"".join(line + b"\n" for line in lines))

@@ -133,13 +133,17 @@ class Recorder:
     def end_round(self) -> None:
         """Leaves one line for each case."""
         self.save()
-        if records := list(self._records.values()):
-            rewrite_run(evidence_path(self._path), records[0].run, records)
+        self._rewrite_evidence(packed=False)
 
     def finish(self) -> None:
         self.save()
         owed = self._note.cases - {key for key in self._selected if self._records[key].is_whole}
+        self._rewrite_evidence(packed=True)
         write_unfinished(self._path, replace(self._note, cases=frozenset(owed)))
+
+    def _rewrite_evidence(self, packed: bool) -> None:
+        if records := list(self._records.values()):
+            rewrite_run(evidence_path(self._path), records[0].run, records, packed)
 
     def _recover(self, owed: Sequence[Series], records: Mapping[CaseKey, Record]) -> None:
         """Stores what a killed run measured after it last saved."""

@@ -137,7 +137,8 @@ class ResultFile:
             results[benchmark] = cells = [row.columns.get(name) for name in names]
             while cells and cells[-1] is None:
                 cells.pop()
-        return json.dumps({**self.header, "result_columns": names, "results": results}).encode()
+        document = {**self.header, "result_columns": names, "results": results}
+        return json.dumps(document, separators=(",", ":")).encode()
 
 
 def _columns(data: dict[str, Any], results: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

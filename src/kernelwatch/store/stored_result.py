@@ -11,6 +11,7 @@ from kernelwatch.store.evidence import Evidence, record_behind
 from kernelwatch.store.files import Warn, name_faults
 from kernelwatch.store.merge_rows import Candidate, merge_rows
 from kernelwatch.store.result_file import ResultFile, Row
+from kernelwatch.store.shared_parts import SharedParts
 from kernelwatch.store.unfinished import Unfinished, read_unfinished
 
 
@@ -52,10 +53,12 @@ class StoredResult:
         benchmarks: Mapping[str, Benchmark],
         warn: Warn,
         renames: Renames = NO_RENAMES,
+        parts: SharedParts | None = None,
     ) -> "StoredResult":
         """It has no points if the file is damaged."""
         file = with_current_names(read_result_file(path, warn) or ResultFile({}), renames)
-        return cls(file, Evidence.beside(path, warn), read_unfinished(path), benchmarks, renames)
+        evidence = Evidence.beside(path, warn, parts)
+        return cls(file, evidence, read_unfinished(path), benchmarks, renames)
 
     def point(self, series: Series) -> Point:
         row = self.file.rows.get(series.benchmark.name)

@@ -3,6 +3,7 @@ import zipfile
 
 import pytest
 
+from kernelwatch.store.evidence import Evidence
 from tests.kernelwatch.ci.origin import BENCHMARKS
 
 OURS, THEIRS = ("cost.Cost.track_cost", "'ours'"), ("cost.Cost.track_cost", "'theirs'")
@@ -37,6 +38,7 @@ def test_results_make_the_round_trip_without_touching_the_checkout(origin):
     assert checkout.git("rev-parse", "HEAD") == commit
     stem = f"box/{commit[:8]}-kernelwatch-py3.{sys.version_info.minor}"
     names = {"benchmarks.json", "box/machine.json", f"{stem}.json", f"{stem}.evidence.jsonl"}
+    names |= {f"box/shared/{part.name}" for part in checkout.results_dir.glob("box/shared/*")}
     assert origin.stored() == names
     copy = fetched(origin).results_dir
     assert all((copy / n).read_bytes() == (checkout.results_dir / n).read_bytes() for n in names)
@@ -86,7 +88,7 @@ def test_the_later_measurement_wins_in_either_order_but_never_a_quick_one(origin
     for checkout in (early, fetched(origin)):
         assert checkout.values(commit) == {OURS: 20, THEIRS: 7, ("cost.track_other",): 1}
         (evidence,) = checkout.results_dir.glob("box/*.evidence.jsonl")
-        assert len(evidence.read_text().splitlines()) == 3 + 1 + 3
+        assert len(Evidence(evidence.read_bytes(), evidence, pytest.fail).records) == 3 + 1 + 3
         assert not list(checkout.results_dir.glob("box/*.unfinished"))
 
 
@@ -102,7 +104,8 @@ def test_an_archive_carries_only_news_and_closes_an_unfinished_result(origin):
     archive = runner.root / "notes/new.zip"
     results(runner, "pack", str(archive))
     with zipfile.ZipFile(archive) as packed:
-        assert {name.partition("-")[0] for name in packed.namelist()} == {f"box/{second[:8]}"}
+        names = [name for name in packed.namelist() if not name.startswith("box/shared/")]
+        assert {name.partition("-")[0] for name in names} == {f"box/{second[:8]}"}
     results(origin.checkout(depth=1), "store", str(archive))
     assert not any(path.endswith(".unfinished") for path in origin.stored())
     assert fetched(origin).values(second)[OURS] == 40

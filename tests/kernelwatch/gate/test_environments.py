@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelwatch.store.evidence import Evidence
 from tests.scratch import Scratch
 
 pytestmark = pytest.mark.xdist_group("environments")
@@ -118,5 +119,6 @@ def test_a_history_says_when_other_versions_replace_a_result(tmp_path, pythons):
     for output in run_and_store("new"):
         assert "other library versions (vendor-engine 1.0 -> 2.0)" in output
     (evidence,) = project.results_dir.glob("box/*.jsonl")
-    assert evidence.read_text().count('"vendor-engine":"1.0"') == 2
+    records = Evidence(evidence.read_bytes(), evidence, pytest.fail).records
+    assert [each.system.libraries["vendor-engine"] for each in records] == ["1.0", "1.0", "2.0"]
     assert project.values(commit)["b.track_cost",] == 2

@@ -13,7 +13,7 @@ from kernelwatch.judge.pair import compare
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.inspection import Inspection, signed
 from kernelwatch.model.record import Launch, Ranks, Record
-from kernelwatch.store.evidence import parse_record
+from kernelwatch.store.evidence import parse_line
 from tests.kernelwatch.judge.made_up import series_of
 
 NORM = Launch("norm", (128, 1, 1), (256, 1, 1), 32, 0, 0, "a", seconds=1e-5)
@@ -57,7 +57,7 @@ def test_a_long_list_is_stored_folded_and_read_back_whole():
     assert [(each.count, each.seconds) for each in record.launches] == [(50, 5e-4)] * 2 + [
         (50, 5e-5)
     ]
-    assert parse_record(record.to_json().encode()) == record
+    assert parse_line(record.to_json().encode()) == record
     (plain,) = json.loads(Record("b", launches=(Launch("k"),)).to_json())["launches"]
     assert list(plain) == ["name", "grid", "block", "registers", "spill_bytes", "shared_bytes"]
 

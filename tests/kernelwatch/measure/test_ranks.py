@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from kernelwatch.measure import ranks as placement
 from kernelwatch.model.record import Ranks, Record
-from kernelwatch.store.evidence import parse_record
+from kernelwatch.store.evidence import parse_line
 from kernelwatch.worker.timers.step_times import step_metrics
 from tests.scratch import Scratch
 
@@ -257,7 +257,7 @@ def test_percentiles_agree_with_torchs_quantiles(seconds):
 def test_evidence_keeps_the_ranks_and_omits_them_where_there_are_none():
     plain = Record("suite.time_step", values={"value": [1.0]})
     ranked = replace(plain, ranks=Ranks(2, "gloo"), tokens_per_step=8.0)
-    assert [parse_record(each.to_json().encode()) for each in (plain, ranked)] == [plain, ranked]
+    assert [parse_line(each.to_json().encode()) for each in (plain, ranked)] == [plain, ranked]
     assert "ranks" not in plain.to_json()
 
 

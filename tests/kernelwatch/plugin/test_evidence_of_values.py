@@ -6,6 +6,7 @@ import json
 
 import pytest
 
+from kernelwatch.store.evidence import Evidence
 from tests.scratch import Scratch
 
 SUITE = """
@@ -37,7 +38,8 @@ def project(tmp_path):
 @pytest.mark.parametrize("knows_rounds", [True, False], ids=["today", "as 0.1.0 wrote it"])
 def test_a_killed_rerun_lends_its_evidence_to_no_value(project, offset, knows_rounds):
     project.asv("run", KILL="1", OFFSET=offset, expect=-9)
-    *whole, aborted = map(json.loads, project.evidence_file.read_text().splitlines())
+    evidence = Evidence(project.evidence_file.read_bytes(), project.evidence_file, pytest.fail)
+    *whole, aborted = (json.loads(record.to_json()) for record in evidence.records)
     aborted["system"]["driver"] = "aborted"
     lines = [
         {k: v for k, v in r.items() if knows_rounds or k != "rounds"} for r in (*whole, aborted)
@@ -51,18 +53,12 @@ def test_a_killed_rerun_lends_its_evidence_to_no_value(project, offset, knows_ro
         assert "nothing in the evidence differs" in output and "aborted" not in output
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda line: line.replace('"value":[', '"value":["fast",'),
-        lambda line: line.replace('"value":[', '"value":[NaN,'),
-        lambda line: line.replace('"values":', f'"deep":{"[" * 100_000}{"]" * 100_000},"values":'),
-        lambda line: "[" * 100_000,
-    ],
-)
-def test_a_damaged_evidence_line_is_named_and_passed_over(project, damage):
-    first, second = project.evidence_file.read_text().splitlines()
-    project.evidence_file.write_text(f"{damage(first)}\n{second}\n")
+def test_damaged_evidence_is_named_and_passed_over(project):
+    (sound,) = project.evidence_file.read_text().splitlines()
+    damaged = sound.replace('"value":[[', '"value":[["fast",') + "\n" + "[" * 100_000
+    project.evidence_file.write_text(f"{damaged}\n{sound}\n")
+    part = project.evidence_file.parent / "shared" / f"{json.loads(sound)['cases']}.jsonl"
+    part.unlink()
     for command in [
         ("asv", "compare", "HEAD~1", "HEAD"),
         ("asv", "publish"),
@@ -72,7 +68,9 @@ def test_a_damaged_evidence_line_is_named_and_passed_over(project, damage):
     ]:
         output = project.run(*command)
         assert f"{project.evidence_file.name}, line 1" in output and "Traceback" not in output
-    assert project.evidence_file.read_text().startswith(damage(first))
+        assert f"{part.name}: missing" in output
+    assert project.evidence_file.read_text().startswith(damaged)
+    assert part.exists()
 
 
 def test_a_run_of_some_cases_is_no_reason_to_warn(project):

@@ -149,7 +149,8 @@ def test_a_threshold_setting_overrides_the_benchmark(copy):
 
 def test_compare_warns_of_other_libraries_and_passes_over_damaged_evidence(copy):
     (path,) = copy.results_dir.glob(f"*/{copy.head[:8]}-*.jsonl")
-    path.write_text(path.read_text().replace('"torch":"', '"torch":"9.') + '{"format":1,"ben\n')
+    lines = "".join(f"{record.to_json()}\n" for record in copy.evidence(copy.head).values())
+    path.write_text(lines.replace('"torch":"', '"torch":"9.') + '{"format":1,"ben\n')
     output = copy.asv("compare", "main", "HEAD")
     assert "measured on different systems: torch" in output and "-> 9." in output
     assert f"{path.name}, line 7" in output

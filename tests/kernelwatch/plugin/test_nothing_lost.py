@@ -120,7 +120,8 @@ def test_kills_at_random_moments_lose_nothing(project):
     assert len(notes(project, "measured")) - before == cases - done
     assert not list(project.results_dir.glob("*/*.unfinished"))
     (evidence,) = project.results_dir.glob(f"*/{project.new[:8]}*.jsonl")
-    assert len(evidence.read_text().splitlines()) == len(project.evidence(project.new)) == cases
+    assert len(evidence.read_text().splitlines()) == 1
+    assert len(project.evidence(project.new)) == cases
 
 
 def test_the_next_run_stores_what_a_kill_left_in_the_evidence_alone(project):

@@ -1,5 +1,5 @@
 from kernelwatch.model.record import GpuState, Launch, Record, System
-from kernelwatch.store.evidence import Evidence, parse_record, rewrite_run
+from kernelwatch.store.evidence import Evidence, parse_line, rewrite_run
 
 # Format 1, as a release wrote it. Later releases must keep reading this line.
 FORMAT_1 = (
@@ -27,12 +27,12 @@ RECORD = Record(
 
 
 def test_format_1_opens_whole():
-    assert parse_record(FORMAT_1.encode()) == parse_record(RECORD.to_json().encode()) == RECORD
+    assert parse_line(FORMAT_1.encode()) == parse_line(RECORD.to_json().encode()) == RECORD
 
 
 def test_writing_a_run_keeps_every_other_line(tmp_path):
     path = tmp_path / "x.evidence.jsonl"
-    others = FORMAT_1.replace('"format":1', '"format":2').encode() + b"\n\xff torn\n"
+    others = FORMAT_1.replace('"format":1', '"format":3').encode() + b"\n\xff torn\n"
     path.write_bytes(others)
     for benchmark in ("first", "second"):
         rewrite_run(path, "cd", [Record(benchmark, run="cd")])
@@ -40,4 +40,4 @@ def test_writing_a_run_keeps_every_other_line(tmp_path):
     records = Evidence(path.read_bytes(), path, problems.append).records
     assert path.read_bytes().startswith(others)
     assert [record.benchmark for record in records] == ["second"]
-    assert "line 1: format 2 needs a newer" in problems[0] and "line 2" in problems[1]
+    assert "line 1: format 3 needs a newer" in problems[0] and "line 2" in problems[1]

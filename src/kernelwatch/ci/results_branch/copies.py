@@ -17,7 +17,10 @@ from kernelwatch.store.merge import (
     is_sound,
     is_stored,
     merge_group,
+    parts_needed,
 )
+from kernelwatch.store.merge_lines import union_of_lines
+from kernelwatch.store.shared_parts import is_part
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 
 _GROUPS_IN_MEMORY = 100
@@ -87,7 +90,8 @@ def write_archive(file: Path, files: Files) -> None:
 def differing(target: Copy, source: Copy) -> Iterator[tuple[str, Files, Files]]:
     """Each group of `source` that `target` lacks or has otherwise, as each of them has it."""
     old, new = _groups(target), _groups(source)
-    names = sorted(name for name in new if new[name] != old[name])
+    # Shared parts come first, so that no evidence is ever without them.
+    names = sorted((n for n in new if new[n] != old[n]), key=lambda n: (not is_part(n), n))
     for start in range(0, len(names), _GROUPS_IN_MEMORY):
         batch = names[start : start + _GROUPS_IN_MEMORY]
         before = target.read([path for name in batch for path in old[name]])
@@ -102,11 +106,32 @@ def updates(target: Copy, source: Copy, warn: Warn) -> Iterator[tuple[str, bytes
     They may stop anywhere: a note precedes its result and is removed after it.
     """
     for name, old, new in differing(target, source):
-        merged = merge_group(name, old, new, warn)
+        shared = _read_parts(parts_needed(old) | parts_needed(new), source, target) if old else {}
+        merged = merge_group(name, old, new, warn, shared)
         for path in sorted(merged, key=lambda p: (not p.endswith(UNFINISHED), p.endswith(RESULT))):
             if merged[path] != old.get(path):
                 yield path, merged[path]
         yield from ((path, None) for path in old if path not in merged)
+
+
+def news(target: Copy, source: Copy) -> Files:
+    """What `target` lacks, with all the shared parts that it needs."""
+    files = {
+        path: content for *_, new in differing(target, source) for path, content in new.items()
+    }
+    return {**_read_parts(parts_needed(files), source), **files}
+
+
+def _read_parts(paths: set[str], *copies: Copy) -> Files:
+    """A part that two copies have differently gets the lines of both, since one is damaged."""
+    parts: dict[str, bytes] = {}
+    seen: set[tuple[str, str]] = set()
+    for copy in copies:
+        held = {(path, copy.ids[path]) for path in paths if path in copy.ids}
+        for path, content in copy.read(sorted(path for path, _ in held - seen)).items():
+            parts[path] = union_of_lines(parts.get(path, b""), content)
+        seen |= held
+    return parts
 
 
 def _groups(copy: Copy) -> defaultdict[str, dict[str, str]]:

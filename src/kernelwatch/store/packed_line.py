@@ -1,0 +1,181 @@
+"""Evidence in format 2: a line holds one benchmark's records of one run, as columns.
+
+What changes from run to run is in the line. The rest is in shared parts, which the line names.
+"""
+
+import json
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import fields
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from kernelwatch.model.record import GpuState, Launch, Record, System
+from kernelwatch.store.plain_line import as_record
+from kernelwatch.store.shared_parts import NAME_PATTERN, SharedParts, name_of
+
+FORMAT = 2
+
+T = TypeVar("T", bound=Hashable)
+_Name = Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)]
+_Index = Annotated[int, msgspec.Meta(ge=0)]
+_PLAIN_COLUMNS = "started_at", "calls", "rounds", "signature"
+_IN_THE_LINE = {"benchmark", "run", "values", "gpu_states", "system", "launches", *_PLAIN_COLUMNS}
+_LAUNCH_DEFAULTS = {each.name: each.default for each in fields(Launch)}
+
+Parts = tuple[int, Record, System, tuple[Launch, ...] | None]
+
+
+class PackedLine(msgspec.Struct, gc=False):
+    # Not "run": release 0.1.0 deletes the lines with that key when it resumes the run.
+    run_id: str
+    benchmark: str
+    cases: _Name
+    shared: list[_Name]
+    states: list[GpuState]
+    # The columns, with a cell for each case. One that is all null is left out.
+    started_at: list[float]
+    values: dict[str, list[list[float] | None]]
+    gpu_states: list[list[_Index]]  # into `states`
+    system: list[_Index]  # into `shared`
+    launches: list[_Index | None] = []  # into `shared`
+    seconds: list[list[float | None] | None] = []  # of each launch
+    calls: list[int | None] = []
+    rounds: list[int | None] = []
+    signature: list[str | None] = []
+
+    def __post_init__(self) -> None:
+        count = len(self.started_at)
+        columns: list[list[Any]] = [self.gpu_states, self.system, *self.values.values()]
+        for column in (self.launches, self.seconds, self.calls, self.rounds, self.signature):
+            column.extend([] if column else [None] * count)
+            columns.append(column)
+        if any(len(column) != count for column in columns):
+            raise ValueError("its columns differ in length")
+        last_part = max((*self.system, *(each for each in self.launches if each is not None), -1))
+        last_state = max(map(max, filter(None, self.gpu_states)), default=-1)
+        if last_part >= len(self.shared) or last_state >= len(self.states):
+            raise ValueError("an index is out of range")
+
+    @property
+    def needs(self) -> list[str]:
+        return [self.cases, *self.shared]
+
+    def resolved(self, parts: SharedParts) -> Iterator[Parts]:
+        """The position and the shared parts of each case that has all of its own.
+
+        Raises ValueError if the line and its parts do not fit together.
+        """
+        if (cases := parts.get(self.cases, _cases)) is None:
+            return
+        if len(cases) != len(self.started_at):
+            raise ValueError("its columns do not fit its cases")
+        systems = {at: parts.get(self.shared[at], _system) for at in set(self.system)}
+        for index, case in enumerate(cases):
+            system, at = systems[self.system[index]], self.launches[index]
+            launches = None if at is None else parts.get(self.shared[at], _launches)
+            if system is None or (launches is None and at is not None):
+                continue
+            if (seconds := self.seconds[index]) and len(seconds) != len(launches or ()):
+                raise ValueError("its times do not fit its launches")
+            yield index, case, system, launches
+
+    def record(self, found: Parts) -> Record:
+        index, case, system, launches = found
+        if launches and (seconds := self.seconds[index]):
+            launches = tuple(map(_timed, launches, seconds))
+        values = {name: column[index] for name, column in self.values.items()}
+        return _with(
+            case,
+            benchmark=self.benchmark,
+            run=self.run_id,
+            started_at=self.started_at[index],
+            values={name: cell for name, cell in values.items() if cell is not None},
+            calls=self.calls[index],
+            rounds=self.rounds[index],
+            signature=self.signature[index],
+            gpu_states=tuple(map(self.states.__getitem__, self.gpu_states[index])),
+            system=system,
+            launches=launches,
+        )
+
+
+def pack(records: Sequence[Record]) -> tuple[bytes, dict[str, bytes]]:
+    """The line for records of one benchmark and run, and its shared parts by name."""
+    parts: dict[str, bytes] = {}
+    shared: dict[str, int] = {}
+    states: dict[GpuState, int] = {}
+
+    def part(key: str, value: object) -> str:
+        content = _encoded({key: value})
+        parts[name := name_of(content)] = content
+        return name
+
+    def launches(record: Record) -> int | None:
+        if record.launches is None:
+            return None
+        return _index(shared, part("launches", list(map(_untimed, record.launches))))
+
+    def seconds(record: Record) -> list[float | None] | None:
+        times = [launch.seconds for launch in record.launches or ()]
+        return times if times.count(None) < len(times) else None
+
+    metrics = dict.fromkeys(metric for record in records for metric in record.values)
+    columns: dict[str, list[Any]] = {
+        **{name: [getattr(record, name) for record in records] for name in _PLAIN_COLUMNS},
+        "system": [_index(shared, part("system", record.system)) for record in records],
+        "launches": list(map(launches, records)),
+        "seconds": list(map(seconds, records)),
+        "gpu_states": [[_index(states, each) for each in r.gpu_states] for r in records],
+    }
+    line = {
+        "format": FORMAT,
+        "run_id": records[0].run,
+        "benchmark": records[0].benchmark,
+        "cases": part("cases", list(map(_unchanging, records))),
+        "shared": list(shared),
+        "states": list(states),
+        "values": {metric: [record.values.get(metric) for record in records] for metric in metrics},
+        **{name: cells for name, cells in columns.items() if cells.count(None) < len(cells)},
+    }
+    return _encoded(line), parts
+
+
+def _encoded(data: object) -> bytes:
+    return json.dumps(data, default=vars, separators=(",", ":")).encode()
+
+
+def _index(table: dict[T, int], entry: T) -> int:
+    return table.setdefault(entry, len(table))
+
+
+def _unchanging(record: Record) -> dict[str, Any]:
+    return {k: v for k, v in vars(record).items() if v is not None and k not in _IN_THE_LINE}
+
+
+def _untimed(launch: Launch) -> dict[str, Any]:
+    return {k: v for k, v in vars(launch).items() if k != "seconds" and v != _LAUNCH_DEFAULTS[k]}
+
+
+def _timed(launch: Launch, seconds: float | None) -> Launch:
+    return _with(launch, seconds=seconds)
+
+
+def _with(original: T, **changes: object) -> T:
+    """As `dataclasses.replace`, which would take most of the time of reading a history."""
+    copy = object.__new__(type(original))
+    vars(copy).update(vars(original), **changes)
+    return copy
+
+
+def _cases(data: dict[str, Any]) -> list[Record]:
+    cases = msgspec.convert(data.get("cases"), list[dict[str, Any]])
+    return [as_record({**case, "benchmark": ""}) for case in cases]
+
+
+def _system(data: dict[str, Any]) -> System:
+    return msgspec.convert(data.get("system"), System)
+
+
+def _launches(data: dict[str, Any]) -> tuple[Launch, ...]:
+    return msgspec.convert(data.get("launches"), tuple[Launch, ...])

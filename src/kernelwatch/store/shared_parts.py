@@ -1,0 +1,74 @@
+"""What many evidence lines have in common: small files that are named after their content."""
+
+import functools
+import hashlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernelwatch.store.files import (
+    Warn,
+    bare,
+    lines_of,
+    parse_object,
+    read_if_present,
+    write_atomically,
+)
+
+FOLDER = "shared"
+NAME_PATTERN = r"^[0-9a-f]{16}\Z"
+_KEPT_PARSED = 4096
+
+T = TypeVar("T")
+
+
+def name_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def part_path(name: str) -> str:
+    """From the folder of the evidence. asv passes over a *.jsonl, and every release stores it."""
+    return f"{FOLDER}/{name}.jsonl"
+
+
+def is_part(path: str) -> bool:
+    return path.split("/")[-2:-1] == [FOLDER]
+
+
+def write_parts(folder: Path, parts: Mapping[str, bytes]) -> None:
+    """Those that are missing or damaged."""
+    for name, content in parts.items():
+        path = folder / part_path(name)
+        if content not in map(bare, lines_of(read_if_present(path))):
+            write_atomically(path, content + b"\n")
+
+
+class SharedParts:
+    """Those of one folder. Each is checked and parsed once, so that records share their objects."""
+
+    def __init__(
+        self, folder: Path, warn: Warn, read: Callable[[Path], bytes | None] = read_if_present
+    ) -> None:
+        self._folder, self._warn, self._read = folder, warn, read
+        self._parsed = functools.lru_cache(_KEPT_PARSED)(self._parse)
+
+    def get(self, name: str, parse: Callable[[dict[str, Any]], T]) -> T | None:
+        """None, with a warning, if it is missing or damaged."""
+        part: T | None = self._parsed(name, parse)
+        return part
+
+    def _parse(self, name: str, parse: Callable[[dict[str, Any]], Any]) -> Any:
+        path = self._folder / part_path(name)
+        try:
+            content = self._read(path)
+            # Merging a damaged copy with a sound one leaves the lines of both.
+            for line in map(bare, lines_of(content)):
+                if name_of(line) == name:
+                    return parse(parse_object(line))
+            fault = "missing" if content is None else "damaged"
+        except (OSError, ValueError, msgspec.ValidationError) as error:
+            fault = getattr(error, "strerror", None) or f"damaged ({error})"
+        self._warn(f"{path}: {fault}; the evidence that needs it is passed over")
+        return None
