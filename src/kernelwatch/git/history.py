@@ -21,6 +21,7 @@ class Mainline:
     """Oldest first."""
     reachable: frozenset[str]
     """The commits of every branch and tag."""
+    git: Git
 
     def positions(self, measured: Mapping[str, float]) -> dict[str, int]:
         """Each commit's index in `commits`, from their dates, oldest first. Side branches get none.
@@ -93,7 +94,9 @@ def rewritten(git: Git, measured: Iterable[str]) -> list[str]:
 
 
 def _mainline(git: Git, name: str, line: tuple[Commit, ...]) -> Mainline | None:
-    return Mainline(name, line, frozenset(git.ask("rev-list", "--all").split())) if line else None
+    if not line:
+        return None
+    return Mainline(name, line, frozenset(git.ask("rev-list", "--all").split()), git)
 
 
 def _count(commits: Sequence[Commit], measured: Set[str]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from kernelwatch.model.record import Launch
+from kernelwatch.model.record import Launch, Record
 
 # Strictest first, so that an added launch does not shift its namesakes against each other.
 _LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
@@ -71,6 +71,13 @@ def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -
         else:
             found += matched(before[a:b], after[c:d], level + 1)
     return found + list(map(Match, before[len(old) - end :], after[len(new) - end :]))
+
+
+def launches_differ(before: Record | None, after: Record | None) -> bool:
+    """In anything that their evidence shows, which it may without a signature."""
+    if not (before and after and before.launches and after.launches):
+        return False
+    return any(each.differs for each in matched(before.launches, after.launches))
 
 
 def _common_start(first: Sequence[Hashable], second: Sequence[Hashable]) -> int:

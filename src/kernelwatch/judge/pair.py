@@ -10,6 +10,8 @@ from typing import Literal
 
 from kernelwatch.config.settings import Settings
 from kernelwatch.judge.agreement import agree, is_host_timed, ran_the_same_code, ratio_of_medians
+from kernelwatch.judge.difference import difference_of
+from kernelwatch.judge.launches import launches_differ
 from kernelwatch.judge.thresholds import threshold_for
 from kernelwatch.judge.timer_revisions import may_be_the_timers
 from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE, CASE_ALPHA, Kind, Verdict, judge
@@ -77,6 +79,7 @@ def compare(
     settings: Settings,
     alpha: float = CASE_ALPHA,
     most_threshold: float = math.inf,
+    sources_differ: bool | None = None,
 ) -> Comparison:
     if (before.status, after.status) != ("ok", "ok"):
         lacks_metric = any(
@@ -105,7 +108,18 @@ def compare(
     ratio = after.value / before.value if before.value and after.value else math.inf
     if verdict.kind != "same" and may_be_the_timers(series, before.record, after.record, ratio):
         verdict = replace(verdict, kind="undecided")
+    if verdict.kind in ("slower", "faster") and nothing_changed(sources_differ, before, after):
+        verdict = replace(verdict, kind="undecided")
     return Comparison(series, verdict.kind, before, after, verdict)
+
+
+def nothing_changed(sources_differ: bool | None, before: Point, after: Point) -> bool:
+    """Then a move between two stored results is no commit's doing."""
+    if sources_differ is not False:
+        return False
+    old, new = (each.record.origin if each.record else None for each in (before, after))
+    is_nothing = difference_of(sources_differ, old, new).is_nothing
+    return is_nothing and not launches_differ(before.record, after.record)
 
 
 def _shows_its_processes(record: Record | None, values: Sequence[float]) -> bool:

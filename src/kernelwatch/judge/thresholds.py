@@ -5,13 +5,16 @@ import re
 from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED
-from kernelwatch.model.record import Record
+from kernelwatch.model.record import Origin, Record
 
 _MEMORY_BOUND, _COMPUTE_BOUND = 0.01, 0.03
 
 
 def threshold_for(
-    series: Series, record: Record | None, settings: Settings, without_evidence: float = HOST_TIMED
+    series: Series,
+    record: Record | Origin | None,
+    settings: Settings,
+    without_evidence: float = HOST_TIMED,
 ) -> float:
     """The setting, or else the benchmark's own, or else what suits the way it was measured."""
     benchmark = series.judged_by.benchmark

@@ -1,7 +1,7 @@
 """A release of kernelwatch may shift results a little. That is no commit's doing."""
 
 from kernelwatch.model.case import Series
-from kernelwatch.model.record import Record
+from kernelwatch.model.record import Origin, Record
 
 _LARGEST_SHIFT = 0.05
 TIMER_REVISED = (
@@ -10,17 +10,17 @@ TIMER_REVISED = (
 )
 
 
-def timer_was_revised(before: Record, after: Record) -> bool:
+def timer_was_revised(before: Record | Origin, after: Record | Origin) -> bool:
     is_graph = before.method == after.method == "graph"
     return is_graph and before.timer_revision != after.timer_revision
 
 
-def is_within_shift(ratio: float) -> bool:
+def _is_within_shift(ratio: float) -> bool:
     return 1 / (1 + _LARGEST_SHIFT) < ratio < 1 + _LARGEST_SHIFT
 
 
 def may_be_the_timers(
-    series: Series, before: Record | None, after: Record | None, ratio: float
+    series: Series, before: Record | Origin | None, after: Record | Origin | None, ratio: float
 ) -> bool:
     is_revised = bool(before and after and timer_was_revised(before, after))
-    return is_revised and series.judged_by.metric == "value" and is_within_shift(ratio)
+    return is_revised and series.judged_by.metric == "value" and _is_within_shift(ratio)

@@ -163,7 +163,8 @@ class _Hooks:
         # Imported late: scipy would slow the start of every other asv command.
         from kernelwatch.plugin.commands.compare import print_table
 
-        return print_table(self._project.settings, self._by_factor, *arguments, **keywords)
+        project = self._project
+        return print_table(project.settings, project.git, self._by_factor, *arguments, **keywords)
 
     def _known(self, name: str) -> str:
         return known_name(self._project.repo, name) or name

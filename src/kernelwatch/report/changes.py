@@ -1,64 +1,64 @@
 """The changes in a history, as JSON and as text grouped by commit."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from kernelwatch.git.history import Commit
-from kernelwatch.judge.changes import Change, explain, with_rates
+from kernelwatch.judge.change import Change
+from kernelwatch.judge.changes import with_rates
+from kernelwatch.judge.explanations import explain
 from kernelwatch.model.units import counted, format_change, format_value
 from kernelwatch.report.csv.cells import utc_time
 from kernelwatch.report.findings import assumed_direction
 from kernelwatch.report.terminal import printable
-from kernelwatch.store.history import History, Result
+from kernelwatch.report.timelines import Timeline
+from kernelwatch.store.history import History
 
 _ROWS_PER_COMMIT = 8
 _FEWEST_FOR_A_SWEEP = 8
 
 
-@dataclass(frozen=True)
-class Timeline:
-    """A history in its final order, with its changes. `positions` index `commits`."""
-
-    history: History
-    changes: Sequence[Change]
-    order: str
-    positions: Mapping[str, int] = field(default_factory=dict)
-    commits: Sequence[Commit] = ()
-
-    def position(self, result: Result) -> int | None:
-        position = self.positions.get(result.commit, -1)
-        return position if 0 <= position < len(self.commits) else None
-
-
-def as_json(timelines: Iterable[Timeline]) -> list[dict[str, Any]]:
-    """Machine changes are left out: `worse` would call each a regression or an improvement."""
+def as_json(timelines: Iterable[Timeline], only_open: bool = False) -> list[dict[str, Any]]:
+    """Excused moves are left out: `worse` would call each a regression or an improvement."""
     return [
         {
             "machine": timeline.history.machine,
             "environment": timeline.history.environment,
             "benchmark": change.series.benchmark.name,
             "params": list(change.series.case.params),
-            "before": change.before.commit,
-            "after": change.after.commit,
+            "before": change.since,
+            "after": change.commit,
             "ratio": change.step.ratio,
             "worse": change.worse,
-            "status": "confirmed" if change.step.confirmed else "suspected",
+            "status": "confirmed" if change.confirmed else "suspected",
+            "state": change.state,
+            **({} if change.kind == "step" else {"kind": change.kind}),
         }
         for timeline in timelines
-        for change in with_rates(timeline.history, timeline.changes)
-        if not change.by_machine
+        for change in with_rates(timeline.history, _listed(timeline, only_open))
+        if not change.excuse
     ]
 
 
-def as_text(timelines: Iterable[Timeline]) -> str:
-    sections = ("\n".join(map(printable, _section(each))) for each in timelines)
+def as_text(timelines: Iterable[Timeline], only_open: bool = False) -> str:
+    sections = ("\n".join(map(printable, _section(each, only_open))) for each in timelines)
     return "\n\n".join(sections)
 
 
-def _section(timeline: Timeline) -> Iterator[str]:
-    history = timeline.history
+def size_of(change: Change) -> str:
+    if change.kind == "failure":
+        return "fails"
+    return "from 0" if change.step.ratio is None else format_change(change.step.ratio)
+
+
+def _listed(timeline: Timeline, only_open: bool) -> Sequence[Change]:
+    if not only_open:
+        return timeline.changes
+    return [each for each in timeline.changes if each.state == "open" and each.confirmed]
+
+
+def _section(timeline: Timeline, only_open: bool) -> Iterator[str]:
+    history, changes = timeline.history, _listed(timeline, only_open)
     yield (
         f"{history.machine}, {history.environment}: {len(history.tracks)} series over "
         f"{counted(len(history.results), 'commit')} "
@@ -66,75 +66,94 @@ def _section(timeline: Timeline) -> Iterator[str]:
     )
     if len(history.results) < 2:
         yield "Too few commits: a step needs two."
-    elif not timeline.changes:
-        yield "No steps."
-    for changes in reversed(_grouped(timeline.changes, lambda change: change.after.commit)):
+    elif not changes:
+        yield "No confirmed regression is open." if only_open else "No steps."
+    groups = _grouped(changes, lambda change: (change.commit, change.kind == "drift"))
+    for group in sorted(groups, key=lambda each: -timeline.places[each[0].commit]):
         yield ""
-        yield from _commit(timeline, changes)
+        yield from _commit(timeline, group)
 
 
 def _commit(timeline: Timeline, changes: list[Change]) -> Iterator[str]:
     # The sharpest step tells best where they all happened.
-    sharpest = min(changes, key=lambda change: change.places)
-    yield _heading(timeline, sharpest.before, sharpest.after)
-    if sharpest.places > 1:
-        yield f"  the likeliest place; noise allows {_range(*sharpest.span)}"
+    sharpest = min(changes, key=lambda change: (not change.proof, change.places))
+    yield _heading(timeline, sharpest)
+    if sharpest.places > 1 and not sharpest.proof:
+        yield f"  the likeliest place; noise allows {_range(*sharpest.bounds)}"
 
-    changes = sorted(changes, key=lambda c: (c.by_machine, not c.worse, -c.size))
+    changes = sorted(changes, key=lambda c: (bool(c.excuse), not c.worse, -c.size))
     rows = _grouped(
-        changes, lambda c: (c.series.benchmark.name, _verdict(c), c.series.case.is_peer)
+        changes, lambda c: (c.series.benchmark.name, _verdict(c), c.series.case.is_peer, c.note)
     )
     told: set[str] = set()
     table = [_cells(row) for row in rows[:_ROWS_PER_COMMIT]]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row, (verdict, size, values, cases) in zip(rows, table, strict=False):
         yield f"  {verdict:<{widths[0]}}  {size:>{widths[1]}}  {values:<{widths[2]}}  {cases}"
-        notes = explain(row[0], timeline.history)
-        if row[0].series.benchmark.direction_is_assumed:
-            notes.append(assumed_direction(row[0].series.benchmark))
-        notes = [note for note in notes if note not in told]
+        notes = [note for note in _notes(row[0], timeline.history) if note not in told]
         told.update(notes)
         yield from (f"      {note}" for note in notes)
     if rest := [change for row in rows[_ROWS_PER_COMMIT:] for change in row]:
         verdicts = _grouped(rest, _verdict)
-        yield "  and " + ", ".join(f"{len(same)} more {_verdict(same[0])}" for same in verdicts)
+        yield "  and " + "; ".join(f"{len(same)} more {_verdict(same[0])}" for same in verdicts)
     if sweeps_the_suite(timeline.history, changes):
         yield "  so many benchmarks moved at once that the machine or a dependency may be the cause"
 
 
-def _heading(timeline: Timeline, before: Result, after: Result) -> str:
-    parts = [_range(before, after), utc_time(after.date, "%Y-%m-%d")]
-    start, end = timeline.position(before), timeline.position(after)
-    if end is not None:
-        parts.append(timeline.commits[end].subject)
-        if timeline.commits[end].hash != after.commit:
-            parts.append(f"(since rewritten as {timeline.commits[end].hash[:8]})")
-        if start is not None and end - start > 1:
-            parts.append(f"(or one of the {counted(end - start - 1, 'commit')} before)")
+def _notes(change: Change, history: History) -> Iterator[str]:
+    yield from explain(change, history)
+    if change.series.benchmark.direction_is_assumed and change.kind != "failure":
+        yield assumed_direction(change.series.benchmark)
+    if recheck := change.proof or next(reversed(change.rechecks), None):
+        size = f" {format_change(recheck.ratio)}" if recheck.ratio else ""
+        yield f"rechecked {_range(recheck.before, recheck.after)}: {recheck.verdict}{size}"
+    if change.note:
+        yield f"note: {change.note}"
+
+
+def _heading(timeline: Timeline, change: Change) -> str:
+    commit = timeline.commit(change.commit)
+    is_measured = change.commit == change.after.commit
+    date = commit.date if commit and not is_measured else change.after.date
+    parts = [_range(change.since, change.commit), utc_time(date, "%Y-%m-%d")]
+    if change.kind == "drift":
+        parts.append("a slow drift from the best level, with no single culprit")
+    elif commit:
+        parts.append(commit.subject)
+        if commit.hash != change.commit:
+            parts.append(f"(since rewritten as {commit.hash[:8]})")
+        if others := timeline.commits_between(change.since, change.commit):
+            parts.append(f"(or one of the {counted(others, 'commit')} before)")
     return "  ".join(part for part in parts if part)
 
 
 def _cells(row: list[Change]) -> tuple[str, str, str, str]:
     """One benchmark's cases that moved the same way, led by the one that moved most."""
     lead, unit = row[0], row[0].series.benchmark.unit
-    values = f"{format_value(lead.step.old, unit)} -> {format_value(lead.step.new, unit)}"
+    new = None if lead.kind == "failure" else lead.step.new
+    values = f"{format_value(lead.step.old, unit)} -> {format_value(new, unit)}"
     cases = lead.series.long_name + (" (peer)" if lead.series.case.is_peer else "")
     if len(row) > 1:
-        others = counted(len(row) - 1, "more case")
-        cases += f" and {others}, down to {_percent(row[-1].step.ratio)}"
-    return _verdict(lead), _percent(lead.step.ratio), values, cases
+        cases += f" and {counted(len(row) - 1, 'more case')}"
+        cases += "" if new is None else f", down to {size_of(row[-1])}"
+    return _verdict(lead), "" if new is None else size_of(lead), values, cases
 
 
 def _verdict(change: Change) -> str:
-    if change.by_machine:
-        return "machine change"
-    direction = "worse" if change.worse else "better"
-    return direction if change.step.confirmed else f"suspected {direction}"
+    if change.excuse:
+        return "unexplained" if change.excuse == "unchanged" else "machine change"
+    words = "failing" if change.kind == "failure" else "worse" if change.worse else "better"
+    words = words if change.confirmed else f"suspected {words}"
+    if change.state == "fixed" and change.fixed_at:
+        return f"{words}, fixed at {change.fixed_at.commit[:8]}"
+    if change.state in ("accepted", "noise"):
+        return f"{words}, {change.state}"
+    return f"{words}, quarantined" if change.quarantined else words
 
 
-def sweeps_the_suite(history: History, changes: list[Change]) -> bool:
+def sweeps_the_suite(history: History, changes: Sequence[Change]) -> bool:
     """Without peers, this is the only sign of a new machine."""
-    moved = {change.series.case.benchmark for change in changes}
+    moved = {each.series.case.benchmark for each in changes if each.kind != "failure"}
     if len(moved) < _FEWEST_FOR_A_SWEEP:
         return False
     cases = [track.series.case for track in history.tracks]
@@ -149,9 +168,5 @@ def _grouped(changes: Iterable[Change], key: Callable[[Change], Hashable]) -> li
     return list(groups.values())
 
 
-def _percent(ratio: float | None) -> str:
-    return "from 0" if ratio is None else format_change(ratio)
-
-
-def _range(before: Result, after: Result) -> str:
-    return f"{before.commit[:8]}..{after.commit[:8]}"
+def _range(before: str, after: str) -> str:
+    return f"{before[:8]}..{after[:8]}"

@@ -4,17 +4,18 @@ import importlib.util
 import os
 import shutil
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.judge.changes import find_changes
+from kernelwatch.report.timelines import judged
 from kernelwatch.site.data import DataWriter, write_script
 from kernelwatch.site.overview import Overview
 from kernelwatch.site.project import ProjectInfo
 from kernelwatch.site.timelines import timelines
 from kernelwatch.store.families import families_of
 from kernelwatch.store.history import read_histories
+from kernelwatch.store.locations import Locations
 
 _STATIC = Path(__file__).with_name("static")
 _ASSETS = "kernelwatch"
@@ -47,7 +48,8 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
     for timeline in timelines(project, histories, problems):
         history, place = timeline.history, f"{data}/{len(machines)}"
         if families := families_of(history):
-            timeline = replace(timeline, changes=find_changes(history, project.settings))
+            locations = Locations(project.results, settings=project.settings, layout=project.layout)
+            timeline = judged(timeline, locations, project.git, problems.append)
             DataWriter(assets / place, timeline, families, project.settings).write()
             machine = {
                 "name": history.machine,

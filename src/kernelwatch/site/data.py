@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.changes import Change, explain
+from kernelwatch.judge.change import Change
+from kernelwatch.judge.explanations import explain
 from kernelwatch.judge.thresholds import threshold_for
-from kernelwatch.report.changes import Timeline
+from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.evidence import EvidencePacker
 from kernelwatch.site.standings import absent_providers, measures_speed
 from kernelwatch.site.timelines import describe_commit
@@ -39,7 +40,7 @@ class DataWriter:
         self._packer = EvidencePacker(self._history, [t.series for t in self._ids], settings)
         self._changes = defaultdict(list)
         # In order of commit, so that each evidence file is read once.
-        for change in timeline.changes:
+        for change in (each for each in timeline.changes if each.kind != "failure"):
             self._changes[change.series].append(self._change(change))
 
     def write(self) -> None:
@@ -81,8 +82,8 @@ class DataWriter:
             "old": change.step.old,
             "new": change.step.new,
             "unit": change.series.benchmark.unit,
-            "kind": "machine" if change.by_machine else "worse" if change.worse else "better",
-            "confirmed": change.step.confirmed,
+            "kind": "machine" if change.excuse else "worse" if change.worse else "better",
+            "confirmed": change.confirmed,
             "causes": explain(change, self._history),
         }
 

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from kernelwatch.judge.changes import Change, explain, open_regressions
+from kernelwatch.judge.change import Change
+from kernelwatch.judge.explanations import explain
 from kernelwatch.judge.steps.detector import FEWEST_RESULTS
 from kernelwatch.model.record import Record
-from kernelwatch.report.changes import Timeline, sweeps_the_suite
+from kernelwatch.report.changes import sweeps_the_suite
+from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.standings import absent_providers, measures_speed, standings
 from kernelwatch.site.timelines import describe_commit
 from kernelwatch.store.families import Family
@@ -31,7 +33,8 @@ class Overview:
         changes = [
             change
             for change in self._timeline.changes
-            if (family := self._family_of.get(change.series))
+            if change.kind != "failure"
+            and (family := self._family_of.get(change.series))
             and change.track.versions[self._positions[change.after]] == latest[family]
         ]
         ours = [change for change in changes if not change.series.case.is_peer]
@@ -44,9 +47,9 @@ class Overview:
             "isShort": len(self._results) < FEWEST_RESULTS,
             "recentCommits": _RECENT_COMMITS,
             "failing": [group for family in self._families for group in self._failing(family)],
-            "regressions": self._by_commit(open_regressions(ours)),
-            "improvements": self._by_commit(c for c in recent if not (c.worse or c.by_machine)),
-            "machineChanges": self._by_commit(c for c in recent if c.by_machine),
+            "regressions": self._by_commit(c for c in ours if c.state == "open"),
+            "improvements": self._by_commit(c for c in recent if not (c.worse or c.excuse)),
+            "machineChanges": self._by_commit(c for c in recent if c.excuse),
             "standings": sorted(self._standings(), key=lambda each: each["rows"][0]["isPeer"]),
         }
 
@@ -119,7 +122,7 @@ class Overview:
             "benchmark": family.name,
             "metric": benchmark.metric,
             "unit": benchmark.unit,
-            "confirmed": any(change.step.confirmed for change in changes),
+            "confirmed": any(change.confirmed for change in changes),
             "causes": explain(lead, self._history),
             "count": len(changes),
             "cases": [

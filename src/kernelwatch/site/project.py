@@ -1,8 +1,9 @@
 """What the site is built from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelwatch.config.layout import Layout
 from kernelwatch.config.settings import Settings
 from kernelwatch.git.command import Git
 
@@ -14,6 +15,7 @@ class ProjectInfo:
     git: Git
     branches: tuple[str, ...]
     settings: Settings
+    layout: Layout = field(default_factory=Layout)
     commit_url: str = ""
     """A commit's page is this followed by its hash."""
     commits: frozenset[str] | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelwatch.errors import UsageError
 from kernelwatch.git.history import Mainline, read_branch
-from kernelwatch.report.changes import Timeline
+from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.project import ProjectInfo
 from kernelwatch.store.history import History, Result
 

@@ -1,10 +1,13 @@
 """Finds a project's results and repository from asv.conf.json, without asv."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from kernelwatch.config.file import configs_in, read_config
+from kernelwatch.config.layout import Layout
 from kernelwatch.config.settings import Settings, load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
@@ -21,6 +24,21 @@ class Locations:
     repositories: tuple[Path, ...] = ()
     branch: str | None = None
     settings: Settings = field(default_factory=Settings)
+    layout: Layout = field(default_factory=Layout)
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any], folder: Path) -> "Locations":
+        """`folder` holds asv.conf.json."""
+        settings = load_settings(config)
+        # asv keeps its clone of a remote repository in a folder named after the project.
+        clones = [config.get("repo") or ".", config.get("project") or "project"]
+        return cls(
+            results=folder / config.get("results_dir", "results"),
+            repositories=tuple(folder / clone for clone in clones),
+            branch=(config.get("branches") or [None])[0],
+            settings=settings,
+            layout=Layout.of(config, folder, settings.packages),
+        )
 
     def histories(self, warn: Warn, quartiles: bool = False) -> list[History]:
         if not self.results.is_dir():
@@ -63,15 +81,5 @@ def find_project(results: Path | None) -> Locations:
 
 
 def _configured(folder: Path) -> Locations | None:
-    if not (paths := configs_in(folder)):
-        return None
-    _, config = read_config(paths[0])
-    settings = load_settings(config)
-    # asv keeps its clone of a remote repository in a folder named after the project.
-    clones = [config.get("repo") or ".", config.get("project") or "project"]
-    return Locations(
-        results=folder / config.get("results_dir", "results"),
-        repositories=tuple(folder / clone for clone in clones),
-        branch=(config.get("branches") or [None])[0],
-        settings=settings,
-    )
+    paths = configs_in(folder)
+    return Locations.of(read_config(paths[0])[1], folder) if paths else None

@@ -123,6 +123,7 @@ def test_json_lists_every_series_that_stepped(command):
             "ratio": pytest.approx(ratio),
             "worse": True,
             "status": "confirmed",
+            "state": "open",
         }
         for benchmark, ratio in (("time_norm", 1.25), ("track_bandwidth", 0.8))
         for rows in PARAMS[0]

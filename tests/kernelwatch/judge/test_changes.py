@@ -55,19 +55,19 @@ def test_a_machine_change_needs_a_new_gpu_and_peers_that_moved_alike(
         track_of(NORM, stepping(peers, seed=1), "1", "'vllm'"),
     ]
     (change,) = [each for each in changes_of(series, new_gpu_at) if each.series == series[0].series]
-    assert change.by_machine is by_machine
+    assert change.excuse == ("machine" if by_machine else None)
 
 
 def test_the_peer_at_the_same_shape_is_the_control():
     moves = {("1", "'triton'"): 1.3, ("1", "'vllm'"): 1, ("2", "'vllm'"): 1.3, ("3", "'vllm'"): 1.3}
     series = [track_of(NORM, stepping(ratio), *case) for case, ratio in moves.items()]
-    regressions = [each for each in changes_of(series, new_gpu_at=30) if not each.by_machine]
+    regressions = [each for each in changes_of(series, new_gpu_at=30) if not each.excuse]
     assert [each.series.case.params for each in regressions] == [("1", "'triton'")]
 
 
 def test_a_new_gpu_without_peers_excuses_nothing():
     (change,) = changes_of(suite([stepping(1.1)]), new_gpu_at=30)
-    assert not change.by_machine
+    assert not change.excuse
 
 
 def test_nothing_is_suspected_at_the_end_of_a_replaced_version():

@@ -2,16 +2,20 @@ import numpy as np
 import pytest
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.changes import find_changes, open_regressions
+from kernelwatch.judge.changes import find_changes
+from kernelwatch.judge.regressions import regressions_in
+from kernelwatch.judge.states import Triage, with_states
 from kernelwatch.model.case import Benchmark
-from kernelwatch.report.changes import Timeline
-from kernelwatch.site.overview import Overview
-from kernelwatch.store.families import families_of
 from kernelwatch.store.history import read_histories
 from tests.kernelwatch.judge.made_up import history_of, track_of
 from tests.kernelwatch.site.sample import SLOWER_FROM, Sample
 
 LENGTH = 20
+
+
+def judged(history):
+    changes = find_changes(history, Settings())
+    return with_states(history, changes, Settings(), Triage(history, Settings()))
 
 
 def open_levels(ours, peers=None, higher_is_better=False):
@@ -24,8 +28,8 @@ def open_levels(ours, peers=None, higher_is_better=False):
         track_of(benchmark, np.repeat(levels, LENGTH) * noise, name)
         for name, levels in (("ours", ours), ("peer", peers or [1] * len(ours)))
     ]
-    changes = find_changes(history_of(series, gpu_at=lambda index: index), Settings())
-    return [change.after.date / LENGTH for change in open_regressions(changes)]
+    changes = judged(history_of(series, gpu_at=lambda index: index))
+    return [change.after.date / LENGTH for change in changes if change.state == "open"]
 
 
 @pytest.mark.parametrize(
@@ -58,15 +62,18 @@ def test_new_hardware_neither_opens_nor_closes_a_regression():
     assert open_levels([1, 1.2, 2.4, 2], peers=[1, 1, 2, 2]) == []
 
 
-@pytest.mark.parametrize("second_run", [{}, {"evidence": False}, {"gpu": "A100"}])
-def test_two_commits_are_enough_to_suspect_a_step(tmp_path, second_run):
+@pytest.mark.parametrize(
+    ("second_run", "confirmed"),
+    [({}, True), ({"evidence": False}, False), ({"gpu": "A100"}, False)],
+)
+def test_two_commits_are_enough_for_a_step(tmp_path, second_run, confirmed):
     sample = Sample(tmp_path, story=[SLOWER_FROM - 1, SLOWER_FROM])
     sample.paths[SLOWER_FROM].with_suffix(".evidence.jsonl").unlink()
     sample.store(SLOWER_FROM, **second_run)
     (history,) = read_histories(sample.results_dir, pytest.fail)
     changes = find_changes(history, Settings())
     described = [(c.series.case.params[:2], c.worse, c.step.confirmed) for c in changes]
-    assert described == [(("'triton'", "True"), True, False)] * 3
+    assert described == [(("'triton'", "True"), True, confirmed)] * 3
 
 
 def test_steps_that_noise_scatters_are_listed_under_one_commit():
@@ -74,8 +81,8 @@ def test_steps_that_noise_scatters_are_listed_under_one_commit():
     level = np.repeat([1, 1.03], 60)
     listed = (Benchmark.from_entry({"name": str(index)}) for index in range(30))
     history = history_of([track_of(each, level * rng.normal(1, 0.01, 120)) for each in listed])
-    timeline = Timeline(history, find_changes(history, Settings()), "date")
-    assert any(c.after != history.results[c.step.places[0].after] for c in timeline.changes)
-    listed = Overview(timeline, families_of(history)).as_data()["regressions"]
-    assert len({commit["hash"] for commit in listed}) == len(listed)
-    assert max(listed, key=lambda commit: len(commit["rows"]))["hash"] == "60"
+    changes = judged(history)
+    assert any(c.after != history.results[c.step.places[0].after] for c in changes)
+    listed = regressions_in(changes)
+    assert len({each.commit for each in listed}) == len(listed)
+    assert max(listed, key=lambda each: len(each.changes)).commit == "60"

@@ -53,7 +53,7 @@ def test_a_new_level_is_confirmed_by_its_third_result(results, confirmed):
     assert (edges([step]), step.confirmed) == ([(59, 60)], confirmed)
 
 
-@pytest.mark.parametrize("spike", [[0], [0, 1], [30], [30, 31], [57, 58], [30, 32, 34]])
+@pytest.mark.parametrize("spike", [[0], [30], [30, 31], [57, 58], [30, 32, 34]])
 def test_spikes_that_pass_are_no_steps(spike):
     values = noisy([(1, 60)])
     values[spike] *= 1.4

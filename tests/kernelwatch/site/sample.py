@@ -125,7 +125,9 @@ class Sample(Scratch):
         for index in story:
             self.dates[index] = int(time.time()) - DAY * (story[-1] - index)
             self.environ["GIT_AUTHOR_DATE"] = f"{self.dates[index]} +0000"
-            self.hashes[index] = self.commit(SUBJECTS.get(index, f"Change {index}"))
+            self.hashes[index] = self.commit(
+                SUBJECTS.get(index, f"Change {index}"), {"src/toy/__init__.py": f"# {index}"}
+            )
             self.paths[index] = self.store(index)
         del self.environ["GIT_AUTHOR_DATE"]
         entries = {entry["name"]: entry for entry in _entries(story[-1])}

@@ -44,7 +44,11 @@ class Rechecker:
                 commits = change.before.commit, change.after.commit
                 # A short series is about to get its older results, which may settle the step.
                 is_long = len(change.track.measured) >= FEWEST_RESULTS
-                is_open = is_long and not (change.step.confirmed or change.by_machine)
+                is_open = (
+                    is_long
+                    and change.kind == "step"
+                    and not (change.step.confirmed or change.excuse)
+                )
                 if (
                     is_open
                     and change.series in ours

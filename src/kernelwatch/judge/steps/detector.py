@@ -13,9 +13,12 @@ from kernelwatch.judge.steps.noise import Floats, Indices, Mask, inliers, local_
 DEFAULT_THRESHOLD = 0.01
 FEWEST_RESULTS = 4
 RESULTS_TO_CONFIRM = 3
+_RESULTS_AT_THE_START = 2
 
 _LEAST_RELATIVE_NOISE = 1e-4
 _LEAST_LINEAR_NOISE = 1e-10
+# In thresholds. Without it, every wiggle of a very quiet series would be a level of its own.
+_NEGLIGIBLE = 0.08
 # A level is believed once outliers alone would fill it this rarely.
 _FLUKE_CHANCE = 2e-5
 _BRIEF = 15
@@ -61,9 +64,13 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
     logarithmic = bool(series.min() > 0)
     magnitude = float(np.abs(series).max())
     series = np.log(series) if logarithmic else series / magnitude
-    noise = local_noise(series, _LEAST_RELATIVE_NOISE if logarithmic else _LEAST_LINEAR_NOISE)
+    own_noise = local_noise(series, _LEAST_RELATIVE_NOISE if logarithmic else _LEAST_LINEAR_NOISE)
+    least = math.log1p(threshold) if logarithmic else 0.0
+    noise = own_noise.clip(min=_NEGLIGIBLE * least)
 
     kept = inliers(series, noise)
+    if _is_level(series[kept], noise, least):
+        return []
     while True:
         if len(kept) < FEWEST_RESULTS:
             return []
@@ -79,12 +86,12 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
         if not _moves_the_median(series, kept, fit, cut):
             continue
         needed = _results_needed(series, kept, fit, cut + 1, fit.sizes[cut])
+        error = float(fit.errors[cut] * own_noise[kept[cut]] / noise[kept[cut]])
         if logarithmic:
             old, new = math.exp(old), math.exp(new)
-            error = min(old, new) * float(fit.errors[cut])
+            error *= min(old, new)
         else:
-            old, new = old * magnitude, new * magnitude
-            error = magnitude * float(fit.errors[cut])
+            old, new, error = old * magnitude, new * magnitude, error * magnitude
         if abs(new - old) + _INTERVAL_SIGMAS * error >= threshold * min(abs(old), abs(new)):
             places = tuple(
                 Place(int(present[place.before]), int(present[place.after]), place.odds)
@@ -92,6 +99,11 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
             )
             steps.append(Step(places, old, new, error, len(kept) - cut - 1 >= needed))
     return steps
+
+
+def _is_level(series: Floats, noise: Floats, least: float) -> bool:
+    """Most series never come near their threshold, and need no fit."""
+    return bool(np.ptp(series) + _INTERVAL_SIGMAS * noise.max() < least)
 
 
 def _flukes(series: Floats, kept: Indices, fit: Fit) -> Mask:
@@ -132,7 +144,8 @@ def _results_needed(series: Floats, kept: Indices, fit: Fit, start: int, height:
     offsets = series[nearby] - np.interp(nearby, kept, fit.levels)
     share = np.count_nonzero(offsets * height > height**2 / 2) / len(nearby)
     if not share:
-        return RESULTS_TO_CONFIRM
+        # The first level had no chance to last longer.
+        return RESULTS_TO_CONFIRM if start else _RESULTS_AT_THE_START
     return max(RESULTS_TO_CONFIRM, math.ceil(math.log(_FLUKE_CHANCE) / math.log(share)))
 
 

@@ -11,10 +11,14 @@ from asv.commands.compare import _is_result_better
 from asv.console import log
 from asv.results import get_filename, get_result_hash_from_prefix
 
+from kernelwatch.config.layout import Layout
 from kernelwatch.config.settings import Settings
+from kernelwatch.git.command import Git
+from kernelwatch.git.history import commit_named
 from kernelwatch.judge.causes import system_differences
 from kernelwatch.judge.findings import findings
-from kernelwatch.judge.pair import Comparison, compare
+from kernelwatch.judge.pair import Comparison, compare, nothing_changed
+from kernelwatch.judge.sources import NOTHING_CHANGED, read_sources
 from kernelwatch.judge.timer_revisions import TIMER_REVISED, timer_was_revised
 from kernelwatch.judge.verdicts import alpha_among
 from kernelwatch.model.case import Series
@@ -41,6 +45,7 @@ _GROUPS = {
 
 def print_table(
     settings: Settings,
+    git: Git,
     by_factor: bool,
     conf: Any,
     hash_1: str,
@@ -69,12 +74,16 @@ def print_table(
         else _stored(folder, commit, str(machine), env_names, read)
         for commit, given in ((hash_1, resultset_1), (hash_2, resultset_2))
     )
+    differ = {
+        place: _sources_differ(git, conf, settings, place.partition("/")[2], hash_1, hash_2)
+        for place in sorted({*old, *new})
+    }
     places = {
         place: [
             _overruled(each, factor if by_factor else None, use_stats)
-            for each in _compared(old.get(place, {}), new.get(place, {}), settings)
+            for each in _compared(old.get(place, {}), new.get(place, {}), settings, differ[place])
         ]
-        for place in sorted({*old, *new})
+        for place in differ
     }
     rows = [(each, f" [{place}]" * (len(places) > 1)) for place in places for each in places[place]]
     rows.sort(key=lambda row: _order(row[0], sort))
@@ -99,6 +108,8 @@ def print_table(
         told = [c for c in comparisons if _mark(c) != "x" and (c.verdict or c.after.record)]
         for finding in findings(told, ("failing", "missing", "slower", "faster")):
             show(f"\n{finding_as_text(finding)}")
+    if any(_is_unexplained(c, differ[place]) for place in places for c in places[place]):
+        show(f"\nA move marked ~ is no commit's doing: {NOTHING_CHANGED}.")
     if assumptions := assumed_directions(each for each, _ in rows):
         show("\n".join(["", *assumptions]))
     ours = (each for each, _ in rows if not each.series.case.is_peer)
@@ -139,14 +150,34 @@ def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Side:
     return side
 
 
+def _sources_differ(
+    git: Git, conf: Any, settings: Settings, environment: str, *names: str
+) -> bool | None:
+    before, after = (commit_named(git, name) or "" for name in names)
+    layout = Layout.of(vars(conf), Path(), settings.packages)
+    return read_sources(git, layout, environment, [before, after]).differ(before, after)
+
+
+def _is_unexplained(comparison: Comparison, sources_differ: bool | None) -> bool:
+    verdict = comparison.verdict
+    is_uncertain = bool(verdict and verdict.kind == "undecided" and verdict.is_large)
+    return is_uncertain and nothing_changed(sources_differ, comparison.before, comparison.after)
+
+
 def _compared(
-    old: Mapping[Series, Point], new: Mapping[Series, Point], settings: Settings
+    old: Mapping[Series, Point],
+    new: Mapping[Series, Point],
+    settings: Settings,
+    sources_differ: bool | None,
 ) -> list[Comparison]:
     pairs = {each: (old.get(each, Point()), new.get(each, Point())) for each in {**old, **new}}
     # A case that was skipped on both sides is only noise in the table.
     pairs = {s: pair for s, pair in pairs.items() if any(p.status != "skipped" for p in pair)}
     alpha = alpha_among(sum(series.can_regress for series in pairs))
-    return [compare(series, *pair, settings, alpha) for series, pair in pairs.items()]
+    return [
+        compare(series, *pair, settings, alpha, sources_differ=sources_differ)
+        for series, pair in pairs.items()
+    ]
 
 
 def _overruled(comparison: Comparison, factor: float | None, use_stats: bool) -> Comparison:

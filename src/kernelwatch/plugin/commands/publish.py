@@ -6,6 +6,7 @@ from typing import Any
 
 from asv.console import log
 
+from kernelwatch.config.layout import Layout
 from kernelwatch.errors import UsageError
 from kernelwatch.plugin.commands.publish_results import only_sound_results
 from kernelwatch.plugin.project.project import Project
@@ -36,6 +37,7 @@ def publish(
         results=Path(conf.results_dir),
         git=opened.git,
         settings=opened.settings,
+        layout=Layout.of(vars(conf), Path(), opened.settings.packages),
         branches=tuple(conf.branches),
         commit_url=str(conf.show_commit_url),
         commits=None if commits is None else frozenset(commits),

@@ -1,0 +1,74 @@
+"""Whether two commits differ in anything that is measured."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelwatch.config.layout import Layout, MeasuredFiles
+from kernelwatch.git.command import Git, GitError
+from kernelwatch.git.snapshots import File, edits
+
+NOTHING_CHANGED = "the package, the suite and the libraries are the same at both commits"
+
+
+@dataclass(frozen=True)
+class Sources:
+    ids: Mapping[str, int] = field(default_factory=dict)
+    """Equal for commits with the same measured files. A commit that is not listed is unknown."""
+
+    def differ(self, before: str, after: str) -> bool | None:
+        old, new = self.ids.get(before), self.ids.get(after)
+        return None if old is None or new is None else old != new
+
+
+UNKNOWN_SOURCES = Sources()
+
+
+def read_sources(
+    git: Git | None, layout: Layout, environment: str, commits: Iterable[str]
+) -> Sources:
+    # With asv's own interpreter as it is, what ran need not be the commit.
+    if git is None or environment.startswith("existing"):
+        return UNKNOWN_SOURCES
+    root = Path(git.ask("rev-parse", "--show-toplevel") or git.folder).resolve()
+    tally = _Tally(MeasuredFiles(layout, root))
+    numbers: dict[tuple[bool, int], int] = {}
+    ids = {}
+    try:
+        for commit, gone, come in edits(Git(root), commits):
+            tally.count(gone, -1)
+            tally.count(come, 1)
+            if digest := tally.digest(environment.startswith("kernelwatch")):
+                ids[commit] = numbers.setdefault(digest, len(numbers))
+    except GitError:
+        # There is no repository, or a partial clone lacks the trees.
+        return UNKNOWN_SOURCES
+    return Sources(ids)
+
+
+class _Tally:
+    """Sums of the files' hashes, which follow an edit without a look at the other files."""
+
+    def __init__(self, files: MeasuredFiles) -> None:
+        self._files = files
+        self._copied = self._built = self._package_files = self._links = 0
+
+    def count(self, files: Iterable[File], sign: int) -> None:
+        for file in (each for each in files if self._files.with_a_build(each.path)):
+            weight = sign * int.from_bytes(hashlib.sha256(ascii(file).encode()).digest())
+            self._built += weight
+            if self._files.without_a_build(file.path):
+                self._copied += weight
+                self._links += sign * file.is_link
+                self._package_files += sign * self._files.in_package(file.path)
+
+    def digest(self, in_our_environment: bool) -> tuple[bool, int] | None:
+        """None where the commit holds nothing that could have been measured."""
+        if self._files.is_copied and in_our_environment:
+            if not self._package_files:
+                return None
+            # A link may lead anywhere in the repository.
+            if not self._links:
+                return True, self._copied
+        return (False, self._built) if self._built else None

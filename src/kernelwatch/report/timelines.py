@@ -1,0 +1,117 @@
+"""A history in its final order, with all that the judge says about it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from kernelwatch.errors import UsageError
+from kernelwatch.git.command import Git, GitError
+from kernelwatch.git.history import Commit, Mainline
+from kernelwatch.git.trees import accepted_patterns
+from kernelwatch.judge.change import Change
+from kernelwatch.judge.changes import find_changes
+from kernelwatch.judge.rechecked import Rechecks
+from kernelwatch.judge.regressions import Regression, regressions_in
+from kernelwatch.judge.sources import UNKNOWN_SOURCES, Sources, read_sources
+from kernelwatch.judge.states import Triage, with_states
+from kernelwatch.store.files import Warn
+from kernelwatch.store.history import History, Result
+from kernelwatch.store.locations import Locations
+from kernelwatch.store.rechecks import read_rechecks
+from kernelwatch.store.triage import read_decisions
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """`positions` index `commits`, which are those of the branch that `order` names."""
+
+    history: History
+    changes: Sequence[Change]
+    order: str
+    positions: Mapping[str, int] = field(default_factory=dict)
+    commits: Sequence[Commit] = ()
+    sources: Sources = UNKNOWN_SOURCES
+    git: Git | None = None
+
+    @cached_property
+    def regressions(self) -> list[Regression]:
+        """Newest first."""
+        return regressions_in(self.changes)
+
+    @cached_property
+    def places(self) -> Mapping[str, int]:
+        """Of every commit on the timeline, measured or not."""
+        if not self.commits:
+            return {result.commit: at for at, result in enumerate(self.history.results)}
+        return {**{commit.hash: at for at, commit in enumerate(self.commits)}, **self.positions}
+
+    def position(self, result: Result) -> int | None:
+        position = self.positions.get(result.commit, -1)
+        return position if 0 <= position < len(self.commits) else None
+
+    def commit(self, commit: str) -> Commit | None:
+        """Its successor, if it was rewritten. None if the branch has neither."""
+        position = self.places.get(commit, -1)
+        return self.commits[position] if 0 <= position < len(self.commits) else None
+
+    def commits_between(self, since: str, commit: str) -> int:
+        """How many others could be the culprit."""
+        is_known = self.commit(since) and self.commit(commit)
+        return self.places[commit] - self.places[since] - 1 if is_known else 0
+
+
+def judged(timeline: Timeline, project: Locations, git: Git | None, warn: Warn) -> Timeline:
+    history, settings = timeline.history, project.settings
+    sources = read_sources(git, project.layout, history.environment, history.dates)
+    folders = dict.fromkeys(result.path.parent for result in history.results)
+    stored = (recheck for folder in folders for recheck in read_rechecks(folder))
+    rechecks = Rechecks(history, stored, timeline.places, settings.renames)
+
+    def trailers(since: str, commit: str) -> list[str]:
+        ends = [(timeline.commit(each) or Commit(each, 0, "")).hash for each in (since, commit)]
+        try:
+            return accepted_patterns(git, *ends) if git and all(map(str.isalnum, ends)) else []
+        except GitError:
+            return []
+
+    decisions = read_decisions(project.results, warn)
+    triage = Triage(history, settings, decisions, timeline.places, trailers)
+    changes = with_states(
+        history, find_changes(history, settings, sources, rechecks), settings, triage
+    )
+    return replace(timeline, changes=changes, sources=sources, git=git)
+
+
+def read_timelines(
+    project: Locations,
+    warn: Warn,
+    repository: Path | None = None,
+    branch: str | None = None,
+    order: str = "history",
+) -> list[Timeline]:
+    """One for each machine and environment, along one branch."""
+    histories = project.histories(warn)
+    mainline = project.mainline(histories, repository, branch)
+    if mainline is None and (repository or branch) and order == "history":
+        wanted = f"the branch {branch} and " if branch else ""
+        place = repository or "this folder"
+        raise UsageError(f"no git repository at {place} has {wanted}any of the measured commits")
+    git = mainline.git if mainline else None
+    return [judged(_ordered(each, mainline, order, warn), project, git, warn) for each in histories]
+
+
+def _ordered(history: History, mainline: Mainline | None, order: str, warn: Warn) -> Timeline:
+    if order == "measured":
+        results = sorted(history.results, key=lambda result: result.started_at or result.date)
+        positions = {result.commit: position for position, result in enumerate(results)}
+        return Timeline(history.reordered(positions), (), "run time")
+    if order == "date" or not mainline or not (positions := mainline.positions(history.dates)):
+        return Timeline(history, (), "date")
+    if len(positions) < len(history.results):
+        warn(
+            f"{history.machine}, {history.environment}: left out "
+            f"{len(history.results) - len(positions)} of {len(history.results)} results, whose "
+            f"commits are not on {mainline.branch}; --order date takes them all"
+        )
+    return Timeline(history.reordered(positions), (), mainline.branch, positions, mainline.commits)

@@ -1,0 +1,61 @@
+"""What people decided about regressions: triage.jsonl in the results folder."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from kernelwatch.model.record import Params
+from kernelwatch.store.files import (
+    Warn,
+    append_line,
+    lines_of,
+    name_faults,
+    parse_object,
+    read_if_present,
+)
+
+FORMAT = 1
+_NAME = "triage.jsonl"
+
+Action = Literal["accept", "noise", "reopen"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """About one series at one commit. Of several, the latest counts."""
+
+    machine: str
+    environment: str
+    benchmark: str
+    params: Params
+    kind: str
+    before: str
+    after: str
+    ratio: float | None
+    action: Action
+    note: str
+    decided_at: float
+
+
+def read_decisions(results: Path, warn: Warn) -> list[Decision]:
+    """Oldest first, however a merge has ordered the lines."""
+    path, decisions, faults = results / _NAME, [], []
+    for number, line in enumerate(lines_of(read_if_present(path)), 1):
+        try:
+            data = parse_object(line)
+            if data.get("format") != FORMAT:
+                raise ValueError(f"its format is not {FORMAT}")
+            decisions.append(msgspec.convert(data, Decision))
+        except (ValueError, msgspec.ValidationError) as error:
+            faults.append(f", line {number}: {error}")
+    name_faults(path, faults, warn)
+    return sorted(decisions, key=lambda each: (each.decided_at, each.action, each.note))
+
+
+def add_decisions(results: Path, decisions: Iterable[Decision]) -> None:
+    lines = (json.dumps({"format": FORMAT, **asdict(each)}) for each in decisions)
+    append_line(results / _NAME, "\n".join(lines))
