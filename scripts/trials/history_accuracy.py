@@ -54,6 +54,14 @@ def two_valued(rng: np.random.Generator) -> Floats:
     return white(0.002, 0)(rng) * np.where(rng.random(COMMITS) < rng.uniform(0.05, 0.5), 1.13, 1)
 
 
+def very_quiet(rng: np.random.Generator) -> Floats:
+    return rng.normal(1, np.exp(rng.uniform(np.log(5e-5), np.log(1e-3))), 12)
+
+
+def creeping(rng: np.random.Generator) -> Floats:
+    return white(0.003)(rng) * np.linspace(1, 1.02, COMMITS)
+
+
 def growing_noisier(rng: np.random.Generator) -> Floats:
     return rng.normal(1, np.where(np.arange(COMMITS) < 150, 0.005, 0.04))
 
@@ -65,6 +73,7 @@ class Scenario:
     step: float = 0.0
     newest: bool = False
     target: float | None = None
+    early: bool = False  # twelve results, with the step after the second to the fourth
 
 
 SCENARIOS = (
@@ -73,9 +82,11 @@ SCENARIOS = (
     Scenario("5% step, 1% noise", white(0.01), 0.05),
     Scenario("5% step, 1% noise, 10% drift", drifting, 0.05),
     Scenario("10% step on the newest commit, 1% noise", white(0.01), 0.1, True, target=0.95),
+    Scenario("20% step early in 12 quiet results", very_quiet, 0.2, target=1, early=True),
     Scenario("no step, 0.3% noise", white(0.003), target=0.02),
     Scenario("no step, 1% noise", white(0.01), target=0.02),
     Scenario("no step, 1% noise, 10% drift", drifting),
+    Scenario("no step, 0.3% noise, 2% drift", creeping),
     Scenario("no step, 1% noise, 30% gaps", gappy),
     Scenario("no step, autocorrelation 0.7", correlated),
     Scenario("no step, two-valued timings", two_valued),
@@ -83,18 +94,22 @@ SCENARIOS = (
 )
 
 
-def ours(values: Floats, confirmed: bool) -> Found:
-    results = tuple(Result(Path(), "", "", str(index), index) for index in range(COMMITS))
+def ours(values: Floats, confirmed: bool) -> tuple[Found, float]:
+    """The steps, and the share of series with a drift."""
+    count = values.shape[1]
+    results = tuple(Result(Path(), "", "", str(index), index) for index in range(count))
     benchmarks = [Benchmark(str(index), "seconds") for index in range(len(values))]
     series = [Series(Case(benchmark), benchmark) for benchmark in benchmarks]
-    blanks = np.zeros(COMMITS, bool), np.full(COMMITS, None)
+    blanks = np.zeros(count, bool), np.full(count, None)
     tracks = tuple(Track(each, row, *blanks) for each, row in zip(series, values, strict=True))
     no_evidence = StoredResult.read(Path("absent.json"), {}, warn=lambda _: None)
     found = defaultdict(set)
-    for change in find_changes(History("", "", results, tracks, lambda _: no_evidence), Settings()):
-        if change.step.confirmed == confirmed:
+    changes = find_changes(History("", "", results, tracks, lambda _: no_evidence), Settings())
+    for change in changes:
+        if change.kind == "step" and change.confirmed == confirmed:
             found[change.series].add((int(change.before.commit), int(change.after.commit)))
-    return [found[each] for each in series]
+    drifts = sum(change.kind == "drift" for change in changes)
+    return [found[each] for each in series], drifts / len(series)
 
 
 def stock_asv(values: Floats) -> list[Found]:
@@ -122,20 +137,23 @@ def main() -> int:
     for index, scenario in enumerate(SCENARIOS):
         rng = np.random.default_rng([args.seed, index])
         low, high = (COMMITS - 1, COMMITS) if scenario.newest else (MARGIN, COMMITS - MARGIN)
-        planted = rng.integers(low, high, args.series)
+        planted = rng.integers(*((2, 5) if scenario.early else (low, high)), args.series)
         values = np.array([scenario.noise(rng) for _ in planted])
-        values *= 1 + scenario.step * (np.arange(COMMITS) >= planted[:, None])
+        values *= 1 + scenario.step * (np.arange(values.shape[1]) >= planted[:, None])
 
-        detections = [ours(values, confirmed=not scenario.newest), *stock_asv(values)]
+        steps, drifts = ours(values, confirmed=not scenario.newest)
+        detections = [steps, *stock_asv(values)]
         scores = [score(scenario, found, planted) for found in detections]
         style, target = ".1%" if scenario.step else ".3f", ""
         if scenario.target is not None:
             met = scores[0] >= scenario.target if scenario.step else scores[0] <= scenario.target
             missed |= not met
             target = f"{scenario.target:{style}} {'met' if met else 'MISSED'}"
-        rows.append([scenario.name, *(format(each, style) for each in scores), target])
+        cells = [format(each, style) for each in scores]
+        rows.append([scenario.name, *cells, f"{drifts:.1%}", target])
 
-    headers = ["Scenario", "kernelwatch", *(f"asv, {t:.0%}" for t in ASV_THRESHOLDS), "Target"]
+    headers = ["Scenario", "kernelwatch", *(f"asv, {t:.0%}" for t in ASV_THRESHOLDS)]
+    headers += ["With a drift", "Target"]
     print(tabulate(rows, headers, tablefmt="github", disable_numparse=True))
     return int(missed)
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 from kernelwatch.judge.steps.detector import find_steps
+from kernelwatch.judge.steps.drift import find_drift
 from kernelwatch.judge.steps.fit import Model
 
 
@@ -60,6 +61,22 @@ def test_spikes_that_pass_are_no_steps(spike):
     assert find_steps(values) == []
 
 
+def test_a_large_step_in_a_very_quiet_series():
+    values = [5.1346, 5.1308, 5.1318, 6.29, 6.2905, 6.2901, 6.2901, 6.2908, 6.2904, np.nan, 6.2899]
+    first, last = find_steps(np.array([*values, 6.4176]))
+    assert (edges([first]), first.confirmed, last.confirmed) == ([(2, 3)], True, False)
+    assert first.ratio == pytest.approx(1.226, abs=0.001)
+
+
+@settings(max_examples=200)
+@given(
+    st.integers(0, 10_000), st.integers(2, 4), st.floats(5e-5, 1e-3), st.sampled_from([0.8, 1.2])
+)
+def test_two_quiet_results_before_a_step_are_enough(seed, earlier, sigma, ratio):
+    steps = find_steps(noisy([(1, earlier), (ratio, 12 - earlier)], sigma, seed))
+    assert (edges(steps), steps[0].confirmed) == ([(earlier - 1, earlier)], True)
+
+
 def test_an_outlier_just_before_a_step_does_not_move_it():
     values = noisy([(1, 40), (1.1, 40)])
     values[38] *= 1.5
@@ -93,6 +110,14 @@ STEP_FREE = {
 def test_awkward_noise_is_rarely_a_step(kind):
     rng = np.random.default_rng(0)
     assert sum(step.confirmed for _ in range(80) for step in find_steps(STEP_FREE[kind](rng))) <= 4
+
+
+@pytest.mark.parametrize(
+    "kind", [kind for kind in STEP_FREE if kind not in ("linear drift", "waves")]
+)
+def test_awkward_noise_is_rarely_a_drift(kind):
+    rng = np.random.default_rng(0)
+    assert sum(bool(find_drift(np.log(STEP_FREE[kind](rng)), 0.01)) for _ in range(200)) <= 2
 
 
 def test_exact_series_step_on_consecutive_commits_and_from_zero():
