@@ -4,8 +4,10 @@ import argparse
 import functools
 from pathlib import Path
 
+from kernelwatch.ci.results_branch.archive import Archive, write_archive
 from kernelwatch.ci.results_branch.branch import ResultsBranch
-from kernelwatch.ci.results_branch.copies import Archive, Folder, news, updates, write_archive
+from kernelwatch.ci.results_branch.copies import Copy, news, updates
+from kernelwatch.ci.results_branch.folder import Folder
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
 from kernelwatch.measure.locks import results_turn
@@ -31,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    _warn.cache_clear()
     archive = args.archive and args.archive.absolute()
     conf = load_conf(args.config)
     if args.branch in conf.branches:
@@ -39,23 +42,26 @@ def run(args: argparse.Namespace) -> int:
     branch = ResultsBranch(Git(Path(Git(Path())("rev-parse", "--show-toplevel"))), args.branch)
     try:
         with results_turn(root, show):
+            if args.action == "store" and archive:
+                _store(branch, Archive(archive, _warn))
+                return 0
+            folder = Folder(root)
             if args.action == "fetch":
-                _fetch(branch, Folder(root))
+                _fetch(branch, folder)
             elif args.action == "pack":
-                _pack(branch, Folder(root), archive)
+                _pack(branch, folder, archive)
+            elif folder.ids:
+                _store(branch, folder)
             else:
-                source = Archive(archive, _warn) if archive else Folder(root)
-                if not (archive or source.ids):
-                    raise UsageError(f"{root} holds no results; `asv run` writes them")
-                stored = branch.store(source, _warn)
-                show(f"Stored {counted(len(stored), 'file')} on origin/{branch.name}")
+                raise UsageError(f"{root} holds no results; `asv run` writes them")
+            folder.remember()
     except OSError as error:
         raise UsageError(f"{error.filename or root}: {error.strerror}") from error
     return 0
 
 
 def _fetch(branch: ResultsBranch, folder: Folder) -> None:
-    snapshot = branch.fetch()
+    snapshot = branch.fetch(with_files=True)
     if snapshot.commit is None:
         show(f"origin has no branch {branch.name} yet: the first store creates it")
         return
@@ -64,6 +70,11 @@ def _fetch(branch: ResultsBranch, folder: Folder) -> None:
         folder.write(path, content, _warn)
         written.append(path)
     show(f"Fetched {counted(len(written), 'file')} from origin/{branch.name}")
+
+
+def _store(branch: ResultsBranch, source: Copy) -> None:
+    stored = branch.store(source, _warn)
+    show(f"Stored {counted(len(stored), 'file')} on origin/{branch.name}")
 
 
 def _pack(branch: ResultsBranch, folder: Folder, archive: Path) -> None:

@@ -19,7 +19,7 @@ from kernelwatch.store.merge_lines import merge_evidence, union_of_lines
 from kernelwatch.store.merge_rows import Candidate, merge_rows
 from kernelwatch.store.packed_line import PackedLine
 from kernelwatch.store.result_file import FORMAT, ResultFile
-from kernelwatch.store.shared_parts import SharedParts, part_path
+from kernelwatch.store.shared_parts import SharedParts, is_part, part_path, sounder
 from kernelwatch.store.stored_result import StoredResult
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 from kernelwatch.store.unfinished import parse_unfinished
@@ -34,6 +34,11 @@ def is_stored(path: str) -> bool:
     parts = path.split("/")
     is_plain = all(part and part.isprintable() and not part.startswith(".") for part in parts)
     return is_plain and "\\" not in path and path.endswith((RESULT, LINES, UNFINISHED))
+
+
+def is_log(path: str) -> bool:
+    """Such as triage.jsonl and rechecks.jsonl, to which lines are only ever added."""
+    return path.endswith(LINES) and not (path.endswith(EVIDENCE) or is_part(path))
 
 
 def group_of(path: str) -> str:
@@ -73,8 +78,10 @@ def merge_group(
     for name in new.keys() & old.keys():
         if name.endswith(EVIDENCE):
             merged[name] = merge_evidence(old[name], new[name], parts)
-        elif name.endswith(LINES):
+        elif is_log(name):
             merged[name] = union_of_lines(old[name], new[name])
+        elif name.endswith(LINES):
+            merged[name] = sounder(name, old[name], new[name])
     if not path.endswith(RESULT):
         return merged
 

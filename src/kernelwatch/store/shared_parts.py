@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +19,9 @@ from kernelwatch.store.files import (
 )
 
 FOLDER = "shared"
-NAME_PATTERN = r"^[0-9a-f]{16}\Z"
+_NAME = "[0-9a-f]{16}"
+NAME_PATTERN = rf"^{_NAME}\Z"
+_PATH = re.compile(rf"(^|/){FOLDER}/{_NAME}\.jsonl\Z")
 _KEPT_PARSED = 4096
 
 T = TypeVar("T")
@@ -34,14 +37,24 @@ def part_path(name: str) -> str:
 
 
 def is_part(path: str) -> bool:
-    return path.split("/")[-2:-1] == [FOLDER]
+    return _PATH.search(path) is not None
+
+
+def sound_line(name: str, content: bytes | None) -> bytes | None:
+    """Release 0.1.0 merges a damaged copy with a sound one by keeping the lines of both."""
+    return next((line for line in map(bare, lines_of(content)) if name_of(line) == name), None)
+
+
+def sounder(path: str, old: bytes | None, new: bytes) -> bytes:
+    """Of two copies of a part."""
+    return old if old and sound_line(Path(path).stem, old) else new
 
 
 def write_parts(folder: Path, parts: Mapping[str, bytes]) -> None:
     """Those that are missing or damaged."""
     for name, content in parts.items():
         path = folder / part_path(name)
-        if content not in map(bare, lines_of(read_if_present(path))):
+        if not sound_line(name, read_if_present(path)):
             write_atomically(path, content + b"\n")
 
 
@@ -63,10 +76,8 @@ class SharedParts:
         path = self._folder / part_path(name)
         try:
             content = self._read(path)
-            # Merging a damaged copy with a sound one leaves the lines of both.
-            for line in map(bare, lines_of(content)):
-                if name_of(line) == name:
-                    return parse(parse_object(line))
+            if line := sound_line(name, content):
+                return parse(parse_object(line))
             fault = "missing" if content is None else "damaged"
         except (OSError, ValueError, msgspec.ValidationError) as error:
             fault = getattr(error, "strerror", None) or f"damaged ({error})"

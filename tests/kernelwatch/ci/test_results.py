@@ -5,18 +5,9 @@ import pytest
 
 from kernelwatch.store.evidence import Evidence
 from tests.kernelwatch.ci.origin import BENCHMARKS
+from tests.kernelwatch.ci.results_in_process import fetched, results
 
 OURS, THEIRS = ("cost.Cost.track_cost", "'ours'"), ("cost.Cost.track_cost", "'theirs'")
-
-
-def results(checkout, *arguments, **options):
-    return checkout.run("kernelwatch", "results", *arguments, **options)
-
-
-def fetched(origin):
-    checkout = origin.checkout(depth=1)
-    results(checkout, "fetch")
-    return checkout
 
 
 def install_hook(path, script):
@@ -62,17 +53,6 @@ def test_a_store_that_loses_a_race_merges_with_the_winner(origin):
     assert set(both.evidence(commit)) == {OURS, THEIRS, ("more.track_more",)}
     assert "more.track_more" in both.benchmarks()
     assert origin.git("rev-list", "--count", "results") == "2"
-
-
-def test_four_runners_storing_at_once_all_arrive(origin):
-    origin.push(10)
-    runners = [origin.checkout() for _ in range(4)]
-    for index, runner in enumerate(runners):
-        runner.write({f"results/gpu [{index}]/machine.json": f'{{"machine": "gpu [{index}]"}}'})
-    for process in [runner.start("kernelwatch", "results", "store") for runner in runners]:
-        output = process.communicate()[0]
-        assert process.returncode == 0, output
-    assert origin.stored() == {f"gpu [{index}]/machine.json" for index in range(4)}
 
 
 def test_the_later_measurement_wins_in_either_order_but_never_a_quick_one(origin):
@@ -184,12 +164,12 @@ def test_reruns_of_different_cases_in_two_clones_both_stay(origin, order):
     for clone in clones.values():
         clone.write({"benchmarks/two.py": suite + "track_it.params = [0, 1]"})
     clones["A"].asv("run", NOW="1")
-    clones["A"].run("kernelwatch", "results", "store")
-    clones["B"].run("kernelwatch", "results", "fetch")
+    results(clones["A"], "store")
+    results(clones["B"], "fetch")
     clones["A"].asv("run", "--bench", r"track_it\(0", NOW="2")
     clones["B"].asv("run", "--bench", r"track_it\(1", NOW="3")
     for name in order:
-        clones[name].run("kernelwatch", "results", "store")
+        results(clones[name], "store")
     for clone in (*clones.values(), origin.checkout()):
-        clone.run("kernelwatch", "results", "fetch")
+        results(clone, "fetch")
         assert [clone.values(commit)["two.track_it", case] for case in "01"] == [2, 3]

@@ -1,18 +1,17 @@
 """The results branch on origin. It is read and written without touching the checkout."""
 
-import io
 import os
 import random
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kernelwatch.ci.results_branch.copies import Copy, updates
+from kernelwatch.ci.results_branch.snapshot import Snapshot, fetch_from_origin
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.store.files import Warn
-from kernelwatch.store.merge import Files, is_stored
 
 # A push that lost a race means that another one won, so this many runners can store at once.
 _MOST_PUSHES = 30
@@ -26,29 +25,6 @@ _IDENTITY = {
 }
 
 
-class Snapshot:
-    """The branch at one commit, or at None before its first."""
-
-    def __init__(self, git: Git, commit: str | None) -> None:
-        self._git, self.commit = git, commit
-        listing = git("ls-tree", "-r", "-z", "--full-tree", commit) if commit else ""
-        entries = (entry.split("\t", 1) for entry in listing.split("\0") if entry)
-        self.ids: Mapping[str, str] = {
-            path: about.split()[2]
-            for about, path in entries
-            if about.startswith("100") and is_stored(path)
-        }
-
-    def read(self, paths: Sequence[str]) -> Files:
-        wanted = "".join(f"{self.ids[path]}\n" for path in paths).encode()
-        stream = io.BytesIO(self._git.raw("cat-file", "--batch", stdin=wanted))
-        files = {}
-        for path in paths:
-            files[path] = stream.read(int(stream.readline().split()[2]))
-            stream.readline()
-        return files
-
-
 class ResultsBranch:
     def __init__(self, git: Git, name: str) -> None:
         self._git, self.name = git, name
@@ -56,11 +32,16 @@ class ResultsBranch:
         if not git.succeeds("check-ref-format", self._ref):
             raise UsageError(f"{name!r} is not a valid branch name")
 
-    def fetch(self) -> Snapshot:
+    def fetch(self, with_files: bool = False) -> Snapshot:
+        """A shallow clone, such as a CI job's, gets no history, and files only as they are read."""
         if self._ref not in self._git("ls-remote", "origin", self._ref).split():
             return Snapshot(self._git, None)
         tracking = f"refs/remotes/origin/{self.name}"
-        self._git("fetch", "--quiet", "--no-tags", "origin", f"+{self._ref}:{tracking}")
+        options = []
+        if self._git.is_shallow():
+            options += [] if self._git.succeeds("show-ref", tracking) else ["--depth=1"]
+            options += [] if with_files else ["--filter=blob:none"]
+        fetch_from_origin(self._git, [f"+{self._ref}:{tracking}"], *options)
         snapshot = Snapshot(self._git, self._git("rev-parse", tracking))
         if any(path.rpartition("/")[2] == "asv.conf.json" for path in snapshot.ids):
             raise UsageError(f"the branch {self.name} holds the project, not its results")
@@ -69,8 +50,8 @@ class ResultsBranch:
     def store(self, source: Copy, warn: Warn) -> list[str]:
         """Adds `source` in one commit, and returns the paths that changed. It never forces."""
         snapshot, pushes, refusals = self.fetch(), 0, 0
-        while changes := dict(updates(snapshot, source, warn)):
-            commit = self._commit(snapshot.commit, changes)
+        while changes := self._written(updates(snapshot, source, warn)):
+            commit = self._commit(snapshot, changes)
             try:
                 self._git("push", "--quiet", "origin", f"{commit}:{self._ref}")
                 break
@@ -82,21 +63,33 @@ class ResultsBranch:
                     raise
         return list(changes)
 
-    def _commit(self, parent: str | None, changes: Mapping[str, bytes | None]) -> str:
+    def _written(self, files: Iterable[tuple[str, bytes | None]]) -> dict[str, str | None]:
+        """Gives the files to git, and returns their ids. None stays None."""
+        with tempfile.TemporaryDirectory() as scratch:
+            drafts: dict[str, Path | None] = {}
+            for number, (path, content) in enumerate(files):
+                draft = Path(scratch, str(number))
+                draft.write_bytes(content or b"")
+                drafts[path] = None if content is None else draft
+            listed = os.fsencode("".join(f"{draft}\n" for draft in drafts.values() if draft))
+            ids = self._git("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=listed)
+        remaining = iter(ids.split())
+        return {path: next(remaining) if draft else None for path, draft in drafts.items()}
+
+    def _commit(self, parent: Snapshot, changes: Mapping[str, str | None]) -> str:
         git = self._git
+        # Mode 0 removes a path. `read-tree` would download the files that the clone lacks.
+        entries = parent.listing + "".join(
+            f"{_REGULAR_FILE} {blob}\t{path}\0" if blob else f"0 {parent.ids[path]}\t{path}\0"
+            for path, blob in changes.items()
+        )
         with tempfile.TemporaryDirectory() as scratch:
             index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
-            git.raw("read-tree", parent or "--empty", stdin=b"", **index)
-            entries = []
-            for path, content in changes.items():
-                blob = git("hash-object", "-w", "--stdin", stdin=content or b"")
-                # Mode 0 removes the path.
-                entries.append(f"{0 if content is None else _REGULAR_FILE} {blob}\t{path}\0")
-            git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(entries)), **index)
-            tree = git("write-tree", stdin=b"", **index)
+            git("update-index", "-z", "--index-info", stdin=os.fsencode(entries), **index)
+            tree = git("write-tree", "--missing-ok", stdin=b"", **index)
         machines = sorted({path.partition("/")[0] for path in changes if "/" in path})
         message = f"Store results of {', '.join(machines)}" if machines else "Store the suite"
         is_known = all(git.succeeds("var", f"GIT_{role}_IDENT") for role in _ROLES)
         identity = {} if is_known else _IDENTITY
-        parents = ["-p", parent] if parent else []
+        parents = ["-p", parent.commit] if parent.commit else []
         return git("commit-tree", *parents, tree, stdin=os.fsencode(message), **identity)

@@ -1,90 +1,34 @@
-"""Copies of a results folder, on disk or in an archive, and what one has for another."""
+"""What one copy of the results has for another, be it a folder, an archive or the branch."""
 
 import hashlib
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Protocol
 
-from kernelwatch.errors import UsageError
-from kernelwatch.store.files import Warn, replacing_file, write_atomically
+from kernelwatch.store.files import Warn
 from kernelwatch.store.merge import (
     RESULT,
     Files,
     group_of,
-    is_sound,
-    is_stored,
     merge_group,
     parts_needed,
 )
-from kernelwatch.store.merge_lines import union_of_lines
-from kernelwatch.store.shared_parts import is_part
+from kernelwatch.store.shared_parts import is_part, sounder
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 
 _GROUPS_IN_MEMORY = 100
 
 
 class Copy(Protocol):
-    ids: Mapping[str, str]  # path -> git's id of the content
+    @property
+    def ids(self) -> Mapping[str, str]:
+        """For each path, git's id of its content."""
 
     def read(self, paths: Sequence[str]) -> Files: ...
 
 
 def blob_id(content: bytes) -> str:
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
-
-
-class Folder:
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        files = {f.relative_to(root).as_posix(): f for f in root.rglob("*") if f.is_file()}
-        self.ids: Mapping[str, str] = {
-            path: blob_id(file.read_bytes()) for path, file in files.items() if is_stored(path)
-        }
-
-    def read(self, paths: Sequence[str]) -> Files:
-        return {path: (self._root / path).read_bytes() for path in paths}
-
-    def write(self, path: str, content: bytes | None, warn: Warn) -> None:
-        file = self._root / path
-        if content is None:
-            file.unlink()
-            return
-        if path.endswith(RESULT) and path in self.ids and not is_sound(file.read_bytes()):
-            aside = file.rename(file.with_suffix(f".damaged-{self.ids[path][:8]}"))
-            warn(f"{file} is damaged; kept as {aside.name}")
-        write_atomically(file, content)
-
-
-class Archive:
-    """What a runner without a write token hands to a job that has one."""
-
-    def __init__(self, file: Path, warn: Warn) -> None:
-        try:
-            with zipfile.ZipFile(file) as archive:
-                names = [name for name in archive.namelist() if not name.endswith("/")]
-                self._files = {name: archive.read(name) for name in names if is_stored(name)}
-        except (OSError, zipfile.BadZipFile, zlib.error) as error:
-            raise UsageError(f"cannot read the archive {file}: {error}") from error
-        for name in names:
-            if name not in self._files:
-                warn(f"{name!r} in {file} is no result, and was passed over")
-        self.ids: Mapping[str, str] = {p: blob_id(content) for p, content in self._files.items()}
-
-    def read(self, paths: Sequence[str]) -> Files:
-        return {path: self._files[path] for path in paths}
-
-
-def write_archive(file: Path, files: Files) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        replacing_file(file) as packed,
-        zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive,
-    ):
-        for path, content in files.items():
-            archive.writestr(path, content)
 
 
 def differing(target: Copy, source: Copy) -> Iterator[tuple[str, Files, Files]]:
@@ -123,13 +67,12 @@ def news(target: Copy, source: Copy) -> Files:
 
 
 def _read_parts(paths: set[str], *copies: Copy) -> Files:
-    """A part that two copies have differently gets the lines of both, since one is damaged."""
     parts: dict[str, bytes] = {}
     seen: set[tuple[str, str]] = set()
     for copy in copies:
         held = {(path, copy.ids[path]) for path in paths if path in copy.ids}
         for path, content in copy.read(sorted(path for path, _ in held - seen)).items():
-            parts[path] = union_of_lines(parts.get(path, b""), content)
+            parts[path] = sounder(path, parts.get(path), content)
         seen |= held
     return parts
 
