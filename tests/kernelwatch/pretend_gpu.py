@@ -75,5 +75,6 @@ class Inspector:
 # A GPU of its own for each project, so that tests do not wait for each other.
 loop._Worker.system = lambda _: System("cpu", "Pretend GPU", f"pretend-{NOTES.stat().st_ino}")
 loop._Worker._distributed = None
+loop._Worker._gpu_timers = {}
 loop._Worker._time = time_case
 loop._Worker._inspector = Inspector()

@@ -8,9 +8,11 @@ from typing import Any
 
 from kernelwatch.adopt import json5_edit
 from kernelwatch.adopt.repository import Repository, needs_building
+from kernelwatch.adopt.scripts import script_patterns
 from kernelwatch.config.file import CONFIG_NAMES, configs_in, for_other_environments, read_config
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
+from kernelwatch.model.scripts import Scripts
 
 _PLUGIN = ".kernelwatch.plugin"
 # Without isolation, so that the build sees the installed torch and needs no network.
@@ -23,6 +25,10 @@ class Configuration:
     text: str
     values: dict[str, Any]
     is_newly_extended: bool = False  # so its benchmarks were written for asv alone
+
+    @property
+    def scripts(self) -> Scripts:
+        return Scripts(self.path.parent, tuple(load_settings(self.values).scripts))
 
     def folder(self, kind: str) -> Path:
         """That of "benchmark", "env", "results" or "html", with asv's defaults."""
@@ -59,10 +65,15 @@ def _new(
     is_taken = any((repository.root / "benchmarks").rglob("*.py"))
     values["benchmark_dir"] = "benchmarks/tracked" if is_taken else "benchmarks"
     values |= {f"{kind}_dir": f".asv/{kind}" for kind in ("env", "results", "html")}
-    values["kernelwatch"] = {"packages": packages}
+    values["kernelwatch"] = _settings(repository, packages, repository.root)
     members = (f'    "{key}": {json.dumps(v, ensure_ascii=False)}' for key, v in values.items())
     text = "{\n" + ",\n".join(members) + "\n}\n"
     return Configuration(repository.root / CONFIG_NAMES[0], text, values)
+
+
+def _settings(repository: Repository, packages: list[str], home: Path) -> dict[str, Any]:
+    scripts = script_patterns(repository, home)
+    return {"packages": packages} | ({"scripts": scripts} if scripts else {})
 
 
 def _extended(
@@ -76,7 +87,7 @@ def _extended(
     text, values = read_config(path)
     if "repo" not in values:
         raise UsageError(f'{path} has no "repo", so asv cannot use it')
-    additions: dict[str, Any] = {"kernelwatch": {"packages": packages}}
+    additions: dict[str, Any] = {"kernelwatch": _settings(repository, packages, path.parent)}
     if "kernelwatch" in values:
         measured = load_settings(values).packages
         if not set(packages) <= set(measured):

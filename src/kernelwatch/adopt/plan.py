@@ -32,7 +32,7 @@ def plan(repository: Repository, packages: list[str], build_command: str | None)
     needed = declared_requirements(project, to_build=bool(config.values.get("build_command")))
     pins = pins_for(installed_torch())
     new = {
-        **_starter(config.folder("benchmark"), packages[0]),
+        **({} if config.scripts.files() else _starter(config.folder("benchmark"), packages[0])),
         **workflows.workflow_files(root, config, branch.removeprefix("origin/")),
         root / workflows.REQUIREMENTS: workflows.requirements(pins.lines, needed),
     }

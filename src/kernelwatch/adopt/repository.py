@@ -31,6 +31,10 @@ class Repository:
         found = (self.root / path for path in self._files if path.name in names)
         return [path for path in dict.fromkeys(found) if path.exists()]
 
+    def python_files(self, folder: Path) -> list[Path]:
+        found = (self.root / path for path in self._files if path.suffix == ".py")
+        return [path for path in found if path.is_relative_to(folder) and path.is_file()]
+
     def project_folder(self, package: str) -> Path:
         """The folder that holds `package`, itself or in its src/."""
         regular = [p.parent for p in self.named("__init__.py") if p.parent.name == package]

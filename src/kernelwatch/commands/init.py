@@ -9,6 +9,7 @@ from kernelwatch.adopt.clashes import clashes
 from kernelwatch.adopt.environments import environment_advice
 from kernelwatch.adopt.plan import Plan, plan
 from kernelwatch.adopt.repository import Repository
+from kernelwatch.adopt.scripts import script_advice
 from kernelwatch.errors import UsageError
 from kernelwatch.model.attributes import IGNORES, MEANINGS
 from kernelwatch.report.terminal import printable, show
@@ -64,6 +65,7 @@ def _advice(planned: Plan, repository: Repository) -> list[str]:
     lines += environment_advice(config.values, planned.is_compiled)
     if config.is_newly_extended:
         lines += _clash_advice(config.folder("benchmark"))
+    lines += script_advice(repository, config.scripts)
     if any(config.folder("results").glob("*/machine.json")):
         lines.append(
             "Earlier results stay. New ones are filed under the GPU's name, or under the setting "

@@ -28,6 +28,7 @@ class Settings:
     thresholds: dict[str, float] = field(default_factory=dict)
     quarantine: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
+    scripts: list[str] = field(default_factory=list)
 
     @cached_property
     def quarantined(self) -> CasePatterns:
@@ -98,6 +99,10 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "preload": (lambda v: _are_names(v, _DOTTED), "a list of module names"),
     "thresholds": (_are_thresholds, "an object from regular expressions to fractions like 0.02"),
     "quarantine": (lambda v: _are_names(v, r"(?s).+"), "a list of cases or regular expressions"),
+    "scripts": (
+        lambda v: _are_names(v, r"[^/~\\\0][^\\\0]*(?<!/)"),
+        'a list of files or patterns relative to it, such as ["bench/*.py"]',
+    ),
     "renamed": (
         lambda v: isinstance(v, dict) and _are_names([*v, *v.values()], _DOTTED),
         'an object from old names to new ones, such as {"norm.Old": "norm.New"}',

@@ -16,8 +16,13 @@ _MOST_CASES_SPELT_OUT = 12
 
 
 def suite_notes(comparisons: Sequence[Comparison], suites: Suites) -> Iterator[str]:
+    moved = cases_of(each.series for each in comparisons if each.own_suites)
+    if scripted := dict.fromkeys(filter(suites.has_kernel_in_script, moved)):
+        names = listed(dict.fromkeys(str(case.benchmark.script) for case in scripted))
+        yield f"Each side ran its own {names}, since the kernel is in the script."
     for side in ("BASE", "HEAD"):
-        if cases := cases_of(each.series for each in comparisons if side in each.own_suites):
+        own = cases_of(each.series for each in comparisons if side in each.own_suites)
+        if cases := [case for case in own if case not in scripted]:
             names = listed(dict.fromkeys(case.benchmark.name for case in cases))
             yield (
                 f"{side} could not run {counted(len(cases), 'case')} under the checkout's "

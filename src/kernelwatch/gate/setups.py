@@ -10,6 +10,7 @@ from kernelwatch.config.file import CONFIG_NAMES, parse_config
 from kernelwatch.config.settings import Settings, load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import Revision
+from kernelwatch.model.scripts import folder_of
 
 _BUILD_KEYS = {
     "repo_subdir": "",
@@ -25,7 +26,8 @@ class Setup:
     config: Mapping[str, Any]
     settings: Settings
     suite: str | None  # its folder within the repository; None if it lies elsewhere
-    suite_id: str | None  # None if the revision has no suite
+    home: str | None  # likewise, the folder of asv.conf.json
+    suite_id: object  # of the suite's and the scripts' files; None if the revision has neither
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ def read_setups(
 
     config = parse_config(config_path.read_bytes(), config_path)
     suite = within(config_path.parent / config.get("benchmark_dir", "benchmarks"))
-    checkout = Setup(working_tree, config, load_settings(config), suite, None)
+    checkout = Setup(
+        working_tree, config, load_settings(config), suite, within(config_path.parent), None
+    )
 
     def own(revision: Revision) -> Setup:
         setup = replace(checkout, revision=revision)
@@ -75,13 +79,20 @@ def read_setups(
                 if revision is head:
                     raise UsageError(f"at {revision.commit[:8]}, {error}") from error
                 note(f"At {revision.commit[:8]}, {error}. The checkout's settings stand in.")
-        return replace(setup, suite_id=setup.suite and revision.folder_id(setup.suite))
+        return replace(setup, suite_id=_suite_id(setup))
 
     checkout, first, second = map(own, (working_tree, base, head))
     if first.suite_id is None and second.suite_id is None:
         # The benchmarks are not kept with the code, so the checkout's are each commit's own.
         first, second = (replace(each, suite_id=checkout.suite_id) for each in (first, second))
     return Setups(checkout, first, second)
+
+
+def _suite_id(setup: Setup) -> object:
+    patterns = setup.settings.scripts if setup.home else []
+    folders = [posixpath.normpath(f"{setup.home}/{folder_of(each)}") for each in patterns]
+    ids = [folder and setup.revision.folder_id(folder) for folder in (setup.suite, *folders)]
+    return (*ids, *patterns) if any(ids) else None
 
 
 def _config_in(revision: Revision, path: str | None) -> str | None:
@@ -97,6 +108,7 @@ def _configured(checkout: Setup, path: str, moved: bool) -> Setup:
     folder = config.get("benchmark_dir", "benchmarks")
     if moved or folder != checkout.config.get("benchmark_dir", "benchmarks"):
         suite = posixpath.normpath(posixpath.join(posixpath.dirname(path), folder))
+    checkout = replace(checkout, home=posixpath.dirname(path) or ".")
     if ".kernelwatch.plugin" not in config.get("plugins", ()):
         # From before kernelwatch was set up: it has benchmarks, but no say in the rest.
         return replace(checkout, suite=suite)

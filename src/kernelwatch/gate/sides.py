@@ -108,7 +108,7 @@ class Sides:
             if is_removed and suites.base.failure is None:
                 self.head.settle(case, Failure(REMOVED, absent=True).record(case))
                 self.base.move(case)
-            elif suites.checkout.lacks(case):
+            elif suites.checkout.lacks(case) or suites.has_kernel_in_script(case):
                 self.head.move(case)
                 self.base.move(case)
                 if suites.base.lacks(case):
@@ -176,7 +176,9 @@ class Sides:
         checkout, mine = self._suites.checkout, attempts(own)
         if own.identity == checkout.identity:
             return MeasuredSide(mine, mine, trusts_own_check)
-        subject = replace(own.subject, suite=checkout.subject.suite, full=checkout.subject.full)
+        subject = replace(
+            checkout.subject, commit=own.subject.commit, environment=own.subject.environment
+        )
         return MeasuredSide(attempts(replace(checkout, subject=subject)), mine, trusts_own_check)
 
     def _patience(self, case: Case) -> int:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from kernelwatch.measure.scheduler import Scheduler
 from kernelwatch.model.case import Benchmark, Case, Series, all_series
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.renames import Renames
+from kernelwatch.model.scripts import Scripts, is_stand_in
 from kernelwatch.model.subject import Subject
 
 
@@ -47,9 +48,18 @@ class Suites:
     base: Suite
     head: Suite
 
+    def has_kernel_in_script(self, case: Case) -> bool:
+        """Only each commit's own script can then show what the change does."""
+        sides = self.base, self.head
+        if self.base.identity == self.head.identity or any(each.lacks(case) for each in sides):
+            return False
+        return any(each.own_case(case).benchmark.holds_kernel for each in sides)
+
     @property
     def series(self) -> list[Series]:
-        return list(self.checkout.series | self.head.series | self.base.series)
+        # A script that failed at BASE alone has not lost a case.
+        at_base = {each: None for each in self.base.series if not is_stand_in(each.benchmark)}
+        return list(self.checkout.series | self.head.series | at_base)
 
 
 @contextlib.contextmanager
@@ -60,7 +70,7 @@ def open_suites(
     renames = Renames(setups.checkout.settings.renamed | setups.head.settings.renamed)
     reader = _SuiteReader(scheduler, setups, renames)
     with tempfile.TemporaryDirectory(prefix="kernelwatch-suites-") as scratch:
-        checkout = reader.describe(setups.checkout, head, exists=head.suite.is_dir())
+        checkout = reader.describe(setups.checkout, head)
         base_suite = reader.own(setups.base, base, Path(scratch, "base"))
         if reader.identity(setups.head) == checkout.identity:
             head_suite = checkout
@@ -83,8 +93,8 @@ class _SuiteReader:
         is_checkout = setup is self.setups.checkout
         return setup.suite_id, setup.settings.full if is_checkout else self.setups.full(setup)
 
-    def describe(self, setup: Setup, subject: Subject, exists: bool = True) -> Suite:
-        found: Sequence[Benchmark] | Failure = self.scheduler.describe(subject) if exists else []
+    def describe(self, setup: Setup, subject: Subject) -> Suite:
+        found = self.scheduler.describe(subject)
         if isinstance(found, Failure):
             return Suite(subject, self.identity(setup), {}, found)
         return Suite(subject, self.identity(setup), self.renames.benchmarks(found))
@@ -94,7 +104,10 @@ class _SuiteReader:
         subject = replace(subject, full=self.setups.full(setup))
         if setup.suite_id == self.setups.checkout.suite_id:
             return self.describe(setup, subject)
-        if exists := setup.suite_id is not None:
+        if setup.suite_id is not None:
             # All of the commit, since benchmarks may read files beside their folder.
             setup.revision.export(folder)
-        return self.describe(setup, replace(subject, suite=folder / str(setup.suite)), exists)
+        scripts = Scripts(folder / str(setup.home), tuple(setup.settings.scripts))
+        return self.describe(
+            setup, replace(subject, suite=folder / str(setup.suite), scripts=scripts)
+        )

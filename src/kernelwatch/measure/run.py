@@ -14,6 +14,7 @@ from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.inspection import Inspection, signed
 from kernelwatch.model.messages import Call, Detail, Failure, Inspect, Measure, Target
 from kernelwatch.model.record import CaseKey, Ranks, Record, System
+from kernelwatch.model.scripts import Scripts
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Run:
         self.records: dict[CaseKey, Record] = {}
         self.system = system
         self.wants_every_limit = True  # otherwise only a case's first process measures its limit
+        self.scripts_with_kernels: Scripts | None = None  # if not from where the others are
         self._servers, self._target, self._quick = servers, target, quick
         self._gpus: int | None = None if system.gpu_uuid else 0
         self._before_failure: dict[CaseKey, Record | None] = {}
@@ -123,14 +125,14 @@ class Run:
             return cache
         # Sending every parameter value along with each case would take quadratic time.
         brief = replace(case.benchmark, params=(), entry={}, code=None, doc=None)
-        return Job(
-            replace(request, case=Case(brief, case.params), cache_folder=cache), target, ranks
-        )
+        request = replace(request, case=Case(brief, case.params), cache_folder=cache)
+        scripts = (brief.holds_kernel and self.scripts_with_kernels) or target.scripts
+        return Job(request, replace(target, scripts=scripts, script=brief.script), ranks)
 
     def _measure(self, case: Case, earlier: Record | None, station: Station) -> tuple[Record, str]:
-        request = Measure(case)
+        request = Measure(case, bound=case.benchmark.bound)
         if earlier is not None:
-            bound = None if self.wants_every_limit else earlier.bound
+            bound = request.bound if self.wants_every_limit else earlier.bound
             request = replace(request, timer=earlier.method, calls=earlier.calls, bound=bound)
         elif (other := self._followed.get(case.key)) and other.method == "graph":
             request = replace(request, calls=other.calls)

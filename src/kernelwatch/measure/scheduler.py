@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from kernelwatch.measure.run import Run
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.messages import Call, Failure, Target
 from kernelwatch.model.record import System
+from kernelwatch.model.scripts import Scripts, has_classes, stand_in
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 
@@ -38,6 +40,7 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         case_timeout: float = 60,
     ) -> None:
         self._settings, self._warn = settings, warn
+        self.scripts = Scripts(Path.cwd(), tuple(settings.scripts))  # the checkout's
         self._preload, self._import_timeout = settings.preload, import_timeout
         self._defaults = {"rounds": settings.rounds, "timeout": case_timeout}
         self._servers: dict[tuple[Any, ...], ForkServer] = {}
@@ -66,14 +69,29 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         if uuid and (others := GpuMonitor(uuid).process_count()):
             raise GpuBusy(others)
 
-    def describe(self, subject: Subject) -> list[Benchmark] | Failure:
-        """Imports the subject's suite against its commit."""
+    def describe(
+        self, subject: Subject, only: Collection[str] | None = None
+    ) -> list[Benchmark] | Failure:
+        """Imports the subject's suite against its commit, or `only` these of its scripts."""
         if isinstance(target := self._target(subject), Failure):
             return target
-        server = self._server(subject.environment)
-        found = call_once(server, target, Call("describe"), self._import_timeout)
+
+        def describe(script: str | None) -> Any:
+            server = self._server(subject.environment)
+            part = replace(target, script=script)
+            return call_once(server, part, Call("describe"), self._import_timeout)
+
+        found = (
+            describe(None) if only is None and has_classes(subject.suite, target.scripts) else []
+        )
         if isinstance(found, Failure):
             return found
+        for script in target.scripts.files() if only is None else only:
+            plots = describe(script)
+            found += [stand_in(script)] if isinstance(plots, Failure) else plots
+        for name, count in Counter(each.name for each in found).items():
+            if count > 1:
+                return Failure(f"{name} is the name of benchmarks in two files: rename one file")
         return [Benchmark.from_entry({**self._defaults, **each.entry}) for each in found]
 
     def installed_hash(self, subject: Subject, packages: Sequence[str]) -> str | None:
@@ -107,6 +125,8 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         return replace(
             target,
             benchmark_dir=str(subject.suite.absolute()),
+            scripts=subject.scripts or self.scripts,
+            packages=tuple(self._settings.packages),
             environ=environ,
             renamed=self._settings.renamed,
         )

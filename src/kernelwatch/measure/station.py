@@ -24,16 +24,17 @@ class Station(contextlib.AbstractContextManager["Station"]):
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
         self._worker: Worker | RankGroup | None = None
-        self._ranks: Ranks | None = None  # of the worker
+        self._serves: tuple[Ranks | None, str | None] = None, None  # its ranks, and a script's plot
         self.neighbour: Station | None = None  # whose idle workers may be on the same GPUs
 
     def do(self, job: Job) -> tuple[Reply, str]:
         """Also returns what the worker printed."""
         benchmark = job.request.case.benchmark
         wants_own_process = benchmark.own_process or benchmark.measures_its_process
-        if wants_own_process or job.ranks != self._ranks:
+        needed = job.ranks, benchmark.script and benchmark.name
+        if wants_own_process or needed != self._serves:
             self.retire()
-        self._ranks = job.ranks
+        self._serves = needed
         while True:
             had_run_others = self._worker is not None
             reply, output = self._ask(job)

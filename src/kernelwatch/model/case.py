@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from kernelwatch.model.direction import could_be_either, is_rate
 from kernelwatch.model.metrics import METRICS, process_values
-from kernelwatch.model.record import CaseKey, Params, Point, Record
+from kernelwatch.model.record import Bound, CaseKey, Params, Point, Record
 
 _UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 
@@ -39,6 +39,9 @@ class Benchmark:
     setup_cache_timeout: float | None = None
     world_size: int | Literal["parameter"] | None = None
     own_process: bool = False
+    script: str | None = None  # the file whose plot it is, relative to asv.conf.json
+    holds_kernel: bool = False  # what it times is in the script, not in a measured package
+    bound: Bound | None = None  # if that is known without measuring the GPU's limits
     pretty_name: str | None = None
     doc: str | None = None
     code: str | None = None

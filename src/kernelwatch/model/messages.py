@@ -1,12 +1,14 @@
 """What the scheduler and its workers say to each other."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import cut_message
 from kernelwatch.model.record import Bound, Ranks, Record, TimerName
+from kernelwatch.model.scripts import Scripts
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Target:
     """Where a worker finds one commit's code, and the benchmarks to run on it."""
 
     benchmark_dir: str = ""
+    scripts: Scripts = field(default_factory=lambda: Scripts(Path()))
+    script: str | None = None  # the one that this worker runs, in place of the benchmark classes
+    packages: tuple[str, ...] = ()  # the measured ones
     pins: dict[str, str] = field(default_factory=dict)  # top-level package -> its only folder
     environ: dict[str, str] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)  # from `--attribute`

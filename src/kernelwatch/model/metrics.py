@@ -22,6 +22,9 @@ class Metric:
 # The default threshold of whatever the host's clock times.
 HOST_TIMED = 0.10
 
+# The number that a script's function makes of the time. Its unit and direction are the script's.
+SCRIPT = "script"
+
 _WORK = frozenset({"bytes_moved", "flops"})
 # The fewer steps lie beyond a percentile, the more a single interruption moves it.
 _TOLERANCE_OF_PERCENTILE = {50: 1, 90: 2, 95: 5, 99: 10, 99.9: 30}
@@ -40,6 +43,7 @@ METRICS = {
     },
     "token_rate": Metric("tokens/s", True, frozenset({"tokens_per_step"}), ranked=True),
     "rank_memory": Metric("bytes", False, None, ranked=True),
+    SCRIPT: Metric("", True, frozenset()),
 }
 
 

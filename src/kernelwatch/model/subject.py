@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelwatch.model.messages import Failure, Target
+from kernelwatch.model.scripts import Scripts
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,3 +26,4 @@ class Subject:
     environment: Environment
     suite: Path
     full: bool | None = None  # whether it runs the full sweeps, if not as the settings say
+    scripts: Scripts | None = None  # if they are not the checkout's

@@ -20,6 +20,7 @@ from asv.results import Results
 from kernelwatch.errors import UsageError, drop_output
 from kernelwatch.measure.locks import results_turn
 from kernelwatch.model.patterns import as_expression
+from kernelwatch.model.scripts import is_stand_in
 from kernelwatch.model.subject import Environment
 from kernelwatch.model.units import format_value
 from kernelwatch.plugin import results
@@ -106,9 +107,11 @@ class _Hooks:
         ):
             log.warning("Uncommitted changes to the measured packages are not measured")
         found = self._project.discover(list(map(self._project.environment, envs)), commits)
-        return (
-            original(conf, repo, envs, commits, check) if check else [each.entry for each in found]
-        )
+        if check and (broken := [str(each.script) for each in found if is_stand_in(each)]):
+            raise UsageError(f"These scripts fail, or run no plot: {', '.join(broken)}")
+        if check and any(not (each.script or each.derived_from) for each in found):
+            original(conf, repo, envs, commits, check)
+        return [each.entry for each in found]
 
     def _run(self, original: Original, conf: Any, **keywords: Any) -> Any:
         if conf.environment_type == CallerEnvironment.tool_name:

@@ -26,17 +26,18 @@ def main() -> None:
     from multiprocessing.connection import Connection
 
     from kernelwatch.worker import forkserver, loop, pinning
-    from kernelwatch.worker.suites.asv_classes import AsvSuite
 
     mode, argument, *rest = sys.argv[1:]
     if mode != "pinned" and importlib.util.find_spec("pynvml") is None:
         _import_by_location("pynvml", Path(argument))
     if mode == "serve":
-        forkserver.serve(Connection(int(rest[0])), lambda jobs: loop.work(jobs, AsvSuite))
+        forkserver.serve(Connection(int(rest[0])), loop.work)
     elif mode == "once":
         file = Path(rest[0])
         target, request = pickle.loads(file.read_bytes())
-        file.write_bytes(pickle.dumps(loop.answerer(target, str(file.parent), AsvSuite)(request)))
+        loop.serve(
+            target, str(file.parent), iter([request]), lambda r: file.write_bytes(pickle.dumps(r))
+        )
     else:
         pinning.pin(json.loads(argument))
         sys.argv = rest

@@ -3,11 +3,12 @@
 import contextlib
 import faulthandler
 import functools
+import itertools
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from kernelwatch.model.record import WRONG_OUTPUT, Record, System, TimerName
 from kernelwatch.worker.installed_files import installed_hash
 from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.pinning import absent_from_commit, pin
+from kernelwatch.worker.suites.asv_classes import AsvSuite
 from kernelwatch.worker.suites.instance import (
     Instance,
     InstanceFactory,
@@ -36,31 +38,46 @@ if TYPE_CHECKING:
     from kernelwatch.worker.timers.distributed import DistributedTimer
 
 
-def work(jobs: Connection, open_suite: Callable[[Target], Suite]) -> None:
+Message = Call | Measure | Inspect
+
+
+def work(jobs: Connection) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     target, folder = jobs.recv()
-    answer = answerer(target, folder, open_suite)
-    while True:
-        jobs.send(answer(jobs.recv()))
+    serve(target, folder, iter(jobs.recv, None), jobs.send)
 
 
-def answerer(
-    target: Target, folder: str, open_suite: Callable[[Target], Suite]
-) -> Callable[[Call | Measure | Inspect], Any]:
+def serve(
+    target: Target, folder: str, messages: Iterator[Message], send: Callable[[Any], object]
+) -> None:
     """Turns this process into a worker for the target."""
     os.environ.update(target.environ)
+    os.chdir(folder)
     pin(target.pins)
-    worker = _Worker(target, open_suite(target))
+    worker = _Worker(target, _open_suite(target))
+    first = next(messages)
 
-    def answer(message: Call | Measure | Inspect) -> Any:
-        os.chdir(getattr(message, "cache_folder", None) or folder)
-        result = worker.call(message) if isinstance(message, Call) else worker.run(message)
-        sys.stdout.flush()
-        sys.stderr.flush()
-        return result
+    def answer_all() -> None:
+        for message in itertools.chain([first], messages):
+            os.chdir(getattr(message, "cache_folder", None) or folder)
+            result = worker.call(message) if isinstance(message, Call) else worker.run(message)
+            sys.stdout.flush()
+            sys.stderr.flush()
+            send(result)
 
-    return answer
+    if isinstance(first, Call):
+        answer_all()
+    else:
+        worker.begin(first, answer_all)
+
+
+def _open_suite(target: Target) -> Suite:
+    if target.script is None:
+        return AsvSuite(target)
+    from kernelwatch.worker.suites.scripts.suite import ScriptSuite
+
+    return ScriptSuite(target)
 
 
 class _Worker:
@@ -92,6 +109,13 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return self._explain(error)
 
+    def begin(self, first: Measure | Inspect, serve: Callable[[], None]) -> None:
+        if isinstance(first, Inspect) and "counters" not in first.wanted:
+            # Before a script loads its kernels. Should it fail, the case will say so.
+            with contextlib.suppress(Exception):
+                _ = self._inspector
+        self._suite.at_benchmark(first.case.benchmark, serve)
+
     def run(self, request: Measure | Inspect) -> Reply:
         made: list[Instance] = []
         try:
@@ -115,10 +139,18 @@ class _Worker:
 
     def _measure(self, request: Measure, made: list[Instance]) -> Reply:
         make = self._factory(request, made)
-        record = self._time(make, request)
-        if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
-            # The call itself loaded it.
+        if self._distributed is None and self._is_on_gpu(request):
+            # Before a script makes its inputs, which must be on the timers' stream.
+            _ = self._gpu_timers
+
+        def time() -> Record | Unsuitable:
             record = self._time(make, request)
+            if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
+                # The call itself loaded it.
+                return self._time(make, request)
+            return record
+
+        record = self._suite.at_call(time)
         if isinstance(record, Unsuitable):
             return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
         _tear_down(made)
@@ -128,11 +160,13 @@ class _Worker:
         if "counters" in request.wanted:
             from kernelwatch.worker.inspector import call_for_profiler
 
-            inspection = call_for_profiler(self._factory(request, made))
+            make = self._factory(request, made)
+            inspection = self._suite.at_call(lambda: call_for_profiler(make))
         elif isinstance(inspector := self._inspector, Inspection):
             inspection = inspector
         else:
-            inspection = inspector.inspect(self._factory(request, made), request)
+            make = self._factory(request, made)
+            inspection = self._suite.at_call(lambda: inspector.inspect(make, request))
             _tear_down(made)
             inspector.end_case()
         _tear_down(made)
@@ -156,7 +190,7 @@ class _Worker:
         if self._distributed is not None:
             return self._distributed.measure(make, request)
         benchmark = request.case.benchmark
-        if self._target.gpu_uuid is None or benchmark.measures_its_process:
+        if not self._is_on_gpu(request):
             return HostTimer(synchronize=None).measure(make, request)
         name = (request.timer or "graph") if benchmark.is_timed else "host"
         while True:
@@ -164,6 +198,9 @@ class _Worker:
             if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
                 return answer
             name = answer.instead
+
+    def _is_on_gpu(self, request: Measure) -> bool:
+        return self._target.gpu_uuid is not None and not request.case.benchmark.measures_its_process
 
     @functools.cached_property
     def _inspector(self) -> "Inspector | Inspection":

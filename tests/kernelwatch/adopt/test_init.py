@@ -283,3 +283,20 @@ def test_edits_change_only_what_they_add(others, plugins, loose):
     text = json5.dumps(values, indent=2) if loose else json.dumps(values)
     edited = json5_edit.with_member(json5_edit.with_item(text, "plugins", "new"), "key", [1])
     assert json5.loads(edited) == values | {"plugins": ["new", *plugins], "key": [1]}
+
+
+PLOT = "import triton\n@triton.testing.perf_report([])\ndef bench(): pass\n"
+
+
+def test_scripts_are_found_and_take_the_starters_place(repository, capsys):
+    scripts = ["benchmarks/a.py", "benchmarks/b.py", "docs [old]/c.py", "tools/d.py"]
+    others = {"benchmarks/helper.py": "", "tools/notes.py": "# perf_report", "test_e.py": PLOT}
+    repository.write({"toy.py": "", **dict.fromkeys(scripts, PLOT), **others})
+    assert init() == 0
+    patterns = ["benchmarks/*.py", "docs [[]old]/*.py", "tools/d.py"]
+    assert config()["kernelwatch"]["scripts"] == patterns
+    assert "Tracking 4 perf_report scripts" in capsys.readouterr().out
+    assert not Path("benchmarks/tracked").exists()
+    repository.write({"later.py": PLOT})
+    assert init() == 0
+    assert '"kernelwatch.scripts": ["later.py"]' in capsys.readouterr().out

@@ -25,7 +25,10 @@ def parameters(function):
     [
         (runner.run_benchmarks, BenchmarkLoop(None).run_benchmarks),
         (runner.skip_benchmarks, BenchmarkLoop(None).skip_benchmarks),
-        (compare.Compare.print_table, functools.partial(our_compare.print_table, None, False)),
+        (
+            compare.Compare.print_table,
+            functools.partial(our_compare.print_table, None, None, False),
+        ),
         (util.write_json, our_results.write_json),
         (Environment.install_project, CallerEnvironment.install_project),
         (results.Results.save, our_results.ResultsInMemory.save),

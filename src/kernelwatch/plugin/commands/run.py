@@ -109,6 +109,10 @@ class _CommitRun:
         self.rounds = max(case.benchmark.rounds for case in self._selected)
         subject = Subject(results.commit_hash, project.environment(env), project.suite)
         self._run = project.scheduler.start(subject, overrides, quick)
+        self._scratch = project.enter_context(contextlib.ExitStack())
+        if subject.commit and any(case.benchmark.holds_kernel for case in self._selected):
+            exported = self._scratch.enter_context(project.scripts_at(subject.commit))
+            self._run.scripts_with_kernels = exported
         self._neighbour = Neighbour.given(suite, project.settings)
         self._inspected: set[Case] = set()
         self._done_early: set[Case] = set()
@@ -205,6 +209,7 @@ class _CommitRun:
             results.add_result(benchmark.entry, outcome, duration=self._seconds.get(benchmark.name))
 
     def finish(self, profiles: Mapping[str, str]) -> None:
+        self._scratch.close()
         if self._recorder is not None:
             for name, profile in profiles.items():
                 self._recorder.facts[name]["profile"] = profile
@@ -256,6 +261,7 @@ def _show_trouble(latest: Measured, show_stderr: bool) -> None:
 
 def _profiles(benchmarks: Any, env: Any, launch_method: str | None) -> dict[str, str]:
     """cProfile data comes from asv's own loop. Its host-clock times are thrown away."""
-    own = benchmarks.filter_out([name for name in benchmarks if "metric" in benchmarks[name]])
+    not_asvs = [name for name in benchmarks if benchmarks[name].keys() & {"metric", "script"}]
+    own = benchmarks.filter_out(not_asvs)
     options = {"quick": True, "profile": True, "launch_method": launch_method}
     return dict(runner.run_benchmarks(own, env, **options)._profiles)

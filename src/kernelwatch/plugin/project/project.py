@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,9 +24,11 @@ from kernelwatch.config.file import configs_in
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
+from kernelwatch.git.trees import Revision
 from kernelwatch.measure.scheduler import Scheduler
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.messages import Failure
+from kernelwatch.model.scripts import Scripts, has_classes, is_stand_in
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.plugin.config import load_conf
 from kernelwatch.plugin.project.branches import known_branches, known_name
@@ -50,7 +53,7 @@ class Project(contextlib.ExitStack):
 
     def __init__(self, conf: Any, warn: Callable[[str], None], config_path: Path = Path()) -> None:
         super().__init__()
-        self.conf, self.config_path = conf, config_path
+        self.conf, self.config_path, self._warn = conf, config_path, warn
         self.settings = load_settings(vars(conf))
         self.results_dir, self.suite = Path(conf.results_dir), Path(conf.benchmark_dir)
         timeouts = conf.install_timeout, conf.default_benchmark_timeout
@@ -134,7 +137,11 @@ class Project(contextlib.ExitStack):
         self, environments: Sequence[Environment], commits: Sequence[str | None]
     ) -> list[Benchmark]:
         """Imports the working tree's suite against the first commit that lets it be imported."""
-        Benchmarks.check_tree(str(self.suite))
+        scripts = self.scheduler.scripts
+        if not scripts.patterns or has_classes(self.suite, scripts):
+            Benchmarks.check_tree(str(self.suite))
+        for pattern in (each for each in scripts.patterns if not scripts.matching(each)):
+            self._warn(f'"kernelwatch.scripts": {pattern} matches no file with a perf_report')
         names = (known_name(self.repo, name) for name in (*self.conf.branches, "HEAD"))
         tips = [] if None in commits else [self.commit(name) for name in names if name]
         reasons = []
@@ -142,10 +149,31 @@ class Project(contextlib.ExitStack):
             for commit in dict.fromkeys([*commits[:1], *tips, *commits]):
                 found = self.scheduler.describe(Subject(commit, environment, self.suite))
                 if not isinstance(found, Failure):
+                    for tip in (each for each in dict.fromkeys(tips) if each != commit):
+                        found = self._mended(found, Subject(tip, environment, self.suite))
                     self.settings.renames.require_distinct(found)
                     return found
                 reasons.append(found.reason)
         raise UsageError(f"Failed to import the benchmark suite: {reasons[0]}")
+
+    @contextlib.contextmanager
+    def scripts_at(self, commit: str) -> Iterator[Scripts]:
+        """A copy of the commit's own. Scripts from outside the repository stay as they are."""
+        scripts, repository = self.scheduler.scripts, self.git.folder.resolve()
+        if not (root := scripts.root.resolve()).is_relative_to(repository):
+            yield scripts
+            return
+        with tempfile.TemporaryDirectory(prefix="kernelwatch-scripts-") as folder:
+            Revision(self.git, commit).export(Path(folder))
+            yield Scripts(folder / root.relative_to(repository), scripts.patterns)
+
+    def _mended(self, found: list[Benchmark], other: Subject) -> list[Benchmark]:
+        """A script that fails at one commit may list its plots at another."""
+        broken = {each.name: str(each.script) for each in found if is_stand_in(each)}
+        again = self.scheduler.describe(other, only=broken.values()) if broken else []
+        if isinstance(again, Failure):
+            return found
+        return list(dict.fromkeys([*(each for each in found if each.name not in broken), *again]))
 
     def _callers(self, name: str | None) -> Any:
         """Our own type, whatever is configured, since it can run any interpreter."""

@@ -88,7 +88,7 @@ def mutated_tensors(instance: Instance) -> Sequence[torch.Tensor]:
 
 def gpu_tensors(instance: Instance) -> list[torch.Tensor]:
     return [
-        m for m in instance.members() if isinstance(m, torch.Tensor) and m.is_cuda and m.numel()
+        m for _, m in instance.members() if isinstance(m, torch.Tensor) and m.is_cuda and m.numel()
     ]
 
 

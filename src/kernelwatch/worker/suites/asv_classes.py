@@ -6,10 +6,11 @@ import functools
 import inspect
 import operator
 import pickle
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from types import MethodType, SimpleNamespace
+from types import MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from asv_runner._aux import set_cpu_affinity_from_params, update_sys_path
@@ -20,7 +21,7 @@ from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.messages import Target
 from kernelwatch.model.renames import Renames
 from kernelwatch.worker.suites.description import attribute_of, describe_all, named_values, owner_of
-from kernelwatch.worker.suites.instance import InstanceFactory, Skipped
+from kernelwatch.worker.suites.instance import InstanceFactory, Result, Skipped
 
 _CACHE_FILE = "cache.pickle"
 # For the host clock, where a benchmark sets neither. Processes add more than long samples do.
@@ -37,6 +38,10 @@ class AsvSuite:
         self._loaded: dict[str, tuple[Any, list[dict[str, Any]]]] = {}
         set_cpu_affinity_from_params(target.overrides)
         update_sys_path(self._root)
+        for script in target.scripts.lie_in(Path(self._root)):
+            # asv imports everything in its folder, which would run them.
+            name = ".".join([Path(self._root).name, *script.with_suffix("").parts])
+            sys.modules[name] = ModuleType(name)
 
     def describe(self) -> list[Benchmark]:
         return describe_all(disc_benchmarks(self._root), Path(self._root), self._renames)
@@ -59,6 +64,12 @@ class AsvSuite:
         if tuple(template._current_params) in template._skip_tuples:
             raise Skipped("listed in skip_params")
         return functools.partial(_AsvInstance, template)
+
+    def at_benchmark(self, benchmark: Benchmark, serve: Callable[[], None]) -> None:
+        serve()
+
+    def at_call(self, work: Callable[[], Result]) -> Result:
+        return work()
 
     def _load(self, name: str) -> tuple[Any, list[dict[str, Any]]]:
         if name not in self._loaded:
@@ -85,10 +96,10 @@ class _AsvInstance:
     def attribute(self, name: str) -> Any:
         return attribute_of(self._benchmark, name)
 
-    def members(self) -> list[Any]:
+    def members(self) -> list[tuple[str, Any]]:
         owner = owner_of(self._benchmark)
         holders = [] if owner is None else [owner, *type(owner).__mro__]
-        return [value for holder in holders for value in getattr(holder, "__dict__", {}).values()]
+        return [item for holder in holders for item in getattr(holder, "__dict__", {}).items()]
 
     def check(self) -> None:
         owner = owner_of(self._benchmark)
@@ -99,20 +110,23 @@ class _AsvInstance:
             check(*(self._arguments if inspect.signature(check).parameters else ()))
 
     def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
-        benchmark = self._benchmark
-        if benchmark.type == "time":
-            defaults: dict[str, Any] = dict(_HOST_DEFAULTS)
-            if synchronize is not None:
-                # Work on a stream that the capture did not see must still count.
-                defaults["timer"] = lambda: synchronize() or time.perf_counter()
-            benchmark._attr_sources.append(SimpleNamespace(**defaults))
-            benchmark._load_vars()
-        return benchmark.do_run()
+        return run_on_host(self._benchmark, synchronize)
 
     def teardown(self) -> None:
         if not self._is_torn_down:
             self._is_torn_down = True
             self._benchmark.do_teardown()
+
+
+def run_on_host(benchmark: Any, synchronize: Callable[[], None] | None) -> Any:
+    if benchmark.type == "time":
+        defaults: dict[str, Any] = dict(_HOST_DEFAULTS)
+        if synchronize is not None:
+            # Work on a stream that the capture did not see must still count.
+            defaults["timer"] = lambda: synchronize() or time.perf_counter()
+        benchmark._attr_sources.append(SimpleNamespace(**defaults))
+        benchmark._load_vars()
+    return benchmark.do_run()
 
 
 def _with_new_owner(template: Any) -> Any:

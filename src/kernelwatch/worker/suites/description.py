@@ -16,7 +16,7 @@ from kernelwatch.model.case import Benchmark
 from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
 from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
 from kernelwatch.model.renames import Renames
-from kernelwatch.worker.suites.fingerprint import fingerprint
+from kernelwatch.worker.suites.fingerprint import WithinPackage, fingerprint
 
 # Part of every benchmark's version. Raise it when a change to the timers moves the numbers, so
 # that history starts a new series instead of showing a regression.
@@ -61,17 +61,34 @@ def _is_ignored(benchmark: Any, name: str) -> bool:
 
 def named_values(benchmark: Any) -> list[dict[str, Any]]:
     """For each parameter, its values by name. A name is the same in every process."""
-    names = _unique_param_ids([list(map(_Named, axis)) for axis in benchmark._params])
-    return [dict(zip(*pair, strict=True)) for pair in zip(names, benchmark._params, strict=True)]
+    return [by_name(map(_name_of, axis), axis) for axis in benchmark._params]
 
 
-class _Named:
-    def __init__(self, value: Any) -> None:
-        self._value = value
+def by_name(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
+    """Equal names are numbered, in asv's way."""
+    (unique,) = _unique_param_ids([list(map(_Named, names))])
+    return dict(zip(unique, values, strict=True))
 
-    def __repr__(self) -> str:
-        text = repr(self._value)
-        return text if isinstance(self._value, str) else _ADDRESS.sub("", text)
+
+def without_addresses(text: str) -> str:
+    return _ADDRESS.sub("", text)
+
+
+def _name_of(value: Any) -> str:
+    return repr(value) if isinstance(value, str) else without_addresses(repr(value))
+
+
+class _Named(str):
+    __repr__ = str.__str__
+
+
+def check_size(name: str, params: list[list[str]]) -> None:
+    if (cases := math.prod(map(len, params))) > MOST_CASES:
+        raise ValueError(f"{name} has {cases:,} cases; the limit is {MOST_CASES:,}")
+    if any(len(value) > MOST_PARAMETER_CHARACTERS for axis in params for value in axis):
+        raise ValueError(
+            f"{name}: a parameter's repr is over {MOST_PARAMETER_CHARACTERS:,} characters"
+        )
 
 
 def describe_all(benchmarks: Iterable[Any], root: Path, renames: Renames) -> list[Benchmark]:
@@ -85,9 +102,9 @@ def describe_all(benchmarks: Iterable[Any], root: Path, renames: Renames) -> lis
         entry, names = _describe(benchmark, root, renames)
         entries[entry["name"]] = entry
         if Benchmark.from_entry(entry).is_timed:
-            for derived in _derived(entry, names):
+            for each in derived(entry, metrics_for(entry, names)):
                 # A method of the same name, written by the user, wins.
-                entries.setdefault(derived["name"], derived)
+                entries.setdefault(each["name"], each)
     return list(map(Benchmark.from_entry, entries.values()))
 
 
@@ -100,10 +117,7 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
         if isinstance(value, str | int | float | list | dict) and not name.startswith("_")
     }
     entry["params"] = list(map(list, named_values(benchmark)))
-    if any(len(name) > MOST_PARAMETER_CHARACTERS for axis in entry["params"] for name in axis):
-        raise ValueError(
-            f"{benchmark.name}: a parameter's repr is over {MOST_PARAMETER_CHARACTERS:,} characters"
-        )
+    check_size(benchmark.name, entry["params"])
     owner = owner_of(benchmark)
     functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
     fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
@@ -114,7 +128,9 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
         n.rpartition(".")[2]
         for n in ([benchmark.name, *renames.former(benchmark.name)][-1], benchmark.name)
     )
-    code_hash, names = fingerprint(functions, type(owner), fixed, root, {now: first})
+    code_hash, names = fingerprint(
+        functions, type(owner), fixed, WithinPackage(root.name), {now: first}
+    )
     explicit = attribute("version")
     has_version = explicit is not None and not isinstance(explicit, ModuleType)
     entry["version"] = f"{explicit if has_version else code_hash}+p{TIMING_PROTOCOL}"
@@ -155,12 +171,18 @@ def _describe_ranks(entry: dict[str, Any], attribute: Callable[[str], Any]) -> b
     return True
 
 
-def _derived(source: dict[str, Any], mentioned: set[str]) -> Iterable[dict[str, Any]]:
-    for name, metric in METRICS.items():
-        if metric.ranked not in (None, "world_size" in source):
-            continue
-        if metric.mentions is not None and not metric.mentions & mentioned:
-            continue
+def metrics_for(source: dict[str, Any], mentioned: set[str]) -> list[str]:
+    return [
+        name
+        for name, metric in METRICS.items()
+        if metric.ranked in (None, "world_size" in source)
+        if metric.mentions is None or metric.mentions & mentioned
+    ]
+
+
+def derived(source: dict[str, Any], metrics: Iterable[str]) -> Iterable[dict[str, Any]]:
+    for name in metrics:
+        metric = METRICS[name]
         entry = {key: source[key] for key in _SHARED_WITH_DERIVED if key in source}
         entry |= {"name": derived_name(source["name"], name), "type": "track", "unit": metric.unit}
         entry |= {"derived_from": source["name"], "metric": name}

@@ -1,34 +1,57 @@
 """A hash of the code that a measurement runs, blind to comments, docstrings and layout."""
 
 import ast
+import functools
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, Protocol
 
-_CONSTANTS = (bool, int, float, str, bytes)
+CONSTANTS = (bool, int, float, str, bytes)
+
+
+class Reach(Protocol):
+    """How far a hash follows the names in the code."""
+
+    def code_behind(self, value: Any) -> Any:
+        """The function or class to take in for this value, or None."""
+
+    def enters(self, module: ModuleType, scope: str) -> bool:
+        """Whether code in the module named `scope` is followed to this module's attributes."""
+
+
+@dataclass(frozen=True)
+class WithinPackage:
+    name: str
+
+    def code_behind(self, value: Any) -> Any:
+        is_code = isinstance(code := plain(value), FunctionType | type)
+        return code if is_code and (code.__module__ or "").partition(".")[0] == self.name else None
+
+    def enters(self, module: ModuleType, scope: str) -> bool:
+        return scope.partition(".")[0] in ("", module.__name__.partition(".")[0])
 
 
 def fingerprint(
     functions: Iterable[Any],
     owner: type,
     attributes: Mapping[str, Any],
-    root: Path,
+    reach: Reach | None,
     aliases: Mapping[str, str],
 ) -> tuple[str, set[str]]:
     """The hash, and every name in the code that it covers.
 
-    It follows the functions to the helpers and scalar constants that they name within `root`.
+    It follows the functions to the helpers and scalar constants that they name within reach.
     Lists and dictionaries are left out: that is where parameter values and providers are added.
     `aliases` gives functions other names to be hashed under.
     """
     parts = {f"{name}={value!r}" for name, value in attributes.items() if not callable(value)}
     names: set[str] = set()
     seen = set()
-    waiting = [_plain(function) for function in functions if function is not None]
+    waiting = [plain(function) for function in functions if function is not None]
     while waiting:
         code = waiting.pop()
         if code in seen or (tree := _parse(code)) is None:
@@ -37,26 +60,22 @@ def fingerprint(
         if isinstance(tree, ast.FunctionDef):
             tree.name = aliases.get(tree.name, tree.name)
         parts.add(repr(_canonical(tree)))
-        for name, value in _references(tree, vars(inspect.getmodule(code) or inspect), owner):
+        scope = vars(inspect.getmodule(code) or inspect)
+        for name, value in _references(tree, scope, owner, reach) if reach else ():
             names.add(value.__name__.partition(".")[0] if isinstance(value, ModuleType) else name)
-            if isinstance(value, _CONSTANTS) and not name.startswith("__"):
+            if isinstance(value, CONSTANTS) and not name.startswith("__"):
                 parts.add(f"{name}={value!r}")
-            elif value is not owner and _is_defined_in(_plain(value), root):
-                waiting.append(_plain(value))
+            elif reach and value is not owner and (helper := reach.code_behind(value)) is not None:
+                waiting.append(helper)
     return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:32], names
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """The function behind a method, a property or a decorator."""
     if isinstance(value, property):
         return value.fget
     value = getattr(value, "__func__", value) if callable(value) else value
     return inspect.unwrap(value) if callable(value) and hasattr(value, "__wrapped__") else value
-
-
-def _is_defined_in(value: Any, root: Path) -> bool:
-    is_code = isinstance(value, FunctionType | type)
-    return is_code and (value.__module__ or "").partition(".")[0] == root.name
 
 
 def _parse(code: Any) -> ast.AST | None:
@@ -72,18 +91,22 @@ def _parse(code: Any) -> ast.AST | None:
         return ast.Constant(source)
     tree = tree.body[0] if isinstance(tree, ast.If) else tree
     if isinstance(tree, ast.FunctionDef):
-        # Decorators are where asv's marks give parameters and time-outs.
-        tree.decorator_list = [d for d in tree.decorator_list if not _is_asv_mark(d, code)]
+        # Decorators are where asv's marks and Triton's plots give parameters and time-outs.
+        tree.decorator_list = [d for d in tree.decorator_list if not _is_mark(d, code)]
     return tree
 
 
-def _is_asv_mark(decorator: ast.expr, function: FunctionType) -> bool:
+def _is_mark(decorator: ast.expr, function: FunctionType) -> bool:
     called = decorator.func if isinstance(decorator, ast.Call) else decorator
-    mark = _resolve(called, function.__globals__)
-    return str(getattr(mark, "__module__", "")).startswith("asv_runner")
+    mark = _resolve(called, function.__globals__, lambda _: True)
+    is_plot = ast.unparse(called).rpartition(".")[2] == "perf_report"
+    return is_plot or str(getattr(mark, "__module__", "")).startswith("asv_runner")
 
 
-def _references(tree: ast.AST, scope: Mapping[str, Any], owner: type) -> Iterator[tuple[str, Any]]:
+def _references(
+    tree: ast.AST, scope: Mapping[str, Any], owner: type, reach: Reach
+) -> Iterator[tuple[str, Any]]:
+    enters = functools.partial(reach.enters, scope=scope.get("__name__", ""))
     for node in ast.walk(tree):
         if isinstance(node, ast.Name):
             yield node.id, scope.get(node.id)
@@ -93,17 +116,16 @@ def _references(tree: ast.AST, scope: Mapping[str, Any], owner: type) -> Iterato
             if isinstance(node.value, ast.Name) and node.value.id in ("self", "cls"):
                 yield node.attr, getattr(owner, node.attr, None)
             else:
-                yield node.attr, _resolve(node, scope, within=scope.get("__name__", ""))
+                yield node.attr, _resolve(node, scope, enters)
 
 
-def _resolve(node: ast.expr, scope: Mapping[str, Any], within: str = "") -> Any:
-    """The object that a dotted name stands for, through modules of the package `within` only."""
+def _resolve(node: ast.expr, scope: Mapping[str, Any], enters: Callable[[ModuleType], bool]) -> Any:
+    """The object that a dotted name stands for, through the modules that it may enter."""
     if isinstance(node, ast.Name):
         return scope.get(node.id)
     if isinstance(node, ast.Attribute):
-        module = _resolve(node.value, scope, within)
-        package = within.partition(".")[0]
-        if isinstance(module, ModuleType) and package in ("", module.__name__.partition(".")[0]):
+        module = _resolve(node.value, scope, enters)
+        if isinstance(module, ModuleType) and enters(module):
             return vars(module).get(node.attr)
     return None
 

@@ -1,9 +1,11 @@
 """What the timers need from a benchmark, whichever framework defined it."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from kernelwatch.model.case import Benchmark, Case
+
+Result = TypeVar("Result")
 
 
 class Instance(Protocol):
@@ -14,8 +16,8 @@ class Instance(Protocol):
     def attribute(self, name: str) -> Any:
         """From the method, the instance or the module; None if unset."""
 
-    def members(self) -> list[Any]:
-        """The values of the instance's and its class's attributes."""
+    def members(self) -> list[tuple[str, Any]]:
+        """The attributes of the instance and its class, or a script's variables, with names."""
 
     def check(self) -> None:
         """Raises if the last call's output is wrong."""
@@ -31,7 +33,7 @@ InstanceFactory = Callable[[], Instance]
 
 
 class Suite(Protocol):
-    """The benchmarks of one folder, inside a worker."""
+    """The benchmarks of one folder or one script, inside a worker."""
 
     skip_error: type[Exception]  # the framework's own way to skip a case from anywhere
 
@@ -41,6 +43,12 @@ class Suite(Protocol):
         """Runs the benchmark's `setup_cache` in `folder`."""
 
     def factory(self, case: Case, cache_folder: str | None) -> InstanceFactory: ...
+
+    def at_benchmark(self, benchmark: Benchmark, serve: Callable[[], None]) -> None:
+        """Calls `serve` from where the benchmark is defined. `serve` answers all later requests."""
+
+    def at_call(self, work: Callable[[], Result]) -> Result:
+        """Does the work where the latest factory's instances are meant to be called."""
 
 
 class Skipped(Exception):

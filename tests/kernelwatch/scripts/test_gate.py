@@ -1,0 +1,66 @@
+"""The gate on a project that has scripts and no benchmark classes."""
+
+import pytest
+
+from tests.kernelwatch.scripts.project import PLAIN, TOY, script, scripted
+
+pytestmark = pytest.mark.xdist_group("scripts-gate")
+
+RATE = script(PLAIN.replace("return", "return 8 /"), ylabel="GB/s")
+BEFORE = {
+    "bench/hiding.py": RATE,
+    "bench/renaming.py": RATE.replace("toy.work", "toy.old"),
+    "bench/holding.py": RATE.replace("import toy,", "import kernel as toy,"),
+    "bench/kernel.py": TOY.format(1),
+    "bench/broken.py": RATE,
+    "bench/mended.py": f"1 / 0\n{RATE}",
+    "other/dropped.py": RATE,
+    "src/toy/__init__.py": TOY.format(1) + "old = work",
+}
+AFTER = {
+    "bench/hiding.py": RATE.replace("work(n)", "work(n // 2)"),
+    "bench/renaming.py": RATE.replace("toy.work", "toy.new"),
+    "bench/kernel.py": TOY.format(3),
+    "bench/broken.py": f"1 / 0\n{RATE}",
+    "bench/mended.py": RATE,
+    "src/toy/__init__.py": TOY.format(2) + "new = work",
+}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    project = scripted(tmp_path_factory.mktemp("gate"), scripts=["[bo]*/*.py"], gate_rounds=3)
+    project.commit("Base", BEFORE)
+    project.configure(kernelwatch=project.conf["kernelwatch"] | {"scripts": ["bench/*.py"]})
+    project.write(AFTER)
+    return project.gate("HEAD", expect=1)
+
+
+def case(report, name):
+    (found,) = (each for each in report["cases"] if each["benchmark"] == name)
+    return found["verdict"], round(found["ratio"], 6), found["own_suites"]
+
+
+def test_each_plot_has_one_verdict_and_its_metric_none(report):
+    assert sorted((each["benchmark"], each["verdict"]) for each in report["cases"]) == [
+        ("bench.broken.time_p", "missing"),
+        ("bench.broken.time_script", "failing"),
+        ("bench.hiding.time_p", "slower"),
+        ("bench.holding.time_p", "slower"),
+        ("bench.mended.time_p", "slower"),
+        ("bench.renaming.time_p", "slower"),
+        ("other.dropped.time_p", "missing"),
+    ]
+
+
+def test_an_edited_script_cannot_hide_a_slowdown(report):
+    assert case(report, "bench.hiding.time_p") == ("slower", 2, [])
+
+
+def test_a_side_that_cannot_run_the_script_runs_its_own(report):
+    assert case(report, "bench.renaming.time_p") == ("slower", 2, ["BASE"])
+
+
+def test_a_kernel_beside_the_script_is_each_sides_own(report):
+    assert case(report, "bench.holding.time_p") == ("slower", 3, ["BASE"])
+    assert "Each side ran its own bench/holding.py" in report["output"]

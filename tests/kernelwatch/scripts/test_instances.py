@@ -1,0 +1,187 @@
+"""What the GPU's timers ask of a script, and its names and versions, with the real Triton."""
+
+import builtins
+import contextlib
+import gc
+import io
+import sys
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import triton.testing
+
+from kernelwatch.model.case import Case
+from kernelwatch.model.messages import Target
+from kernelwatch.model.scripts import Scripts
+from kernelwatch.worker.suites.scripts.plots import Plots
+from kernelwatch.worker.suites.scripts.streams import HomeStream
+from kernelwatch.worker.suites.scripts.suite import ScriptSuite
+
+SCRIPT = """
+import torch, triton, triton.language as tl, numpy
+import shapes
+
+ROWS = 4
+
+@triton.autotune([triton.Config({"BLOCK": 64})], key=[])
+@triton.jit
+def kernel(x, BLOCK: tl.constexpr):
+    tl.store(x, 1.0)
+
+class Operation(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        kernel[(1,)](x)
+
+operation = Operation.apply
+
+@triton.testing.perf_report(triton.testing.Benchmark(
+    ["n"], [8], "provider", ["torch"], ["Torch"], "plot", {"dtype": torch.float32}, ylabel="ms"))
+def bench(n, provider, dtype):
+    x = torch.ones(shapes.of(ROWS, n), dtype=dtype, requires_grad=True)
+    known_by_address = torch.zeros(n)
+    run = operation if provider == "triton" else torch.sin
+    with torch.no_grad():
+        return triton.testing.do_bench(lambda: run(x))
+
+bench.run()
+"""
+SHAPES = "def of(rows, n):\n    return rows, n\n"
+WITHOUT_KERNEL = SCRIPT.replace("run = operation", "run = numpy.sin")
+
+
+@pytest.fixture
+def opened(tmp_path_factory):
+    """In this process, which is put back as it was."""
+
+    @contextlib.contextmanager
+    def open_script(text=SCRIPT, shapes=SHAPES):
+        folder = tmp_path_factory.mktemp("script")
+        (folder / "s.py").write_text(text)
+        (folder / "shapes.py").write_text(shapes)
+        with pytest.MonkeyPatch.context() as patch:
+            timers = [name for name in vars(triton.testing) if name.startswith("do_bench")]
+            changed = {
+                triton.testing: timers,
+                triton.testing.Mark: ["__init__", "run", "_run"],
+                sys: ["argv"],
+                builtins: ["open"],
+                io: ["open"],
+            }
+            for owner, names in changed.items():
+                for name in names:
+                    patch.setattr(owner, name, getattr(owner, name))
+            patch.setattr(sys, "path", list(sys.path))
+            patch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+            patch.setenv("MPLBACKEND", "Agg")
+            yield ScriptSuite(Target(scripts=Scripts(folder), script="s.py", packages=("numpy",)))
+            del sys.modules["shapes"]
+
+    return open_script
+
+
+@pytest.fixture
+def described(opened):
+    def describe(*files):
+        with opened(*files) as suite:
+            return suite.describe()[0]
+
+    return describe
+
+
+def test_every_instance_has_inputs_of_its_own_until_its_teardown(opened, described):
+    case, seen = Case(described(), ("8", "'torch'")), {}
+
+    def use(make):
+        instances = [make() for _ in range(300)]
+        variables = [dict(each.members()) for each in instances]
+        gc.collect()
+        seen["places"] = {v[n].data_ptr() for v in variables for n in ("x", "known_by_address")}
+        seen["with_gradients"] = any(each.call().requires_grad for each in instances)
+        seen["last"] = weakref.ref(variables[-1]["x"])
+        for each in instances:
+            each.teardown()
+        return instances
+
+    with opened() as suite:
+
+        def serve():
+            make = suite.factory(case, None)
+            seen["instances"] = suite.at_call(lambda: use(make))
+
+        suite.at_benchmark(case.benchmark, serve)
+    assert len(seen["places"]) == 600 and not seen["with_gradients"]
+    assert seen["last"]() is None and torch.is_grad_enabled()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_kept"),
+    [
+        ("[8]", "[4, 8]", True),
+        ('["torch"], ["Torch"]', '["torch", "more"], ["PyTorch", "More"]', True),
+        ("    with torch", "    # A comment.\n    with torch", True),
+        ("bench(n", "renamed(n", True),
+        ("torch.ones", "torch.rand", False),
+        ("torch.float32", "torch.float16", False),
+        ("ROWS = 4", "ROWS = 5", False),
+        ("return rows, n", "return n, rows", False),
+    ],
+)
+def test_the_version_follows_what_is_measured(described, old, new, is_kept):
+    script = WITHOUT_KERNEL.replace("bench.run()", "")
+    before = described(script)
+    after = described(script.replace(old, new), SHAPES.replace(old, new))
+    assert before.name == after.name == "s.time_plot" and not before.holds_kernel
+    assert (before.version == after.version) == is_kept
+
+
+def test_an_edit_to_a_kernel_in_the_script_is_what_its_history_is_about(described):
+    before, after = described(), described(SCRIPT.replace("x, 1.0", "x, 2.0"))
+    assert before.holds_kernel and before.version == after.version
+    assert described(SCRIPT.replace("torch.ones", "torch.rand")).version != before.version
+
+
+def test_names_do_not_depend_on_the_process_or_on_later_plots():
+    def add(name, xs=(1,), **arguments):
+        config = triton.testing.Benchmark(["a"], xs, "how", [lambda: 0], ["Mine"], name, arguments)
+        return plots.add(add, config, {})
+
+    plots = Plots("bench/2-layer norm.py")
+    names = [add("a=b", n=1).name, add("a b", n=2).name, add("a b", n=1).name, add("script").name]
+    ends = "a_b", "a_b_n_2", "a_b_2", "script_2"
+    assert names == [f"bench.2_layer_norm.time_{end}" for end in ends]
+    xs = np.int64(3), [4], {"b", "a"}, torch.rand(2), torch.bfloat16, object()
+    assert list(map(list, add("", iter(xs)).axes)) == [
+        ["3", "4", "{'a', 'b'}", "torch.float32[2]", "torch.bfloat16", "<object object>"],
+        ["'Mine'"],
+    ]
+
+
+def test_a_closure_stays_on_the_scripts_stream_in_step_with_ours(monkeypatch):
+    log = []
+
+    def stream(name):
+        return SimpleNamespace(
+            name=name, wait_stream=lambda s: log.append(f"{name} after {s.name}")
+        )
+
+    @contextlib.contextmanager
+    def using(other):
+        current.append(other)
+        yield
+        current.pop()
+
+    current = [stream("ours")]
+    cuda = {"current_stream": lambda: current[-1], "set_stream": current.append, "stream": using}
+    for name, function in (cuda | {"is_initialized": lambda: True}).items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    home = HomeStream()
+    assert home.joined(print) is print
+    torch.cuda.set_stream(stream("theirs"))
+    home.joined(lambda: log.append(f"call on {current[-1].name}"))()
+    assert log == ["ours after theirs", "theirs after ours", "call on theirs", "ours after theirs"]
+    assert current[-1].name == "ours"
+    monkeypatch.undo()
