@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from tests.kernelwatch.cubins import TRANSPOSE, compiled
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 SUITE = """
 import toy
@@ -25,7 +25,7 @@ class K:
 FIRST, SECOND, THIRD = (f"b.K.time_it('{name}')" for name in ("first", "second", "third"))
 
 
-class SignedProject(Scratch):
+class SignedProject(WarmScratch):
     def __init__(self, root, **settings):
         super().__init__(root, **settings)
         notes = self.root / "notes"

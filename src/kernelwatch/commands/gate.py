@@ -10,7 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelwatch.commands.common import add_project_arguments, report_files, write_report
-from kernelwatch.commands.sides import add_side_arguments, ended_like_an_interrupt, open_sides
+from kernelwatch.commands.sides import (
+    add_side_arguments,
+    ended_like_an_interrupt,
+    open_sides,
+    options_for_explain,
+)
 from kernelwatch.errors import UsageError
 from kernelwatch.gate import json_report, report
 from kernelwatch.gate.outcome import Outcome
@@ -77,8 +82,5 @@ def _judge(args: argparse.Namespace, progress: Progress) -> Outcome:
 
 
 def _explain_command(args: argparse.Namespace, base: str, head: str | None) -> str:
-    words = ["kernelwatch", "explain", *(commit[:12] for commit in (base, head) if commit)]
-    for option in ("python_before", "python_after", "config", "environment"):
-        if value := getattr(args, option):
-            words += [f"--{option.replace('_', '-')}", str(value)]
-    return shlex.join(words)
+    sides = " ".join(commit[:12] for commit in (base, head) if commit)
+    return f"kernelwatch explain {sides}{options_for_explain(args)}"

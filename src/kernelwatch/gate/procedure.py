@@ -21,7 +21,7 @@ from kernelwatch.measure.scheduler import Scheduler
 from kernelwatch.model.case import Series, cases_of
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.patterns import CasePatterns
-from kernelwatch.model.record import Record
+from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted, listed
 from kernelwatch.report.findings import assumed_directions, missing_signatures
@@ -41,6 +41,7 @@ class Request:
     accepted: Sequence[CasePatterns] = ()
     interpreters: Sequence[str | None] = (None, None)  # as the user chose them for each side
     always: bool = False  # measure even two identical sides
+    only: frozenset[CaseKey] = frozenset()  # these very series, in place of `bench`
 
 
 def gate(scheduler: Scheduler, request: Request, progress: Progress) -> Outcome:
@@ -154,7 +155,10 @@ class _Gate:
         """The series of the chosen cases, and of the peers that could be their controls."""
         bench, checkout = self._request.bench, self._suites.checkout
         series = [self._rules.strict(each) for each in self._suites.series]
-        chosen = {s.case for s in series if not s.case.is_peer and (not bench or bench.matches(s))}
+        if only := self._request.only:
+            series = [each for each in series if each.key in only or each.case.is_peer]
+        own = (each for each in series if not each.case.is_peer)
+        chosen = {each.case for each in own if only or not bench or bench.matches(each)}
         if not chosen:
             what = "no benchmark of ours matches --bench" if bench else "the suite has no benchmark"
             raise UsageError(f"nothing was measured: {what}")

@@ -49,6 +49,10 @@ class Setups:
         """A change may rename a package, or drop it from the list."""
         return list(dict.fromkeys([*self.base.settings.packages, *self.head.settings.packages]))
 
+    def without_quarantine(self) -> "Setups":
+        sides = self.checkout, self.base, self.head
+        return Setups(*(replace(s, settings=replace(s.settings, quarantine=[])) for s in sides))
+
     def full(self, side: Setup) -> bool:
         is_edited = self.base.settings.full != self.head.settings.full
         return (side if is_edited else self.checkout).settings.full

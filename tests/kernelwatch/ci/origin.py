@@ -4,7 +4,7 @@ import copy
 import json
 import subprocess
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 BENCHMARKS = """
     import os
@@ -44,7 +44,9 @@ class Origin:
         self._root, self._checkouts = root, 0
         self.path = root / "origin.git"
         subprocess.run(["git", "init", "-q", "--bare", "-b", "main", self.path], check=True)
-        self.author = Scratch(root / "author", preload=[], machine="box", rounds=1, gate_rounds=4)
+        self.author = WarmScratch(
+            root / "author", preload=[], machine="box", rounds=1, gate_rounds=4
+        )
         self.author.git("remote", "add", "origin", self.path.as_uri())
         self.author.write({"benchmarks/cost.py": BENCHMARKS})
         self.author.hide_torch()

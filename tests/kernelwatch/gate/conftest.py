@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 
 @pytest.fixture
@@ -8,7 +8,7 @@ def start(tmp_path):
     """Makes a project whose first commit has this suite and this package."""
 
     def make(suite, package, **settings):
-        project = Scratch(tmp_path / "project", **settings)
+        project = WarmScratch(tmp_path / "project", **settings)
         project.hide_torch()
         project.commit("Base", {"benchmarks/b.py": suite, "src/toy/__init__.py": package})
         return project

@@ -1,0 +1,142 @@
+"""The measurements of a bisection. All of them share one scheduler, whose workers stay warm."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+from kernelwatch.bisection.journal import Journal, digest
+from kernelwatch.bisection.readings import Reading, Standing, trouble_of
+from kernelwatch.errors import UsageError
+from kernelwatch.gate.identity import identity
+from kernelwatch.gate.procedure import Request, gate
+from kernelwatch.judge.agreement import ran_the_same_code
+from kernelwatch.judge.pair import Comparison, compare
+from kernelwatch.measure.scheduler import GpuBusy, Scheduler
+from kernelwatch.model.case import Case, Series
+from kernelwatch.model.messages import Failure
+from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.report.progress import Progress
+
+
+class Measurements:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        request_for: Callable[[str, str], Request],
+        journal: Journal,
+        progress: Progress,
+    ) -> None:
+        self._scheduler, self._request_for = scheduler, functools.cache(request_for)
+        self._journal, self._progress = journal, progress
+        self._series: dict[CaseKey, Series] = {}
+        self._records: dict[tuple[str, Case], Record] = {}  # the gate's, by commit
+
+    def ends(self, good: str, bad: str) -> list[Reading]:
+        """Of all series that the user chose."""
+        readings = self._journal.ask("ends", list[Reading], lambda: self._gate(good, bad))
+        if not self._journal.get((good, bad, readings[-1].key), Reading):
+            for each in readings:
+                self._journal.put((good, bad, each.key), each)
+        return readings
+
+    def gate(self, before: str, after: str, series: Sequence[CaseKey]) -> dict[CaseKey, Reading]:
+        kept = {key: self._journal.get((before, after, key), Reading) for key in series}
+        if due := [key for key in series if kept[key] is None]:
+            why = "the case is not in its benchmarks"
+            try:
+                kept |= {each.key: each for each in self._gate(before, after, due)}
+            except GpuBusy:
+                raise
+            except UsageError as error:
+                # Such as settings or benchmarks that cannot be read at one of the two commits.
+                why = str(error)
+            for key in due:
+                facts = before, after, "broken", "broken"
+                kept[key] = kept[key] or Reading(*key, *facts, troubles=(None, why), causes=(why,))
+                self._journal.put((before, after, key), kept[key])
+        return {key: reading for key in series if (reading := kept[key])}
+
+    def identity(self, commit: str) -> str | None:
+        return self._journal.ask(commit, str, lambda: self._identity(commit)) or None
+
+    def presume(self, commit: str, known: Mapping[str, Standing], target: Reading) -> Standing:
+        question = commit, target.before, target.after, target.key
+        found = self._journal.ask(question, str, lambda: self._presume(commit, known, target))
+        return cast(Standing, found)
+
+    def _gate(self, before: str, after: str, only: Sequence[CaseKey] = ()) -> list[Reading]:
+        self._progress.say(f"Comparing {after[:8]} with {before[:8]}")
+        request = replace(self._request_for(before, after), only=frozenset(only))
+        outcome = gate(self._scheduler, request, self._progress)
+        if outcome.interrupted:
+            raise KeyboardInterrupt
+        own = [each for each in outcome.comparisons if not each.series.case.is_peer]
+        # A rate is judged by its time, which is then all that there is to show for its name.
+        named = [each for each in own if only or request.bench.matches(each.series)] or own
+        for each in named:
+            self._series[each.series.key] = each.series
+            for commit, point in ((before, each.before), (after, each.after)):
+                if point.record:
+                    self._records[commit, each.series.case] = point.record
+        telling = [each for each in named if only or _is_telling(each, request.bench)]
+        return [Reading.of(each, before, after) for each in telling or named]
+
+    def _identity(self, commit: str) -> str:
+        try:
+            request = self._request_for(commit, commit)
+        except UsageError:
+            return commit
+        if isinstance(request.head.environment.install(commit), Failure):
+            return ""
+        setups = request.setups
+        return digest(
+            identity(self._scheduler, setups.head, request.head, setups.packages) or commit
+        )
+
+    def _presume(self, commit: str, known: Mapping[str, Standing], target: Reading) -> Standing:
+        """The same machine code is not enough, since arguments and data can change a time too."""
+        # A glance runs the checkout's benchmarks, so it cannot see a kernel that lies in a script.
+        if (series := self._series.get(target.key)) is None or series.case.benchmark.holds_kernel:
+            return "unknown"
+        judged = {each: r for each in known if (r := self._records.get((each, series.case)))}
+        if target.cost and not any(record.signature for record in judged.values()):
+            return "unknown"
+        try:
+            request = self._request_for(commit, commit)
+        except UsageError:
+            return "unknown"
+        record = self._glance(request, series.case, judged.get(target.before), bool(target.cost))
+        if target.cost is None:
+            return target.standing_of(replace(target, troubles=(None, trouble_of(record))))
+        settings = request.setups.checkout.settings
+        alike = {
+            known[each]
+            for each, other in judged.items()
+            if ran_the_same_code(other, record)
+            and compare(series, series.point(other), series.point(record), settings).status
+            == "same"
+        }
+        return alike.pop() if len(alike) == 1 else "unknown"
+
+    def _glance(self, request: Request, case: Case, model: Record | None, signed: bool) -> Record:
+        """One process, with as many calls as `model` had."""
+        environment = request.head.environment
+        with self._scheduler.turn(environment):
+            self._scheduler.require_idle_gpu(environment)
+            run = self._scheduler.start(request.head)
+            run.follow({case.key: model} if model else {})
+            list(run.round([case]))
+            if signed and run.records[case.key].status == "ok":
+                list(run.inspect([case]))
+        return run.records[case.key]
+
+
+def _is_telling(comparison: Comparison, bench: CasePatterns) -> bool:
+    """A derived series is if it may have got worse, or was asked for by its own name."""
+    series = comparison.series
+    if series.metric == "value" or comparison.status == "slower" or comparison.blocks:
+        return True
+    alone = Series(Case(series.benchmark, series.case.params), series.benchmark)
+    return comparison.verdict is not None and bench.matches(alone)

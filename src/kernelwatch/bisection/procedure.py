@@ -1,0 +1,108 @@
+"""From two commits to the culprits between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kernelwatch.bisection.probes import Measurements
+from kernelwatch.bisection.readings import Reading
+from kernelwatch.bisection.search import Finding, Search
+from kernelwatch.errors import UsageError
+from kernelwatch.git.ancestry import fork_point
+from kernelwatch.git.command import Git
+from kernelwatch.report.progress import Progress
+
+FOUND, NOT_WORSE, NO_VERDICT, INTERRUPTED = 0, 1, 2, 130
+_WHY_NO_CULPRIT = {
+    "blocked": "the commits before the first bad one that runs cannot be measured",
+    "spread": "the slowdown is spread over several commits, and none is worse than its parent by "
+    "the threshold",
+    "undecided": "the gate could not confirm any commit against its parent",
+    "unsearched": "too many commits have a part in it",
+}
+
+
+@dataclass(frozen=True)
+class Bisection:
+    good: str
+    bad: str
+    ends: Sequence[Reading] = ()
+    findings: Sequence[Finding] = ()  # oldest first
+    seconds: float = 0.0
+    error: str | None = None
+    interrupted: bool = False
+
+    @property
+    def culprit(self) -> str | None:
+        return _first_bad(self.findings)
+
+    @property
+    def remaining(self) -> list[str]:
+        """The commits that may hold a part of the regression which has no culprit."""
+        unsettled = (each for each in self.findings if each.kind != "culprit")
+        return list(dict.fromkeys(commit for each in unsettled for commit in each.commits))
+
+    @property
+    def to_keep(self) -> list[Reading]:
+        """The narrowest that is known of each series."""
+        placed = list(_placed(self.findings))
+        series = {each.key for each in placed}
+        return placed + [each for each in self.ends if each.key not in series]
+
+    @property
+    def conclusion(self) -> tuple[int, str]:
+        if self.interrupted:
+            return INTERRUPTED, "Interrupted: the same command goes on from here"
+        if self.error is not None:
+            return NO_VERDICT, f"No verdict: {self.error}"
+        if self.culprit:
+            return FOUND, f"Found: the first bad commit is {self.culprit[:8]}"
+        if self.findings:
+            kinds = [each.kind for each in self.findings]
+            why = _WHY_NO_CULPRIT["blocked" if "blocked" in kinds else kinds[0]]
+            return NO_VERDICT, f"No verdict: {why}"
+        if any(each.is_worse for each in self.ends):
+            return NO_VERDICT, (
+                "No verdict: BAD is worse than GOOD, but not than the commit where their branches "
+                "part. It lacks an improvement that GOOD has"
+            )
+        if doubtful := [each for each in self.ends if each.blocks]:
+            what = "fails now and then at BAD" if doubtful[0].verdict == "flaky" else "is undecided"
+            return NO_VERDICT, f"No verdict: {doubtful[0].name} {what}"
+        if not any(each.cost for each in self.ends):
+            why = "".join(f" ({cause})" for cause in self.ends[0].causes)
+            return NO_VERDICT, f"No verdict: {self.ends[0].name} does not run at GOOD{why}"
+        return NOT_WORSE, "Not worse: BAD is not worse than GOOD"
+
+
+def start_of_search(git: Git, good: str, bad: str) -> str:
+    """Raises UsageError for two commits that have nothing to search between them."""
+    if (start := fork_point(git, good, bad)) is None:
+        hint = "; `git fetch --unshallow` gets the rest of the history" * git.is_shallow()
+        raise UsageError(f"GOOD and BAD have no common ancestor{hint}")
+    if start == bad != good:
+        raise UsageError("BAD is an ancestor of GOOD: name the older commit first")
+    return start
+
+
+def bisect(
+    git: Git, probes: Measurements, start: str, good: str, bad: str, progress: Progress
+) -> Bisection:
+    ends = probes.ends(good, bad)
+    worse = [each.key for each in ends if each.is_worse]
+    return Bisection(good, bad, ends, Search(git, probes, progress.say).between(start, bad, worse))
+
+
+def _first_bad(findings: Sequence[Finding]) -> str | None:
+    for finding in findings:
+        if finding.kind == "culprit":
+            return _first_bad(finding.within) or finding.commits[0]
+        if finding.kind == "blocked":
+            # One of these is bad, and comes before any later culprit.
+            return None
+    return None
+
+
+def _placed(findings: Sequence[Finding]) -> Iterator[Reading]:
+    for finding in findings:
+        if finding.kind in ("culprit", "blocked"):
+            yield from (*finding.readings, *_placed(finding.within))

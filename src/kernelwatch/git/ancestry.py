@@ -1,0 +1,29 @@
+"""How two commits are related, in a history that has merges."""
+
+from kernelwatch.git.command import Git
+
+
+def parents(git: Git, commit: str) -> list[str]:
+    return git("rev-parse", f"{commit}^@").split()
+
+
+def fork_point(git: Git, one: str, other: str) -> str | None:
+    """Their newest common ancestor, which may be one of the two."""
+    return git.ask("merge-base", one, other) or None
+
+
+def line_between(git: Git, ancestor: str, tip: str) -> list[str]:
+    """Oldest first, with both ends. It takes the first parent wherever that leads to `ancestor`."""
+    listing = git("rev-list", "--ancestry-path", "--parents", f"{ancestor}..{tip}", "--")
+    parents_of = {commit: rest for commit, *rest in map(str.split, listing.splitlines())}
+    line = [tip]
+    while line[-1] != ancestor:
+        line.append(next(p for p in parents_of[line[-1]] if p == ancestor or p in parents_of))
+    return line[::-1]
+
+
+def subject_of(git: Git, commit: str) -> str:
+    log = git.raw(
+        "log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%s", commit, "--"
+    )
+    return log.decode(errors="replace").strip()
