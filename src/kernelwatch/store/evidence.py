@@ -207,6 +207,9 @@ def record_behind(
     if math.isnan(value):
         return _likeliest(r for r, values in runs if r.status != "failed" and not values)
 
+    if len(runs) == 1 and gives(runs[0][1], value):
+        return runs[0][0]
+
     def earlier_rounds() -> Iterator[Record]:
         # A kill can leave the result a round behind its evidence.
         for record, values in runs:

@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import math
 import os
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import CaseKey, Origin, Params, Point
 from kernelwatch.model.renames import NO_RENAMES, Renames
 from kernelwatch.store.benchmark_list import read_benchmarks
+from kernelwatch.store.evidence import Evidence
 from kernelwatch.store.files import Warn
 from kernelwatch.store.origins import OriginRow, OriginTable
 from kernelwatch.store.result_file import ResultFile, Row
@@ -38,6 +41,7 @@ class Result:
     date: float  # the commit's author date, in seconds
     started_at: float = 0.0  # of its first benchmark
     setup: dict[str, Any] = field(default_factory=dict, compare=False)  # as asv noted it
+    variables: dict[str, Any] = field(default_factory=dict, compare=False)  # asv's "env_vars"
 
     @classmethod
     def of(cls, path: Path, file: ResultFile) -> "Result":
@@ -50,6 +54,7 @@ class Result:
             date=header["date"] / 1000,
             started_at=next((row.started_at for row in file.rows.values()), 0.0),
             setup=setup,
+            variables=variables if isinstance(variables := header.get("env_vars"), dict) else {},
         )
 
 
@@ -72,11 +77,10 @@ class Track:
     def measured(self) -> list[int]:
         return list(np.flatnonzero(np.isfinite(self.values)).tolist())
 
-    def at(self, order: list[int]) -> "Track":
-        quartiles = None if self.quartiles is None else self.quartiles[order]
-        return Track(
-            self.series, self.values[order], self.failed[order], self.versions[order], quartiles
-        )
+    def at(self, rows: NDArray[np.intp], versions: NDArray[np.object_]) -> "Track":
+        """`versions` is its own at these rows, which the tracks of a benchmark share."""
+        quartiles = None if self.quartiles is None else self.quartiles[rows]
+        return Track(self.series, self.values[rows], self.failed[rows], versions, quartiles)
 
     def by_version(self) -> list["Track"]:
         """Numbers of two versions of a benchmark cannot be compared."""
@@ -95,7 +99,7 @@ class History:
     results: tuple[Result, ...]
     tracks: tuple[Track, ...]
     open: Callable[[Result], StoredResult]
-    _origins: OriginTable = field(default_factory=OriginTable, compare=False)
+    _origins: OriginTable | None = field(default=None, compare=False)
 
     @functools.cached_property
     def positions(self) -> dict[Result, int]:
@@ -111,21 +115,28 @@ class History:
 
     def origins(self, case: CaseKey) -> Sequence[Origin | None]:
         """Of the record behind the case's own value in each result. The first call reads them."""
-        return self._origins.column(case, self._origin_rows)
+        table, rows = self._origin_rows
+        return table.column(case, rows)
 
     @functools.cached_property
-    def _origin_rows(self) -> list[OriginRow]:
+    def _origin_rows(self) -> tuple[OriginTable, list[OriginRow]]:
+        table = self._origins or OriginTable(self.results, self.tracks, self.open, self.open)
         with without_cycle_collection():
-            return [self._origins.row(r, functools.partial(self.open, r)) for r in self.results]
+            return table, list(map(table.row, self.results))
 
     def reordered(self, positions: Mapping[str, int]) -> "History":
         """Only the commits in `positions`, lowest first."""
         order = [index for index, result in enumerate(self.results) if result.commit in positions]
         order.sort(key=lambda index: positions[self.results[index].commit])
+        if order == list(range(len(self.results))):
+            return self
+        rows = np.array(order, np.intp)
+        shared = {id(track.versions): track.versions for track in self.tracks}
+        versions = {key: each[rows] for key, each in shared.items()}
         return replace(
             self,
             results=tuple(self.results[index] for index in order),
-            tracks=tuple(track.at(order) for track in self.tracks),
+            tracks=tuple(track.at(rows, versions[id(track.versions)]) for track in self.tracks),
         )
 
 
@@ -163,9 +174,16 @@ def read_histories(
             result.path, benchmarks, warn, renames, parts_in(result.path.parent)
         )
 
-    return [
-        History(*key, *collected[key].finish(benchmarks), open_result) for key in sorted(collected)
-    ]
+    def open_evidence(result: Result) -> StoredResult:
+        evidence = Evidence.beside(result.path, warn, parts_in(result.path.parent))
+        return StoredResult(ResultFile({}), evidence, None, benchmarks, renames)
+
+    def history(machine: str, environment: str) -> History:
+        results, tracks = collected[machine, environment].finish(benchmarks)
+        origins = OriginTable(results, tracks, open_result, open_evidence)
+        return History(machine, environment, results, tracks, open_result, origins)
+
+    return [history(*key) for key in sorted(collected)]
 
 
 def _result_paths(folder: Path, warn: Warn) -> Iterator[Path]:
@@ -192,12 +210,25 @@ class _Block:
 
     cases: tuple[Params, ...]
     results: list[Result] = field(default_factory=list)
-    values: list[float | None] = field(default_factory=list)
-    lows: list[float] = field(default_factory=list)
-    highs: list[float] = field(default_factory=list)
+    # Arrays, since a list of floats takes four times the memory.
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+    failed: list[int] = field(default_factory=list)  # positions in `values`
+    lows: "array[float]" = field(default_factory=lambda: array("d"))
+    highs: "array[float]" = field(default_factory=lambda: array("d"))
 
-    def table(self, cells: list[Any]) -> NDArray[Any]:
-        return np.array(cells, float).reshape(len(self.results), len(self.cases))
+    def add(self, result: Result, row: Row, quartiles: bool) -> None:
+        self.results.append(result)
+        values: list[Any] = row.values
+        if None in values:
+            self.failed += [len(self.values) + i for i, cell in enumerate(values) if cell is None]
+            values = [math.nan if cell is None else cell for cell in values]
+        self.values.fromlist(values)
+        if quartiles:
+            self.lows.fromlist(row.numbers("stats_q_25"))
+            self.highs.fromlist(row.numbers("stats_q_75"))
+
+    def table(self, cells: ArrayLike) -> NDArray[Any]:
+        return np.asarray(cells).reshape(len(self.results), len(self.cases))
 
 
 class _Collector:
@@ -215,11 +246,7 @@ class _Collector:
         for name, row in rows.items():
             blocks, key = self._blocks[name], (row.version, row.axes, len(row.cases))
             block = blocks.get(key) or blocks.setdefault(key, _Block(row.cases))
-            block.results.append(result)
-            block.values += row.values
-            if self._quartiles:
-                block.lows += row.numbers("stats_q_25")
-                block.highs += row.numbers("stats_q_75")
+            block.add(result, row, self._quartiles)
 
     def finish(
         self, benchmarks: Mapping[str, Benchmark]
@@ -239,11 +266,13 @@ class _Collector:
         tracks: dict[Params, Track] = {}
         for (version, *_), block in self._blocks.pop(name).items():
             counted = [i for i, result in enumerate(block.results) if id(result) in positions]
-            where = [positions[id(block.results[index])] for index in counted]
+            where = np.array([positions[id(block.results[index])] for index in counted], int)
             # As in asv, a result without a version fits the current one.
             versions[where] = version or (listed and listed.version)
             values = block.table(block.values)[counted]
-            failed = block.table([cell is None for cell in block.values])[counted].astype(bool)
+            is_failed = np.zeros(len(block.values), bool)
+            is_failed[block.failed] = True
+            failed = block.table(is_failed)[counted]
             if self._quartiles:
                 spread = np.stack([block.table(block.lows), block.table(block.highs)], -1)[counted]
                 spread[~np.isfinite(spread).all(axis=-1)] = np.nan

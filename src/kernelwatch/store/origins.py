@@ -2,93 +2,90 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from kernelwatch.model.case import Series
-from kernelwatch.model.record import CaseKey, Origin, Params, Record, System
-from kernelwatch.store.evidence import Line, gives
+from kernelwatch.model.record import CaseKey, Origin, System
+from kernelwatch.store.glances import Glance, gave, glance_at, glances_of
 from kernelwatch.store.stored_result import StoredResult
 
+if TYPE_CHECKING:
+    from kernelwatch.store.history import Result, Track
+
 OriginRow = list[Origin | None]  # of one result
-# A record without what a packed line holds, and then its own values, signature and system.
-_Glance = tuple[Record, Sequence[float], str | None, System]
 
 
 class OriginTable:
     """A row for each result and a column for each case. Equal origins are one object."""
 
-    def __init__(self) -> None:
-        self._rows: dict[Hashable, OriginRow] = {}
-        self._columns: dict[CaseKey, int] = {}
+    def __init__(
+        self,
+        results: Sequence["Result"],
+        tracks: Sequence["Track"],
+        open_whole: Callable[["Result"], StoredResult],
+        open_evidence: Callable[["Result"], StoredResult],
+    ) -> None:
+        """`open_evidence` may leave out the result file, whose values the tracks have."""
+        self._results, self._all_tracks = results, tracks
+        self._open_whole, self._open_evidence = open_whole, open_evidence
+        self._rows: dict[Result, OriginRow] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
         self._systems: dict[tuple[Any, ...], System] = {}
 
-    def row(self, result: Hashable, open_it: Callable[[], StoredResult]) -> OriginRow:
+    def row(self, result: "Result") -> OriginRow:
         if result not in self._rows:
-            found = {
-                self._columns.setdefault(case, len(self._columns)): origin
-                for case, origin in self._read(open_it())
-            }
-            self._rows[result] = list(map(found.get, range(len(self._columns))))
+            self._rows[result] = list(self._interned(self._glances_behind(result)))
         return self._rows[result]
 
     def column(self, case: CaseKey, rows: Sequence[OriginRow]) -> list[Origin | None]:
-        at = self._columns.get(case, len(self._columns))
-        return [row[at] if at < len(row) else None for row in rows]
+        at = self._columns.get(case)
+        return [None] * len(rows) if at is None else [row[at] for row in rows]
 
-    def _read(self, stored: StoredResult) -> Iterator[tuple[CaseKey, Origin]]:
-        latest = shared = System()
-        for case, (record, _, signature, system) in _glances_behind(stored):
-            if system is not latest:
-                latest, shared = system, shared if system == shared else self._shared(system)
-            timer = record.method, record.bound, record.timer_revision
+    @cached_property
+    def _tracks(self) -> dict[str, list["Track"]]:
+        own = defaultdict(list)
+        for track in self._all_tracks:
+            if not track.series.benchmark.derived_from:
+                own[track.series.benchmark.name].append(track)
+        return own
+
+    @cached_property
+    def _columns(self) -> dict[CaseKey, int]:
+        tracks = (track for group in self._tracks.values() for track in group)
+        return {track.series.key: at for at, track in enumerate(tracks)}
+
+    @cached_property
+    def _positions(self) -> dict["Result", int]:
+        return {result: at for at, result in enumerate(self._results)}
+
+    def _glances_behind(self, result: "Result") -> Iterator[Glance | None]:
+        stored, at = self._open_evidence(result), self._positions[result]
+        for name, tracks in self._tracks.items():
+            glances = glances_of(stored, name)
+            for track in tracks:
+                value = None if track.failed[at] else track.values.item(at)
+                # A NaN in a track does not tell whether the result has the case at all.
+                is_stored = value is None or not math.isnan(value)
+                if not (found := glances.get(track.series.case.params)):
+                    yield None
+                elif is_stored and len(found) == 1 and gave(found[0], value, track.versions[at]):
+                    yield found[0]
+                else:
+                    record = self._open_whole(result).point(track.series).record
+                    yield glance_at(record) if record else None
+
+    def _interned(self, glances: Iterator[Glance | None]) -> Iterator[Origin | None]:
+        latest = shared = None
+        for glance in glances:
+            if glance is None:
+                yield None
+                continue
+            record, _, signature, system, _ = glance
+            if shared is None or (system is not latest and system != shared):
+                facts = system.cpu, system.gpu, system.gpu_uuid, system.driver
+                shared = self._systems.setdefault((*facts, *system.libraries.items()), system)
+            latest, timer = system, (record.method, record.bound, record.timer_revision)
             if (origin := self._origins.get(key := (signature, id(shared), timer))) is None:
                 origin = self._origins[key] = Origin(signature, shared, *timer)
-            yield case, origin
-
-    def _shared(self, system: System) -> System:
-        key = system.cpu, system.gpu, system.gpu_uuid, system.driver, *system.libraries.items()
-        return self._systems.setdefault(key, system)
-
-
-def _glances_behind(stored: StoredResult) -> Iterator[tuple[CaseKey, _Glance]]:
-    """Most cases have one record, which plainly gave the value. `point` decides the others."""
-    for name, row in stored.file.rows.items():
-        benchmark = Series.of(name, (), stored.benchmarks).benchmark
-        if benchmark.derived_from:
-            continue
-        glances: defaultdict[Params, list[_Glance]] = defaultdict(list)
-        for each in (*stored.renames.former(name), name):
-            for line in stored.evidence.lines_of(each):
-                for glance in _glances(line):
-                    glances[glance[0].params].append(glance)
-        version = row.version or benchmark.version
-        for params, value in zip(row.cases, row.values, strict=True):
-            if not (found := glances.get(params)):
-                continue
-            if len(found) == 1 and _gave(found[0], value, version):
-                yield (name, params), found[0]
-            elif record := stored.point(Series.of(name, params, stored.benchmarks)).record:
-                yield (name, params), _glance(record)
-
-
-def _glances(line: Line) -> list[_Glance]:
-    if isinstance(parsed := line.parsed, Record):
-        return [_glance(parsed)]
-    values = parsed.values.get("value") or [None] * len(parsed.system)
-    return [
-        (case, values[at] or (), parsed.signature[at], system)
-        for at, case, system, _ in line.resolved
-    ]
-
-
-def _glance(record: Record) -> _Glance:
-    return record, record.values.get("value", ()), record.signature, record.system
-
-
-def _gave(glance: _Glance, value: float | None, version: str | None) -> bool:
-    record, values, _, _ = glance
-    if record.version != version or (record.status == "failed") != (value is None):
-        return False
-    return value is None or (not values if math.isnan(value) else gives(values, value))
+            yield origin

@@ -80,24 +80,24 @@ class PackedLine(msgspec.Struct, gc=False):
                 raise ValueError("its times do not fit its launches")
             yield index, case, system, launches
 
-    def record(self, found: Parts) -> Record:
+    def record(self, found: Parts, timed: bool = True) -> Record:
         index, case, system, launches = found
-        if launches and (seconds := self.seconds[index]):
+        if timed and launches and (seconds := self.seconds[index]):
             launches = tuple(map(_timed, launches, seconds))
-        values = {name: column[index] for name, column in self.values.items()}
-        return _with(
-            case,
-            benchmark=self.benchmark,
-            run=self.run_id,
-            started_at=self.started_at[index],
-            values={name: cell for name, cell in values.items() if cell is not None},
-            calls=self.calls[index],
-            rounds=self.rounds[index],
-            signature=self.signature[index],
-            gpu_states=tuple(map(self.states.__getitem__, self.gpu_states[index])),
-            system=system,
-            launches=launches,
-        )
+        values = {k: cell for k, cells in self.values.items() if (cell := cells[index]) is not None}
+        own = {
+            "benchmark": self.benchmark,
+            "run": self.run_id,
+            "started_at": self.started_at[index],
+            "values": values,
+            "calls": self.calls[index],
+            "rounds": self.rounds[index],
+            "signature": self.signature[index],
+            "gpu_states": tuple(map(self.states.__getitem__, self.gpu_states[index])),
+            "system": system,
+            "launches": launches,
+        }
+        return _made(Record, case.__dict__ | own)
 
 
 def pack(records: Sequence[Record]) -> tuple[bytes, dict[str, bytes]]:
@@ -158,14 +158,14 @@ def _untimed(launch: Launch) -> dict[str, Any]:
 
 
 def _timed(launch: Launch, seconds: float | None) -> Launch:
-    return _with(launch, seconds=seconds)
+    return _made(Launch, {**launch.__dict__, "seconds": seconds})
 
 
-def _with(original: T, **changes: object) -> T:
-    """As `dataclasses.replace`, which would take most of the time of reading a history."""
-    copy = object.__new__(type(original))
-    vars(copy).update(vars(original), **changes)
-    return copy
+def _made(kind: type[T], contents: dict[str, Any]) -> T:
+    """A frozen dataclass sets its fields one by one, which would be most of the time of reading."""
+    made = object.__new__(kind)
+    object.__setattr__(made, "__dict__", contents)
+    return made
 
 
 def _cases(data: dict[str, Any]) -> list[Record]:

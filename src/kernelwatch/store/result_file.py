@@ -73,32 +73,24 @@ class Row:
         return cells if fits else [None] * len(self.cases)  # type: ignore[return-value]
 
     def numbers(self, name: str) -> list[float]:
-        return [c if type(c) is float else _number(c) for c in self.column(name)]
+        cells = self.column(name)
+        return [c if type(c) is float else math.nan if c is None else _number(c) for c in cells]
 
     @functools.cached_property
     def points(self) -> dict[Params, Point]:
         """Without their evidence."""
-        columns = zip(
-            self.values,
-            self.column("samples"),
-            *(self.column(f"stats_{n}") for n in _STATS),
-            strict=True,
-        )
-        return {
-            case: Point(
-                value,
-                {
-                    n: cell
-                    for n, cell in zip(_STATS, stats, strict=True)
-                    if not math.isnan(_number(cell))
-                },
-                samples
-                if isinstance(samples, list) and set(map(type, samples)) <= {float, int}
-                else None,
-                self.version,
-            )
-            for case, (value, samples, *stats) in zip(self.cases, columns, strict=True)
-        }
+        stats: list[dict[str, float]] = [{} for _ in self.cases]
+        for name in _STATS:
+            cells, numbers = self.column(f"stats_{name}"), self.numbers(f"stats_{name}")
+            for own, cell, number in zip(stats, cells, numbers, strict=True):
+                if not math.isnan(number):
+                    own[name] = cell
+        samples = [
+            cell if isinstance(cell, list) and set(map(type, cell)) <= {float, int} else None
+            for cell in self.column("samples")
+        ]
+        points = map(Point, self.values, stats, samples, itertools.repeat(self.version))
+        return dict(zip(self.cases, points, strict=True))
 
 
 @dataclass(frozen=True)
@@ -156,7 +148,7 @@ def _columns(data: dict[str, Any], results: dict[str, Any]) -> Iterator[tuple[st
 
 def _row(name: str, columns: dict[str, Any], faults: list[str]) -> Row:
     params, result = columns.get("params") or [], columns.get("result")
-    is_table = isinstance(params, list) and all(isinstance(axis, list) for axis in params)
+    is_table = isinstance(params, list) and set(map(type, params)) <= {list}
     count = math.prod(map(len, params)) if is_table else -1
     # asv stores one null where all cases failed.
     copies = min(count, MOST_CASES) if result is None else 1
@@ -186,6 +178,6 @@ def _cases(axes: tuple[Params, ...]) -> tuple[Params, ...]:
 
 def _number(cell: Any) -> float:
     try:
-        return float(cell) if isinstance(cell, int | float) else math.nan
+        return float(cell) if isinstance(cell, (int, float)) else math.nan
     except OverflowError:
         return math.nan

@@ -8,6 +8,7 @@ from kernelwatch.model.record import Launch
 from kernelwatch.model.renames import Renames
 from kernelwatch.store import evidence, shared_parts
 from kernelwatch.store.evidence import Evidence, rewrite_run
+from kernelwatch.store.glances import records_behind
 from kernelwatch.store.history import read_histories
 from kernelwatch.store.merge import merge_group
 from tests.kernelwatch.store.random_runs import CASES, SYSTEMS, random_record, save_run, suite
@@ -38,6 +39,13 @@ def run_of(run="one", **facts):
 def part_with(path, text):
     (part,) = (each for each in path.parent.glob("shared/*") if text in each.read_text())
     return part
+
+
+def with_times(behind):
+    if behind.seconds is None:
+        return behind.record
+    pairs = zip(behind.record.launches, behind.seconds, strict=True)
+    return replace(behind.record, launches=tuple(replace(k, seconds=s) for k, s in pairs))
 
 
 def files_in(path):
@@ -180,5 +188,9 @@ def test_origins_are_those_of_the_records_behind_the_values(tmp_path, seed):
             records = [each.point(series, result).record for result in each.results]
             assert each.origins(series.key) == [record and record.origin for record in records]
             seen += filter(None, each.origins(series.key))
+    for stored in map(history.open, history.results):
+        points = (each for each in stored.points() if not each[0].benchmark.derived_from)
+        expected = {series.key: point.record for series, point in points if point.record}
+        assert {each.case: with_times(each) for each in records_behind(stored)} == expected
     assert seen and all((a == b) == (a is b) for a in seen for b in seen)
     assert history.origins(("b.time_other", ())) == [None] * len(history.results)
