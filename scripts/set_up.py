@@ -88,7 +88,9 @@ def install(python: Path, *arguments: str) -> None:
     if code := subprocess.run([*command, *arguments], check=False).returncode:
         sys.exit(code)
     # On every core, where pip would use one. Like pip, it passes over files that do not compile.
-    output(python, "-m", "compileall", "-qq", "-j0", python.parents[1] / "lib")
+    # Of transformers' hundreds of models, only a few are ever imported.
+    unused = ["-x", "/transformers/models/"]
+    output(python, "-m", "compileall", "-qq", "-j0", *unused, python.parents[1] / "lib")
 
 
 def output(*command: str | Path) -> str:

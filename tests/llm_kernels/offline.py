@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from llm_kernels._triton_options import LAUNCH_OPTIONS
+
 ELF = b"\x7fELF"
 TARGETS = [(80, "sm_80"), (90, "sm_90a")]
 TRITON_TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
@@ -31,7 +33,7 @@ def compile_triton(kernel, pointers, constants, capability, **options):
     signature |= dict.fromkeys(constants, "constexpr")
     aligned = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in pointers}
     source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options)
+    compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options | LAUNCH_OPTIONS)
     assert compiled.asm["cubin"].startswith(ELF)
     ptx = compiled.asm["ptx"]
     print(ptx.partition(".target ")[2].split()[0].rstrip(","))

@@ -71,7 +71,7 @@ def test_every_backward_tiling_covers_its_row_and_fits_a_block(dtype):
 @pytest.mark.parametrize(("capability", "arch"), TARGETS)
 def test_triton_kernels_compile(capability, arch):
     assert run_with_compiler(__file__, capability) == [arch] * (
-        len(PROBLEMS) + 2 * len(BACKWARD_PROBLEMS)
+        len(PROBLEMS) + 2 * len(BACKWARD_PROBLEMS) + 2
     )
 
 
@@ -127,6 +127,18 @@ def compile_triton_backward_kernels(capability):
         compile_triton(backward.rms_norm_weight_gradient, pointers, constants, capability)
 
 
+def compile_triton_kernels_for_an_fp32_weight(capability):
+    from llm_kernels.rmsnorm import _triton, _triton_backward
+
+    forward = _triton.specialisation(replace(PROBLEMS[10], dtype=torch.bfloat16))
+    backward = _triton_backward.specialisation(BACKWARD_PROBLEMS[3])[:3]
+    for (kernel, constants, warps), count in ((forward, 4), (backward, 5)):
+        pointers = dict.fromkeys(kernel.arg_names[:count], "bf16")
+        pointers |= dict.fromkeys(pointers.keys() & {"weight", "partials"}, "fp32")
+        assert ".v4.b32" in compile_triton(kernel, pointers, constants, capability, num_warps=warps)
+
+
 if __name__ == "__main__":
     compile_triton_backward_kernels(int(sys.argv[1]))
     compile_triton_kernels(int(sys.argv[1]))
+    compile_triton_kernels_for_an_fp32_weight(int(sys.argv[1]))

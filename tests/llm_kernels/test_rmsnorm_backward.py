@@ -30,16 +30,17 @@ def gradients(function, upstream, x, weight, eps=EPS, **options):
 
 def assert_exact(got, upstream, x, weight, eps=EPS):
     """One rounding, plus fp32 arithmetic on terms that may cancel."""
+    dtypes = x.dtype, weight.dtype
     upstream, wide, weight = upstream.double(), x.double(), weight.double()
     scale = (wide.square().mean(-1, keepdim=True) + eps).rsqrt()
     terms = (
         (upstream * weight * scale).abs().amax(-1, keepdim=True),
         (upstream * wide * scale).abs().sum_to_size(weight.shape),
     )
-    limits = torch.finfo(x.dtype)
     expected = gradients(exact, upstream, wide, weight, eps)
-    for result, truth, size in zip(got, expected, terms, strict=True):
-        assert (result.shape, result.dtype) == (truth.shape, x.dtype) and result.is_contiguous()
+    for result, truth, size, dtype in zip(got, expected, terms, dtypes, strict=True):
+        assert (result.shape, result.dtype) == (truth.shape, dtype) and result.is_contiguous()
+        limits = torch.finfo(dtype)
         allowed = 0.5 * limits.eps * (truth.abs() + limits.tiny) + 4e-6 * size
         assert ((result.double() - truth).abs() <= allowed).all()
 

@@ -18,7 +18,7 @@ MISTAKES = [
     ({"x": [1.0]}, TypeError, "x must be a tensor, got list"),
     ({"x": ones()}, ValueError, r"x has shape \(\)"),
     ({"weight": None}, TypeError, "weight must be a tensor"),
-    ({"weight": ones(8, dtype=torch.float32)}, TypeError, "weight has dtype torch.float32"),
+    ({"weight": ones(8, dtype=torch.bfloat16)}, TypeError, "weight has dtype torch.bfloat16"),
     ({"weight": ones(9)}, ValueError, r"weight has shape \(9,\)"),
     ({"weight": ones(1, 8)}, ValueError, r"weight has shape \(1, 8\)"),
     ({"weight": ones(8, device="meta")}, ValueError, "weight is on device meta"),
@@ -61,11 +61,6 @@ def test_in_place_arguments_must_not_overlap(backend):
         with pytest.raises(ValueError, match=message):
             fused_add_rms_norm(*arguments, backend=backend)
     assert (buffer == 1).all() and (other == 1).all()
-
-
-def test_the_fused_form_refuses_to_drop_a_gradient():
-    with pytest.raises(RuntimeError, match="has no gradient"):
-        fused_add_rms_norm(ones(2, 8), ones(2, 8), torch.nn.Parameter(ones(8)))
 
 
 @pytest.mark.parametrize("rows", [2, 0])

@@ -11,6 +11,7 @@ from llm_kernels._devices import made_current
 from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._triton_interpreter import round_to, runtime_range
+from llm_kernels._triton_options import LAUNCH_OPTIONS
 from llm_kernels.fp8._configs import TritonConfig
 from llm_kernels.fp8._problems import FP8, Gemm, GemmLauncher
 from llm_kernels.fp8._triton_e4m3 import for_dot
@@ -137,7 +138,7 @@ def _arguments(problem: Gemm, config: TritonConfig) -> tuple[tuple[int, ...], di
     (m, n, k), fixed = problem.shape, constants(problem, config)
     vectors = (size // VECTOR_BYTES for size in (k, problem.x_stride, problem.w_stride))
     sizes = m, n // fixed["N_VECTOR"], *vectors, config.group
-    return sizes, fixed | {"num_warps": config.warps, "num_stages": config.stages}
+    return sizes, fixed | LAUNCH_OPTIONS | {"num_warps": config.warps, "num_stages": config.stages}
 
 
 def precompile(problem: Gemm, config: TritonConfig) -> None:
@@ -148,7 +149,7 @@ def precompile(problem: Gemm, config: TritonConfig) -> None:
         fp8_gemm.warmup(out, FP8, FP8, *factors, *sizes, grid=(1,), **options)
         if config.split_k > 1:
             arguments = torch.bfloat16, out, *factors, 1, 1, config.split_k, _SUMMED_BLOCK
-            add_parts.warmup(*arguments, grid=(1,))
+            add_parts.warmup(*arguments, grid=(1,), **LAUNCH_OPTIONS)
 
 
 def launcher(problem: Gemm, config: TritonConfig) -> GemmLauncher:
@@ -164,6 +165,6 @@ def launcher(problem: Gemm, config: TritonConfig) -> GemmLauncher:
             out = y.new_empty((split, m, n), dtype=torch.float32) if split > 1 else y
             multiply(out, xq, wq, x_scale, w_scale, bias, *sizes, **options)
             if split > 1:
-                add(y, out, x_scale, w_scale, bias, m, n, split, _SUMMED_BLOCK)
+                add(y, out, x_scale, w_scale, bias, m, n, split, _SUMMED_BLOCK, **LAUNCH_OPTIONS)
 
     return launch

@@ -9,6 +9,7 @@ from torch import Tensor
 from llm_kernels._devices import made_current
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import INTERPRETED, runtime_range
+from llm_kernels._triton_options import LAUNCH_OPTIONS
 from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
 
@@ -112,6 +113,6 @@ def launcher(problem: Quantization) -> QuantizeLauncher:
 
     def launch(xq: Tensor, scale: Tensor, x: Tensor, bounds: Tensor | None, bound: float) -> None:
         with made_current(problem.device):
-            run(xq, scale, x, bounds, bound, *sizes, **constants, num_warps=warps)
+            run(xq, scale, x, bounds, bound, *sizes, **constants, **LAUNCH_OPTIONS, num_warps=warps)
 
     return launch

@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.compiler import is_compiling
 
 from llm_kernels._backends import Backend
-from llm_kernels.grpo import _linear, _logits
+from llm_kernels.grpo import _linear, _linear_ops, _logits
 from llm_kernels.grpo._arguments import Inputs, Options
 
 __all__ = ["fused_linear_grpo_loss", "grpo_loss"]
@@ -76,7 +77,6 @@ def grpo_loss(
     return _logits.loss(logits, inputs, options, reduce, inplace, grad_scale)
 
 
-@_disable_dynamo
 def fused_linear_grpo_loss(
     hidden: Tensor,
     weight: Tensor,
@@ -130,4 +130,6 @@ def fused_linear_grpo_loss(
         vespo_lambda_neg=vespo_lambda_neg,
         backend=backend,
     )
+    if is_compiling():
+        return _linear_ops.loss(hidden, weight, inputs, options)
     return _linear.loss(hidden, weight, inputs, options)

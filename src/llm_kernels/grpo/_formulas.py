@@ -43,19 +43,22 @@ def token_loss(
         ratio = exp(pooled + zero)
     advantage = advantage + zero
     clipped, by_lp, by_ratio = zero, zero, zero
+    # A token that counts for nothing must not turn an overflowed ratio into NaN.
+    counted = where((advantage * correction == 0) & (ratio > 1.0), 1.0, ratio)
 
     if family == "clip":
         low, high = 1.0 - numbers.eps_low, 1.0 + numbers.eps_high
-        capped = where(ratio > numbers.delta, numbers.delta, ratio)
-        bounded = _clamp(ratio, low, high)
+        capped = where(counted > numbers.delta, numbers.delta, counted)
+        bounded = _clamp(counted, low, high)
         takes_bounded = bounded * advantage < capped * advantage
         loss = -where(takes_bounded, bounded, capped) * advantage * correction
-        is_flat = where(takes_bounded, bounded != ratio, ratio > numbers.delta)
+        is_flat = where(takes_bounded, bounded != counted, counted > numbers.delta)
         by_ratio = where(is_flat, 0.0, loss)
         is_clipped = ((ratio < low) & (advantage < 0)) | ((ratio > high) & (advantage > 0))
         clipped = where(is_clipped, 1.0, zero)
     elif family == "cispo":
-        by_lp = -where(ratio > numbers.eps_high, numbers.eps_high, ratio) * advantage * correction
+        capped = where(counted > numbers.eps_high, numbers.eps_high, counted)
+        by_lp = -capped * advantage * correction
         loss = by_lp * lp
         clipped = where((ratio > numbers.eps_high) & (advantage > 0), 1.0, zero)
     elif family == "sapo":

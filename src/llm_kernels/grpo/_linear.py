@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.autograd.function import once_differentiable
 
 from llm_kernels.grpo._arguments import Inputs, Options
@@ -20,27 +21,68 @@ _FEWEST_ROWS = 512
 _ROW_ALIGNMENT = 64
 
 Gradients = tuple[Tensor | None, Tensor | None]
+Wanted = tuple[bool, bool]  # the gradients in the hidden states and in the weight
 
 
+# Keeps torch.compile out of the frames below, when it has given up on the caller's.
+@_disable_dynamo
 def loss(
     hidden: Tensor, weight: Tensor, inputs: Inputs, options: Options
 ) -> tuple[Tensor, list[Tensor]]:
-    hidden, weight = _checked_operands(hidden, weight)
-    # Gradients in forward save a fourth product. In float16 they would underflow, without the
-    # upstream gradient's loss scale.
-    early = (
-        torch.is_grad_enabled()
-        and (hidden.requires_grad or weight.requires_grad)
-        and hidden.dtype != torch.float16
-    )
-    source = Source("hidden", hidden, length=hidden.shape[1])
-    objective = Objective(source, inputs, options, reduce=True, early=early)
-    rows = _chunk_rows(weight.shape[1], torch.is_grad_enabled() and weight.requires_grad)
-    value, kl, clipped = _Loss.apply(hidden, weight, objective, rows)  # type: ignore[no-untyped-call]
+    hidden, weight = checked_operands(hidden, weight)
+    wanted = wanted_gradients(hidden, weight)
+    objective = objective_of(hidden, inputs, options, wanted)
+    value, kl, clipped = _Loss.apply(hidden, weight, objective, wanted)  # type: ignore[no-untyped-call]
     return value, objective.metrics(kl, clipped)
 
 
-def _checked_operands(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+def wanted_gradients(hidden: Tensor, weight: Tensor) -> Wanted:
+    is_recorded = torch.is_grad_enabled()
+    return is_recorded and hidden.requires_grad, is_recorded and weight.requires_grad
+
+
+def is_early(hidden: Tensor, wanted: Wanted) -> bool:
+    # Gradients in forward save a fourth product. In float16 they would underflow, without the
+    # upstream gradient's loss scale.
+    return any(wanted) and hidden.dtype != torch.float16
+
+
+def objective_of(hidden: Tensor, inputs: Inputs, options: Options, wanted: Wanted) -> Objective:
+    source = Source("hidden", hidden, length=hidden.shape[1])
+    return Objective(source, inputs, options, reduce=True, early=is_early(hidden, wanted))
+
+
+def score(hidden: Tensor, weight: Tensor, objective: Objective, wanted: Wanted) -> Gradients | None:
+    """On the one-pass path it also returns the gradients, for an upstream gradient of 1."""
+    kernels, problem, early = objective.kernels, objective.problem, objective.one_pass
+
+    def visit(rows: Rows) -> None:
+        if early:
+            kernels.score_and_differentiate(problem, rows, rows.logits, objective.loss_weights, 1.0)
+        else:
+            kernels.score(problem, rows)
+
+    step = _chunk_rows(weight.shape[1], wanted[1])
+    now = wanted if early else (False, False)
+    gradients = _sweep(hidden, weight, problem.batch.valid, step, visit, now)
+    return gradients if early else None
+
+
+def differentiate(
+    hidden: Tensor, weight: Tensor, objective: Objective, slopes: Tensor, wanted: Wanted
+) -> Gradients:
+    """Of rows that are scored. It computes their logits again."""
+    kernels, problem = objective.kernels, objective.problem
+
+    def visit(rows: Rows) -> None:
+        kernels.differentiate(problem, rows, rows.logits, slopes)
+
+    step = _chunk_rows(weight.shape[1], wanted[1])
+    of_hidden, of_weight = _sweep(hidden, weight, problem.batch.valid, step, visit, wanted)
+    return of_hidden, None if of_weight is None else of_weight.to(weight.dtype)
+
+
+def checked_operands(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     check_activations("hidden", hidden, ("B", "L", "H"))
     check_activations("weight", weight, ("V", "H"))
     if weight.device != hidden.device:
@@ -61,22 +103,11 @@ def _checked_operands(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, objective: Objective, chunk_rows: int
+        ctx: Any, hidden: Tensor, weight: Tensor, objective: Objective, wanted: Wanted
     ) -> tuple[Tensor, Tensor, Tensor]:
-        kernels, problem, early = objective.kernels, objective.problem, objective.one_pass
-
-        def visit(rows: Rows) -> None:
-            if early:
-                weights = objective.loss_weights
-                kernels.score_and_differentiate(problem, rows, rows.logits, weights, 1.0)
-            else:
-                kernels.score(problem, rows)
-
-        wanted = ctx.needs_input_grad[:2] if early else (False, False)
-        gradients = _sweep(hidden, weight, problem.batch.valid, chunk_rows, visit, wanted)
+        ctx.early = score(hidden, weight, objective, wanted)
         ctx.save_for_backward(hidden, weight, *objective.read_in_backward())
-        ctx.objective, ctx.chunk_rows = objective, chunk_rows
-        ctx.early = gradients if early else None
+        ctx.objective, ctx.wanted = objective, wanted
         return objective.finish(ctx)
 
     @staticmethod
@@ -85,7 +116,7 @@ class _Loss(torch.autograd.Function):
         if upstream is None:
             return None, None, None, None
         (hidden, weight, *_inputs), objective = ctx.saved_tensors, ctx.objective
-        kernels, problem = objective.kernels, objective.problem
+        kernels = objective.kernels
         if ctx.early is not None:
             # Whoever receives the gradients may change them, so they are handed over only once.
             (of_hidden, of_weight), ctx.early = ctx.early, None
@@ -94,15 +125,8 @@ class _Loss(torch.autograd.Function):
             if of_weight is not None:
                 of_weight = kernels.scaled(of_weight, upstream, weight.dtype)
             return of_hidden, of_weight, None, None
-
         slopes = objective.slopes(upstream)
-
-        def visit(rows: Rows) -> None:
-            kernels.differentiate(problem, rows, rows.logits, slopes)
-
-        valid, wanted = problem.batch.valid, ctx.needs_input_grad[:2]
-        of_hidden, of_weight = _sweep(hidden, weight, valid, ctx.chunk_rows, visit, wanted)
-        return of_hidden, None if of_weight is None else of_weight.to(weight.dtype), None, None
+        return *differentiate(hidden, weight, objective, slopes, ctx.wanted), None, None
 
 
 def _sweep(
@@ -111,7 +135,7 @@ def _sweep(
     valid: Tensor,
     step: int,
     visit: Callable[[Rows], None],
-    wanted: tuple[bool, bool],
+    wanted: Wanted,
 ) -> Gradients:
     """Hands each chunk's logits to `visit`, which leaves their gradient there if any is wanted.
 

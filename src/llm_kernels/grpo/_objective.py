@@ -33,14 +33,18 @@ class Objective:
         assert self._weights is not None
         return self._weights[0]
 
-    def finish(self, ctx: Any) -> tuple[Tensor, Tensor, Tensor]:
-        """Once every row is scored: the loss, KL and clip outputs of an autograd function."""
+    def outputs(self) -> Tensor:
+        """Once every row is scored: the loss, KL and clip outputs, stacked."""
         terms = self.kernels.token_losses(self.problem)
         outputs, self._derivatives = terms[:3], terms[3:]
-        if self._weights is not None:
-            outputs = (outputs * self._weights[:, :, None]).sum((1, 2))
+        if self._weights is None:
+            return outputs
+        return (outputs * self._weights[:, :, None]).sum((1, 2))
+
+    def finish(self, ctx: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """`outputs`, as those of an autograd function."""
         # Autograd would forbid `loss /= steps` on a view.
-        loss, kl, clipped = (output.detach() for output in outputs.unbind())
+        loss, kl, clipped = (output.detach() for output in self.outputs().unbind())
         ctx.mark_non_differentiable(kl, clipped)
         ctx.set_materialize_grads(False)
         return loss, kl, clipped

@@ -16,7 +16,7 @@ def reduction_weights(options: Options, batch: Batch) -> Tensor:
     if loss_type in ("grpo", "sapo"):
         divisor = counts.clamp(min=1) * sequences
     elif loss_type == "luspo":
-        divisor = sequences * max(length, 1) / counts
+        divisor = counts.new_full((), sequences)
     elif loss_type == "dr_grpo":
         given = options.max_completion_length
         longest = max(length, 1) if given is None else positive("max_completion_length", given)

@@ -43,7 +43,11 @@ class Rule:
     @property
     def pools(self) -> bool:
         """Whether a token's loss depends on the rest of its sequence."""
-        return self.per_sequence or self.loss_type == "vespo"
+        return pools(self.loss_type, self.per_sequence)
+
+
+def pools(loss_type: str, per_sequence: bool) -> bool:
+    return per_sequence or loss_type == "vespo"
 
 
 def checked_rule(options: Options) -> Rule:

@@ -8,6 +8,7 @@ from torch import Tensor
 from llm_kernels._devices import made_current, multiprocessors
 from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
+from llm_kernels._triton_options import LAUNCH_OPTIONS
 from llm_kernels.grpo import _triton_rows, _triton_tokens
 from llm_kernels.grpo._problem import Problem, Rows
 
@@ -99,7 +100,7 @@ def scaled(total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
 def _launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constants: Any) -> None:
     if programs:
         with made_current(first.device):
-            kernel[(programs,)](first, *arguments, **constants)
+            kernel[(programs,)](first, *arguments, **constants, **LAUNCH_OPTIONS)
 
 
 def _row_arguments(problem: Problem, rows: Rows) -> tuple[Any, ...]:

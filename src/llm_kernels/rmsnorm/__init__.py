@@ -16,8 +16,8 @@ def rms_norm(
 ) -> Tensor:
     """`x * rsqrt(mean(x**2) + eps) * weight`, computed in fp32 and rounded once.
 
-    `x` is `[..., hidden]` and `weight` `[hidden]`, both fp16, bf16 or fp32. The result is a new
-    contiguous tensor, differentiable in `x` and `weight`.
+    `x` is `[..., hidden]` in fp16, bf16 or fp32, and `weight` `[hidden]` in that dtype or fp32.
+    The result is a new contiguous tensor of `x`'s dtype, differentiable in `x` and `weight`.
     """
     way = route(x, weight)
     if way == "direct":
@@ -39,17 +39,15 @@ def fused_add_rms_norm(
 ) -> tuple[Tensor, Tensor]:
     """In place: `residual` becomes `x + residual`, and `x` the RMSNorm of that rounded sum.
 
-    Returns `(x, residual)`. The three tensors must not share memory. For inference: it has no
-    gradient, and raises where one would be needed.
+    Returns `(x, residual)`. The three tensors must not share memory. Where a gradient is needed,
+    the two results are new tensors instead, since autograd may have saved the old values.
     """
     if route(x, residual, weight) == "direct":
         _eager.fused_add_rms_norm(x, residual, weight, eps, backend)
         return x, residual
     check_arguments(x, {"residual": residual, "weight": weight}, eps, backend)
     if torch.is_grad_enabled() and any(each.requires_grad for each in (x, residual, weight)):
-        raise RuntimeError(
-            "fused_add_rms_norm works in place and has no gradient, but an input requires one: "
-            "call it under torch.no_grad(), or use rms_norm(x + residual, weight)"
-        )
+        summed = x + residual
+        return rms_norm(summed, weight, eps, backend=backend), summed
     _ops.fused_add_rms_norm(x, residual, weight, eps, backend)
     return x, residual

@@ -23,7 +23,8 @@ def check_arguments(x: Tensor, others: dict[str, Tensor], eps: float, backend: o
     if x.dim() == 0:
         raise ValueError("x has shape (); it needs a last dimension to normalise over")
     for name, tensor in others.items():
-        if tensor.dtype != x.dtype:
+        allowed = (x.dtype, torch.float32) if name == "weight" else (x.dtype,)
+        if tensor.dtype not in allowed:
             raise TypeError(f"{name} has dtype {tensor.dtype}, but x has {x.dtype}")
         if tensor.device != x.device:
             raise ValueError(f"{name} is on device {tensor.device}, but x is on {x.device}")

@@ -21,6 +21,9 @@ def gradients(
     if chosen == "torch":
         x_gradient, weight_gradient = _torch.gradients(*read, eps)
         return x_gradient.contiguous(), weight_gradient.contiguous()
+    if chosen == _plans.WIDENED:
+        x_gradient, weight_gradient = gradients(upstream.float(), x.float(), weight, eps, "cuda")
+        return x_gradient.to(x.dtype), weight_gradient
     if kernels is None or (upstream.data_ptr() | x.data_ptr() | weight.data_ptr()) % VECTOR_BYTES:
         upstream, x, weight = map(_readable, read, walkable)
         return gradients(upstream, x, weight, eps, chosen)

@@ -29,6 +29,8 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Tens
         return x.new_empty(x.shape)
     if chosen == "torch":
         return _torch.rms_norm(x, weight, eps)
+    if chosen == _plans.WIDENED:
+        return rms_norm(x.float(), weight, eps, "cuda").to(x.dtype)
     return rms_norm(_packed(x), _packed(weight), eps, chosen)
 
 
@@ -52,6 +54,8 @@ def fused_add_rms_norm(
         increment_versions((x, residual))
     elif chosen == "torch":
         _torch.fused_add_rms_norm(x, residual, weight, eps)
+    elif chosen == _plans.WIDENED:
+        x.copy_(rms_norm(residual.add_(x), weight, eps, "cuda"))
     else:
         packed_x, packed_residual = _packed(x), _packed(residual)
         fused_add_rms_norm(packed_x, packed_residual, _packed(weight), eps, chosen)

@@ -11,6 +11,8 @@ from llm_kernels.rmsnorm._arguments import check_arguments
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem, Launcher, Problem
 
 _FASTEST_FIRST: tuple[Backend, ...] = ("cuda", "triton")
+# The CUDA kernels take one dtype, so for an fp32 weight they get x in fp32 too.
+WIDENED = "cuda, in fp32"
 # Of rows, of elements in a row and between rows. Their products are 64-bit.
 _MOST = 2**31 - 1
 
@@ -44,8 +46,8 @@ def backward(
     upstream: Tensor, x: Tensor, weight: Tensor, eps: float, backend: str | None
 ) -> BackwardPlan:
     check_arguments(x, {"upstream": upstream, "weight": weight}, eps, backend)
-    chosen = choose_backend(backend, x.device, _FASTEST_FIRST)
-    if x.numel() == 0 or chosen == "torch":
+    chosen = _backend(backend, x, weight)
+    if x.numel() == 0 or chosen in ("torch", WIDENED):
         return BackwardPlan(chosen, None, ())
     rows, hidden = _rows_and_hidden(x)
     strides = [row_stride(tensor) for tensor in (upstream, x, weight)]
@@ -68,11 +70,11 @@ def backward(
 def _plan(
     x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None, is_fused: bool
 ) -> Plan:
-    chosen = choose_backend(backend, x.device, _FASTEST_FIRST)
+    chosen = _backend(backend, x, weight)
     if x.numel() == 0 or x.is_meta:
         return Plan(chosen, None, ())
     spans = span_bytes(x), span_bytes(residual), span_bytes(weight)
-    if chosen == "torch":
+    if chosen in ("torch", WIDENED):
         return Plan(chosen, None, spans)
 
     rows, hidden = _rows_and_hidden(x)
@@ -93,6 +95,13 @@ def _plan(
         multiprocessors=multiprocessors(x.device),
     )
     return Plan(chosen, _launcher(chosen, problem), spans)
+
+
+def _backend(backend: str | None, x: Tensor, weight: Tensor) -> str:
+    if weight.dtype == x.dtype:
+        return choose_backend(backend, x.device, _FASTEST_FIRST)
+    chosen = choose_backend(backend, x.device, _FASTEST_FIRST[::-1])
+    return WIDENED if chosen == "cuda" else chosen
 
 
 def _rows_and_hidden(x: Tensor) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from llm_kernels._devices import made_current
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to
+from llm_kernels._triton_options import LAUNCH_OPTIONS
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536
@@ -149,9 +150,10 @@ def launcher(problem: Problem) -> Launcher:
     run = kernel[(ceil_div(problem.rows, constants.get("ROWS", 1)),)]
     strides = problem.out_stride, problem.x_stride, problem.residual_stride
     scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
+    options = {**constants, **LAUNCH_OPTIONS, "num_warps": warps}
 
     def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor, *addresses: int) -> None:
         with made_current(problem.device):
-            run(out, x, residual, weight, *scalars, **constants, num_warps=warps)
+            run(out, x, residual, weight, *scalars, **options)
 
     return launch

@@ -13,6 +13,7 @@ from torch import Tensor
 from llm_kernels._devices import made_current
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to, runtime_range
+from llm_kernels._triton_options import LAUNCH_OPTIONS
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem
 
 _MOST_HELD = 8192
@@ -163,12 +164,14 @@ def kernels(problem: BackwardProblem) -> BackwardKernels:
     run_sum = rms_norm_weight_gradient[(ceil_div(problem.hidden, SUM_TILE["COLUMNS"]),)]
     strides = problem.upstream_stride // problem.width, problem.x_stride // problem.width
     scalars = problem.rows, problem.eps, *strides
+    row_options = {**constants, **LAUNCH_OPTIONS, "num_warps": warps}
+    sum_options = {**SUM_TILE, **LAUNCH_OPTIONS, "num_warps": 8}
 
     def launch(
         weight_gradient: Tensor, x_gradient: Tensor, partials: Tensor, *read: Tensor
     ) -> None:
         with made_current(problem.device):
-            run_rows(x_gradient, partials, *read, *scalars, **constants, num_warps=warps)
-            run_sum(weight_gradient, partials, programs, problem.hidden, **SUM_TILE, num_warps=8)
+            run_rows(x_gradient, partials, *read, *scalars, **row_options)
+            run_sum(weight_gradient, partials, programs, problem.hidden, **sum_options)
 
     return BackwardKernels(programs, launch)

@@ -93,7 +93,7 @@ def exact_loss(
     if loss_type in ("grpo", "sapo"):
         reduced = (loss.sum(1, keepdim=True) / n.clamp(min=1)).mean()
     elif loss_type == "luspo":
-        reduced = (loss * n).mean()
+        reduced = loss.sum(1).mean()
     elif loss_type == "dr_grpo":
         reduced = loss.sum() / (sequences * (max_completion_length or length))
     elif loss_type == "bnpo" or num_items_in_batch is None:

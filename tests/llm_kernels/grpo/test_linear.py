@@ -34,11 +34,11 @@ def case(backend, dtype=torch.float32, sequences=3, length=3, width=8, vocabular
     return hidden.requires_grad_(), weight.requires_grad_(), token_inputs(hidden @ weight.T)
 
 
-def compare(backend, hidden, weight, inputs, upstream=1.0, **options):
+def compare(backend, hidden, weight, inputs, upstream=1.0, loss=fused_linear_grpo_loss, **options):
     wide = [each.detach().double().requires_grad_() for each in (hidden, weight)]
     exact = exact_loss(wide[0] @ wide[1].T, **inputs, **options, reduce=True)
     (exact[0] * upstream).backward()
-    got = flattened(fused_linear_grpo_loss(hidden, weight, **inputs, **options, backend=backend[0]))
+    got = flattened(loss(hidden, weight, **inputs, **options, backend=backend[0]))
     assert_values_close(got, exact)
     (got[0] * upstream).backward()
     for ours, theirs in zip((hidden, weight), wide, strict=True):
@@ -151,3 +151,65 @@ def test_the_logits_never_exist_whole_nor_are_made_needlessly(level, grad, produ
             loss.backward()
     assert watch.largest == weight.numel()
     assert watch.multiplications == products * 60 * weight.numel()
+
+
+def compiled():
+    torch.compiler.reset()
+    return torch.compile(fused_linear_grpo_loss, fullgraph=True, backend="aot_eager")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "frozen", "options"),
+    [
+        (torch.float32, None, {"delta": 1.3, "loss_type": "dr_grpo", "max_completion_length": 9}),
+        (torch.float32, 0, {"importance_sampling_level": "sequence", "beta": 0}),
+        (torch.float32, 1, {"loss_type": "vespo", "use_bias_correction_kl": True}),
+        (torch.float16, None, {"num_items_in_batch": 11}),
+    ],
+    ids=str,
+)
+def test_it_compiles_without_a_graph_break(backend, dtype, frozen, options):
+    *operands, inputs = case(backend, dtype)
+    if frozen is not None:
+        operands[frozen].requires_grad_(False)
+    compare(backend, *operands, inputs, 4.0, compiled(), **options)
+
+
+def test_compiled_it_follows_new_lengths_and_counts_and_names_a_mistake():
+    backend, loss = ("torch", "cpu"), compiled()
+    for length in (3, 4):
+        compare(backend, *case(backend, length=length), loss=loss, num_items_in_batch=10 + length)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compare(backend, *case(backend, length=6), loss=loss, num_items_in_batch=40)
+    hidden, weight, inputs = case(backend)
+    with pytest.raises(ValueError, match="temperature must be positive"):
+        loss(hidden, weight, **inputs, temperature=-1)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_the_operator_describes_its_outputs_truly(level):
+    hidden, weight, inputs = case(("torch", "cpu"), torch.bfloat16)
+    calls = []
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            if operator.namespace == "llm_kernels":
+                calls.append((operator, args))
+            return operator(*args, **kwargs or {})
+
+    def watch(graph, _):
+        def run(*arguments):
+            with Spy():
+                return graph(*arguments)
+
+        return run
+
+    torch.compiler.reset()
+    loss = torch.compile(fused_linear_grpo_loss, fullgraph=True, backend=watch)
+    value, _ = loss(hidden, weight, **inputs, importance_sampling_level=level)
+    with Spy():
+        value.backward()
+    assert len(calls) == 1 + (level == "sequence")
+    for operator, args in calls:
+        plain = [each.detach() if torch.is_tensor(each) else each for each in args]
+        torch.library.opcheck(operator, plain, test_utils=("test_schema", "test_faketensor"))

@@ -340,6 +340,38 @@ def test_a_sequence_longer_than_a_block_of_tokens(backend):
     assert_values_close(got, exact_loss(logits[:, :-1], **inputs, **options))
 
 
+@pytest.mark.parametrize("level", ["token", "sequence"])
+def test_in_luspo_a_sequence_weighs_its_length(backend, level):
+    lengths = torch.tensor([32, 8, 4, 16], device=backend[1])
+    logits, inputs = case(backend, (4, 33, 8))
+    mask = torch.arange(32).to(lengths) < lengths[:, None]
+    inputs |= {"completion_mask": mask, "old_logp": None}
+    options = {"loss_type": "luspo", "importance_sampling_level": level, "beta": 0, "reduce": True}
+    (loss, *_), _ = run(backend, logits, inputs, **options)
+    # With a ratio of 1, each token's loss is minus its advantage.
+    torch.testing.assert_close(loss, -(inputs["advantages"] * lengths).mean())
+
+
+@pytest.mark.parametrize("zero", ["advantages", "vllm_is_ratio"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"grad_scale": 1.0},
+        {"importance_sampling_level": "sequence"},
+        {"eps_high": float("inf"), "use_bias_correction_kl": True},
+        {"loss_type": "cispo", "eps_high": float("inf")},
+        {"loss_type": "sapo"},
+    ],
+    ids=str,
+)
+def test_a_token_that_counts_for_nothing_survives_a_ratio_that_overflows(backend, zero, options):
+    logits, inputs = case(backend, (2, 3, 8))
+    inputs |= {"old_logp": inputs["old_logp"] - 300, zero: torch.zeros(2, device=backend[1])}
+    (loss, *_), gradient = run(backend, logits, inputs, beta=0, reduce=True, **options)
+    assert loss == 0 and not gradient.any()
+
+
 def test_inside_a_compiled_function():
     logits, inputs = case(("torch", "cpu"))
     _, expected = run(("torch", "cpu"), logits.clone(), inputs, reduce=True)

@@ -1,0 +1,92 @@
+"""Puts the kernels into a Hugging Face model."""
+
+import re
+from collections import Counter
+
+import torch
+from torch import nn
+from torch.func import functional_call
+
+from llm_kernels.fp8._module import FP8Linear
+from llm_kernels.rmsnorm import _torch
+from llm_kernels.rmsnorm._module import OffsetRMSNorm, RMSNorm
+
+_KNOWN_NORM = re.compile(r"(Llama|Mistral|Ministral|Mixtral|Qwen|Gemma)\w*RMSNorm")
+# Not the output head or a router, which lose the most accuracy.
+_PROJECTION = re.compile(r"(q|k|v|o|qkv|gate|up|gate_up|down)_proj")
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_PROBE_WIDTH = 8
+
+
+def patch(model: nn.Module, *, fp8: bool = False) -> list[str]:
+    """Swaps the norms that it knows, and with `fp8` the projections. Returns their names.
+
+    A norm keeps its parameter and its hooks, so optimisers and checkpoints still fit.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    uses = Counter(id(each) for _, each in model.named_parameters(remove_duplicate=False))
+    # Only names are kept, so that each wide weight is freed as soon as it is replaced.
+    names = [name for name, _ in model.named_modules()]
+    swapped = []
+    for name in names:
+        module = model.get_submodule(name)
+        if form := _form_of(module):
+            module.__class__, vars(module)["eps"] = form
+            swapped.append(name)
+        elif fp8 and type(module) is nn.Linear and _is_plain_projection(name, module, uses):
+            model.set_submodule(name, FP8Linear.from_linear(module))
+            swapped.append(name)
+    return swapped
+
+
+def _form_of(module: nn.Module) -> tuple[type[RMSNorm], float] | None:
+    """By what it computes, since classes of like names differ in where they put a 1."""
+    kind = type(module)
+    is_known = kind.__module__.startswith("transformers.") and _KNOWN_NORM.fullmatch(kind.__name__)
+    if not (is_known and _runs_its_own_forward(module)):
+        return None
+    eps = getattr(module, "variance_epsilon", getattr(module, "eps", None))
+    parameters = dict(module.named_parameters())
+    if not isinstance(eps, float | int) or parameters.keys() != {"weight"}:
+        return None
+    if parameters["weight"].dim() != 1 or parameters["weight"].dtype not in _DTYPES:
+        return None
+    weight = torch.linspace(0.25, 2, _PROBE_WIDTH, dtype=torch.float32, device="cpu")
+    # In the second row, eps is as large as the mean square.
+    x = torch.stack([weight - 1, weight * max(eps, 1e-12) ** 0.5])
+    try:
+        theirs = functional_call(_Unhooked(module), {"norm.weight": weight}, (x,))
+    except (RuntimeError, TypeError):
+        return None
+    for form, scale in ((RMSNorm, weight), (OffsetRMSNorm, weight + 1)):
+        if torch.allclose(theirs, _torch.rms_norm(x, scale, eps), rtol=1e-5, atol=1e-12):
+            return form, float(eps)
+    return None
+
+
+class _Unhooked(nn.Module):
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x: torch.Tensor) -> object:
+        return self.norm.forward(x)
+
+
+def _runs_its_own_forward(module: nn.Module) -> bool:
+    """Liger's patch and accelerate's offloading put another on the instance."""
+    return "forward" not in vars(module)
+
+
+def _is_plain_projection(name: str, linear: nn.Linear, uses: Counter[int]) -> bool:
+    weight = linear.weight
+    is_hooked = linear._forward_hooks or linear._forward_pre_hooks
+    is_plain = type(weight) is nn.Parameter and weight.dtype in _DTYPES and not weight.is_meta
+    return bool(
+        _PROJECTION.fullmatch(name.rpartition(".")[2])
+        and is_plain
+        and uses[id(weight)] == 1
+        and _runs_its_own_forward(linear)
+        and not is_hooked
+    )
