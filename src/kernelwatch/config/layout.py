@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.config.file import CONFIG_NAMES
+from kernelwatch.model.scripts import folder_of
 
 _DOCUMENT = re.compile(
     r"(docs?|\.github)/.*|.*\.(md|rst)"
@@ -27,7 +28,7 @@ class Layout:
         """`folder` holds asv.conf.json."""
         scripts = config.get("kernelwatch", {}).get("scripts", [])
         # A script may import its neighbours.
-        beside_scripts = (re.split(r"[*?[]", each)[0].rpartition("/")[0] for each in scripts)
+        beside_scripts = map(folder_of, scripts)
         names = [config.get("benchmark_dir") or "benchmarks", *CONFIG_NAMES, *beside_scripts]
         suite = tuple((folder / name).resolve() for name in names)
         if config.get("environment_type") != "kernelwatch" or config.get("build_command"):

@@ -60,11 +60,13 @@ def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
         index = history.positions[result]
         for change in (each for each in own if each.step.old and each.step.new):
             for rate in rates[change.series]:
-                if math.isfinite(work := float(rate.values[index] * change.track.values[index])):
-                    step = replace(
-                        change.step, old=work / change.step.old, new=work / change.step.new
-                    )
-                    yield replace(change, track=rate, step=step)
+                # A script's own metric may be a time itself.
+                power = -1 if rate.series.benchmark.higher_is_better else 1
+                value, time = rate.values[index], change.track.values[index]
+                if math.isfinite(value) and time > 0:
+                    levels = change.step.old, change.step.new
+                    old, new = (float(value * (each / time) ** power) for each in levels)
+                    yield replace(change, track=rate, step=replace(change.step, old=old, new=new))
 
 
 def _evened(history: History, settings: Settings, sources: Sources) -> Iterator[Evened]:

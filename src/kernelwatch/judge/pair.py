@@ -101,7 +101,7 @@ def compare(
             verdict = _by_agreement(verdict, old, new, is_host_timed(series, after.record))
         if min(len(old), len(new)) == 1:
             verdict = _of_a_lone_process(verdict)
-        if judged != series:
+        if judged != series and series.benchmark.higher_is_better:
             verdict = replace(verdict, change=verdict.change.inverse(), higher_is_better=True)
     else:
         verdict = _without_processes(series, before, after, max(threshold, HOST_TIMED))

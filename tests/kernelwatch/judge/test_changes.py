@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.changes import find_changes
+from kernelwatch.judge.changes import find_changes, with_rates
+from kernelwatch.judge.pair import compare
 from kernelwatch.judge.steps.detector import find_steps
 from kernelwatch.model.case import Benchmark
+from kernelwatch.model.record import Point, Record
 from tests.kernelwatch.judge.made_up import history_of, track_of
 
 NORM = Benchmark("time_norm", "seconds", param_names=("rows", "provider"), peers=("'vllm'",))
@@ -56,6 +58,23 @@ def test_a_machine_change_needs_a_new_gpu_and_peers_that_moved_alike(
     ]
     (change,) = [each for each in changes_of(series, new_gpu_at) if each.series == series[0].series]
     assert change.excuse == ("machine" if by_machine else None)
+
+
+@pytest.mark.parametrize(("higher_is_better", "ratio"), [(True, 0.5), (False, 2)])
+def test_a_scripts_own_metric_follows_the_time_in_its_own_direction(higher_is_better, ratio):
+    time = Benchmark("time_plot", "seconds")
+    own = Benchmark(
+        "track", derived_from=time.name, metric="script", higher_is_better=higher_is_better
+    )
+    tracks = [track_of(time, stepping(2)), track_of(own, 7 * stepping(ratio))]
+    history = history_of(tracks)
+    _, restated = with_rates(history, find_changes(history, Settings()))
+    assert (restated.worse, restated.step.ratio) == (True, pytest.approx(ratio, rel=0.01))
+
+    records = (Record(time.name, values={"value": [t, 1.001 * t, t]}) for t in (1, 2))
+    points = (Point(1.0, record=each) for each in records)
+    verdict = compare(tracks[1].series, *points, Settings()).verdict
+    assert (verdict.kind, verdict.change.ratio) == ("slower", pytest.approx(ratio))
 
 
 def test_the_peer_at_the_same_shape_is_the_control():
