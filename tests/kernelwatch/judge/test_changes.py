@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -5,7 +7,7 @@ from kernelwatch.config.settings import Settings
 from kernelwatch.judge.changes import find_changes, with_rates
 from kernelwatch.judge.pair import compare
 from kernelwatch.judge.steps.detector import find_steps
-from kernelwatch.model.case import Benchmark
+from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Point, Record
 from tests.kernelwatch.judge.made_up import history_of, track_of
 
@@ -67,6 +69,7 @@ def test_a_scripts_own_metric_follows_the_time_in_its_own_direction(higher_is_be
         "track", derived_from=time.name, metric="script", higher_is_better=higher_is_better
     )
     tracks = [track_of(time, stepping(2)), track_of(own, 7 * stepping(ratio))]
+    tracks[1] = replace(tracks[1], series=Series(tracks[0].series.case, own))
     history = history_of(tracks)
     _, restated = with_rates(history, find_changes(history, Settings()))
     assert (restated.worse, restated.step.ratio) == (True, pytest.approx(ratio, rel=0.01))
