@@ -8,7 +8,7 @@ from typing import get_args
 from kernelwatch.commands.common import writing
 from kernelwatch.commands.history_arguments import add_history_arguments, timelines_of
 from kernelwatch.errors import UsageError
-from kernelwatch.git.history import commit_named
+from kernelwatch.git.history import commit_named, descendants
 from kernelwatch.judge.change import Change
 from kernelwatch.judge.regressions import worst_first
 from kernelwatch.judge.states import STATE_AFTER
@@ -65,10 +65,14 @@ def run(args: argparse.Namespace) -> int:
 
 def _resolved(name: str, timelines: Sequence[Timeline]) -> str:
     """A measured commit may be gone from the repository, and there may be no repository."""
-    for git in filter(None, (timeline.git for timeline in timelines)):
-        if commit := commit_named(git, name):
-            return commit
     known = {commit for timeline in timelines for commit in timeline.places}
+    for timeline in timelines:
+        if timeline.git and (commit := commit_named(timeline.git, name)):
+            if commit in known or not timeline.commits:
+                return commit
+            # A bisection names a commit within a merged branch, and the history its merge.
+            later = descendants(timeline.git, commit, timeline.commits[-1].hash)
+            return next((each for each in later if each in known), commit)
     matches = [each for each in known if each.startswith(name.lower())]
     if len(matches) == 1 and len(name) >= _SHORTEST_HASH:
         return matches[0]

@@ -75,6 +75,12 @@ def commit_named(git: Git, name: str) -> str | None:
     return git.ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") or None
 
 
+def descendants(git: Git, commit: str, tip: str) -> list[str]:
+    """Those that lead from the commit to `tip`, oldest first."""
+    options = ["--ancestry-path", "--topo-order", "--reverse"]
+    return git.ask("rev-list", *options, f"{commit}..{tip}", "--").split()
+
+
 def newest_first(git: Git, tips: Sequence[str]) -> list[str]:
     """First parents, as asv publishes them.
 

@@ -137,9 +137,9 @@ def test_a_merged_commits_message_accepts_the_cases_that_it_names(project):
     project.commit(f"Be exact\n\n{trailers}", {"src/toy/exact.py": ""})
     project.git("switch", "--quiet", "main")
     project.git("merge", "--quiet", "--no-ff", "--no-commit", "side")
-    merge = project.add_many([1.2] * 3, other=1.1)[0]
+    project.add_many([1.2] * 3, other=1.1)
     assert states(project) == {"ours": "accepted", "other": "open"}
-    project.kernelwatch("triage", merge, "reopen")
+    project.kernelwatch("triage", "side", "reopen")
     project.add(1.5, other=1.1, code="b")
     assert [state for *_, state in project.story()] == ["open"] * 3
 
