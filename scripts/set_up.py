@@ -40,7 +40,7 @@ def main(folder: Path, extras: list[str]) -> None:
     build = output(python, "-c", TORCH_BUILD)
     if "test" in extras and build == "cpu":
         extras = [*extras, "nvrtc"]
-    project = f"{PROJECT}[{','.join(extras)}]" if extras else str(PROJECT)
+    project = f"{PROJECT}[{','.join(['kernels', *extras])}]"
     if "peers" in extras:
         install_keeping_torch(python, "--editable", project)
     else:

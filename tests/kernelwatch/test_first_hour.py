@@ -15,7 +15,7 @@ def shell_blocks():
     """All but the installation, which needs a package index, and the server, which never ends."""
     blocks = re.findall(r"^```sh\n(.*?)\n```$", PAGE.read_text(encoding="utf-8"), re.M | re.S)
     install, *others, preview = blocks
-    assert install.endswith("pip install /path/to/kernelwatch")
+    assert install.endswith("pip install /path/to/kernelwatch torch")
     assert preview == "asv preview"
     return others
 

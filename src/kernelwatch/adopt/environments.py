@@ -22,7 +22,7 @@ def environment_advice(config: Mapping[str, Any], is_compiled: bool) -> list[str
         return [f"The gate and the workflows cannot use an existing environment: {remedy}."]
     if kind == "kernelwatch":
         return [f"The installed packages are used as they are, so {remedy}."] if keys else []
-    needs = ['their "matrix" needs torch, and on a GPU cuda-bindings']
+    needs = ['their "matrix" needs what the benchmarks import, and cuda-bindings beside torch']
     if kind in ("conda", "mamba") and not shutil.which(kind):
         needs.append(f"{kind} is not on the PATH")
     if old := [each for each in config.get("pythons") or () if _is_too_old(str(each))]:

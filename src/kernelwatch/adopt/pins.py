@@ -1,8 +1,9 @@
-"""Pins for the runner that install this machine's torch there, or the reason why none can."""
+"""Pins for the runner that install this machine's libraries there, or the reason why none can."""
 
 import re
 from dataclasses import dataclass
-from importlib import metadata
+
+from kernelwatch.adopt.libraries import Libraries
 
 _INDEX = "--extra-index-url https://download.pytorch.org/whl/{}"
 
@@ -13,14 +14,16 @@ class Pins:
     advice: str | None = None
 
 
-def pins_for(torch: str | None) -> Pins:
+def pins_for(libraries: Libraries) -> Pins:
     """Triton gets no pin: each CUDA build of torch requires one exact release of it."""
-    if torch is None:
-        return Pins([])
+    if not libraries.needs_torch:
+        return Pins(libraries.other_pins())
+    if (torch := libraries.torch) is None:
+        return Pins(["torch"], "torch is not pinned, since it is not installed here. Pin a release")
     found = re.fullmatch(r"(\d+(?:\.\d+)*(?:\.post\d+)?)(?:\+(cpu|cu\d+))?", torch)
     if found is None:
         reason = f"no package index keeps this machine's torch {torch}, so torch is not pinned"
-        return Pins([f"# Pin torch here: {reason}."], f"{reason}. Pin a release there")
+        return Pins([f"# Pin torch here: {reason}.", "torch"], f"{reason}. Pin a release there")
     release, build = found.groups()
     if build == "cpu":
         advice = (
@@ -28,7 +31,3 @@ def pins_for(torch: str | None) -> Pins:
         )
         return Pins([f"torch=={release}"], f"{advice}. Check that the runner's driver suits it")
     return Pins([_INDEX.format(build), f"torch=={torch}"] if build else [f"torch=={release}"])
-
-
-def installed_torch() -> str | None:
-    return next((each.version for each in metadata.distributions(name="torch")), None)

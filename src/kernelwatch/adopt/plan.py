@@ -6,7 +6,8 @@ from string import Template
 
 from kernelwatch.adopt import workflows
 from kernelwatch.adopt.configuration import Configuration, configuration
-from kernelwatch.adopt.pins import Pins, installed_torch, pins_for
+from kernelwatch.adopt.libraries import Libraries
+from kernelwatch.adopt.pins import Pins, pins_for
 from kernelwatch.adopt.repository import Repository, declared_requirements, needs_building
 from kernelwatch.errors import UsageError
 
@@ -30,9 +31,10 @@ def plan(repository: Repository, packages: list[str], build_command: str | None)
     if branch in (None, "HEAD"):
         branch = repository.default_branch()
     needed = declared_requirements(project, to_build=bool(config.values.get("build_command")))
-    pins = pins_for(installed_torch())
+    libraries = Libraries(_sources(repository, config, project, packages))
+    pins, folder = pins_for(libraries), config.folder("benchmark")
     new = {
-        **({} if config.scripts.files() else _starter(config.folder("benchmark"), packages[0])),
+        **({} if config.scripts.files() else _starter(folder, packages[0], libraries)),
         **workflows.workflow_files(root, config, branch.removeprefix("origin/")),
         root / workflows.REQUIREMENTS: workflows.requirements(pins.lines, needed),
     }
@@ -40,10 +42,22 @@ def plan(repository: Repository, packages: list[str], build_command: str | None)
     return Plan(config, extended, new, pins, needs_building(project))
 
 
-def _starter(folder: Path, package: str) -> dict[Path, str]:
+def _sources(
+    repository: Repository, config: Configuration, project: Path, packages: list[str]
+) -> list[Path]:
+    """Those that a worker will import."""
+    names = [*packages, *(f"{package}.py" for package in packages)]
+    places = [parent / name for parent in (project, project / "src") for name in names]
+    places += [config.folder("benchmark")]
+    found = [path for place in places for path in repository.python_files(place)]
+    return found + [config.scripts.root / name for name in config.scripts.files()]
+
+
+def _starter(folder: Path, package: str, libraries: Libraries) -> dict[Path, str]:
     if any(path.name != "__init__.py" for path in folder.rglob("*.py")):
         return {}
-    template = Template((workflows.TEMPLATES / "starter.py.txt").read_text("utf-8"))
+    name = "starter" if libraries.needs_torch else "starter_without_torch"
+    template = Template((workflows.TEMPLATES / f"{name}.py.txt").read_text("utf-8"))
     return {folder / "__init__.py": "", folder / "starter.py": template.substitute(package=package)}
 
 

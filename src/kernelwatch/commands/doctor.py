@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,7 +24,9 @@ from kernelwatch.plugin.project.project import Project, open_project
 from kernelwatch.report.terminal import show
 
 _NOISE_PROCESSES = 5
-_LIBRARIES_SHOWN = ("python", "torch", "triton", "numpy", "cuda-bindings", "vllm", "liger-kernel")
+_LIBRARIES_SHOWN = re.compile(
+    r"python|torch|triton|numpy|jax|cupy.*|warp-lang|numba|cuda-bindings|vllm|liger-kernel"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,15 +62,17 @@ def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Che
     yield Check(
         "libraries",
         "ok",
-        ", ".join(f"{name} {v}" for name, v in versions if name in _LIBRARIES_SHOWN),
+        ", ".join(f"{name} {v}" for name, v in versions if _LIBRARIES_SHOWN.fullmatch(name)),
     )
     driver = gpu.installed_driver()
-    torch_cuda = int(sum(probe(scheduler, "track_torch_cuda").values.get("value", [])))
+    build = probe(scheduler, "track_torch_cuda")
+    torch_cuda = None if build.status == "skipped" else int(sum(build.values.get("value", [])))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     yield gpu.check_gpu(system, driver, torch_cuda, visible, strict)
     if system.gpu:
-        yield gpu.check_driver(driver, torch_cuda)
-    yield gpu.check_nvrtc(probe(scheduler, "track_nvrtc"), system)
+        yield gpu.check_driver(driver, torch_cuda) if torch_cuda else gpu.check_host_timing()
+    if torch_cuda or (torch_cuda == 0 and not system.gpu):
+        yield gpu.check_nvrtc(probe(scheduler, "track_nvrtc"), system)
     addition = probe(scheduler, "Add.time_add", _NOISE_PROCESSES)
     if addition.gpu_states:
         yield timing.check_other_processes(addition)

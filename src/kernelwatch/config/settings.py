@@ -24,7 +24,7 @@ class Settings:
     rounds: int = 5
     gate_rounds: int = 12
     full: bool = False
-    preload: list[str] = field(default_factory=lambda: ["torch"])
+    preload: list[str] | None = None  # None: torch, and whatever else proves safe
     thresholds: dict[str, float] = field(default_factory=dict)
     quarantine: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)

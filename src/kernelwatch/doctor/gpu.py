@@ -30,9 +30,13 @@ def installed_driver() -> Driver | str:
 
 
 def check_gpu(
-    system: System, driver: Driver | str, torch_cuda: int, visible: str | None, required: bool
+    system: System,
+    driver: Driver | str,
+    torch_cuda: int | None,
+    visible: str | None,
+    required: bool,
 ) -> Check:
-    """`visible` is CUDA_VISIBLE_DEVICES."""
+    """`torch_cuda` is None without torch, and `visible` is CUDA_VISIBLE_DEVICES."""
     if system.gpu:
         return Check("GPU", "ok", f"{system.gpu}, {system.gpu_uuid}")
     level: Level = "problem" if required else "warning"
@@ -43,17 +47,29 @@ def check_gpu(
         remedy += "start a container with --gpus all."
         return Check("GPU", level, finding, remedy)
     unused = f"{driver.gpus[0]} is installed, but"
-    if not torch_cuda:
+    if torch_cuda == 0:
         remedy = f"Install a build of torch for CUDA {_release(driver.cuda)} or older."
         return Check("GPU", level, f"{unused} torch is a CPU build", remedy)
-    if _is_too_old(driver, torch_cuda):
+    if torch_cuda and _is_too_old(driver, torch_cuda):
         finding = f"{unused} its driver is too old for this torch"
         return Check("GPU", level, finding, _newer_driver(driver, torch_cuda))
     if visible is not None:
         finding = f"{unused} CUDA_VISIBLE_DEVICES={visible!r} may hide it"
         return Check("GPU", level, finding, "Unset it, or name a GPU that nvidia-smi -L lists.")
+    if torch_cuda is None:
+        remedy = (
+            'Install libcuda.so.1; in a container, add "compute" to NVIDIA_DRIVER_CAPABILITIES.'
+        )
+        return Check("GPU", level, f"{unused} CUDA cannot use it", remedy)
     remedy = 'python -c "import torch; torch.cuda.init()" prints the reason.'
     return Check("GPU", level, f"{unused} torch cannot use it", remedy)
+
+
+def check_host_timing() -> Check:
+    """For a GPU that no CUDA build of torch reaches."""
+    finding = "calls on this GPU are timed on the host's clock, with their launch and a warm cache"
+    remedy = "On an NVIDIA GPU, a CUDA build of torch gives torch's own work the exact timers."
+    return Check("timer", "warning", finding, remedy)
 
 
 def check_driver(driver: Driver | str, torch_cuda: int) -> Check:

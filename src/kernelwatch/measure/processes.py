@@ -11,9 +11,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Pipe
+from pathlib import Path
 from typing import IO, Any, Self
 
 from kernelwatch.errors import UsageError
+from kernelwatch.model.imports import Imports, Refusal
 from kernelwatch.model.limits import MOST_MESSAGE_CHARACTERS, MOST_OUTPUT_BYTES
 from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Target
 
@@ -32,8 +34,10 @@ class ForkServer:
         preload: Sequence[str],
         measured: Sequence[str],
         warn: Callable[[str], None],
+        notes: Path | None = None,
     ) -> None:
-        self._turn = threading.Lock()
+        """`notes` is a file in which its workers say what they import."""
+        self.notes, self._turn = notes, threading.Lock()
         modules = list(preload)
         while (unforkable := self._start(command, environ, modules, measured)) is not None:
             warn(f"Not preloading {unforkable}: it initialises CUDA or imports measured code")
@@ -81,6 +85,18 @@ class ForkServer:
             socket.send_fds(channel, [b"\0"], descriptors)
             return list(self._control.recv())
 
+    def preload(self, imports: Imports) -> Refusal | None:
+        """After a refusal, it is only fit to stop the workers that it has."""
+        with self._turn:
+            self._control.send(imports)
+            refusal: Refusal | None = self._control.recv()
+            return refusal
+
+    @property
+    def has_misled_a_worker(self) -> bool:
+        """With a library that the worker would have imported differently. Its job is void."""
+        return self.notes is not None and b'{"refusal"' in self.notes.read_bytes()
+
     def stop(self, workers: list[int]) -> list[int]:
         """Returns their exit codes."""
         with self._turn:
@@ -110,7 +126,7 @@ class Processes:
             self._pids = server.fork(descriptors)
         self._exit_codes: list[int] | None = None
         for jobs, target in zip(self.jobs, targets, strict=True):
-            jobs.send((target, folder))
+            jobs.send((target, folder, server.notes and str(server.notes)))
 
     def crash(self, index: int) -> str:
         """Stops them all, and says how this one had ended."""
@@ -170,14 +186,16 @@ class Worker:
         self.close()
 
 
-def call_once(server: ForkServer, target: Target, call: Call, timeout: float) -> Any:
+def call_once(servers: Callable[[], ForkServer], target: Target, call: Call, timeout: float) -> Any:
     """The call's result in a worker of its own, or a Failure with the end of what it printed."""
-    with Worker(server, target) as worker:
+    with Worker(server := servers(), target) as worker:
         try:
             answer = worker.ask(call, timeout)
         except WorkerLost as lost:
             answer = Failure(str(lost))
         if isinstance(answer, Failure):
+            if server.has_misled_a_worker:
+                return call_once(servers, target, call, timeout)
             output = worker.new_output()[-MOST_MESSAGE_CHARACTERS * 3 // 4 :]
             return replace(answer, reason=f"{answer.reason}\n{output}".strip())
         return answer

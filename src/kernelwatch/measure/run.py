@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 from kernelwatch.measure.processes import call_once
 from kernelwatch.measure.ranks import place_ranks
-from kernelwatch.measure.station import Job, Servers, Station
+from kernelwatch.measure.servers import Servers
+from kernelwatch.measure.station import Job, Station
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.inspection import Inspection, signed
 from kernelwatch.model.messages import Call, Detail, Failure, Inspect, Measure, Target
@@ -149,7 +150,7 @@ class Run:
         if self._gpus is None and case.world_size > 1:
             make_way()
             count = call_once(
-                self._servers(False), target, Call("gpu_count"), case.benchmark.timeout
+                self._servers.usual, target, Call("gpu_count"), case.benchmark.timeout
             )
             if isinstance(count, Failure):
                 return count
@@ -167,7 +168,7 @@ class Run:
             folder = tempfile.TemporaryDirectory(prefix="kernelwatch-cache-")
             call = Call("fill_cache", (benchmark.name, folder.name))
             timeout = benchmark.setup_cache_timeout or benchmark.timeout
-            if failure := call_once(self._servers(False), target, call, timeout):
+            if failure := call_once(self._servers.usual, target, call, timeout):
                 folder.cleanup()
                 failure = replace(failure, reason=f"setup_cache: {failure.reason}")
             self._caches[key] = failure or folder

@@ -1,7 +1,6 @@
 """The one way to a GPU: it owns the lock and the fork servers, and starts runs on them."""
 
 import contextlib
-import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -14,8 +13,9 @@ from kernelwatch import worker
 from kernelwatch.config.settings import Settings
 from kernelwatch.errors import UsageError
 from kernelwatch.measure.locks import gpu_turn
-from kernelwatch.measure.processes import ForkServer, call_once
+from kernelwatch.measure.processes import call_once
 from kernelwatch.measure.run import Run
+from kernelwatch.measure.servers import Servers
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.messages import Call, Failure, Target
 from kernelwatch.model.record import System
@@ -43,22 +43,22 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         self.scripts = Scripts(Path.cwd(), tuple(settings.scripts))  # the checkout's
         self._preload, self._import_timeout = settings.preload, import_timeout
         self._defaults = {"rounds": settings.rounds, "timeout": case_timeout}
-        self._servers: dict[tuple[Any, ...], ForkServer] = {}
-        self._systems: dict[ForkServer, System] = {}
+        self._servers: dict[tuple[Any, ...], Servers] = {}
+        self._systems: dict[Servers, System] = {}
 
     def __exit__(self, *exception: object) -> None:
         while self._servers:
             self._servers.popitem()[1].close()
 
     def system(self, environment: Environment) -> System:
-        """Asked of a worker, so that a GPU which torch cannot use does not count."""
-        server = self._server(environment)
-        if server not in self._systems:
-            system = call_once(server, Target(), Call("system"), _PROBE_TIMEOUT)
+        """Asked of a worker, so that a GPU which its libraries cannot use does not count."""
+        servers = self._servers_of(environment)
+        if servers not in self._systems:
+            system = call_once(servers.usual, Target(), Call("system"), _PROBE_TIMEOUT)
             if isinstance(system, Failure):
                 raise UsageError(f"could not identify this machine: {system.reason}")
-            self._systems[server] = system
-        return self._systems[server]
+            self._systems[servers] = system
+        return self._systems[servers]
 
     def turn(self, environment: Environment) -> contextlib.AbstractContextManager[None]:
         """Waits until no other run has the environment's GPU, and keeps them from it."""
@@ -77,7 +77,7 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
             return target
 
         def describe(script: str | None) -> Any:
-            server = self._server(subject.environment)
+            server = self._servers_of(subject.environment).usual
             part = replace(target, script=script)
             return call_once(server, part, Call("describe"), self._import_timeout)
 
@@ -99,14 +99,12 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         if isinstance(target := self._target(subject), Failure):
             return None
         call = Call("installed_hash", (packages,))
-        found = call_once(
-            self._server(subject.environment, bare=True), target, call, _PROBE_TIMEOUT
-        )
+        found = call_once(self._servers_of(subject.environment).bare, target, call, _PROBE_TIMEOUT)
         return None if isinstance(found, Failure) else found
 
     def only_look(self) -> None:
         """For a command that will hardly measure, and need not wait for every preloaded library."""
-        self._preload = [module for module in self._preload if module == "torch"]
+        self._preload = self._preload and [module for module in self._preload if module == "torch"]
 
     def start(
         self, subject: Subject, overrides: Mapping[str, Any] | None = None, quick: bool = False
@@ -115,7 +113,7 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         system, target = self.system(subject.environment), self._target(subject)
         if not isinstance(target, Failure):
             target = replace(target, overrides=dict(overrides or {}), gpu_uuid=system.gpu_uuid)
-        return Run(functools.partial(self._server, subject.environment), target, system, quick)
+        return Run(self._servers_of(subject.environment), target, system, quick)
 
     def _target(self, subject: Subject) -> Target | Failure:
         if isinstance(target := subject.environment.install(subject.commit), Failure):
@@ -131,13 +129,13 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
             renamed=self._settings.renamed,
         )
 
-    def _server(self, environment: Environment, bare: bool = False) -> ForkServer:
-        key = environment.python, tuple(sorted(environment.environ.items())), bare
+    def _servers_of(self, environment: Environment) -> Servers:
+        key = environment.python, tuple(sorted(environment.environ.items()))
         if key not in self._servers:
-            self._servers[key] = ForkServer(
+            self._servers[key] = Servers(
                 entry_command(environment, "serve"),
                 environment.environ,
-                [] if bare else self._preload,
+                self._preload,
                 self._settings.packages,
                 self._warn,
             )

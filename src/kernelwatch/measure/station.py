@@ -1,16 +1,13 @@
 """Keeps one worker, or one group of ranks, at work, and replaces it when it can go no further."""
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from kernelwatch.measure.processes import ForkServer, Worker, WorkerLost
 from kernelwatch.measure.ranks import RankGroup
+from kernelwatch.measure.servers import Servers
 from kernelwatch.model.messages import Failure, Inspect, Measure, Reply, Target
 from kernelwatch.model.record import Ranks
-
-# `Servers(bare)` gives the fork server, without preloaded libraries if `bare`.
-Servers = Callable[[bool], ForkServer]
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,7 @@ class Station(contextlib.AbstractContextManager["Station"]):
     def __init__(self, servers: Servers) -> None:
         self._servers = servers
         self._worker: Worker | RankGroup | None = None
+        self._server: ForkServer | None = None  # of the worker
         self._serves: tuple[Ranks | None, str | None] = None, None  # its ranks, and a script's plot
         self.neighbour: Station | None = None  # whose idle workers may be on the same GPUs
 
@@ -62,7 +60,14 @@ class Station(contextlib.AbstractContextManager["Station"]):
     def _ask(self, job: Job) -> tuple[Reply, str]:
         case = job.request.case
         if self._worker is None:
-            server = self._servers(case.benchmark.measures_its_process)
+            if case.benchmark.measures_its_process:
+                server = self._servers.bare()
+            elif job.ranks or (case.benchmark.own_process and not case.benchmark.is_timed):
+                # The second may well be measuring an import.
+                server = self._servers.plain()
+            else:
+                server = self._servers.usual()
+            self._server = server
             self._worker = (
                 RankGroup(server, job.target, job.ranks)
                 if job.ranks
@@ -71,6 +76,9 @@ class Station(contextlib.AbstractContextManager["Station"]):
         try:
             reply = self._worker.ask(job.request, case.benchmark.timeout)
         except WorkerLost as lost:
+            if not job.ranks and self._server and self._server.has_misled_a_worker:
+                self.retire()
+                return self._ask(job)
             reply = Reply(Failure(str(lost)).record(case), retire=True)
         return reply, self._worker.new_output()
 

@@ -14,21 +14,22 @@ import signal
 import socket
 import sys
 import traceback
-import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
+from kernelwatch.model.imports import Imports
+from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.libraries import installed
+from kernelwatch.worker.preloading import loads
 
 # Each needs two of the 253 descriptors that Linux lets one message carry.
 MOST_WORKERS = 126
-_CUDA_ERROR_NOT_INITIALIZED = 3
 _PR_SET_PDEATHSIG = 1
 
 
 def serve(control: Connection, work: Callable[[Connection], None]) -> None:
-    """An order is None to start a group of workers, or the workers to stop."""
+    """An order is None to start a group of workers, the workers to stop, or more to import."""
     living: set[int] = set()
     try:
         with contextlib.suppress(EOFError, ConnectionError):
@@ -40,11 +41,16 @@ def serve(control: Connection, work: Callable[[Connection], None]) -> None:
             gc.freeze()
             while True:
                 _wait_for_order(control, living)
-                if (stopped := control.recv()) is None:
+                if (order := control.recv()) is None:
                     control.send(_start(control, work, living))
+                elif isinstance(order, Imports):
+                    refusal = loads.preload(order, measured)
+                    _hash_triton()
+                    gc.freeze()
+                    control.send(refusal)
                 else:
-                    living.difference_update(stopped)
-                    control.send(_stop(stopped))
+                    living.difference_update(order)
+                    control.send(_stop(order))
     finally:
         _stop(list(living))
 
@@ -52,10 +58,12 @@ def serve(control: Connection, work: Callable[[Connection], None]) -> None:
 def _start(control: Connection, work: Callable[[Connection], None], living: set[int]) -> list[int]:
     with socket.socket(fileno=os.dup(control.fileno())) as channel:
         descriptors = socket.recv_fds(channel, 1, 2 * MOST_WORKERS)[1]
+    # Or each worker would print again what a library has.
+    sys.stdout.flush()
     workers = []
     while descriptors:
         jobs, log, *descriptors = descriptors
-        if (worker := _fork()) == 0:
+        if (worker := loads.fork()) == 0:
             control.close()
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -67,33 +75,23 @@ def _start(control: Connection, work: Callable[[Connection], None], living: set[
     return workers
 
 
-def _fork() -> int:
-    # Python warns of threads: the only ones here are BLAS pools, which handle forks.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        return os.fork()
-
-
 def _preload(modules: list[str], measured: list[str]) -> str | None:
     """The first module that a fork cannot inherit, if any."""
     for module in modules:
         # A missing or broken library is for the cases that need it to report.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
-            if module == "triton":
-                # A hash of all of Triton, which costs each worker's first launch half a second.
-                importlib.import_module("triton.runtime.cache").triton_key()
-        if _cuda_is_initialised() or any(package in sys.modules for package in measured):
+        _hash_triton()
+        if cuda_driver.is_initialised() or any(package in sys.modules for package in measured):
             return module
     return None
 
 
-def _cuda_is_initialised() -> bool:
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    status: int = driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p()))
-    return status != _CUDA_ERROR_NOT_INITIALIZED
+def _hash_triton() -> None:
+    """A hash of all of Triton, which costs each worker's first launch half a second."""
+    if sys.modules.get("triton") is not None:
+        with contextlib.suppress(Exception):
+            importlib.import_module("triton.runtime.cache").triton_key()
 
 
 def _become_worker(work: Callable[[Connection], None], jobs: int, log: int) -> NoReturn:

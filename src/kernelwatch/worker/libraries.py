@@ -73,11 +73,16 @@ class LoadedLibraries:
         # The map takes longer to read than a small case takes to run.
         if sys.platform == "linux" and (loads := _shared_library_loads()) != self._loads_seen:
             self._loads_seen = loads
-            with contextlib.suppress(OSError):
-                mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
-                paths.update(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
+            paths |= mapped_libraries()
         self._names.update(known.files[path] for path in paths & known.files.keys())
         return {name: known.versions[name] for name in sorted(self._names)}
+
+
+def mapped_libraries() -> set[str]:
+    with contextlib.suppress(OSError):
+        mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+        return set(re.findall(r" (/.*\.so[.\d]*)$", mapped, re.MULTILINE))
+    return set()
 
 
 def _shared_library_loads() -> int:

@@ -18,9 +18,11 @@ from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import cut_message
 from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Reply, Target, new_record
 from kernelwatch.model.record import WRONG_OUTPUT, Record, System, TimerName
+from kernelwatch.worker import accelerators
 from kernelwatch.worker.installed_files import installed_hash
 from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.pinning import absent_from_commit, pin
+from kernelwatch.worker.preloading.watch import ImportWatch
 from kernelwatch.worker.suites.asv_classes import AsvSuite
 from kernelwatch.worker.suites.instance import (
     Instance,
@@ -44,17 +46,23 @@ Message = Call | Measure | Inspect
 def work(jobs: Connection) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    target, folder = jobs.recv()
-    serve(target, folder, iter(jobs.recv, None), jobs.send)
+    target, folder, notes = jobs.recv()
+    serve(target, folder, iter(jobs.recv, None), jobs.send, notes)
 
 
 def serve(
-    target: Target, folder: str, messages: Iterator[Message], send: Callable[[Any], object]
+    target: Target,
+    folder: str,
+    messages: Iterator[Message],
+    send: Callable[[Any], object],
+    notes: str | None = None,
 ) -> None:
-    """Turns this process into a worker for the target."""
+    """Turns this process into a worker for the target. Its imports go into the file `notes`."""
     os.environ.update(target.environ)
     os.chdir(folder)
     pin(target.pins)
+    accelerators.make_jax_synchronous()
+    imports = ImportWatch(notes, target) if notes else None
     worker = _Worker(target, _open_suite(target))
     first = next(messages)
 
@@ -64,6 +72,8 @@ def serve(
             result = worker.call(message) if isinstance(message, Call) else worker.run(message)
             sys.stdout.flush()
             sys.stderr.flush()
+            if imports is not None:
+                imports.report()
             send(result)
 
     if isinstance(first, Call):
@@ -78,6 +88,10 @@ def _open_suite(target: Target) -> Suite:
     from kernelwatch.worker.suites.scripts.suite import ScriptSuite
 
     return ScriptSuite(target)
+
+
+class UnknownGpu(Exception):
+    pass
 
 
 class _Worker:
@@ -151,6 +165,11 @@ class _Worker:
             return record
 
         record = self._suite.at_call(time)
+        if self._target.gpu_uuid is None and (user := accelerators.unknown_gpu_in_use()):
+            raise UnknownGpu(
+                f"the case uses {user}, which kernelwatch cannot wait for here, and its result "
+                "would be filed under the CPU"
+            )
         if isinstance(record, Unsuitable):
             return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
         _tear_down(made)
@@ -192,7 +211,8 @@ class _Worker:
         benchmark = request.case.benchmark
         if not self._is_on_gpu(request):
             return HostTimer(synchronize=None).measure(make, request)
-        name = (request.timer or "graph") if benchmark.is_timed else "host"
+        is_captured = benchmark.is_timed and "graph" in self._gpu_timers
+        name = (request.timer or "graph") if is_captured else "host"
         while True:
             answer = self._gpu_timers[name].measure(make, request)
             if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
@@ -205,6 +225,8 @@ class _Worker:
     @functools.cached_property
     def _inspector(self) -> "Inspector | Inspection":
         """Or the answer for every case, where there can be none."""
+        if accelerators.torch_build() != "cuda":
+            return Inspection(unknown="reading it takes a CUDA build of torch")
         from kernelwatch.worker.cuda.cupti import CuptiError
         from kernelwatch.worker.inspector import Inspector
 
@@ -219,12 +241,14 @@ class _Worker:
             return None
         from kernelwatch.worker.timers.distributed import DistributedTimer
 
-        return DistributedTimer(self._target.seat, on_gpu=self._target.gpu_uuid is not None)
+        on_gpu = self._target.gpu_uuid is not None and accelerators.torch_build() != "cpu"
+        return DistributedTimer(self._target.seat, on_gpu)
 
     @functools.cached_property
     def _gpu_timers(self) -> dict[TimerName, Timer]:
-        import torch
-
+        host = HostTimer(accelerators.gpu_wait())
+        if accelerators.torch_build() != "cuda":
+            return {"host": host}
         from kernelwatch.worker.timers.device import Device
         from kernelwatch.worker.timers.events import EventsTimer
         from kernelwatch.worker.timers.graph import GraphTimer
@@ -234,7 +258,7 @@ class _Worker:
         return {
             "graph": GraphTimer(device),
             "events": EventsTimer(device),
-            "host": HostTimer(torch.cuda.synchronize),
+            "host": host,
         }
 
     def _explain(self, error: BaseException) -> Failure:
@@ -242,6 +266,8 @@ class _Worker:
             return Failure(str(error) or "skipped by the benchmark", absent=True)
         if absent := absent_from_commit(error, list(self._target.pins)):
             return Failure(absent, absent=True)
+        if isinstance(error, UnknownGpu):
+            return Failure(f"unknown GPU: {error}")
         if isinstance(error, WrongOutput):
             return Failure(f"{WRONG_OUTPUT}: {error}")
         # Piece by piece, so that a huge message does not push the frames out of the kept output.

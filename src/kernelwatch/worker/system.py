@@ -1,30 +1,24 @@
 """Identifies the hardware and the libraries that a process measures with."""
 
 import contextlib
-import importlib.util
 import os
 import platform
 import sys
 from pathlib import Path
 
 from kernelwatch.model.record import System
+from kernelwatch.worker.accelerators import first_gpu
 from kernelwatch.worker.libraries import installed
 
 
 def current_system() -> System:
     """With every installed library. Initialises CUDA if it can, so never call it before a fork."""
-    if importlib.util.find_spec("torch") is not None:
-        import torch
+    if (gpu := first_gpu()) is None:
+        return System(_cpu_model(), libraries=installed().versions)
+    from kernelwatch.worker.cuda.nvml import GpuMonitor
 
-        if torch.version.cuda and torch.cuda.is_available():
-            from kernelwatch.worker.cuda.nvml import GpuMonitor
-
-            gpu = torch.cuda.get_device_properties()
-            uuid = f"GPU-{gpu.uuid}"
-            return System(
-                _cpu_model(), gpu.name, uuid, GpuMonitor(uuid).driver(), installed().versions
-            )
-    return System(_cpu_model(), libraries=installed().versions)
+    name, uuid = gpu
+    return System(_cpu_model(), name, uuid, GpuMonitor(uuid).driver(), installed().versions)
 
 
 def usable_cores() -> int:

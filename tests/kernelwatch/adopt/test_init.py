@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import json5
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from kernelwatch.adopt import json5_edit, workflows
 from kernelwatch.cli import main
+from kernelwatch.worker.libraries import Installed
 from tests.scratch import Repository
 
 PROJECT = Path(__file__).parents[3]
@@ -210,6 +212,24 @@ def test_environment_variables_alone_do_not_need_asvs_own_environments(repositor
     assert json5.loads(Path("asv.conf.json").read_text())["environment_type"] == "kernelwatch"
 
 
+def pins_beside(monkeypatch, versions):
+    monkeypatch.setattr("kernelwatch.adopt.libraries.installed", lambda: Installed(versions))
+    init()
+    lines = workflows.REQUIREMENTS.read_text().splitlines()
+    return [line for line in lines if not line.startswith(("#", "kernelwatch"))]
+
+
+def test_a_project_without_torch_gets_none(repository, monkeypatch, capsys):
+    repository.write({"toy/ops.py": "from jax import numpy", "tests/test_a.py": "import torch"})
+    versions = {"jax": "0.7.1", "jax-cuda12-plugin": "0.7.1", "jaxlib": "0.8.0.dev1"}
+    others = {"torch": "2.11.0", "jaxtyping": "1.0", "warp-lang": "1.9"}
+    pins = ["jax-cuda12-plugin==0.7.1", "jax==0.7.1", "jaxlib"]
+    assert pins_beside(monkeypatch, versions | others) == pins
+    assert "torch" not in Path("benchmarks/starter.py").read_text() + capsys.readouterr().out
+    needed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert not [each for each in needed if each.startswith(("torch", "triton"))]
+
+
 @pytest.mark.parametrize(
     ("torch", "pins", "advice"),
     [
@@ -220,17 +240,14 @@ def test_environment_variables_alone_do_not_need_asvs_own_environments(repositor
             ["--extra-index-url https://download.pytorch.org/whl/cu128", "torch==2.11.0+cu128"],
             None,
         ),
-        ("2.12.0.dev20260101+cu130", [], "torch is not pinned"),
-        ("2.11.0a0+b4e4ee81d3.nv26.01", [], "torch is not pinned"),
-        (None, [], None),
+        ("2.12.0.dev20260101+cu130", ["torch"], "torch is not pinned"),
+        ("2.11.0a0+b4e4ee81d3.nv26.01", ["torch"], "torch is not pinned"),
+        (None, ["torch"], "it is not installed here"),
     ],
 )
 def test_the_runners_pins_can_be_installed(repository, capsys, monkeypatch, torch, pins, advice):
-    repository.write({"toy.py": ""})
-    monkeypatch.setattr("kernelwatch.adopt.plan.installed_torch", lambda: torch)
-    init()
-    lines = workflows.REQUIREMENTS.read_text().splitlines()
-    assert [line for line in lines if not line.startswith(("#", "kernelwatch"))] == pins
+    repository.write({"toy.py": "import numpy, triton.language"})
+    assert pins_beside(monkeypatch, {"torch": torch} if torch else {}) == pins
     output = capsys.readouterr().out
     assert advice in output if advice else "torch" not in output
 

@@ -21,6 +21,7 @@ def probe(*states, times=(1.0, 1.0), method="graph"):
         (DRIVER, 13000, None, "too old", "570.86 to one for CUDA 13.0"),
         (DRIVER, 12090, "", "CUDA_VISIBLE_DEVICES=''", "Unset it"),
         (DRIVER, 12080, None, "cannot use it", "torch.cuda.init()"),
+        (DRIVER, None, None, "CUDA cannot use it", "libcuda"),
     ],
 )
 def test_each_cause_of_a_missing_gpu_has_its_remedy(driver, torch_cuda, visible, cause, remedy):

@@ -44,9 +44,10 @@ def test_strict_counts_every_problem(tmp_path):
     broken = BENCHMARKS.replace('NotImplementedError("too small")', 'ImportError("bad symbol")')
     project.commit("First", {"benchmarks/cost.py": broken})
     output = doctor(project, "--strict", expect=1)
-    assert re.findall(r"problem (\w+)", output) == ["GPU", "noise", "peers", "peers"]
+    assert re.findall(r"problem (\w+)", output) == ["GPU", "peers", "peers"]
+    assert "between 5 processes" in output and "NVRTC" not in output
     assert "picky fails: ImportError: bad symbol" in output
-    assert output.endswith("This machine cannot measure yet: 4 problems.")
+    assert output.endswith("This machine cannot measure yet: 3 problems.")
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def test_the_machine_is_checked_without_a_usable_project(tmp_path, config, findi
     project = Scratch(tmp_path)
     project.hide_torch()
     project.write({"asv.conf.json": config})
-    assert re.search(f"warning GPU .* {finding}", doctor(project, expect=1))
+    assert re.search(f"warning GPU .* {finding}", doctor(project, expect=int(bool(config))))
 
 
 @pytest.mark.gpu

@@ -1,5 +1,7 @@
 """What a run asks of its workers."""
 
+from types import SimpleNamespace
+
 from kernelwatch.measure import run as run_module
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.messages import Reply, Target
@@ -19,7 +21,7 @@ def test_a_first_request_takes_the_calls_of_the_followed_runs_graph(monkeypatch)
 
     monkeypatch.setattr("kernelwatch.measure.station.Worker", Worker)
     cases = [Case(Benchmark(name)) for name in ("graph", "host", "absent")]
-    run, followed = run_module.Run(lambda bare: None, Target("."), System()), {}
+    run, followed = run_module.Run(SimpleNamespace(usual=lambda: None), Target("."), System()), {}
     run.follow(followed)
     for case in cases[:2]:
         followed[case.key] = Record(*case.key, method=case.name, calls=13)

@@ -76,7 +76,7 @@ def opened(tmp_path_factory):
                     patch.setattr(owner, name, getattr(owner, name))
             patch.setattr(sys, "path", list(sys.path))
             patch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-            patch.setenv("MPLBACKEND", "Agg")
+            patch.setattr(sys, "meta_path", list(sys.meta_path))
             yield ScriptSuite(Target(scripts=Scripts(folder), script="s.py", packages=("numpy",)))
             del sys.modules["shapes"]
 

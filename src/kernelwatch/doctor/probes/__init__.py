@@ -1,8 +1,8 @@
 """The doctor's own asv suite. It runs in workers, so it sees what a real benchmark would."""
 
+import importlib.util
+import math
 from typing import Any
-
-import torch
 
 _GPU_ELEMENTS, _CPU_ELEMENTS = 2**23, 2**16
 
@@ -11,6 +11,15 @@ class Add:
     """Memory-bound on a GPU, like the cases with the tightest threshold."""
 
     def setup(self) -> None:
+        self.x: Any
+        self.y: Any
+        if not _has_torch():
+            import numpy as np
+
+            self.x, self.y = np.ones((2, _CPU_ELEMENTS), np.float32)
+            return
+        import torch
+
         torch.set_num_threads(1)
         on_gpu = torch.cuda.is_available()
         size, device = (_GPU_ELEMENTS, "cuda") if on_gpu else (_CPU_ELEMENTS, "cpu")
@@ -20,14 +29,19 @@ class Add:
         self.output = self.x + self.y
 
 
-def track_torch_cuda() -> int:
-    """The CUDA release that torch was built for, written as 12080 for 12.8; 0 for none."""
+def track_torch_cuda() -> float:
+    """The CUDA release that torch was built for, as 12080 for 12.8, or 0. NaN without torch."""
+    if not _has_torch():
+        return math.nan
+    import torch
+
     major, minor = map(int, (torch.version.cuda or "0.0").split(".")[:2])
     return 1000 * major + 10 * minor
 
 
 def track_nvrtc() -> int:
     """NVRTC's release, once it has compiled a kernel and any GPU has accepted the result."""
+    import torch
     from cuda.bindings import driver, nvrtc
 
     on_gpu = torch.cuda.is_available()
@@ -44,6 +58,10 @@ def track_nvrtc() -> int:
         _checked(*driver.cuModuleLoadData(bytes(cubin)))
     major, minor = _checked(*nvrtc.nvrtcVersion())
     return int(1000 * major + 10 * minor)
+
+
+def _has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
 
 
 def _checked(status: Any, *values: Any) -> tuple[Any, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 from asv import runner, util
 from asv.console import log
 
+from kernelwatch.errors import UsageError
 from kernelwatch.measure.run import Measured
 from kernelwatch.measure.side_by_side import sign_side_by_side
 from kernelwatch.model.case import Benchmark, Case, Series, all_series, by_world_size, case_name
@@ -109,6 +110,12 @@ class _CommitRun:
         self.rounds = max(case.benchmark.rounds for case in self._selected)
         subject = Subject(results.commit_hash, project.environment(env), project.suite)
         self._run = project.scheduler.start(subject, overrides, quick)
+        gpu, machine = self._run.system.gpu, results.params.get("machine", "")
+        if gpu and machine.startswith("cpu-") and machine != project.settings.machine:
+            raise UsageError(
+                f"{env.name} measures on {gpu}, but its results would be filed under {machine}: "
+                'set "kernelwatch.machine" in asv.conf.json'
+            )
         self._scratch = project.enter_context(contextlib.ExitStack())
         if subject.commit and any(case.benchmark.holds_kernel for case in self._selected):
             exported = self._scratch.enter_context(project.scripts_at(subject.commit))

@@ -37,12 +37,12 @@ class DistributedTimer:
             self._monitor = GpuMonitor(f"GPU-{torch.cuda.get_device_properties().uuid}")
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores() // ranks.world_size) or 1)
         dist.init_process_group(
-            ranks.backend,
+            ranks.backend if on_gpu else "gloo",
             # A TCP store would listen on every interface.
             store=dist.FileStore(seat.rendezvous, ranks.world_size),  # type: ignore[attr-defined]
             rank=seat.rank,
             world_size=ranks.world_size,
-            device_id=self._device if ranks.backend == "nccl" else None,
+            device_id=self._device if on_gpu and ranks.backend == "nccl" else None,
         )
         self._token = torch.zeros(1, device=self._device)
         self._line_up()

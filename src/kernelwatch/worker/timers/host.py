@@ -1,6 +1,7 @@
 """The host's clock, for a case that launches nothing or that reports its own number."""
 
 import ctypes
+import functools
 import math
 import platform
 import statistics
@@ -8,6 +9,8 @@ from collections.abc import Callable
 
 from kernelwatch.model.messages import Measure, new_record
 from kernelwatch.model.record import Record
+from kernelwatch.worker import cuda_driver
+from kernelwatch.worker.accelerators import jax_wait
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, verify
 from kernelwatch.worker.timers.timer import declared_work
 
@@ -37,14 +40,19 @@ class HostTimer:
         instance = make()
         if timed and instance.attribute("check") is not None:
             instance.call()
+            self._wait()
             verify(instance)
             # As under asv, where a `setup` may count on the `teardown` before it.
             instance.teardown()
             instance = make()
-        result = instance.run_on_host(self._synchronize)
-        if self._synchronize:
-            # An asynchronous fault belongs to this case, not to the next.
-            self._synchronize()
+        waits = self._waits()
+        result = instance.run_on_host(functools.partial(_call_each, waits) if waits else None)
+        if timed and self._waits() != waits:
+            # The call itself loaded JAX.
+            instance.teardown()
+            return self.measure(make, request)
+        # An asynchronous fault belongs to this case, not to the next.
+        self._wait()
         if not timed:
             verify(instance)
 
@@ -67,3 +75,18 @@ class HostTimer:
             calls=calls,
             **declared_work(instance, "bytes_moved", "flops"),
         )
+
+    def _waits(self) -> list[Callable[[], None]]:
+        """JAX may not even have given the GPU its work yet, so it comes first."""
+        return [wait for wait in (jax_wait(), self._synchronize) if wait is not None]
+
+    def _wait(self) -> None:
+        _call_each(self._waits())
+        if self._synchronize is None:
+            # The case will be refused for using a GPU, and must not seem to be wrong instead.
+            cuda_driver.synchronize()
+
+
+def _call_each(waits: list[Callable[[], None]]) -> None:
+    for wait in waits:
+        wait()

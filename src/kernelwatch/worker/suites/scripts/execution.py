@@ -44,7 +44,7 @@ class Execution:
         self._on_plot = on_plot
         after_import("triton.testing", self._intercept)
         self._divert_reports()
-        os.environ["MPLBACKEND"] = "Agg"
+        after_import("matplotlib", lambda matplotlib: matplotlib.use("Agg"))
         sys.argv = [str(self.path)]
         sys.path.insert(0, str(self.path.resolve().parent))
         main = sys.modules["__main__"] = ModuleType("__main__")

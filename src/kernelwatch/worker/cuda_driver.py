@@ -1,0 +1,88 @@
+"""The few calls to NVIDIA's driver that must work in any environment, so without torch."""
+
+import contextlib
+import ctypes
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+_LIBRARY = "libcuda.so.1"
+_NOT_INITIALIZED = 3
+
+
+def is_initialised() -> bool:
+    driver = _loaded()
+    return driver is not None and (
+        driver.cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _NOT_INITIALIZED
+    )
+
+
+def first_gpu() -> tuple[str, str] | None:
+    """Its name and UUID. Initialises CUDA if it can."""
+    try:
+        driver = ctypes.CDLL(_LIBRARY)
+        _call(driver.cuInit, 0)
+        _call(driver.cuDeviceGet, ctypes.byref(device := ctypes.c_int()), 0)
+    except OSError:
+        return None
+    name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    _call(driver.cuDeviceGetName, name, len(name), device)
+    _call(driver.cuDeviceGetUuid_v2, identity, device)
+    return name.value.decode(), f"GPU-{uuid.UUID(bytes=identity.raw)}"
+
+
+def is_in_use() -> bool:
+    """Whether any library of this process has a context on a GPU."""
+    return is_initialised() and any(True for _ in _contexts(_loaded()))
+
+
+def synchronize() -> None:
+    """Waits for every stream of every library, on each GPU that the process uses."""
+    if not is_initialised():
+        return
+    driver = _loaded()
+    for context in _contexts(driver):
+        _call(driver.cuCtxPushCurrent_v2, context)
+        try:
+            _call(driver.cuCtxSynchronize)
+        finally:
+            driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+
+
+def _contexts(driver: Any) -> Iterator[ctypes.c_void_p]:
+    """Each GPU's primary context, which libraries share, and any other that is current."""
+    count, current = ctypes.c_int(), ctypes.c_void_p()
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    driver.cuCtxGetCurrent(ctypes.byref(current))
+    for ordinal in range(count.value):
+        device, flags, is_active = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int()
+        _call(driver.cuDeviceGet, ctypes.byref(device), ordinal)
+        _call(driver.cuDevicePrimaryCtxGetState, device, *map(ctypes.byref, (flags, is_active)))
+        if is_active:
+            _call(
+                driver.cuDevicePrimaryCtxRetain, ctypes.byref(primary := ctypes.c_void_p()), device
+            )
+            try:
+                if primary.value != current.value:
+                    yield primary
+            finally:
+                driver.cuDevicePrimaryCtxRelease_v2(device)
+    if current:
+        yield current
+
+
+_found: list[ctypes.CDLL] = []
+
+
+def _loaded() -> Any:
+    """The driver, if some library has loaded it."""
+    if not _found:
+        with contextlib.suppress(OSError):
+            _found.append(ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD))
+    return _found[0] if _found else None
+
+
+def _call(function: Any, *arguments: Any) -> None:
+    if status := function(*arguments):
+        raise OSError(f"{function.__name__} failed with CUDA error {status}")

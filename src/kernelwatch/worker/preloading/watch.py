@@ -1,0 +1,100 @@
+"""A worker's part: it notes what it imports, and what a preloaded library would miss."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.model.imports import Imports, Refusal
+from kernelwatch.model.messages import Target
+from kernelwatch.worker.preloading.loads import LOADS, file_of, refusal_over
+
+
+class ImportWatch:
+    """In a worker, from before it loads any benchmark."""
+
+    def __init__(self, notes: str, target: Target) -> None:
+        self._notes, self._path = Path(notes), list(sys.path)
+        self._ours = {
+            "__main__",
+            "kernelwatch",
+            *sys.stdlib_module_names,
+            *target.packages,
+            *target.pins,
+        }
+        self._own_folders = [Path.cwd(), target.scripts.root, Path(target.benchmark_dir)]
+        self._asked: list[str] = []
+        self._variables: set[str] = set()
+        self._pins = set(target.pins)
+        # Elsewhere, installing a commit may replace the libraries too.
+        self._may_teach = bool(target.pins) and target.seat is None
+        sys.meta_path.insert(0, self)
+        os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
+        if any("numpy/random" in file for load in LOADS for file in load.files):
+            # Each process would have seeded it anew.
+            sys.modules["numpy.random"].seed()
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        self._asked.append(name)
+
+    def report(self) -> None:
+        """Before each answer. It may end the process."""
+        for load in LOADS:
+            for name, origin in load.origins.items():
+                if name in self._pins or self._is_shadowed(name, origin):
+                    self._give_up(Refusal(load.package, f"the benchmarks have their own {name}"))
+        modules = list(filter(self._is_library, self._asked))
+        if self._may_teach and (modules or self._variables):
+            origins = {
+                (top := name.partition(".")[0]): file_of(sys.modules[top]) for name in modules
+            }
+            self._note("imports", Imports(modules, origins, sorted(self._variables)))
+        self._asked, self._variables = [], set()
+
+    def _is_shadowed(self, name: str, origin: str | None) -> bool:
+        added = [each for each in sys.path if each not in self._path]
+        if not added or importlib.machinery.PathFinder.find_spec(name, added) is None:
+            return False
+        spec = importlib.machinery.PathFinder.find_spec(name)
+        return spec is not None and spec.origin not in (None, origin)
+
+    def _is_library(self, name: str) -> bool:
+        package, file = name.partition(".")[0], file_of(sys.modules.get(name))
+        if file is None or package in self._ours or package not in sys.modules:
+            return False
+        is_installed = "/site-packages/" in file or "/dist-packages/" in file
+        return is_installed or not any(map(Path(file).is_relative_to, self._own_folders))
+
+    def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
+        def watched(key: Any, *value: Any) -> None:
+            variable, new = os.fsdecode(key), os.fsdecode(value[0]) if value else None
+            if os.environ.get(variable) != new and not self._is_a_librarys_own_business():
+                self._variables.add(variable)
+                if refusal := refusal_over(variable):
+                    self._give_up(refusal)
+            change(key, *value)
+
+        return watched
+
+    def _is_a_librarys_own_business(self) -> bool:
+        """What it sets while it is imported, and where the compilers keep their caches."""
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            name = frame.f_globals.get("__name__", "")
+            if name.partition(".")[0] in ("torch", "triton") or frame.f_code.co_name == "<module>":
+                return self._is_library(name)
+        return False
+
+    def _give_up(self, refusal: Refusal) -> None:
+        self._note("refusal", refusal)
+        os._exit(1)
+
+    def _note(self, kind: str, content: Imports | Refusal) -> None:
+        with self._notes.open("ab", buffering=0) as file:
+            file.write(json.dumps({kind: asdict(content)}).encode() + b"\n")
