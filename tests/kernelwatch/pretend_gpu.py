@@ -42,6 +42,8 @@ def time_case(worker, make, request):
     verify(instance)
     seconds = sum(each[2] for each in found) * random.SystemRandom().gauss(1, 1e-4)
     values = {"value": [seconds], "host_time": [instance.attribute("host_seconds")]}
+    if least := instance.attribute("limit_seconds"):
+        values["limit_time"] = [least]
     launches = tuple(each[0] for each in found)
     return new_record(
         request.case,
@@ -76,5 +78,6 @@ class Inspector:
 loop._Worker.system = lambda _: System("cpu", "Pretend GPU", f"pretend-{NOTES.stat().st_ino}")
 loop._Worker._distributed = None
 loop._Worker._gpu_timers = {}
+loop.accelerators.gpu_wait = lambda: lambda: None
 loop._Worker._time = time_case
 loop._Worker._inspector = Inspector()

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 
 @pytest.fixture
 def project(tmp_path):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     project.commit("Suite", {"benchmarks/b.py": "def track_it():\n    return 1"})
     return project
@@ -25,6 +25,7 @@ def project(tmp_path):
         ({"kernelwatch": {"thresholds": {"(": 0.1}}}, '"kernelwatch.thresholds"'),
         ({"kernelwatch": {"renamed": {"a": "b", "b": "a"}}}, "has a cycle: a -> b -> a"),
         ({"kernelwatch": {"quarantine": ["("]}}, "is not a regular expression"),
+        ({"kernelwatch": {"scripts": "bench/*.py"}}, '"kernelwatch.scripts" in asv.conf.json must'),
         ({"kernelwatch": []}, "must be an object"),
         ({"kernelwatch": {"packages": ["tyo"]}}, "There is no package 'tyo'"),
         ({"matrix": {"req": {"numpy": ["1.0"]}}}, '"matrix" cannot install any'),
@@ -54,8 +55,9 @@ def test_a_broken_file(project, text, message):
     for output in [
         project.run("kernelwatch.plugin.config", expect=1),
         project.gate("HEAD", "HEAD", expect=2)["output"],
-        project.asv("compare", "HEAD", "HEAD", expect=1),
-        project.asv("publish", "--config", "asv.conf.json", expect=1),
+        # A real start, at which Python reads kernelwatch.pth.
+        project.asv("compare", "HEAD", "HEAD", expect=1, PYTHONUTF8="1"),
+        project.asv("publish", "--config", "asv.conf.json", expect=1, PYTHONUTF8="1"),
     ]:
         assert "asv.conf.json" in output and message in output and "Traceback" not in output
 

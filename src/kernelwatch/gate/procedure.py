@@ -24,6 +24,7 @@ from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted, listed
+from kernelwatch.report.doubts import doubtful_times
 from kernelwatch.report.findings import assumed_directions, missing_signatures
 from kernelwatch.report.progress import Progress
 
@@ -219,6 +220,7 @@ class _Gate:
         yield from suite_notes(comparisons, suites)
         yield from how_to_declare(comparisons, suites)
         yield from assumed_directions(comparisons)
+        yield from doubtful_times(records)
         yield from missing_signatures(records)
         for patterns in (*request.accepted, request.setups.checkout.settings.quarantined):
             yield from (

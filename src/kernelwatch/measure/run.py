@@ -111,6 +111,9 @@ class Run:
                     reply, _ = station.do(job)
                     reason = f"it could not be traced ({reply.record.reason})"
                     inspection = reply.inspection or Inspection(unknown=reason)
+                    timed, found = self.records[case.key], reply.record.overwrites
+                    if found and timed.method != "host":
+                        self.records[case.key] = replace(timed, overwrites=found)
                 if self.records[case.key].status == "ok":
                     self.records[case.key] = signed(self.records[case.key], inspection)
                 yield case, inspection

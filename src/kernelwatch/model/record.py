@@ -125,6 +125,7 @@ class Record:
     launches: tuple[Launch, ...] | None = None
     signature: str | None = None  # None is unknown, never "unchanged"
     no_signature: str | None = None  # why it could not be taken
+    overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
     gpu_states: tuple[GpuState, ...] = ()
     rounds: int | None = None  # how many processes the run meant to give it
     system: System = field(default_factory=System)

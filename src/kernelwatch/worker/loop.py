@@ -19,6 +19,7 @@ from kernelwatch.model.limits import cut_message
 from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Reply, Target, new_record
 from kernelwatch.model.record import WRONG_OUTPUT, Record, System, TimerName
 from kernelwatch.worker import accelerators
+from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
 from kernelwatch.worker.installed_files import installed_hash
 from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.pinning import absent_from_commit, pin
@@ -39,6 +40,8 @@ if TYPE_CHECKING:
     from kernelwatch.worker.inspector import Inspector
     from kernelwatch.worker.timers.distributed import DistributedTimer
 
+
+_LONGEST_EXTRA_CALL_SECONDS = 0.5
 
 Message = Call | Measure | Inspect
 
@@ -161,7 +164,9 @@ class _Worker:
             record = self._time(make, request)
             if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
                 # The call itself loaded it.
-                return self._time(make, request)
+                record = self._time(make, request)
+            if isinstance(record, Record) and _reuses_inputs_on_the_host(record, request, made):
+                return replace(record, overwrites=self._overwritten(make, made))
             return record
 
         record = self._suite.at_call(time)
@@ -176,6 +181,7 @@ class _Worker:
         return Reply(self._distributed.without_leftovers(record) if self._distributed else record)
 
     def _inspect(self, request: Inspect, made: list[Instance]) -> Reply:
+        record = new_record(request.case)
         if "counters" in request.wanted:
             from kernelwatch.worker.inspector import call_for_profiler
 
@@ -185,11 +191,25 @@ class _Worker:
             inspection = inspector
         else:
             make = self._factory(request, made)
-            inspection = self._suite.at_call(lambda: inspector.inspect(make, request))
+
+            def look() -> tuple[Inspection, tuple[str, ...] | None]:
+                traced = inspector.inspect(make, request)
+                is_first_look = request.case.benchmark.is_timed and not request.wanted
+                return traced, self._overwritten(make, made) if is_first_look else None
+
+            inspection, overwrites = self._suite.at_call(look)
+            record = replace(record, overwrites=overwrites)
             _tear_down(made)
             inspector.end_case()
         _tear_down(made)
-        return Reply(new_record(request.case), inspection=inspection)
+        return Reply(record, inspection=inspection)
+
+    def _overwritten(self, make: InstanceFactory, made: list[Instance]) -> tuple[str, ...] | None:
+        """Not for ranks, which must all make the same calls."""
+        if self._target.seat is not None or not may_overwrite_unsaid(made[-1]):
+            return None
+        _tear_down(made)
+        return overwritten(make, accelerators.gpu_wait() if self._target.gpu_uuid else lambda: None)
 
     def _factory(self, request: Measure | Inspect, made: list[Instance]) -> InstanceFactory:
         # Before the benchmark is imported, which may already need its process group.
@@ -275,6 +295,13 @@ class _Worker:
             sys.stderr.write(cut_message(piece.rstrip("\n")) + "\n")
         first_line = str(error).strip().partition("\n")[0]
         return Failure(f"{type(error).__name__}: {first_line}".rstrip(": "))
+
+
+def _reuses_inputs_on_the_host(record: Record, request: Measure, made: list[Instance]) -> bool:
+    """In a case's first process. asv's timer runs `setup` before every call, where there is one."""
+    is_first = record.method == "host" and request.timer is None
+    is_quick = is_first and record.values["value"][0] < _LONGEST_EXTRA_CALL_SECONDS
+    return is_quick and made[-1].attribute("setup") is None
 
 
 def _tear_down(instances: list[Instance]) -> None:

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 BENCHMARKS = """
     class Cost:
@@ -27,7 +27,7 @@ def doctor(project, *arguments, **options):
 
 
 def test_a_cpu_can_measure_with_warnings(tmp_path):
-    project = Scratch(tmp_path, preload=[])
+    project = WarmScratch(tmp_path, preload=[])
     project.commit("First", {"benchmarks/cost.py": BENCHMARKS})
     output = doctor(project)
     assert "warning GPU" in output
@@ -39,7 +39,7 @@ def test_a_cpu_can_measure_with_warnings(tmp_path):
 
 
 def test_strict_counts_every_problem(tmp_path):
-    project = Scratch(tmp_path, preload=[])
+    project = WarmScratch(tmp_path, preload=[])
     project.hide_torch()
     broken = BENCHMARKS.replace('NotImplementedError("too small")', 'ImportError("bad symbol")')
     project.commit("First", {"benchmarks/cost.py": broken})
@@ -55,7 +55,7 @@ def test_strict_counts_every_problem(tmp_path):
     [("{\n,", "problem project .* line 2"), (None, "warning project there is no asv.conf.json")],
 )
 def test_the_machine_is_checked_without_a_usable_project(tmp_path, config, finding):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     project.write({"asv.conf.json": config})
     assert re.search(f"warning GPU .* {finding}", doctor(project, expect=int(bool(config))))
@@ -63,7 +63,7 @@ def test_the_machine_is_checked_without_a_usable_project(tmp_path, config, findi
 
 @pytest.mark.gpu
 def test_a_gpu_gets_every_check(tmp_path):
-    project = Scratch(tmp_path, gpu=True)
+    project = WarmScratch(tmp_path, gpu=True)
     project.commit("First", {"benchmarks/cost.py": BENCHMARKS})
     # The other tests may be using the GPU, so the exit code is open.
     with project.start("kernelwatch", "doctor") as process:

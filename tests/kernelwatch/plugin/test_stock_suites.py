@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 pytestmark = pytest.mark.xdist_group("stock-suites")
 
@@ -46,7 +46,7 @@ def track_zz_after():
 
 @pytest.fixture(scope="module")
 def values(tmp_path_factory):
-    project = Scratch(tmp_path_factory.mktemp("stock"))
+    project = WarmScratch(tmp_path_factory.mktemp("stock"))
     project.hide_torch()
     commit = project.commit("Suite", {"benchmarks/b.py": SUITE})
     project.asv("run")

@@ -3,7 +3,7 @@
 import importlib.util
 from pathlib import Path
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 TESTING = Path(importlib.util.find_spec("triton").origin).with_name("testing.py")
 # The host timer's clock is the work that the toy package has done, so every time is exact.
@@ -17,7 +17,9 @@ TOY = "import time\ndef work(microseconds):\n    time.worked += {} * 1e-6 * micr
 
 def scripted(root, **settings):
     """Importing all of Triton would take most of a test's time."""
-    project = Scratch(root, **{"scripts": ["bench/*.py"], "preload": [], "rounds": 1} | settings)
+    project = WarmScratch(
+        root, **{"scripts": ["bench/*.py"], "preload": [], "rounds": 1} | settings
+    )
     project.hide_torch()
     stand_ins = {
         "notes/triton/__init__.py": "from . import testing",

@@ -83,6 +83,9 @@ def tune():
     except AttributeError:  # for want of a driver
         return "Triton's own"
 """
+GROWING = """import numpy as np
+x, out = np.ones(4), np.empty(4)
+return do_bench(lambda: (toy.work(n), np.add(x, 1, x), np.copyto(out, 5)))"""
 SWALLOWING = "try:\n    return do_bench(lambda: 1 / 0)\nexcept:\n    return 0"
 FILES = {
     "bench/01-add.py": AT_IMPORT,
@@ -91,6 +94,7 @@ FILES = {
     "bench/gradients.py": script(GRADIENTS, ylabel="GB/s"),
     "bench/tuned.py": script(TUNED, ending="", plot_name=""),
     "bench/autotuner.py": AUTOTUNER,
+    "bench/growing.py": script(GROWING),
     "bench/untimed.py": script("return 0"),
     "bench/twice.py": script("return do_bench(lambda: toy.work(n)) / do_bench(lambda: n)"),
     "bench/swallowing.py": script(SWALLOWING),
@@ -182,6 +186,10 @@ def test_the_plots_before_an_error_count_and_helpers_do_not(project):
     assert "typo/*.py matches no file" in project.output
 
 
+def test_a_closure_that_overwrites_its_input_is_named(project):
+    assert "bench.growing.time_p overwrites x, so" in project.output
+
+
 def test_nothing_is_written(project):
     assert project.git("status", "--porcelain") == ""
 
@@ -223,6 +231,6 @@ def test_a_history(tmp_path):
     }.items():
         mark, _, _, shown = rows[f"benchmarks.{name}"]
         assert (mark, float(shown.split()[0])) == ("+", ratio), name
-    project.asv("publish")
+    project.asv("publish", PYTHONUTF8="1")  # a real start, for its pool of processes
     published = "".join(p.read_text() for p in (tmp_path / "html/kernelwatch").rglob("*.js"))
     assert "benchmarks.holding.time_p" in published

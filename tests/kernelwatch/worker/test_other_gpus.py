@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 DRIVER = """
 #include <string.h>
@@ -89,7 +89,7 @@ def measure(tmp_path, driver):
     """The last of the modules launches the work. Returns the machine, the record and the output."""
 
     def measure(modules, has_driver=True, expect=0):
-        project = Scratch(tmp_path, rounds=1)
+        project = WarmScratch(tmp_path, rounds=1)
         project.hide_torch()
         project.write({f"notes/{name}.py": text for name, text in modules.items()})
         if "torch" in modules:

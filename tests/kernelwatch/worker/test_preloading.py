@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 # Each notes its imports, with its name, in a file beside it.
 NOTING = "import os\nprint(__name__, file=open(os.path.dirname(__file__) + '/imports', 'a'))\n"
@@ -28,7 +28,7 @@ def run(tmp_path):
         libraries.mkdir()
         for name, text in LIBRARIES.items():
             (libraries / f"{name}.py").write_text(NOTING + text)
-        project = Scratch(tmp_path / "project", rounds=3, **settings)
+        project = WarmScratch(tmp_path / "project", rounds=3, **settings)
         project.hide_torch()
         project.environ["PYTHONPATH"] += f":{libraries}"
         project.write({"benchmarks/b.py": textwrap.dedent(suite), "local/shadowed.py": "LEVEL = 2"})

@@ -22,6 +22,7 @@ from kernelwatch.plugin.commands.neighbour import Neighbour
 from kernelwatch.plugin.project.project import Project
 from kernelwatch.plugin.results import ResultsInMemory
 from kernelwatch.report import run as report
+from kernelwatch.report.doubts import beyond_the_limit
 from kernelwatch.store.recorder import Recorder
 
 _QUICK = {"number": 1, "repeat": 1, "warmup_time": 0, "rounds": 1}
@@ -262,7 +263,10 @@ def _show_trouble(latest: Measured, show_stderr: bool) -> None:
             theirs = [line for line in lines if not _OWN_FRAME.search(line)]
             lines = theirs[-_OUTPUT_LINES_ON_FAILURE:]
         log.error("\n".join([f"{case_name(*record.key)} failed: {record.reason}", *lines]))
-    elif show_stderr and latest.output:
+    elif record.processes == 1 and (impossible := beyond_the_limit([record])):
+        # At once, since the value is saved even if the run never gets to its summary.
+        log.warning(impossible[0])
+    if record.status != "failed" and show_stderr and latest.output:
         log.info(f"{case_name(*record.key)} printed:\n{latest.output}")
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kernelwatch.worker.arrays import as_tensor, mutated_arrays
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.suites.instance import Instance
 
@@ -76,14 +77,7 @@ class Rotation:
 
 
 def mutated_tensors(instance: Instance) -> Sequence[torch.Tensor]:
-    names = instance.attribute("mutates") or ()
-    tensors = []
-    for name in [names] if isinstance(names, str) else names:
-        tensor = instance.attribute(name)
-        if not isinstance(tensor, torch.Tensor):
-            raise TypeError(f"`mutates` names {name!r}, which setup did not set to a tensor")
-        tensors.append(tensor)
-    return tensors
+    return [as_tensor(array) for array in mutated_arrays(instance)]
 
 
 def gpu_tensors(instance: Instance) -> list[torch.Tensor]:

@@ -1,0 +1,118 @@
+"""`mutates` in all its forms, and the calls that overwrite their inputs without it."""
+
+import re
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
+from kernelwatch.worker.cuda.rotation import Rotation
+from tests.kernelwatch.signed_project import SignedProject
+
+
+def instance(call=None, **members):
+    held = SimpleNamespace(**members)
+    return SimpleNamespace(
+        call=lambda: call(held), attribute=members.get, members=lambda: list(members.items())
+    )
+
+
+class Foreign:
+    """Like CuPy's and Warp's arrays, it has little but DLPack in common with a tensor."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+
+class Immutable(Foreign):
+    __module__ = "jaxlib._jax"
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_everything_within_what_mutates_gives_is_restored(by_name):
+    arrays = [np.arange(6.0) for _ in range(4)]
+    state = {"step": 3, "moments": [torch.from_numpy(arrays[0]), (arrays[1][::-1], None)]}
+    state |= {"cycle": state, "other": Foreign(arrays[2]), "key": Immutable(None)}
+    rotation = Rotation()
+    mutates = ("state", "x") if by_name else [state, arrays[3]]
+    rotation.add(instance(mutates=mutates, state=state, x=arrays[3]))
+    for array in arrays:
+        array *= 7
+    rotation.restore()
+    assert all(array.tolist() == [0, 1, 2, 3, 4, 5] for array in arrays)
+
+
+@pytest.mark.parametrize("mutates", ["absent", ["sizes"], 5])
+def test_mutates_without_an_array_is_an_error(mutates):
+    with pytest.raises(TypeError, match="`mutates`"):
+        Rotation().add(instance(mutates=mutates, sizes=[1, 2]))
+
+
+def fill(target, values):
+    target[...] = values
+
+
+CALLS = {
+    "a preallocated output": (lambda s: fill(s.out, s.x * 2), None),
+    "an output that is cleared first": (lambda s: (fill(s.out, 0), fill(s.out, s.out + s.x)), None),
+    "a random output": (lambda s: fill(s.out, s.x * np.random.default_rng().random()), None),
+    "NaN": (lambda s: fill(s.out, float("nan")), None),
+    "in place": (lambda s: fill(s.x, s.x * 3), ("x",)),
+    "one element, far down": (
+        lambda s: fill(s.cache["k"][9:10], s.cache["k"][9] + 1),
+        ("cache['k']",),
+    ),
+    "a call that works once": (lambda s: delattr(s, "x"), None),
+}
+
+
+@pytest.mark.parametrize(
+    "ones", [np.ones, torch.ones, lambda n: torch.ones(2 * n + 1).half()[1::2]]
+)
+@pytest.mark.parametrize("kind", CALLS)
+def test_an_input_is_told_from_an_output(kind, ones):
+    call, expected = CALLS[kind]
+    x, scalar = ones(5001), torch.zeros((), dtype=torch.bool)
+    made = instance(call, x=x, alias=x, out=ones(5001), cache={"k": ones(9001)}, flag=scalar)
+    assert may_overwrite_unsaid(made)
+    assert overwritten(lambda: made, lambda: None) == expected
+
+
+def test_a_run_and_the_gate_name_doubtful_times(tmp_path):
+    suite = """
+        import numpy as np
+
+        class Growing:
+            host_seconds = 1e-5
+            def setup(self):
+                self.x = np.ones(4)
+            def time_it(self):
+                self.x *= 2
+                return [("flip", "plain", 1e-5)]
+
+        class Declared(Growing):
+            mutates = "x"
+
+        class Short(Declared):
+            params = [1.4e-5, 5e-4]
+            def setup(self, least):
+                self.x, self.limit_seconds = np.ones(4), least
+            def time_it(self, least):
+                return [("flip", "plain", 1e-5)]
+    """
+    project = SignedProject(tmp_path, rounds=1)
+    commit = project.commit("Suite", {"benchmarks/b.py": suite})
+    for output in project.asv("run"), project.gate("HEAD", "HEAD", "--always")["output"]:
+        output = " ".join(output.split())
+        assert "b.Growing.time_it overwrites x," in output and output.count(" overwrites ") == 1
+        assert re.search(r"limit allows: b.Short.time_it\(0.0005\) at (499|500)\d%", output)
+        assert "b.Short.time_it(1.4e-05) at" not in output
+    assert project.evidence(commit)["b.Growing.time_it",].overwrites == ("x",)
