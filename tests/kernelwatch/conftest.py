@@ -5,15 +5,25 @@ import shutil
 import pytest
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    """Chromium, or the browser that KERNELWATCH_TEST_BROWSER names."""
+    wanted = os.environ.get("KERNELWATCH_TEST_BROWSER")
+    name = wanted or "chromium"
+    if name not in PROGRAMS:
+        pytest.fail(f"KERNELWATCH_TEST_BROWSER is {name!r}, not one of {', '.join(PROGRAMS)}")
+    path = next(filter(None, map(shutil.which, PROGRAMS[name])), None)
     if path is None or importlib.util.find_spec("playwright") is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("needs chromium on PATH, and playwright")
+        stop = pytest.fail if wanted or os.environ.get("CI") == "true" else pytest.skip
+        stop(f"needs {name} on PATH, and playwright")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+        if name == "firefox":
+            # This channel drives a stock Firefox, over WebDriver BiDi.
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=QUIET)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.kernelwatch.site.published import open_regressions
 from tests.scratch import Scratch, table_rows
 
 SUITE = """
@@ -28,15 +29,13 @@ def is_worse(project, base, head):
     commit = project.git("rev-parse", head)
     steps = json.loads(project.run("kernelwatch", "changes", "--json"))
     project.asv("publish")
-    site = (project.root / "html/kernelwatch/site.js").read_text()
-    (machine,) = json.loads(site.removeprefix("provide(").removesuffix(");\n"))["machines"]
     with project.start("kernelwatch", "gate", base, head) as gate:
         gate.communicate()
     return {
         "gate": {0: False, 1: True}[gate.returncode],
         "compare": table_rows(project.asv("compare", base, head))["b.track_cost"][0] == "+",
         "changes": any(step["worse"] and step["after"] == commit for step in steps),
-        "site": any(each["hash"] == commit for each in machine["overview"]["regressions"]),
+        "site": any(e["commit"]["hash"] == commit for e in open_regressions(project.root / "html")),
     }
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from kernelwatch.errors import UsageError
 from kernelwatch.model.renames import Renames
+from tests.kernelwatch.site.published import open_regressions
 from tests.scratch import Scratch, table_rows
 
 SUITE = """
@@ -68,8 +69,8 @@ def test_a_history_goes_on_through_a_new_module_class_and_method(tmp_path):
     rows = list(csv.DictReader(io.StringIO(project.run("kernelwatch", "export"))))
     assert len(rows) == 4 and len({(row["benchmark"], row["version"]) for row in rows}) == 1
     project.asv("publish")
-    site = (project.root / "html/kernelwatch/site.js").read_text()
-    assert '"benchmark":"c.New.time_second"' in site.partition('"regressions"')[2]
+    (regression,) = open_regressions(project.root / "html")
+    assert regression["lead"]["benchmark"] == "c.New.time_second"
 
 
 def test_an_old_name_that_is_in_use_again_is_refused(tmp_path):

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.git.remote import commit_url
+from kernelwatch.judge.change import Change
 from kernelwatch.report.timelines import judged
-from kernelwatch.site.data import DataWriter, write_script
-from kernelwatch.site.overview import Overview
+from kernelwatch.site.data import DataWriter
+from kernelwatch.site.feed import Event, events_of, write_feed
+from kernelwatch.site.overview import overview
+from kernelwatch.site.packing import write_plain
 from kernelwatch.site.project import ProjectInfo
-from kernelwatch.site.timelines import timelines
-from kernelwatch.store.families import families_of
-from kernelwatch.store.history import read_histories
+from kernelwatch.site.timelines import branch_of, timelines
+from kernelwatch.store.history import History, read_histories
 from kernelwatch.store.locations import Locations
 
 _STATIC = Path(__file__).with_name("static")
@@ -27,10 +30,13 @@ class Built:
     readable: dict[Path, str]
     """The commit of each result file that is sound."""
     problems: list[str]
+    histories: list[History]
+    """As they were read, whichever branch their commits are on."""
+    changes: list[Change]
 
 
 def build_site(project: ProjectInfo, folder: Path) -> Built:
-    """Writes index.html and a folder beside it, and touches nothing else in `folder`."""
+    """Writes index.html, the feed and a folder beside them, and touches nothing else."""
     problems: list[str] = []
     histories = read_histories(
         project.results, problems.append, project.settings.renames, quartiles=True
@@ -44,37 +50,50 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
     # A new folder each time, so that a page left open never mixes two publications.
     published = time.time()
     data = f"data-{int(1000 * published):x}"
+    locations = Locations(project.results, settings=project.settings, layout=project.layout)
     machines: list[dict[str, Any]] = []
+    changes: list[Change] = []
+    events: list[Event] = []
     for timeline in timelines(project, histories, problems):
         history, place = timeline.history, f"{data}/{len(machines)}"
-        if families := families_of(history):
-            locations = Locations(project.results, settings=project.settings, layout=project.layout)
-            timeline = judged(timeline, locations, project.git, problems.append)
-            DataWriter(assets / place, timeline, families, project.settings).write()
-            machine = {
+        if not any(track.present.any() for track in history.tracks):
+            continue
+        timeline = judged(timeline, locations, project.git, problems.append)
+        writer = DataWriter(assets / place, timeline, project.settings)
+        families = writer.write()
+        changes += timeline.changes
+        events += events_of(timeline, writer.findings.causes)
+        machines.append(
+            {
                 "name": history.machine,
                 "environment": history.environment,
-                "branch": timeline.order if timeline.commits else None,
-                "overview": Overview(timeline, families).as_data(),
+                "branch": branch_of(timeline),
+                "overview": overview(timeline, families, writer.entries),
                 "folder": place,
             }
-            machines.append(machine)
+        )
+    write_feed(folder, project.name, events, _web_address(os.getenv("KERNELWATCH_SITE_URL", "")))
 
     problems = list(dict.fromkeys(problems))
     # The site is public, and where the results lie on this disk is not.
     shown = [each.replace(f"{project.results}{os.sep}", "") for each in problems]
-    is_link = project.commit_url.lower().startswith(("https://", "http://"))
     site = {
         "project": project.name,
         "published": published,
         "hasCharts": has_charts,
-        "commitUrl": project.commit_url if is_link else None,
+        "commitUrl": _web_address(project.commit_url) or commit_url(project.git),
         "machines": sorted(machines, key=lambda each: -each["overview"]["latest"]["date"]),
         "problems": shown[:_MOST_PROBLEMS_SHOWN],
         "problemCount": len(problems),
     }
-    write_script(assets / "site.js", site)
-    return Built({r.path: r.commit for each in histories for r in each.results}, problems)
+    write_plain(assets / "site.js", site)
+    readable = {r.path: r.commit for each in histories for r in each.results}
+    return Built(readable, problems, histories, changes)
+
+
+def _web_address(text: str) -> str:
+    """Any other scheme could run as a script."""
+    return text.strip() if text.strip().lower().startswith(("https://", "http://")) else ""
 
 
 def _copy_pages(folder: Path) -> None:

@@ -1,169 +1,129 @@
-"""The files that pages load on demand: a catalogue, then series, commits and their evidence."""
+"""Writes the files that one timeline's pages load on demand."""
 
-import json
 from collections import defaultdict
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from kernelwatch.config.settings import Settings
 from kernelwatch.judge.change import Change
-from kernelwatch.judge.explanations import explain
-from kernelwatch.judge.thresholds import threshold_for
+from kernelwatch.model.case import Series
 from kernelwatch.report.timelines import Timeline
-from kernelwatch.site.evidence import EvidencePacker
-from kernelwatch.site.standings import absent_providers, measures_speed
+from kernelwatch.site.catalogue import Catalogue
+from kernelwatch.site.evidence import STATISTIC_BITS, EvidencePacker
+from kernelwatch.site.findings import OPEN_LISTS, Entry, Findings, entries_of
+from kernelwatch.site.intervals import Intervals
+from kernelwatch.site.marks import Marks
+from kernelwatch.site.packing import rounded, write_packed
+from kernelwatch.site.parts import Parts
 from kernelwatch.site.timelines import describe_commit
-from kernelwatch.store.families import Family, are_numbers
+from kernelwatch.site.tracks import Tracks, by_result, cells
+from kernelwatch.store.families import Family, families_of
 from kernelwatch.store.history import Track
 
-
-def write_script(path: Path, data: Any) -> None:
-    """A script rather than JSON: a page opened from disk may run one, but not fetch a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"provide({json.dumps(data, separators=(',', ':'))});\n", encoding="ascii")
+# The size that ranks a failure, or a rise from zero, above any other regression.
+_HUGE = 1e6
 
 
 class DataWriter:
-    """Writes one timeline. Pages name a track by its position among those of all families."""
-
-    def __init__(
-        self, folder: Path, timeline: Timeline, families: Sequence[Family], settings: Settings
-    ) -> None:
-        self._folder, self._families, self._settings = folder, families, settings
+    def __init__(self, folder: Path, timeline: Timeline, settings: Settings) -> None:
+        self.findings, self.entries = Findings(timeline), entries_of(timeline)
+        self._folder, self._settings = folder, settings
         self._timeline, self._history = timeline, timeline.history
-        tracks = (track for family in families for track in family.tracks)
-        self._ids = {track: position for position, track in enumerate(tracks)}
-        self._packer = EvidencePacker(self._history, [t.series for t in self._ids], settings)
-        self._changes = defaultdict(list)
-        # In order of commit, so that each evidence file is read once.
-        for change in (each for each in timeline.changes if each.kind != "failure"):
-            self._changes[change.series].append(self._change(change))
+        self._tracks, self._marks = Tracks(self._history), Marks(self._history)
+        self._parts = Parts(folder / "parts")
+        self._packer = EvidencePacker(self._tracks, self._parts, self._marks, settings.renames)
+        self._changes: defaultdict[Series, list[Change]] = defaultdict(list)
+        for change in timeline.changes:
+            self._changes[change.series].append(change)
 
-    def write(self) -> None:
-        commits = [describe_commit(self._timeline, result) for result in self._history.results]
-        tables = [np.stack(each, axis=1) for each in zip(*map(_columns, self._ids), strict=True)]
-        for index, columns in enumerate(zip(*tables, strict=True)):
-            packed, intervals = self._packer.pack(index)
-            points = {**_points(*columns), "intervals": intervals}
-            write_script(self._folder / "commits" / f"{index}.js", points)
-            if packed:
-                commits[index]["hasEvidence"] = True
-                write_script(self._folder / "evidence" / f"{index}.js", packed)
-        benchmarks = [self._describe(each, self._write_series(each)) for each in self._families]
-        write_script(self._folder / "catalogue.js", {"commits": commits, "benchmarks": benchmarks})
+    def write(self) -> list[Family]:
+        """Returns the families, with the metrics that only the evidence held."""
+        commits = self._write_evidence()
+        self._tracks.share_failures()
+        for index, values in enumerate(by_result(self._tracks.all)):
+            data = {"values": values, "fromEvidence": self._tracks.from_evidence.pop(index, [])}
+            self._write(f"commits/{index}", data)
+        families = families_of(replace(self._history, tracks=tuple(self._tracks.all)))
+        self._write_catalogue(commits, families)
+        self._write_findings(families)
+        return families
+
+    def _write(self, name: str, data: Any) -> None:
+        write_packed(self._folder / f"{name}.js", data)
+
+    def _write_evidence(self) -> list[dict[str, Any]]:
+        """The one pass over the result files. It returns their commits."""
+        commits, intervals = [], Intervals(self._history, self._tracks)
+        for index, values in enumerate(by_result(self._tracks.stored)):
+            result = self._history.results[index]
+            stored = self._history.open(result)
+            packed = self._packer.pack(index, stored, values.tolist())
+            self._write(f"evidence/{index}", {**packed, **intervals.of(stored)})
+            self.findings.explain_at(index)
+            commits.append(
+                {
+                    **describe_commit(self._timeline, result.commit),
+                    "hasEvidence": bool(packed["kinds"]),
+                    "sources": self._timeline.sources.ids.get(result.commit),
+                }
+            )
+        self._parts.write()
+        return commits
+
+    def _write_catalogue(self, commits: list[dict[str, Any]], families: list[Family]) -> None:
+        open_sizes: dict[Series, float] = {}
+        for change in self._timeline.changes:
+            if change.state == "open" and change.confirmed:
+                size = max(change.size, open_sizes.get(change.series, 0))
+                open_sizes[change.series] = min(size, _HUGE)
+        catalogue = Catalogue(self._tracks, self._packer.timings, open_sizes, self._settings)
+        for number, family in enumerate(families):
+            latest = self._history.open(self._history.results[family.measured[-1]])
+            catalogue.add(family, self._write_series(family), latest.evidence.records)
+            cases = (self._tracks.cases[track.series.case].number for track in family.tracks)
+            self._write(f"marks/{number}", self._marks.as_data(dict.fromkeys(cases)))
+        shared = {"systems": self._parts.systems, "partStarts": self._parts.starts}
+        self._write("catalogue", {"commits": commits, **shared, **catalogue.as_data()})
 
     def _write_series(self, family: Family) -> dict[Track, int]:
         """The providers of one shape and metric are drawn together, so they share a file."""
-        marks = self._packer.marks(family.source, family.measured)
         groups = defaultdict(list)
         for track in family.tracks:
             groups[track.series.benchmark, track.series.case.shape].append(track)
         files = {}
         for group in groups.values():
-            number = self._ids[group[0]]
-            files.update(dict.fromkeys(group, number))
-            series = {self._ids[track]: self._series(track) for track in group}
-            write_script(
-                self._folder / "series" / f"{number}.js", {"series": series, "marks": marks}
-            )
+            series = {self._tracks.number(track.series): self._series(track) for track in group}
+            files.update(dict.fromkeys(group, number := next(iter(series))))
+            self._write(f"series/{number}", series)
         return files
 
     def _series(self, track: Track) -> dict[str, Any]:
-        changes = self._changes[track.series] or self._changes[track.series.judged_by]
-        return {**_points(*_columns(track)), "changes": changes}
-
-    def _change(self, change: Change) -> dict[str, Any]:
+        changes = self._changes.get(track.series) or self._changes.get(track.series.judged_by, [])
+        quartiles = np.empty((0, 2)) if track.quartiles is None else track.quartiles
+        low, high = rounded(quartiles, STATISTIC_BITS).T
         return {
-            "at": self._history.positions[change.after],
-            "old": change.step.old,
-            "new": change.step.new,
-            "unit": change.series.benchmark.unit,
-            "kind": "machine" if change.excuse else "worse" if change.worse else "better",
-            "confirmed": change.confirmed,
-            "causes": explain(change, self._history),
+            "values": cells(track),
+            "low": low,
+            "high": high,
+            "changes": list(map(self.findings.on_a_chart, changes)),
         }
 
-    def _describe(self, family: Family, files: dict[Track, int]) -> dict[str, Any]:
-        own = family.benchmarks[0]
-        records = self._history.open(self._history.results[family.measured[-1]]).evidence.records
-        positions = [{value: at for at, value in enumerate(axis)} for axis in family.axes]
-        return {
-            "name": family.name,
-            "method": family.source,
-            "title": own.pretty_name,
-            "doc": own.doc,
-            "code": own.code,
-            "isCurrent": family.is_current,
-            "measuresSpeed": measures_speed(family),
-            "latest": family.measured[-1],
-            "versions": _versions(family),
-            "axes": [
-                {
-                    "name": name,
-                    "stored": list(axis),
-                    "labels": list(axis.values()),
-                    "isNumeric": are_numbers(axis),
-                }
-                for name, axis in zip(family.param_names, family.axes, strict=True)
-            ],
-            "providerAxis": family.provider_axis,
-            "sizeAxis": family.size_axis,
-            "peers": own.peers,
-            "absent": absent_providers(family, records),
-            "metrics": [
-                {
-                    "key": each.metric,
-                    "unit": each.unit,
-                    "higherIsBetter": each.higher_is_better,
-                    "isRate": each.restates_time,
-                }
-                for each in family.benchmarks
-            ],
-            "tracks": [
-                {
-                    "id": self._ids[track],
-                    "file": files[track],
-                    "metric": track.series.metric,
-                    "at": [
-                        axis[value]
-                        for axis, value in zip(positions, track.series.case.params, strict=True)
-                    ],
-                    "threshold": threshold_for(track.series, None, self._settings),
-                }
-                for track in family.tracks
-            ],
-        }
-
-
-def _columns(track: Track) -> tuple[NDArray[Any], ...]:
-    assert track.quartiles is not None
-    return track.values, *track.quartiles.T, track.failed
-
-
-def _points(
-    values: NDArray[Any], low: NDArray[Any], high: NDArray[Any], failed: NDArray[Any]
-) -> dict[str, Any]:
-    """As in asv's results, null is a failed case and NaN one that was not measured."""
-    cells = values.tolist()
-    for index in np.flatnonzero(failed):
-        cells[index] = None
-    spread = np.isfinite(low).any()
-    return {
-        "values": cells,
-        "low": low.tolist() if spread else [],
-        "high": high.tolist() if spread else [],
-    }
-
-
-def _versions(family: Family) -> list[dict[str, Any]]:
-    """Each result from which the benchmark has another version."""
-    versions = {at: track.versions[at] for track in family.own_tracks for at in track.measured}
-    starts: list[dict[str, Any]] = []
-    for index in sorted(versions):
-        if not starts or starts[-1]["version"] != versions[index]:
-            starts.append({"at": index, "version": versions[index]})
-    return starts
+    def _write_findings(self, families: list[Family]) -> None:
+        """The Overview opens on what is open, so the rest has a file of its own."""
+        of_series = {track.series: family for family in families for track in family.tracks}
+        by_commit: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in self.entries:
+            by_commit[entry.commit].append(entry)
+        files = {commit: number for number, commit in enumerate(by_commit)}
+        for commit, entries in by_commit.items():
+            self._write(f"findings/{files[commit]}", self.findings.on_a_page(entries, of_series))
+        for name, is_open in (("open", True), ("closed", False)):
+            listed = [
+                {**self.findings.in_a_list(each, of_series), "file": files[each.commit]}
+                for each in self.entries
+                if (each.list in OPEN_LISTS) == is_open
+            ]
+            self._write(name, listed)

@@ -32,10 +32,22 @@ def timelines(
     ]
 
 
-def describe_commit(timeline: Timeline, result: Result) -> dict[str, Any]:
-    position = timeline.position(result)
-    subject = "" if position is None else timeline.commits[position].subject
-    return {"hash": result.commit, "date": result.date, "subject": subject}
+def branch_of(timeline: Timeline) -> str | None:
+    return timeline.order if timeline.commits else None
+
+
+def machine_key(timeline: Timeline) -> str:
+    """How an address names the timeline."""
+    history = timeline.history
+    return "/".join(filter(None, (history.machine, history.environment, branch_of(timeline))))
+
+
+def describe_commit(timeline: Timeline, commit: str) -> dict[str, Any]:
+    """A commit that a bisection found has no result, and one that is off the branch no subject."""
+    if known := timeline.commit(commit):
+        return {"hash": commit, "date": known.date, "subject": known.subject}
+    result = next(each for each in timeline.history.results if each.commit == commit)
+    return {"hash": commit, "date": result.date, "subject": ""}
 
 
 def _only(history: History, commits: frozenset[str]) -> History:

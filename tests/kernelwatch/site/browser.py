@@ -1,35 +1,42 @@
-"""A page of a published site in Chromium, which may request nothing outside the site's folder."""
+"""A page of a published site in a browser. An error, or a request to anywhere else, is a fault."""
 
 import csv
 import io
-from pathlib import Path
-from urllib.parse import urlencode
+from urllib.parse import parse_qs, urlencode
 
 IS_DRAWN = """() => {
     const main = document.querySelector("main");
-    return main.ariaBusy === "false" && main.dataset.shows === location.hash;
+    return main?.getAttribute("aria-busy") === "false" && main.dataset.shows === location.hash;
 }"""
+# Over BiDi, Playwright hears of no download, so the file is taken from the link that saves it.
+CATCH_DOWNLOAD = """() => new Promise((resolve) => {
+    const [createObjectURL, { click }] = [URL.createObjectURL, HTMLElement.prototype];
+    let blob;
+    URL.createObjectURL = (given) => createObjectURL((blob = given));
+    HTMLAnchorElement.prototype.click = async function () {
+        HTMLAnchorElement.prototype.click = click;
+        URL.createObjectURL = createObjectURL;
+        resolve([this.download, await blob.text()]);
+    };
+    document.getElementById("csv").click();
+})"""
+PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
 
 
 class Tab:
     def __init__(self, browser, root, **options):
-        self.root = root
-        self.requests, self.faults = [], []
+        self.root, self.faults = root, []
+        self.is_firefox = browser.browser_type.name != "chromium"
         self.context = browser.new_context(**options)
-        self.context.set_default_timeout(20_000)
-        self.context.route("**/*", self._route)
+        self.context.set_default_timeout(15_000)
         self.page = self.context.new_page()
+        self.page.on("request", self._check)
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.page.on("console", self._note)
 
-    def _route(self, route):
-        url = route.request.url
-        if url.startswith(self.root):
-            self.requests.append(url.removeprefix(self.root))
-            route.continue_()
-        else:
-            self.faults.append(f"request to {url}")
-            route.abort()
+    def _check(self, request):
+        if not request.url.startswith((self.root, "data:", "blob:")):
+            self.faults.append(f"request to {request.url}")
 
     def _note(self, message):
         if message.type in ("error", "warning"):
@@ -41,8 +48,20 @@ class Tab:
         return self.visit(f"{self.root}index.html#{page}?{urlencode(query, doseq=True)}")
 
     def visit(self, url):
-        self.page.goto(url)
+        if self.url.partition("#")[0] == url.partition("#")[0] and "#" in url:
+            self.page.evaluate("url => { location.href = url; }", url)
+        else:
+            self.page.goto(url)
         return self.settle()
+
+    def query(self):
+        """The address's values, each as a list."""
+        address = self.page.evaluate("() => location.hash")
+        return parse_qs(address.partition("?")[2], keep_blank_values=True)
+
+    @property
+    def url(self):
+        return self.page.evaluate("() => location.href")
 
     def settle(self):
         self.page.wait_for_function(IS_DRAWN)
@@ -50,6 +69,19 @@ class Tab:
 
     def click(self, selector):
         self.page.locator(selector).first.click()
+        return self.settle()
+
+    def back(self):
+        before = self.url
+        self.page.evaluate("() => history.back()")
+        return self._moved_from(before)
+
+    def _moved_from(self, url):
+        self.page.wait_for_function("url => location.href !== url", arg=url)
+        return self.settle()
+
+    def tick(self, label):
+        self.page.get_by_label(label, exact=True).click()
         return self.settle()
 
     def pick(self, name, value):
@@ -64,6 +96,22 @@ class Tab:
 
     def text(self, selector="main"):
         return " ".join(self.page.inner_text(selector).split())
+
+    def texts(self, selector):
+        return [" ".join(each.split()) for each in self.page.locator(selector).all_inner_texts()]
+
+    def focused(self):
+        return self.page.evaluate("() => document.activeElement.id")
+
+    def is_in_view(self, selector):
+        """All of it."""
+        return self.page.locator(selector).first.evaluate(
+            """element => {
+                const { top, bottom, left, right } = element.getBoundingClientRect();
+                return bottom > top && top > -1 && bottom <= innerHeight + 1
+                    && left >= 0 && right <= innerWidth;
+            }"""
+        )
 
     def rows(self, selector):
         rows = self.page.locator(f"{selector} tbody tr:visible").evaluate_all(
@@ -93,15 +141,27 @@ class Tab:
         )
 
     def click_point(self, x, y):
-        before = self.page.url
+        before = self.url
         self.page.mouse.move(*self.pixel(x, y))
         self.page.wait_for_selector(".hovertext")
         self.page.mouse.click(*self.pixel(x, y))
-        self.page.wait_for_url(lambda url: url != before)
-        return self.settle()
+        return self._moved_from(before)
+
+    def tap_point(self, x, y):
+        before = self.url
+        self.page.touchscreen.tap(*self.pixel(x, y))
+        return self._moved_from(before)
+
+    def drag(self, start, end):
+        """Between two pixels."""
+        before = self.url
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=3)
+        self.page.mouse.up()
+        return self._moved_from(before)
 
     def download(self):
-        with self.page.expect_download() as download:
-            self.page.click("#csv")
-        text = Path(download.value.path()).read_text(encoding="utf-8")
+        """The rows of the CSV. Its name is left in `file_name`."""
+        self.file_name, text = self.page.evaluate(CATCH_DOWNLOAD)
         return list(csv.DictReader(io.StringIO(text)))

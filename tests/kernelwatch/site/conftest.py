@@ -1,11 +1,82 @@
+"""Two sites are published once: made-up results with a known story, and real ones from an H100.
+
+Loading Plotly takes most of a test's time, so the tests that can share a tab do.
+"""
+
 import pytest
 
-from tests.kernelwatch.site.browser import Tab
+from tests.kernelwatch.site.browser import PHONE, Tab
+from tests.kernelwatch.site.h100 import unpack
+from tests.kernelwatch.site.published import build
+from tests.kernelwatch.site.sample import COMMITS, Sample
+from tests.kernelwatch.site.server import Server
+
+
+@pytest.fixture(scope="session")
+def sample(tmp_path_factory):
+    """On three machines. The A100 takes twice as long, and is two commits behind."""
+    sample = Sample(tmp_path_factory.mktemp("site") / "a project")
+    for index in range(3):
+        sample.store(index, machine="old box", evidence=False)
+    for index in (COMMITS - 4, COMMITS - 3):
+        sample.store(index, machine="a100", gpu="A100", slowness=2)
+    sample.publish()
+    return sample
+
+
+@pytest.fixture(scope="session")
+def h100_root(tmp_path_factory):
+    """Release 0.1.0's results for twelve commits, without their repository, and their site."""
+    root = tmp_path_factory.mktemp("h100")
+    unpack(root)
+    build(root, root / "html")
+    return root
+
+
+@pytest.fixture(scope="session")
+def h100_server(h100_root):
+    server = Server(h100_root / "html")
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def shared_tabs(browser):
+    tabs = {}
+    yield tabs
+    for tab in tabs.values():
+        tab.context.close()
+
+
+def _shared(request, root, **options):
+    tabs, name = request.getfixturevalue("shared_tabs"), request.fixturename
+    if name not in tabs:
+        tabs[name] = Tab(request.getfixturevalue("browser"), root, **options)
+    tabs[name].faults.clear()
+    # Coming from another page, a test starts at the top and with the usual folds.
+    yield tabs[name].open("nowhere")
+    assert tabs[name].faults == []
+
+
+@pytest.fixture
+def tab(request, sample):
+    """On the made-up site, opened from disk."""
+    yield from _shared(request, f"{sample.html.as_uri()}/")
+
+
+@pytest.fixture
+def h100(request, h100_server):
+    yield from _shared(request, h100_server.root)
+
+
+@pytest.fixture
+def phone(request, h100_server):
+    yield from _shared(request, h100_server.root, **PHONE)
 
 
 @pytest.fixture
 def new_tab(browser):
-    """Opens tabs on a site's folder or address. A console error or outside request fails."""
+    """Opens tabs on a site's folder or address."""
     tabs = []
 
     def make(site, **options):

@@ -67,6 +67,11 @@ def norm_record(index, params):
     seconds = moved / LIMIT / SPEEDS[provider] * (1.25 if is_slower else 1)
     if provider == "'cuda'":
         seconds *= 1.5 if index in BRIEFLY_SLOW else 0.95 if index >= FASTER_FROM else 1
+    shape = (int(tokens), 1, 1), (256, 1, 1)
+    adding = moved / LIMIT / 2 if residual == "True" else 0
+    addition = Launch("add", *shape, 32, code="a0", seconds=adding)
+    registers, code = (168, "c1") if is_slower else (64, "c0")
+    norm = Launch("norm<half>", *shape, registers, code=code, seconds=seconds - adding)
     return Record(
         NORM,
         params,
@@ -76,15 +81,7 @@ def norm_record(index, params):
         cache="cold",
         bound="memory",
         bytes_moved=moved,
-        launches=(
-            Launch(
-                "norm<half>",
-                (int(tokens), 1, 1),
-                (256, 1, 1),
-                168 if is_slower else 64,
-                code="c1" if is_slower else "c0",
-            ),
-        ),
+        launches=(*([addition] if residual == "True" else []), norm),
         signature="5106e8" if is_slower else "fa57e8",
         gpu_states=(GpuState(1980, (), 0),) * 5,
     )
@@ -98,6 +95,11 @@ def gemm_record(index, params):
 def _noisy(seconds, *seed):
     generator = random.Random(repr(seed))
     return [seconds * generator.gauss(1, 0.002) for _ in range(5)]
+
+
+def _slowed(record, factor):
+    values = {name: [factor * each for each in own] for name, own in record.values.items()}
+    return replace(record, values=values)
 
 
 def _entries(index):
@@ -133,7 +135,7 @@ class Sample(Scratch):
         entries = {entry["name"]: entry for entry in _entries(story[-1])}
         (self.results_dir / "benchmarks.json").write_text(json.dumps({**entries, "version": 2}))
 
-    def store(self, index, machine="h100", gpu="H100", evidence=True, commit=None):
+    def store(self, index, machine="h100", gpu="H100", evidence=True, commit=None, slowness=1):
         date = self.dates[index]
         commit = commit or self.hashes[index]
         results = Results({"machine": machine}, {}, commit, 1000 * date, "3", "py3", {})
@@ -142,6 +144,7 @@ class Sample(Scratch):
         for entry in _entries(index):
             make = gemm_record if entry["name"] == GEMM else norm_record
             records = [make(index, case) for case in itertools.product(*entry["params"])]
+            records = [_slowed(record, slowness) for record in records]
             samples = [process_values(r, entry.get("metric", "value")) or None for r in records]
             values = [
                 statistics.median(numbers)
@@ -171,7 +174,3 @@ class Sample(Scratch):
 
     def publish(self, *arguments, **options):
         return " ".join(self.asv("publish", *arguments, **options).split())
-
-    def site_data(self):
-        text = (self.html / "kernelwatch" / "site.js").read_text()
-        return json.loads(text.removeprefix("provide(").removesuffix(");\n"))

@@ -8,14 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from kernelwatch.config.settings import Settings
-from kernelwatch.git.command import Git
-from kernelwatch.site.build import build_site
-from kernelwatch.site.project import ProjectInfo
-from tests.kernelwatch.site.sample import Sample
+from tests.kernelwatch.site.published import build
 from tests.scratch import Scratch
 
-pytestmark = pytest.mark.xdist_group("site-first-use")
+pytestmark = pytest.mark.xdist_group("site")
 
 SUITE = '''
     from pathlib import Path
@@ -55,7 +51,7 @@ def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
     tab = new_tab(tmp_path / "html").open()
     assert "This machine has no GPU" in tab.text("#latest")
     assert "Only one commit" in tab.text("#regressions")
-    assert "no peer measured" in tab.text("#standings")
+    assert "no peer measured" in tab.click("#to-peers").text("#providers")
     assert "Only one commit" in tab.click("#to-compare").text()
     assert "theirs (peer): theirs needs a GPU" in tab.click("#to-sizes").text()
     ours = repr("it's <ours>")
@@ -97,32 +93,22 @@ def test_another_projects_results_without_its_repository(tmp_path, new_tab):
     assert "ordered by author date" in " ".join(scratch.asv("publish").split())
 
     tab = new_tab(tmp_path / "html").open()
-    assert tab.page.locator("#regressions .change").count() == 1
-    assert "time_query python 3.11 → 3.12" in tab.text("#regressions")
-    assert "No benchmark here has peers" in tab.text("#standings")
-    tab.click("#regressions .change a")
+    (regression,) = tab.texts(".entry")
+    assert "time_query python 3.11 → 3.12" in regression
+    assert "No benchmark here has peers" in tab.click("#to-peers").text()
+    tab.back().click(".entry a").click("#its-history")
     assert tab.traces("line")[""]["y"] == seconds
     assert tab.text("#marks") == "89898989 python 3.11 → 3.12"
     assert "No evidence was stored" in tab.text("#point")
     assert "def time_query" in tab.click("#about summary").text("#about")
-    assert "No benchmark here has a parameter" in tab.click("#to-sizes").text()
+    assert "time_query has no parameter to plot" in tab.click("#to-sizes").text()
     assert "time_removed removed" in tab.click("#to-benchmarks").text()
-    assert [row[4] for row in tab.click("#to-compare").rows("#cases")] == ["same"] * 2
-
-
-def test_without_plotly_the_tables_remain(tmp_path, new_tab, monkeypatch):
-    sample = Sample(tmp_path, story=[0])
-    sample.html.mkdir()
-    monkeypatch.setitem(sys.modules, "plotly", None)
-    built = build_site(
-        ProjectInfo("toy", sample.results_dir, Git(tmp_path), ("main",), Settings()), sample.html
-    )
-    assert "pip install plotly" in built.problems[0]
-    tab = new_tab(sample.html).open("sizes")
-    assert "published without Plotly" in tab.text("#plot")
-    assert len(tab.rows("#values")) == 8
+    assert [row[4] for row in tab.open("compare", show="all").rows("#cases")] == ["same"] * 2
 
 
 def test_an_empty_results_folder_says_what_to_run(tmp_path, new_tab):
-    build_site(ProjectInfo("toy", tmp_path, Git(tmp_path), ("main",), Settings()), tmp_path)
-    assert "No results yet Measure a commit with asv run" in new_tab(tmp_path).open().text()
+    (tmp_path / "results").mkdir()
+    built = build(tmp_path, tmp_path / "html", charts=False)
+    assert "pip install plotly" in built.problems[0]
+    text = new_tab(tmp_path / "html").open().text()
+    assert "No results yet Measure a commit with asv run" in text

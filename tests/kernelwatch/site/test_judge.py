@@ -1,8 +1,10 @@
 """The Compare page's verdicts, held against the judge's on the same examples."""
 
+import json
 import random
 import statistics
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,19 +12,21 @@ from scipy import stats
 
 from kernelwatch import site
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.pair import compare
+from kernelwatch.judge.causes import system_differences
+from kernelwatch.judge.pair import compare, nothing_changed
 from kernelwatch.model.case import Benchmark, Case, Series
-from kernelwatch.model.record import Point, Record
+from kernelwatch.model.record import Launch, Point, Record, System, as_dict
 
-pytestmark = pytest.mark.xdist_group("site-judge")
+pytestmark = pytest.mark.xdist_group("site")
 
 
 @pytest.fixture(scope="module")
 def page(browser):
     page = browser.new_page()
-    for name in ("format.js", "judge.js"):
+    for name in ("format.js", "intervals.js", "judge.js"):
         page.add_script_tag(path=Path(site.__file__).with_name("static") / name)
-    return page
+    yield page
+    page.close()
 
 
 def example(chance):
@@ -75,11 +79,17 @@ def judged_in_python(before, after, direction, alpha):
     return compare(series, point(before), point(after), Settings(), alpha).status
 
 
+def in_the_page(page, function, examples):
+    # One string travels far more quickly than many objects.
+    calls = f"text => JSON.stringify(JSON.parse(text).map((each) => {function}(...each)))"
+    return json.loads(page.evaluate(calls, json.dumps(examples, default=as_dict)))
+
+
 def test_the_page_and_the_judge_agree(page):
     chance = random.Random(0)
     examples = [example(chance) for _ in range(3000)]
     expected = [judged_in_python(*each) for each in examples]
-    assert page.evaluate("all => all.map((each) => judgePair(...each))", examples) == expected
+    assert in_the_page(page, "judgePair", examples) == expected
     assert len(Counter(expected)) == 4 and min(Counter(expected).values()) > 200
 
 
@@ -87,3 +97,44 @@ def test_the_pages_quantiles_are_scipys(page):
     points = [[f, alpha] for f in (1, 1.3, 2, 4.7, 22, 200) for alpha in (0.005, 1e-4, 1e-7)]
     found = page.evaluate("all => all.map((each) => studentQuantile(...each))", points)
     assert found == pytest.approx([stats.t.isf(alpha, f) for f, alpha in points], rel=1e-4)
+
+
+def pair_of_records(chance):
+    """Alike, but for a few edits."""
+    system = System("Xeon", "H100", "GPU-1", "580", {"torch": "2.11", "triton": "3.6"})
+    systems = [
+        *[{}] * 12,
+        *({name: value} for name in ("gpu", "gpu_uuid", "driver") for value in ("other", None)),
+        *({"libraries": {name: "9"}} for name in ("torch", "vllm")),
+        {"cpu": "EPYC"},
+    ]
+    edits = [
+        *[{}] * 25,
+        *({"code": value} for value in ("other", None)),
+        *({"spill_bytes": value} for value in (8, None)),
+        *({"name": value} for value in ("renamed", "memset")),
+        {"code": None, "attributes": ("PDL",)},
+        *({"attributes": ("PDL",)}, {"grid": (2, 1, 1)}, {"registers": 40}, {"count": 2}),
+    ]
+
+    def record():
+        names = chance.choice([*["ab"] * 8, "ba", "abc", ""])
+        launches = (Launch(name, (1, 1, 1), (32, 1, 1), code=name) for name in names)
+        return Record(
+            "b",
+            system=replace(system, **chance.choice(systems)),
+            launches=tuple(replace(each, **chance.choice(edits)) for each in launches),
+            signature=chance.choice([None, None, "a", "a", "b"]),
+        )
+
+    return record(), record()
+
+
+def test_the_page_and_the_judge_agree_on_what_differs(page):
+    chance = random.Random(0)
+    pairs = [pair_of_records(chance) for _ in range(2000)]
+    alike = [nothing_changed(False, *(Point(record=each) for each in pair)) for pair in pairs]
+    assert in_the_page(page, "ranAlike", pairs) == alike and 300 < sum(alike) < 1700
+    systems = [[record.system for record in pair] for pair in pairs]
+    expected = [system_differences(*pair) for pair in systems]
+    assert in_the_page(page, "systemDifferences", systems) == expected

@@ -10,6 +10,7 @@ import pytest
 from kernelwatch.errors import UsageError
 from kernelwatch.site.replacement import replacing
 from kernelwatch.store.evidence import evidence_path
+from tests.kernelwatch.site.published import data_of
 from tests.kernelwatch.site.sample import NORM, Sample
 
 
@@ -23,7 +24,7 @@ def contents(folder):
 
 
 def commit_counts(sample):
-    machines = sample.site_data()["machines"]
+    machines = data_of(sample.html)["machines"]
     return {each["branch"]: each["overview"]["commitCount"] for each in machines}
 
 
@@ -37,13 +38,6 @@ def test_keeps_asvs_files_and_never_imports_torch(tmp_path):
     assert "kernelwatch/main.js" in (sample.html / "index.html").read_text()
     assert "asv.js" in (sample.html / "asv.html").read_text()
     assert "asv.html#" in (sample.html / "regressions.xml").read_text()
-    sample.configure(plugins=[], html_dir="notes")
-    sample.asv("publish")
-    stock = tmp_path / "notes"
-    graphs = contents(stock / "graphs")
-    assert graphs
-    for path, data in graphs.items():
-        assert (sample.html / path.relative_to(stock)).read_bytes() == data
 
 
 def test_damage_is_named_and_passed_over(sample):
@@ -60,7 +54,7 @@ def test_damage_is_named_and_passed_over(sample):
     sample.write({"results/other/machine.json": "{"})
 
     output = "".join(sample.publish().split())
-    problems = sample.site_data()["problems"]
+    problems = data_of(sample.html)["problems"]
     for path, fault in [
         (sample.paths[0], "not valid JSON"),
         (sample.paths[1], "is inf, not a finite number"),
@@ -127,7 +121,7 @@ def test_publishes_each_configured_branch_within_the_range(sample):
     sample.configure(branches=["main", "work", "HEAD"], show_commit_url="javascript:alert(1)//")
     sample.publish(f"{sample.hashes[1]}..work")
     assert commit_counts(sample) == {"main": 3, "work": 4}
-    assert sample.site_data()["commitUrl"] is None
+    assert data_of(sample.html)["commitUrl"] is None
 
 
 def test_preview_listens_on_loopback_and_outlives_a_publish(sample):

@@ -4,6 +4,8 @@ import pytest
 
 from tests.scratch import Scratch
 
+pytestmark = pytest.mark.xdist_group("site")
+
 SUITE = """
     import time
 

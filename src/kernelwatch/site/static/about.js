@@ -31,14 +31,16 @@ function readDocstring(benchmark) {
 /** The class's docstring comes first and the method's last. */
 function summaryOf(benchmark) {
   const { paragraphs } = readDocstring(benchmark);
-  return [...new Set([paragraphs[0], paragraphs.at(-1)])].join(" ");
+  return distinct([paragraphs[0], paragraphs.at(-1)])
+    .join(" ")
+    .trim();
 }
 
 function benchmarkHeading(benchmark) {
   const summary = summaryOf(benchmark);
   return [
     heading(benchmark.title ?? breakable(benchmark.name)),
-    summary && remark(summary),
+    summary && html("p", { class: "muted summary" }, summary),
     !benchmark.isCurrent && notice("The suite no longer has this benchmark."),
   ];
 }
@@ -60,6 +62,6 @@ function aboutSection(benchmark, chosen, record) {
     !benchmark.doc && remark("It has no description."),
     timing && html("p", {}, `Timing: ${timing}.`),
     rows.length > 0 && table("Parameters", ["Parameter", "Meaning", "Shown"], rows),
-    benchmark.code && folded("Source", html("pre", {}, benchmark.code)),
+    benchmark.code && folded("source", "Source", html("pre", {}, benchmark.code)),
   );
 }

@@ -2,65 +2,78 @@
 "use strict";
 
 async function benchmarksPage(view) {
-  const { commits, benchmarks } = await loadCatalogue(view.machine);
-  const { values } = await loadCommit(view.machine, commits.length - 1);
-  const rows = benchmarks.map((benchmark) => {
-    const [metric] = benchmark.metrics;
-    const tracks = tracksOf(benchmark, metric);
-    const latest = tracks.map((track) => values[track.id]);
-    const numbers = latest.filter(isNumber);
-    const failed = latest.filter((value) => value === null).length;
-    const ends = numbers.length ? [Math.min(...numbers), Math.max(...numbers)] : [];
-    const link = (page, text) =>
-      html("a", { href: view.link(page, { benchmark: benchmark.name }) }, text);
-    return {
-      cells: [
-        [
-          link("history", breakable(benchmark.name)),
-          " ",
-          !benchmark.isCurrent && badge("muted", "removed"),
-          html("div", { class: "muted" }, benchmark.title ?? summaryOf(benchmark)),
-        ],
-        tracks.length,
-        [
-          [...new Set(ends.map((value) => formatValue(value, metric.unit)))].join(" to "),
-          " ",
-          failed > 0 && badge("bad", `${failed} failing`),
-          !ends.length && !failed && muted(`last at ${shortHash(commits[benchmark.latest].hash)}`),
-        ],
-        benchmark.sizeAxis !== null && link("sizes", "sizes"),
-      ],
-    };
-  });
-  const list = table(
-    "Benchmarks",
-    ["Benchmark", { number: "Cases" }, { number: "At the latest commit" }, "Chart"],
-    rows,
-    { class: "stacked" },
+  const catalogue = await loadCatalogue(view.machine);
+  const { benchmarks } = catalogue;
+  const results = await Promise.all(
+    benchmarks.map(({ latest }) => loadCommit(view.machine, latest)),
   );
+  const rows = benchmarks.map((benchmark, at) =>
+    benchmarkRow(view, catalogue, benchmark, results[at]),
+  );
+  const columns = [
+    "Benchmark",
+    { number: "Cases" },
+    { number: "Commits" },
+    { number: "Latest results" },
+    "Chart",
+  ];
+  const list = table("Benchmarks", columns, rows, { class: "stacked" });
+  const texts = benchmarks.map(searchableText);
   const matches = html("p", { class: "muted", role: "status" });
-  const narrow = (text) => {
+  const narrow = (test) => {
     const entries = [...list.querySelectorAll("tbody tr")];
-    for (const row of entries)
-      row.hidden = !row.cells[0].textContent.toLowerCase().includes(text.toLowerCase());
-    matches.textContent = `${entries.filter((row) => !row.hidden).length} of ${count(entries.length, "benchmark")}`;
+    entries.forEach((row, at) => (row.hidden = test !== null && !test(texts[at])));
+    const found = entries.filter((row) => !row.hidden).length;
+    matches.textContent = `${found} of ${count(entries.length, "benchmark")}`;
   };
-  const oninput = ({ target }) => {
-    narrow(target.value);
-    history.replaceState(null, "", view.changed({ search: target.value || null }));
-  };
-  narrow(view.get("search") ?? "");
-  const search = html("input", {
-    id: "search",
-    type: "search",
-    value: view.get("search"),
-    oninput,
-  });
+  narrow(searchTest(view.get("search")));
+  const search = searchBox(view, "A name, a provider, a shape…", narrow);
   return {
     title: "Benchmarks",
-    content: [
-      heading("Benchmarks"),
-      section("list", null, controls(field("Search", search), matches), list),
+    content: [heading("Benchmarks"), section("list", null, controls(search, matches), list)],
+  };
+}
+
+function searchableText({ name, formerNames, title, doc, axes, metrics }) {
+  const values = axes.flatMap((axis) =>
+    distinct([...axis.labels, ...axis.listed]).map((label) => `${axis.name}=${label}`),
+  );
+  return [name, ...formerNames, title, doc, ...values, ...metrics.map(metricName)].join("\n");
+}
+
+function benchmarkRow(view, catalogue, benchmark, { values }) {
+  const { commits } = catalogue;
+  const [metric] = benchmark.metrics;
+  const tracks = tracksOf(benchmark, metric);
+  const latest = tracks.map((track) => values[track.id]);
+  const numbers = latest.filter(isNumber).sort((a, b) => a - b);
+  const failed = latest.filter((value) => value === null).length;
+  const ends = numbers.length ? [numbers[0], numbers.at(-1)] : [];
+  const followed = tracks.filter((track) => resultCount(catalogue, track) > 1).length;
+  const link = (page, text) =>
+    html("a", { href: view.link(page, { benchmark: benchmark.name }) }, text);
+  const providers = benchmark.axes[benchmark.providerAxis]?.labels ?? [];
+  return {
+    cells: [
+      [
+        link("history", breakable(benchmark.name)),
+        " ",
+        !benchmark.isCurrent && badge("muted", "removed"),
+        html("div", { class: "muted" }, benchmark.title ?? summaryOf(benchmark)),
+        providers.length > 0 && html("div", { class: "muted small" }, providers.join(" · ")),
+      ],
+      tracks.length,
+      [
+        resultCount(catalogue, benchmark).toLocaleString("en"),
+        followed > 0 && followed < tracks.length && muted(` for ${count(followed, "case")}`),
+      ],
+      [
+        distinct(ends.map((value) => formatValue(value, metric.unit))).join(" to "),
+        failed > 0 && [" ", badge("bad", `${failed} failing`)],
+        benchmark.latest < commits.length - 1 &&
+          muted(` at ${shortHash(commits[benchmark.latest].hash)}`),
+      ],
+      benchmark.sizeAxis !== null && link("sizes", "sizes"),
     ],
   };
 }

@@ -1,66 +1,18 @@
-// What the charts share: the looks of lines, their legend, and Plotly's layout.
+// What the charts share: their place on the page, Plotly's layout, and the zoom.
 "use strict";
 
-// Plotly's name for each, and its outline for the legend. Triangles are kept for changes.
-const MARKERS = [
-  ["circle", "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0"],
-  ["square", "M-4-4h8v8h-8z"],
-  ["diamond", "M0-5l5 5l-5 5l-5-5z"],
-  ["cross", "M-1.6-5h3.2v3.4h3.4v3.2h-3.4v3.4h-3.2v-3.4h-3.4v-3.2h3.4z"],
-  ["star", "M0-6l1.4 4.1h4.3l-3.5 2.6l1.3 4.2l-3.5-2.6l-3.5 2.6l1.3-4.2l-3.5-2.6h4.3z"],
-  ["bowtie", "M-4-4l8 8v-8l-8 8z"],
-  ["hourglass", "M-4-4h8l-8 8h8z"],
-  ["pentagon", "M0-5l4.8 3.5l-1.9 5.5h-5.8l-1.9-5.5z"],
-];
-const DASHES = ["solid", "7px,4px", "2px,3px", "9px,3px,2px,3px"];
-const MOST_LINES = MARKERS.length * DASHES.length;
+const directionNote = (metric) => `${metric.higherIsBetter ? "Higher" : "Lower"} is better.`;
 
-const themeColour = (name) =>
-  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+/** It keeps its size while Plotly loads, so that nothing moves. */
+const chartPlace = (attributes) =>
+  html("div", { id: "chart", class: "chart", ...attributes }, remark("Loading the chart…"));
 
-function lookOf(kind, variant) {
-  const [symbol, outline] = MARKERS[kind % MARKERS.length];
-  return {
-    colour: themeColour(`line-${kind % MARKERS.length}`),
-    symbol,
-    outline,
-    dash: DASHES[variant % DASHES.length],
-  };
+function zoomReset(view, names) {
+  const link = { id: "unzoom", href: view.changed(without(...names)) };
+  return names.some((name) => view.get(name)) && html("a", link, "Reset the zoom");
 }
 
-function swatch({ colour, outline, dash }) {
-  return svg(
-    "svg",
-    { class: "swatch", viewBox: "-18 -7 36 14", "aria-hidden": "true" },
-    svg("path", {
-      d: "M-18 0h36",
-      stroke: colour,
-      "stroke-width": 2,
-      "stroke-dasharray": dash === "solid" ? null : dash,
-    }),
-    outline && svg("path", { d: outline, fill: colour }),
-  );
-}
-
-const legend = (lines) =>
-  bullets(
-    lines.map(({ look, name }) => [swatch(look), name]),
-    { class: "legend" },
-  );
-
-function tooManyLines(total) {
-  return (
-    total > MOST_LINES &&
-    notice(
-      `Showing the first ${MOST_LINES} of ${total} lines. Narrow the filters to see the others.`,
-    )
-  );
-}
-
-/** Plotly reads a subset of HTML in every label. */
-function plainLabel(text) {
-  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-}
+const rangeText = (range) => range.map((end) => Number(end.toPrecision(7))).join("~");
 
 function lineTrace({ name, look }, points) {
   return {
@@ -74,60 +26,70 @@ function lineTrace({ name, look }, points) {
   };
 }
 
-/** The vertical axis for `values`, and the size of the unit that they are to be drawn in. */
-function valueAxis(metric, values, isLog) {
-  const [size, unit] = scaleFor(median(values.filter(isNumber)), metric.unit);
-  const title = metricName(metric) + (unit ? ` (${unit})` : "");
-  const positive = values.filter((value) => value > 0).sort((a, b) => a - b);
-  const decades = Math.log10(positive.at(-1) / positive[0]);
-  // Plotly would label every digit of up to three decades, on top of each other.
-  const dtick = isLog && decades > 1 && decades < 4 ? "D2" : undefined;
-  return [
-    { title: { text: plainLabel(title), standoff: 8 }, type: isLog ? "log" : "linear", dtick },
-    size,
-  ];
+function ringTrace(line, x, y, yaxis = "y") {
+  return {
+    meta: { role: "selection", line },
+    x: [x],
+    y: [y],
+    yaxis,
+    mode: "markers",
+    marker: { symbol: "circle-open", size: 22, color: themeColour("text"), line: { width: 1.5 } },
+    hoverinfo: "skip",
+  };
 }
 
-function unloggable(values, isLog) {
-  const hidden = values.filter((value) => isNumber(value) && value <= 0).length;
-  return (
-    isLog &&
-    hidden > 0 &&
-    notice(`A log axis cannot show ${count(hidden, "value")} of zero or less.`)
-  );
-}
-
-const directionNote = (metric) => `${metric.higherIsBetter ? "Higher" : "Lower"} is better.`;
-
-async function plot(element, traces, { xaxis, yaxis, ...layout }) {
+/**
+ * `onPoint` gets the Plotly point that was clicked or tapped. `onZoom` gets the new range of each
+ * axis that moved, and must put it into the address. The axis y2 runs from 0 to 1.
+ */
+async function plot(element, traces, { xaxis, yaxis, onPoint, onZoom, ...layout }) {
+  // On a touch screen, dragging has to scroll the page.
+  const canDrag = !matchMedia("(pointer: coarse)").matches;
   const axis = {
     gridcolor: themeColour("rule"),
     linecolor: themeColour("muted"),
     zeroline: false,
     automargin: true,
-    exponentformat: "e",
-    minexponent: 6,
+    fixedrange: !canDrag,
+    showspikes: false,
   };
   await Plotly.newPlot(
     element,
     traces,
     {
-      margin: { l: 10, r: 14, t: 22, b: 10 },
+      margin: { l: 10, r: 22, t: 22, b: 10 },
       paper_bgcolor: themeColour("card"),
       plot_bgcolor: themeColour("card"),
-      font: { color: themeColour("text"), family: "system-ui, sans-serif", size: 13 },
+      font: { color: themeColour("text"), family: "system-ui, sans-serif", size: 12 },
       showlegend: false,
       hovermode: "closest",
+      hoverdistance: 40,
       hoverlabel: {
         bgcolor: themeColour("card"),
         font: { color: themeColour("text") },
         align: "left",
       },
-      dragmode: false,
+      dragmode: canDrag && "zoom",
       xaxis: { ...axis, ...xaxis },
-      yaxis: { ...axis, minorloglabels: "complete", fixedrange: true, ...yaxis },
+      yaxis: { ...axis, ...yaxis },
+      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
       ...layout,
     },
-    { displayModeBar: false, responsive: true, doubleClick: false, showTips: false },
+    {
+      displayModeBar: false,
+      doubleClick: false,
+      showTips: false,
+      showAxisRangeEntryBoxes: false,
+    },
   );
+  element.on("plotly_click", ({ points: [point] }) => onPoint(point));
+  element.on("plotly_relayout", (changed) => {
+    const rangeOf = (name) => {
+      if (!Object.keys(changed).some((key) => key.startsWith(`${name}.range`))) return null;
+      const { range, type } = element.layout[name];
+      return range.map((end) => (type === "log" ? 10 ** end : end)).sort((a, b) => a - b);
+    };
+    const [x, y] = ["xaxis", "yaxis"].map(rangeOf);
+    if (x || y) onZoom(x, y);
+  });
 }

@@ -16,99 +16,73 @@ function picker(id, label, options, chosen, onPick) {
   );
 }
 
-function setting(view, name, label, options, chosen) {
-  return picker(name, label, options, chosen, (value) => view.go({ [name]: value }));
+/** Picks one value of the address, and removes those that depend on it. */
+function setting(view, name, label, options, chosen, dependents = []) {
+  const onPick = (value) => view.go({ ...without(...dependents), [name]: value });
+  return picker(name, label, options, chosen, onPick);
 }
 
-function commitPicker(view, name, label, commits, chosen) {
+/** Offers the commits at `indices`, and the chosen one. */
+function commitPicker(view, name, label, commits, chosen, indices = [...commits.keys()]) {
   const text = (commit) =>
     `${shortHash(commit.hash)} ${commit.subject.slice(0, 60) || formatDay(commit.date)}`;
-  const options = commits.map((commit) => [commit.hash, text(commit)]).reverse();
+  const options = distinct([...indices, chosen])
+    .sort((a, b) => b - a)
+    .map((index) => [commits[index].hash, text(commits[index])]);
   return setting(view, name, label, options, commits[chosen].hash);
 }
 
-/** Filters and metrics belong to one benchmark, so another starts without them. */
-function benchmarkPicker(view, benchmarks, chosen, extraOptions = []) {
-  const options = [...extraOptions, ...benchmarks.map(({ name }) => [name, name])];
-  const kept = ["commit", "before", "after", "from", "to", "show"].map((name) => [
-    name,
-    view.get(name),
-  ]);
-  return picker("benchmark", "Benchmark", options, chosen?.name ?? "", (name) => {
-    location.hash = view.link(view.page, { benchmark: name || null, ...Object.fromEntries(kept) });
-  });
-}
-
-function metricPicker(view, metrics, chosen) {
-  const options = metrics.map((metric) => [metric.key, metricName(metric)]);
-  return metrics.length > 1 && setting(view, "metric", "Metric", options, chosen.key);
-}
-
-function scalePicker(view, name, label, isLog) {
-  return setting(
-    view,
-    name,
-    label,
-    [
-      ["linear", "Linear"],
-      ["log", "Log"],
-    ],
-    isLog ? "log" : "linear",
+/** A row of links to `[value, text, number, tone]`, of which the address names one. */
+function tabs(view, name, options, chosen) {
+  const links = options.map(([value, text, number, tone]) =>
+    html(
+      "a",
+      {
+        id: `${name}-${value.replaceAll(" ", "-")}`,
+        href: view.changed({ [name]: value, rows: null, search: null }),
+        "aria-current": value === chosen && "true",
+      },
+      html("strong", { class: number > 0 && tone }, number.toLocaleString("en")),
+      ` ${text}`,
+    ),
   );
+  return html("div", { class: "tabs" }, links);
 }
 
-function parameterFilters(view, benchmark, chosen) {
-  const filters = benchmark.axes.map(({ name, labels }, axis) => {
-    // An empty value stands for no choice at all, since an absent one means the default.
-    const show = (indices) =>
-      view.go({
-        ...shown(benchmark, chosen),
-        [`p.${name}`]: indices.length ? indices.map((index) => labels[index]) : "",
-      });
-    const boxes = labels.map((label, index) => {
-      const checked = chosen[axis].includes(index);
-      const onchange = () =>
-        show(checked ? chosen[axis].filter((other) => other !== index) : [...chosen[axis], index]);
-      return html(
-        "label",
-        {},
-        html("input", { type: "checkbox", id: `filter-${axis}-${index}`, checked, onchange }),
-        " ",
-        label,
-      );
-    });
-    const hasAll = chosen[axis].length === labels.length;
-    const toggle = {
-      id: `filter-${axis}`,
-      class: "plain",
-      onclick: () => show(hasAll ? [] : [...labels.keys()]),
-    };
-    return html(
-      "fieldset",
-      {},
-      html("legend", {}, name),
-      boxes,
-      labels.length > 2 && html("button", toggle, hasAll ? "none" : "all"),
-    );
+/** The first `most` items, or all if the address asks, and a link that switches between them. */
+function limited(view, name, items, most) {
+  const isAll = view.get(name) === "all";
+  const href = view.changed({ [name]: isAll ? null : "all" });
+  const text = isAll
+    ? `Show only the first ${most}`
+    : `Show all ${items.length.toLocaleString("en")}`;
+  const link = items.length > most && html("p", {}, html("a", { id: `all-${name}`, href }, text));
+  return [isAll ? items : items.slice(0, most), link];
+}
+
+/** Calls `onSearch` with a test of whether a text holds every typed word, in any order. */
+function searchBox(view, placeholder, onSearch) {
+  const oninput = ({ target }) => {
+    view.replace({ search: target.value || null });
+    onSearch(searchTest(target.value));
+  };
+  const value = view.get("search");
+  return html("input", {
+    id: "search",
+    type: "search",
+    "aria-label": "Search",
+    placeholder,
+    value,
+    oninput,
   });
-  return filters.length > 0 && controls(filters);
 }
 
-/** The narrowed filters, spelled out, so that changing one does not move the others' defaults. */
-function shown(benchmark, chosen) {
-  const narrowed = benchmark.axes.flatMap(({ name, labels }, axis) =>
-    chosen[axis].length && chosen[axis].length < labels.length
-      ? [[name, chosen[axis].map((index) => labels[index])]]
-      : [],
-  );
-  return caseFilters(narrowed);
-}
-
-function absenceNotices(absent) {
-  return groupBy(absent, (each) => each.reason).map((group) => {
-    const names = group
-      .map(({ provider, isPeer }) => provider + (isPeer ? " (peer)" : ""))
-      .join(", ");
-    return remark(`No results for ${names}`, group[0].reason ? `: ${group[0].reason}` : ".");
-  });
+/** Null if nothing is typed. */
+function searchTest(typed) {
+  const words = (typed ?? "")
+    .toLowerCase()
+    .split(/[\s,]+/)
+    .filter(Boolean);
+  if (!words.length) return null;
+  return (text) => words.every((word) => text.toLowerCase().includes(word));
 }

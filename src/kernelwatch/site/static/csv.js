@@ -10,48 +10,53 @@ function csvCell(value) {
   return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
-/** `rowsOf` gives the header, then the rows. */
-function csvButton(name, rowsOf) {
-  const onclick = () => {
-    const text = rowsOf()
-      .map((row) => `${row.map(csvCell).join(",")}\r\n`)
-      .join("");
+/** `rowsOf` gives the header, then the rows. `names` say what the file holds. */
+function csvButton(names, rowsOf) {
+  const onclick = async () => {
+    const text = (await rowsOf()).map((row) => `${row.map(csvCell).join(",")}\r\n`).join("");
     const href = URL.createObjectURL(new Blob([text], { type: "text/csv;charset=utf-8" }));
+    const name = names.filter(Boolean).join("-");
     html("a", { href, download: `${name.replace(/[^\w.-]+/g, "_")}.csv` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   };
   return html("button", { id: "csv", onclick }, "Download CSV");
 }
 
-/** A row per `{commit, track, value, low, high}`, in the columns of `kernelwatch export`. */
-function tidyRows(machine, benchmark, metric, points) {
-  const header = ["machine", "environment", "commit", "date", "benchmark", "metric"];
-  const rows = points
-    .filter(({ value }) => value === null || isNumber(value))
-    .map(({ commit, track, value, low, high }) => [
-      machine.name,
-      machine.environment,
-      commit.hash,
-      isoTime(commit.date),
-      benchmark.name,
-      metric.key,
-      ...paramsOf(benchmark, track).map(([, label]) => label),
-      value === null ? "failed" : "ok",
-      value,
-      metric.unit,
-      low,
-      high,
-    ]);
+/**
+ * A row per `{machine, commit, params, value, low, high}`, in the columns of `kernelwatch export`.
+ * A point may add a `baseline`, and a `limit` that becomes a row of its own.
+ */
+function tidyRows(benchmark, metric, points) {
+  const hasBaseline = points.some(({ baseline }) => baseline);
+  // asv keeps five digits of a quartile.
+  const quartile = (number) => (isNumber(number) ? Number(number.toPrecision(5)) : null);
+  const rowOf = ({ machine, commit, params, value, low, high, baseline }, key) => [
+    machine.name,
+    machine.environment,
+    commit.hash,
+    isoTime(commit.date),
+    benchmark.name,
+    key,
+    ...params.map(([, label]) => label),
+    value === null ? "failed" : "ok",
+    value,
+    metric.unit,
+    quartile(low),
+    quartile(high),
+    ...(hasBaseline ? [baseline] : []),
+  ];
+  const measured = points.filter(({ value }) => value === null || isNumber(value));
+  const limits = measured
+    .filter(({ limit }) => isNumber(limit))
+    .map((point) => ({ ...point, value: point.limit, low: null, high: null }));
   return [
     [
-      ...header,
-      ...benchmark.axes.map(({ name }) => `param_${name}`),
-      "status",
-      "value",
-      "unit",
-      "q25",
-      "q75",
+      ...["machine", "environment", "commit", "date", "benchmark", "metric"],
+      ...(points[0]?.params ?? []).map(([name]) => `param_${name}`),
+      ...["status", "value", "unit", "q25", "q75"],
+      ...(hasBaseline ? ["baseline"] : []),
     ],
-    ...rows,
+    ...measured.map((point) => rowOf(point, metric.key)),
+    ...limits.map((point) => rowOf(point, `${metric.key}_at_limit`)),
   ];
 }

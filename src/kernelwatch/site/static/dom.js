@@ -11,6 +11,11 @@ function fill(element, attributes, children) {
   return element;
 }
 
+function refill(element, ...children) {
+  element.replaceChildren();
+  fill(element, {}, children);
+}
+
 function html(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
@@ -29,8 +34,10 @@ const bullets = (items, attributes = {}) =>
     attributes,
     items.map((item) => html("li", {}, item)),
   );
-const folded = (summary, ...children) =>
-  html("details", {}, html("summary", {}, summary), children);
+/** By its id, a fold stays as it is when the page is drawn again. */
+const folded = (id, summary, ...children) =>
+  html("details", { id }, html("summary", {}, summary), children);
+const meter = (percent) => html("meter", { max: 100, value: percent, "aria-hidden": "true" });
 const heading = (...children) => html("h1", { id: "title", tabindex: -1 }, children);
 
 /** A dotted name that wraps at its dots. */
@@ -47,12 +54,13 @@ function table(label, columns, rows, attributes = {}) {
   const head = columns.map((column) =>
     html("th", { scope: "col", class: style(column) }, titleOf(column)),
   );
+  const headerText = (at) => head[at]?.textContent;
   const body = rows.map(({ cells, ...rest }) =>
     html(
       "tr",
       rest,
       cells.map((cell, at) =>
-        html("td", { class: style(columns[at]), "data-column": titleOf(columns[at]) }, cell),
+        html("td", { class: style(columns[at]), "data-column": headerText(at) }, cell),
       ),
     ),
   );
@@ -66,6 +74,16 @@ function table(label, columns, rows, attributes = {}) {
       html("tbody", {}, body),
     ),
   );
+}
+
+const distinct = (items) => [...new Set(items)];
+
+/** A copy, ordered by the numbers that `keysOf` gives, lowest first. */
+function sortedBy(items, keysOf) {
+  return items
+    .map((item) => ({ item, keys: keysOf(item) }))
+    .sort((a, b) => a.keys.map((key, at) => key - b.keys[at]).find(Boolean) ?? 0)
+    .map(({ item }) => item);
 }
 
 function groupBy(items, keyOf) {

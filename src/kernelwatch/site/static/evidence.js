@@ -1,4 +1,4 @@
-// The evidence behind one point, and the command that measures it again.
+// The table of the evidence behind a point.
 "use strict";
 
 const TIMING_METHODS = new Map([
@@ -7,9 +7,6 @@ const TIMING_METHODS = new Map([
   ["host", "host clock"],
   ["steps", "host clock, slowest rank of each step"],
 ]);
-
-const recordBehind = async (machine, track, index) =>
-  (await loadEvidence(machine, index))[track.id]?.record;
 
 function timingOf(record) {
   const [each, span] = record.method === "steps" ? ["step", "process"] : ["call", "sample"];
@@ -53,34 +50,35 @@ function launchTimes(launches = []) {
 function factsOf(record, unit) {
   const { system, values = {}, gpu_states: states = [] } = record;
   const typical = (numbers, itsUnit) => numbers?.length && formatValue(median(numbers), itsUnit);
-  const distinct = (items) => [...new Set(items.filter(Boolean))].join(", ");
-  const clocks = distinct(states.map((state) => state.sm_clock_mhz));
+  const listed = (items) => distinct(items.filter(Boolean)).join(", ");
+  const clocks = listed(states.map((state) => state.sm_clock_mhz));
   const others = states.map((state) => state.other_processes).filter(isNumber);
   const work = [
     record.bytes_moved && `${formatValue(record.bytes_moved, "bytes")} moved`,
-    record.flops && formatValue(record.flops / 1e9, "GFLOP"),
+    record.flops && formatValue(record.flops, "FLOP"),
     record.tokens_per_step && count(record.tokens_per_step, "token"),
   ];
   return [
-    [record.status === "failed" ? "Failure" : "Skipped", record.reason],
+    ["Failure", record.status === "failed" && record.reason],
+    ["Skipped", record.status === "skipped" && record.reason],
     ["Each process", values.value?.map((value) => formatValue(value, unit)).join(", ")],
     ["Timing", timingOf(record)],
     ["Ranks", record.ranks && ranksText(record.ranks, system)],
-    ["Work", distinct([...work, record.bound && `${record.bound}-bound`])],
+    ["Work", listed([...work, record.bound && `${record.bound}-bound`])],
     ["At the limit", typical(values.limit_time, "seconds")],
     ["Host time", typical(values.host_time, "seconds")],
-    ["Peak memory", typical(values.peak_memory, "bytes")],
-    ["Peak memory per rank", typical(values.rank_memory, "bytes")],
+    [METRIC_NAMES.get("peak_memory"), typical(values.peak_memory, "bytes")],
+    [METRIC_NAMES.get("rank_memory"), typical(values.rank_memory, "bytes")],
     ["Signature", record.signature ?? (record.no_signature && `unknown: ${record.no_signature}`)],
     ["Launches", record.launches?.map(launchText).join("\n")],
     ["Each launch", launchTimes(record.launches)],
     ["SM clock", clocks && `${clocks} MHz`],
     [
       "Throttled by",
-      states.length && (distinct(states.flatMap((state) => state.throttle_reasons)) || "nothing"),
+      states.length && (listed(states.flatMap((state) => state.throttle_reasons)) || "nothing"),
     ],
     ["Other processes", others.length && String(Math.max(...others))],
-    ["GPU", system.gpu && distinct([system.gpu, system.gpu_uuid])],
+    ["GPU", system.gpu && listed([system.gpu, system.gpu_uuid])],
     ["Driver", system.driver],
     ["CPU", system.cpu],
     [
@@ -120,34 +118,4 @@ function evidenceTable(benchmark, records, titles = []) {
   });
   if (!rows.length) return remark("No evidence was stored with this result.");
   return table("Evidence", titles.length ? ["Fact", ...titles] : [], rows, { class: "facts" });
-}
-
-const shellWord = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-
-/** The argument of `--bench` that selects just this case. */
-function benchPattern(benchmark, track) {
-  const params = storedParams(benchmark, track);
-  const name = benchmark.method + (params.length ? `(${params.join(", ")})` : "");
-  // A dot in place of each quote keeps the pattern readable in a shell.
-  return shellWord(`^${name.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll("'", ".")}$`);
-}
-
-function reproduceCommand(benchmark, track, commit) {
-  // The full sweep holds every case, whichever run this one came from.
-  const sweep = commit.hasEvidence ? "KERNELWATCH_FULL=1 " : "";
-  return `${sweep}asv run ${shellWord(`${commit.hash}^!`)} --dry-run --bench ${benchPattern(benchmark, track)}`;
-}
-
-function commandBox(id, command) {
-  const box = html("pre", { id }, command);
-  const onclick = async (event) => {
-    getSelection().selectAllChildren(box);
-    // Browsers withhold the clipboard from plain http; the command is then at least selected.
-    const copied = await navigator.clipboard?.writeText(command).then(
-      () => true,
-      () => false,
-    );
-    event.target.textContent = copied ? "Copied" : "Selected";
-  };
-  return [box, html("button", { onclick }, "Copy")];
 }

@@ -1,44 +1,45 @@
 // Numbers, dates and commits as text. As in asv, null is a failed case and NaN an unmeasured one.
 "use strict";
 
-const SCALES = new Map([
-  [
-    "seconds",
-    [
-      [1e-9, "ns"],
-      [1e-6, "μs"],
-      [1e-3, "ms"],
-      [1, "s"],
-    ],
-  ],
-  [
-    "bytes",
-    [
-      [1, "B"],
-      [1e3, "kB"],
-      [1e6, "MB"],
-      [1e9, "GB"],
-    ],
-  ],
-]);
+/** Units a thousand apart, as [size, name] pairs. */
+const ladder = (smallest, ...names) =>
+  names.map((name, step) => [Number((smallest * 1000 ** step).toPrecision(1)), name]);
+const timeIn = (seconds) => ladder(1e-9 / seconds, "ns", "μs", "ms", "s");
+const SCALES = new Map(
+  Object.entries({
+    seconds: timeIn(1),
+    s: timeIn(1),
+    ms: timeIn(1e-3),
+    us: timeIn(1e-6),
+    μs: timeIn(1e-6),
+    ns: timeIn(1e-9),
+    bytes: ladder(1, "B", "kB", "MB", "GB", "TB"),
+    FLOP: ladder(1, "FLOP", "kFLOP", "MFLOP", "GFLOP", "TFLOP", "PFLOP"),
+    relative: [[0.01, "%"]],
+    unit: [[1, ""]],
+  }),
+);
 const METRIC_NAMES = new Map([
   ["bandwidth", "Bandwidth"],
   ["tflops", "Arithmetic rate"],
   ["limit_share", "Share of the hardware limit"],
   ["host_time", "Host time per call"],
-  ["peak_memory", "Peak memory"],
+  ["peak_memory", "Peak memory above the inputs"],
   ["step_times", "Mean step time"],
   ...[50, 90, 95, 99, 99.9].map((percent) => [`step_times_${percent}`, `Step time, p${percent}`]),
   ["token_rate", "Tokens per second"],
-  ["rank_memory", "Peak memory per rank"],
+  ["rank_memory", "Peak memory per rank, with inputs"],
+  ["script", "Script's metric"],
   ["speedup", "Speed-up"],
 ]);
 const SECONDS_PER_DAY = 86400;
 
 const isNumber = Number.isFinite;
 const shortHash = (hash) => hash.slice(0, 8);
-const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+const count = (number, noun, nouns = `${noun}s`) =>
+  `${number.toLocaleString("en")} ${number === 1 ? noun : nouns}`;
 const withArrows = (text) => text.replaceAll(" -> ", "\u00a0→\u00a0");
+const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 function median(numbers) {
   const sorted = [...numbers].sort((a, b) => a - b);
@@ -47,23 +48,31 @@ function median(numbers) {
 
 /** The size and name of the unit in which `value` reads best. */
 function scaleFor(value, unit) {
-  const scales = SCALES.get(unit);
-  if (!scales) return [1, unit === "unit" ? "" : unit];
-  return scales.findLast(([size]) => size <= Math.abs(value)) ?? scales[0];
+  const scales = SCALES.get(unit) ?? [[1, unit]];
+  // 999.96 would be rounded to 1,000.
+  return scales.findLast(([size]) => 0.99995 * size <= Math.abs(value)) ?? scales[0];
 }
 
-function fourDigits(number) {
+/** To `most` digits. Zeros at the end are dropped, down to `least` digits. */
+function formatNumber(number, most = 4, least = Number.isInteger(number) ? 1 : most) {
   const magnitude = Math.abs(number);
-  if (number !== 0 && (magnitude < 1e-3 || magnitude >= 1e9)) return number.toExponential(3);
-  const digits = number.toPrecision(4);
-  return magnitude >= 1000 || Number.isInteger(number) ? String(Number(digits)) : digits;
+  if (number === 0) return "0";
+  if (magnitude < 1e-4 || magnitude >= 1e12) {
+    const [digits, power] = number.toExponential(most - 1).split("e");
+    const raised = [...String(Number(power))].map((each) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[each] ?? "⁻").join("");
+    return `${formatNumber(Number(digits), most, least)}×10${raised}`;
+  }
+  const options = { minimumSignificantDigits: least, maximumSignificantDigits: most };
+  return number.toLocaleString("en", options).replace("-", "−");
 }
 
-function formatValue(value, unit) {
+const withUnit = (digits, name) => digits + (["", "%", "×"].includes(name) ? "" : "\u00a0") + name;
+
+function formatValue(value, unit, ...digits) {
   if (value === null) return "failed";
   if (!isNumber(value)) return "n/a";
   const [size, name] = scaleFor(value, unit);
-  return `${fourDigits(value / size)}${["", "%", "×"].includes(name) ? "" : "\u00a0"}${name}`;
+  return withUnit(formatNumber(value / size, ...digits), name);
 }
 
 function formatChange(before, after) {
@@ -73,6 +82,8 @@ function formatChange(before, after) {
   if (change >= 2 && before > 0) return `${(after / before).toFixed(1)}×`;
   return `${change > 0 ? "+" : "−"}${Math.abs(100 * change).toFixed(1)}%`;
 }
+
+const formatFactor = (ratio) => `${formatNumber(ratio, 3, 3)}×`;
 
 function isoTime(seconds) {
   return new Date(1000 * seconds).toJSON()?.replace(/\.\d+Z$/, "Z") ?? "";
@@ -89,9 +100,17 @@ function formatAge(seconds) {
 }
 
 function metricName({ key, unit }) {
-  return (
-    METRIC_NAMES.get(key) ?? (unit === "seconds" ? "Time" : unit === "bytes" ? "Memory" : "Value")
-  );
+  const name = METRIC_NAMES.get(key);
+  if (name) return name;
+  if (SCALES.get(unit)?.[0][1] === "ns") return "Time";
+  return { bytes: "Memory", relative: "Relative value" }[unit] ?? "Value";
+}
+
+/** From a case's [name, label] pairs. */
+function caseName(params) {
+  return params
+    .map(([name, label]) => (name === "provider" ? label : `${name}=${label}`))
+    .join(", ");
 }
 
 function commitLink(site, hash) {

@@ -1,125 +1,172 @@
 // The history of a benchmark: every provider over commits, and the evidence behind a chosen point.
 "use strict";
 
+const HISTORY_ZOOM = ["from", "to", "yrange"];
+
 async function historyPage(view) {
   const { machine } = view;
-  const [{ commits, benchmarks }] = await Promise.all([
-    loadCatalogue(machine),
-    loadPlotly(view.site),
-  ]);
-  const benchmark = chooseBenchmark(view, benchmarks);
-  const metric =
-    view.choose("metric", benchmark.metrics, (each) => each.key) ?? benchmark.metrics[0];
-  const latest = await loadCommit(machine, benchmark.latest);
+  const catalogue = await loadCatalogue(machine);
+  const { commits, benchmarks } = catalogue;
+  const merits = (tracks) => historyMerits(catalogue, tracks);
+  const benchmark = chooseBenchmark(view, benchmarks, (each) => merits(each.tracks));
+  const metric = view.choose("metric", benchmark.metrics, (each) => each.key);
   const all = tracksOf(benchmark, metric);
-  const current = all.filter((track) => !Number.isNaN(latest.values[track.id]));
-  const chosen = chooseValues(
-    view,
-    benchmark,
-    [benchmark.providerAxis ?? 0],
-    current.length ? current : all,
-  );
-  const matching = linesOf(
-    benchmark,
-    all.filter((track) => isChosen(track, chosen)),
-  );
+  const named = namedTrack(view, benchmark, all);
+  const open = allOf(benchmark, benchmark.providerAxis ?? 0);
+  const chosen = chooseValues(view, benchmark, open, all, (group) => [
+    group.includes(named),
+    group.some((track) => isListed(benchmark, track)),
+    ...merits(group),
+  ]);
+  const tracks = all.filter((track) => isChosen(track, chosen));
+  const matching = linesOf(benchmark, tracks);
   const lines = await Promise.all(
     matching.slice(0, MOST_LINES).map(async (line) => {
       const [track] = line.tracks;
-      const { series, marks } = await loadSeries(machine, track);
-      return { ...line, ...series[track.id], track, marks, key: caseKey(benchmark, track) };
+      const [series, marks] = await Promise.all([
+        loadSeries(machine, track),
+        loadMarks(machine, benchmark, track),
+      ]);
+      return { ...line, ...series, track, marks, key: caseKey(benchmark, track) };
     }),
   );
 
   const ends = [
-    view.commit("from", commits, 0),
-    view.commit("to", commits, commits.length - 1),
+    view.namedCommit("from", commits) ?? 0,
+    view.namedCommit("to", commits) ?? commits.length - 1,
   ].sort((a, b) => a - b);
   const visible = [...commits.keys()].slice(ends[0], ends[1] + 1);
-  const isLog = view.get("scale") === "log";
+  const isLog = chooseLog(view, "scale", false);
+  const line = named
+    ? lines.find(({ track }) => track === named)
+    : sortedBy(lines, ({ track }) => merits([track]).map((key) => -key))[0];
+  if (line?.key) view.pin("line", line.key);
+  const lastMeasured = visible.findLast((at) => !Number.isNaN((line ?? lines[0])?.values[at]));
+  const point = { line, index: view.commit("commit", commits, lastMeasured ?? ends[1]) };
+  const marks = systemMarks(benchmark, line ?? lines[0]).filter(
+    ({ at }) => ends[0] < at && at <= ends[1],
+  );
+  const state = {
+    ...{ view, catalogue, commits, benchmark, metric, chosen, named },
+    ...{ lines, marks, visible, point, isLog, yrange: view.range("yrange") },
+  };
+
+  const top = [benchmarkHeading(benchmark), historyFilters(state)];
+  if (!lines.length) {
+    const nothing = notice("No measured case matches these filters.");
+    const content = [
+      top,
+      nothing,
+      absenceNotices(benchmark, chosen, []),
+      aboutSection(benchmark, chosen),
+    ];
+    return { title: benchmark.name, content };
+  }
+  const record = line && (await recordBehind(machine, line.track, point.index));
+  return {
+    title: benchmark.name,
+    content: [
+      top,
+      chartSection(state, record, matching.length),
+      pointSection(state, record),
+      eventsSection(state),
+      aboutSection(benchmark, chosen, record),
+    ],
+    announcement:
+      line &&
+      `${line.name}, ${formatValue(line.values[point.index], metric.unit)} at ${shortHash(commits[point.index].hash)}`,
+    chart: (element) => drawHistory(element, state),
+  };
+}
+
+/** What makes tracks worth opening on: any history, an open regression, then a long history. */
+function historyMerits(catalogue, tracks) {
+  const most = (numberOf) => tracks.reduce((best, track) => Math.max(best, numberOf(track)), 0);
+  const results = most((track) => resultCount(catalogue, track));
+  return [results > 1, most((track) => track.openSize ?? 0), results];
+}
+
+function historyFilters(state) {
+  const { view, catalogue, commits, benchmark, metric, chosen, lines, visible, isLog } = state;
+  const all = tracksOf(benchmark, metric);
   const points = () =>
     lines.flatMap(({ track, values, low, high }) =>
       visible.map((index) => ({
+        machine: view.machine,
         commit: commits[index],
-        track,
+        params: paramsOf(benchmark, track),
         value: values[index],
         low: low[index],
         high: high[index],
       })),
     );
-  const top = [
-    benchmarkHeading(benchmark),
-    section(
-      "filters",
-      null,
-      controls(
-        benchmarkPicker(view, benchmarks, benchmark),
-        metricPicker(view, benchmark.metrics, metric),
-        scalePicker(view, "scale", "Axis", isLog),
-        csvButton(`${benchmark.name}-history`, () =>
-          tidyRows(machine, benchmark, metric, points()),
-        ),
-      ),
-      parameterFilters(view, benchmark, chosen),
-    ),
-  ];
-  if (!lines.length) {
-    return {
-      title: benchmark.name,
-      content: [
-        top,
-        notice("No measured case matches these filters."),
-        aboutSection(benchmark, chosen),
-      ],
-    };
-  }
-
-  const line = lines.find(({ key }) => key === view.get("line")) ?? lines[0];
-  const lastMeasured = visible.findLast((index) => !Number.isNaN(line.values[index])) ?? ends[1];
-  const point = { line, index: view.commit("commit", commits, lastMeasured) };
-  const marks = marksOf(benchmark, line).filter(({ at }) => ends[0] < at && at <= ends[1]);
-  const state = { view, benchmark, metric, commits, lines, marks, visible, point, isLog };
-  const record = await recordBehind(machine, line.track, point.index);
-  const chart = html("div", {
-    id: "chart",
-    class: "chart",
-    tabindex: 0,
-    role: "application",
-    "aria-label": `${metricName(metric)} over commits. The arrow keys choose a commit and a line.`,
-    onkeydown: (event) => movePoint(event, state),
-  });
-  return {
-    title: benchmark.name,
-    content: [
-      top,
-      chartSection(state, chart, matching.length),
-      pointSection(state, record),
-      eventsSection(state),
-      aboutSection(benchmark, chosen, record),
-    ],
-    announcement: `${line.name}, ${formatValue(line.values[point.index], metric.unit)} at ${shortHash(commits[point.index].hash)}`,
-    draw: () => drawHistory(chart, state),
+  const hint = (values) => {
+    const [hasHistory, , results] = historyMerits(
+      catalogue,
+      all.filter((each) => isChosen(each, values)),
+    );
+    return commits.length > 1 && !hasHistory && `No history: ${count(results, "result")}`;
   };
+  const filters = parameterFilters(view, benchmark, chosen, {
+    hint,
+    follow: (values) => followLine(state, values),
+  });
+  return filterSection(
+    [metricName(metric), narrowedValues(benchmark, chosen)],
+    controls(
+      benchmarkPicker(view, catalogue.benchmarks, benchmark, {
+        keptFor: () => ["from", "to"],
+        note: (each) => ` (${count(resultCount(catalogue, each), "commit")})`,
+      }),
+      metricPicker(view, benchmark.metrics, metric),
+      scalePicker(view, "scale", "Axis", isLog),
+      csvButton([benchmark.name, metric.key, "history"], () =>
+        tidyRows(benchmark, metric, points()),
+      ),
+    ),
+    filters,
+    filters &&
+      filters.querySelector(".sparse") &&
+      html(
+        "p",
+        { class: "muted small" },
+        "Values in italics have no history yet: one result at most.",
+      ),
+  );
 }
 
-function marksOf(benchmark, line) {
-  const versions = benchmark.versions
-    .slice(1)
-    .map(({ at }) => ({
-      at,
-      differences: ["the benchmark itself changed, so a new series starts"],
-    }));
-  return groupBy([...versions, ...line.marks], ({ at }) => at)
-    .map((group) => ({
-      at: group[0].at,
-      differences: group.flatMap(({ differences }) => differences),
-    }))
+/** When the filters hide the chosen line, the choice moves to the nearest one of its provider. */
+function followLine({ benchmark, metric, named, point }, values) {
+  const { providerAxis } = benchmark;
+  const current = point.line?.track ?? named;
+  if (!current || providerAxis === null) return {};
+  const distance = (track) => [track.at.filter((index, axis) => index !== current.at[axis]).length];
+  const [nearest] = sortedBy(
+    tracksOf(benchmark, metric).filter(
+      (track) => isChosen(track, values) && track.at[providerAxis] === current.at[providerAxis],
+    ),
+    distance,
+  );
+  return nearest ? { line: caseKey(benchmark, nearest) } : {};
+}
+
+function systemMarks(benchmark, line) {
+  const differences = ["the benchmark itself changed, so a new series starts"];
+  const versions = benchmark.versions.slice(1).map(({ at }) => ({ at, differences }));
+  return groupBy([...versions, ...(line?.marks.system ?? [])], ({ at }) => at)
+    .map((group) => ({ at: group[0].at, differences: group.flatMap((each) => each.differences) }))
     .sort((a, b) => a.at - b.at);
 }
 
+const pointValues = (commits, line, index) => ({
+  commit: commits[index].hash,
+  line: line.key || null,
+});
+
 function movePoint(event, { view, commits, lines, visible, point }) {
   if (event.altKey || event.ctrlKey || event.metaKey) return;
-  const measured = visible.filter((index) => !Number.isNaN(point.line.values[index]));
+  const line = point.line ?? lines[0];
+  const measured = visible.filter((index) => !Number.isNaN(line.values[index]));
   const index = {
     ArrowLeft: measured.findLast((each) => each < point.index),
     ArrowRight: measured.find((each) => each > point.index),
@@ -130,165 +177,48 @@ function movePoint(event, { view, commits, lines, visible, point }) {
   if (index === undefined && turn === undefined) return;
   event.preventDefault();
   // Changed in place, so that a key pressed before the next drawing continues from here.
-  point.line = lines[(lines.indexOf(point.line) + (turn ?? 0)) % lines.length];
+  point.line = lines[(lines.indexOf(line) + (turn ?? 0)) % lines.length];
   point.index = index ?? point.index;
-  location.replace(
-    view.changed({ commit: commits[point.index].hash, line: point.line.key || null }),
-  );
+  reveal("reading", "chart");
+  location.replace(view.changed(pointValues(commits, point.line, point.index)));
 }
 
-function chartSection({ view, benchmark, metric, commits, lines, visible, isLog }, chart, total) {
-  const isZoomed = visible.length < commits.length;
+function chartSection(state, record, total) {
+  const { view, benchmark, metric, chosen, commits, lines, visible, isLog } = state;
+  const values = lines.flatMap((line) => visible.map((index) => line.values[index]));
   return section(
     "plot",
     null,
+    readingOf(state, record),
     tooManyLines(total),
-    unloggable(
-      lines.flatMap(({ values }) => visible.map((index) => values[index])),
-      isLog,
-    ),
+    unloggable(values, isLog),
     commits.length === 1 &&
       notice("Only one commit has been measured. The lines grow with each run."),
-    chart,
+    chartPlace({
+      tabindex: 0,
+      role: "application",
+      "aria-label": `${metricName(metric)} over commits. The arrow keys choose a commit and a line.`,
+      onkeydown: (event) => movePoint(event, state),
+    }),
     legend(lines),
-    remark(
+    html(
+      "p",
+      { class: "muted small" },
       directionNote(metric),
-      " A band spans the quartiles of a result's samples. ▲▼ mark a change, △▽ a suspected one, and ✖ a failure.",
-      " Click a point or use the arrow keys for its evidence.",
+      " ▲▼ mark a change, △▽ a suspected one, and ✖ a failure. Along the top, ◆ marks new machine",
+      " code, and ◇ new registers, grids or the like. A band spans the quartiles. Choose a point for its evidence.",
     ),
-    absenceNotices(benchmark.absent),
-    commits.length > 2 &&
-      controls(
+    absenceNotices(
+      benchmark,
+      chosen,
+      lines.map(({ track }) => track),
+    ),
+    controls(
+      commits.length > 2 && [
         commitPicker(view, "from", "From", commits, visible[0]),
         commitPicker(view, "to", "To", commits, visible.at(-1)),
-        isZoomed && html("a", { href: view.changed({ from: null, to: null }) }, "Show all commits"),
-      ),
-  );
-}
-
-function pointSection({ view, benchmark, metric, commits, lines, point }, record) {
-  const { index } = point;
-  const commit = commits[index];
-  const show = (value) => formatValue(value, metric.unit);
-  const previousOf = ({ values }) =>
-    values.findLastIndex((value, at) => at < index && isNumber(value));
-  const rows = lines.map((line, position) => {
-    const previous = previousOf(line);
-    const isComparable =
-      previous >= 0 &&
-      isNumber(line.values[index]) &&
-      versionAt(benchmark, previous) === versionAt(benchmark, index);
-    const link = {
-      id: `line-${position}`,
-      href: view.changed({ commit: commit.hash, line: line.key || null }),
-      "aria-current": line === point.line && "true",
-    };
-    return {
-      class: line === point.line && "chosen",
-      cells: [
-        html("a", link, swatch(line.look), line.name),
-        show(line.values[index]),
-        isNumber(line.low[index]) && `${show(line.low[index])} to ${show(line.high[index])}`,
-        isComparable && formatChange(line.values[previous], line.values[index]),
       ],
-    };
-  });
-  const previous = previousOf(point.line);
-  const elsewhere = { benchmark: benchmark.name, metric: metric.key };
-  return section(
-    "point",
-    commitLine(view.site, commit),
-    controls(
-      commitPicker(view, "commit", "Commit", commits, index),
-      previous >= 0 &&
-        html(
-          "a",
-          {
-            href: view.link("compare", {
-              ...elsewhere,
-              before: commits[previous].hash,
-              after: commit.hash,
-            }),
-          },
-          "Compare with the result before",
-        ),
-      benchmark.sizeAxis !== null &&
-        html(
-          "a",
-          { href: view.link("sizes", { ...elsewhere, commit: commit.hash }) },
-          "All sizes at this commit",
-        ),
+      zoomReset(view, HISTORY_ZOOM),
     ),
-    table(
-      "Values at this commit",
-      [
-        "Line",
-        { number: metricName(metric) },
-        { number: "Quartiles" },
-        { number: "Since the result before" },
-      ],
-      rows,
-      { class: "stacked" },
-    ),
-    html(
-      "h3",
-      {},
-      `Evidence for ${caseName(paramsOf(benchmark, point.line.track)) || point.line.name}`,
-    ),
-    evidenceTable(benchmark, [record]),
-    benchmark.isCurrent && [
-      html("h3", {}, "Measure it again"),
-      commandBox("command", reproduceCommand(benchmark, point.line.track, commit)),
-    ],
-  );
-}
-
-function eventsSection({ view, metric, commits, lines, marks, visible }) {
-  const changes = lines
-    .flatMap((line) => line.changes.map((change) => ({ ...change, line })))
-    .filter(({ at }) => visible[0] <= at && at <= visible.at(-1))
-    .sort((a, b) => b.at - a.at);
-  const rows = changes.map((change) => ({
-    cells: [
-      commitLine(view.site, commits[change.at]),
-      html(
-        "a",
-        { href: view.changed({ commit: commits[change.at].hash, line: change.line.key || null }) },
-        change.line.name,
-      ),
-      html(
-        "span",
-        { class: { worse: "bad", better: "good" }[change.kind] },
-        `${formatChange(change.old, change.new)} ${changeWords(change)}`,
-      ),
-      `${formatValue(change.old, change.unit)} → ${formatValue(change.new, change.unit)}`,
-      change.causes.map(withArrows).join("; "),
-    ],
-  }));
-  const columns = [
-    "Commit",
-    "Line",
-    { number: metric.isRate ? "Change in time" : "Change" },
-    { number: "Level" },
-    "Cause",
-  ];
-  const markItems = marks.map(({ at, differences }) =>
-    html(
-      "li",
-      {},
-      commitLink(view.site, commits[at].hash),
-      ` ${withArrows(differences.join("; "))}`,
-    ),
-  );
-  return section(
-    "events",
-    "Changes",
-    rows.length
-      ? table("Changes", columns, rows, { class: "stacked" })
-      : remark("None found in these lines."),
-    marks.length > 0 && [
-      html("h3", {}, "Dotted marks: what else changed"),
-      html("ol", { id: "marks" }, markItems),
-    ],
   );
 }

@@ -1,195 +1,238 @@
-// Draws lines over commits: noise bands, changes, failures, and marks where the machine changed.
+// Draws lines over commits: noise bands, changes, failures, and marks of what else changed.
 "use strict";
 
 const MOST_MARKERS = 60;
 const PIXELS_PER_MARK = 45;
 const PIXELS_PER_TICK = 95;
+// Failures lie in lanes along the bottom, and new machine code in lanes along the top.
+const LANE_HEIGHT = 0.04;
+const MOST_LANES = 4;
 
-const changeWords = ({ kind, confirmed }) =>
-  kind === "machine" ? "moved with the machine" : confirmed ? kind : `suspected ${kind}`;
-
-/** The stretches of `indices` that one version of the benchmark measured. */
-const stretchesOf = (benchmark, indices) =>
-  groupBy(indices, (index) => benchmark.versions.findLastIndex((each) => each.at <= index));
+/** The runs of `indices` that no failure and no new version of the benchmark interrupts. */
+function stretchesOf(benchmark, line, indices, isDrawn) {
+  const starts = new Set(benchmark.versions.map(({ at }) => at));
+  const stretches = [[]];
+  for (const index of indices) {
+    if (starts.has(index) || line.values[index] === null) stretches.push([]);
+    if (isDrawn(index)) stretches.at(-1).push(index);
+  }
+  return stretches.filter(({ length }) => length);
+}
 
 /** Plotly lifts the pen at a null. */
 const withBreaks = (stretches, valueOf) =>
   stretches.flatMap((stretch, at) => [...(at ? [null] : []), ...stretch.map(valueOf)]);
 
-/** Marks within `reach` commits of each other share one label. */
-function crowds(marks, reach) {
-  let start = -Infinity;
-  return groupBy(marks, ({ at }) => (start = at - start < reach ? start : at));
+function hoverText({ metric, commits }, line, index, ...more) {
+  const { hash, subject } = commits[index];
+  const value = formatValue(line.values[index], metric.unit);
+  return [line.name, value, `${shortHash(hash)} ${subject.slice(0, 60)}`, ...more]
+    .map(plainLabel)
+    .join("<br>");
 }
 
-async function drawHistory(
-  element,
-  { view, benchmark, metric, commits, lines, marks, visible, point, isLog },
-) {
-  const [yaxis, size] = valueAxis(
-    metric,
-    lines.flatMap(({ values }) => visible.map((index) => values[index])),
-    isLog,
-  );
-  const hover = (line, index, ...more) =>
-    [
-      line.name,
-      formatValue(line.values[index], metric.unit),
-      `${shortHash(commits[index].hash)} ${commits[index].subject.slice(0, 60)}`,
-      ...more,
-    ]
-      .map(plainLabel)
-      .join("<br>");
-  const [first, last] = [visible[0], visible.at(-1)];
+function bandTrace({ benchmark, visible }, line) {
+  const isDrawn = (index) => isNumber(line.values[index]) && isNumber(line.low[index]);
+  const stretches = stretchesOf(benchmark, line, visible, isDrawn);
+  const outlines = stretches.map((stretch) => [
+    ...stretch.map((index) => [index, line.high[index]]),
+    ...stretch.toReversed().map((index) => [index, line.low[index]]),
+  ]);
+  const color = `${line.look.colour}38`;
+  return {
+    meta: { role: "band", line: line.key },
+    x: withBreaks(outlines, ([x]) => x),
+    y: withBreaks(outlines, ([, y]) => y),
+    mode: "lines",
+    line: { width: stretches.every(({ length }) => length === 1) ? 12 : 0, color },
+    fill: "toself",
+    fillcolor: color,
+    hoverinfo: "skip",
+  };
+}
 
-  const bands = lines.flatMap((line) => {
-    const banded = visible.filter(
-      (index) => isNumber(line.values[index]) && isNumber(line.low[index]),
-    );
-    return stretchesOf(benchmark, banded).map((stretch) => ({
-      meta: { role: "band", line: line.key },
-      x: [...stretch, ...stretch.toReversed()],
-      y: [
-        ...stretch.map((index) => line.high[index] / size),
-        ...stretch.toReversed().map((index) => line.low[index] / size),
-      ],
-      mode: "lines",
-      line: { width: stretch.length > 1 ? 0 : 12, color: `${line.look.colour}38` },
-      fill: "toself",
-      fillcolor: `${line.look.colour}38`,
-      hoverinfo: "skip",
-    }));
+function valueTrace(state, line) {
+  const isDrawn = (index) => isNumber(line.values[index]);
+  const stretches = stretchesOf(state.benchmark, line, state.visible, isDrawn);
+  const trace = lineTrace(line, {
+    meta: { role: "line", line: line.key },
+    x: withBreaks(stretches, (index) => index),
+    y: withBreaks(stretches, (index) => line.values[index]),
+    hovertext: withBreaks(stretches, (index) => hoverText(state, line, index)),
   });
-  const traces = lines.map((line) => {
-    const stretches = stretchesOf(
-      benchmark,
-      visible.filter((index) => isNumber(line.values[index])),
-    );
-    const trace = lineTrace(line, {
-      meta: { role: "line", line: line.key },
-      x: withBreaks(stretches, (index) => index),
-      y: withBreaks(stretches, (index) => line.values[index] / size),
-      hovertext: withBreaks(stretches, (index) => hover(line, index)),
-    });
-    if (trace.x.length > MOST_MARKERS) {
-      trace.marker.maxdisplayed = 15;
-      trace.line.width = 1.25;
-    }
-    return trace;
-  });
-  const markers = (role, line, indices, marker, rest) => ({
-    meta: { role, line: line.key },
-    x: indices,
-    y: indices.map((index) => line.values[index] / size),
+  if (trace.x.length > MOST_MARKERS) {
+    trace.marker.maxdisplayed = 15;
+    trace.line.width = 1.25;
+  }
+  return trace;
+}
+
+function changeTrace(state, line, isVisible) {
+  const changes = line.changes.filter(
+    ({ at, kind }) => isVisible(at) && kind !== "failure" && isNumber(line.values[at]),
+  );
+  // A rate shows the changes of the time that it restates.
+  const rises = (change) => change.worse !== state.metric.higherIsBetter;
+  return {
+    meta: { role: "change", line: line.key },
+    x: changes.map(({ at }) => at),
+    y: changes.map(({ at }) => line.values[at]),
     mode: "markers",
-    marker,
-    hoverinfo: "text",
-    ...rest,
-  });
-  const changes = lines.map((line) => {
-    const shownChanges = line.changes.filter(
-      ({ at }) => first <= at && at <= last && isNumber(line.values[at]),
-    );
-    const rises = (change) => change.new > change.old !== metric.isRate;
-    const marker = {
+    marker: {
       size: 16,
-      symbol: shownChanges.map(
+      symbol: changes.map(
         (change) => `triangle-${rises(change) ? "up" : "down"}${change.confirmed ? "" : "-open"}`,
       ),
-      color: shownChanges.map(({ kind }) =>
-        themeColour({ worse: "bad", better: "good", machine: "muted" }[kind]),
-      ),
+      color: changes.map((change) => themeColour(toneOf(change))),
       line: { width: 2, color: themeColour("card") },
-    };
-    const hovertext = shownChanges.map((change) => hover(line, change.at, changeWords(change)));
-    return markers(
-      "change",
-      line,
-      shownChanges.map(({ at }) => at),
-      marker,
-      { hovertext },
-    );
-  });
-  const failures = lines.map((line) => {
-    const failed = visible.filter((index) => line.values[index] === null);
-    const rest = {
-      y: failed.map(() => 0.03),
-      yaxis: "y2",
-      hovertext: failed.map((index) => hover(line, index)),
-    };
-    return markers(
-      "failure",
-      line,
-      failed,
-      { symbol: "x", size: 11, color: line.look.colour },
-      rest,
-    );
-  });
-  const ringed =
-    visible.includes(point.index) && isNumber(point.line.values[point.index]) ? [point.index] : [];
-  const ring = {
-    symbol: "circle-open",
-    size: 22,
-    color: themeColour("text"),
-    line: { width: 1.5 },
+    },
+    hoverinfo: "text",
+    hovertext: changes.map((change) => hoverText(state, line, change.at, changeWords(change))),
   };
-  const selection = markers("selection", point.line, ringed, ring, { hoverinfo: "skip" });
+}
 
-  const step = Math.ceil(
-    visible.length / Math.max(2, Math.floor(element.clientWidth / PIXELS_PER_TICK) - 1),
+/** For each line that has any `{at, symbol, note}`, a trace in a lane of its own. */
+function laneTraces(state, role, eventsOf, heightOf) {
+  return state.lines
+    .map((line) => ({ line, events: eventsOf(line) }))
+    .filter(({ events }) => events.length)
+    .map(({ line, events }, lane) => ({
+      meta: { role, line: line.key },
+      x: events.map(({ at }) => at),
+      y: events.map(() => heightOf(LANE_HEIGHT * (0.75 + (lane % MOST_LANES)))),
+      yaxis: "y2",
+      mode: "markers",
+      marker: { symbol: events.map(({ symbol }) => symbol), size: 10, color: line.look.colour },
+      hoverinfo: "text",
+      hovertext: events.map(({ at, note }) => hoverText(state, line, at, ...note)),
+    }));
+}
+
+const stripHeight = ({ length }) => length && LANE_HEIGHT * (0.5 + Math.min(length, MOST_LANES));
+
+/** Shaded and named, so that nobody reads its marks against the axis. */
+function stripOf(text, y0, y1) {
+  return (
+    y0 < y1 && {
+      ...{ type: "rect", xref: "paper", yref: "paper", x0: 0, x1: 1, y0, y1, layer: "below" },
+      fillcolor: `${themeColour("muted")}20`,
+      line: { width: 0 },
+      label: { text, textposition: "middle left", font: { size: 11, color: themeColour("muted") } },
+    }
   );
-  const ticks = visible.filter((index) => (last - index) % step === 0);
+}
+
+function selectionTraces({ point: { line, index } }, failures, isVisible) {
+  if (!line || !isVisible(index) || Number.isNaN(line.values[index])) return [];
+  if (line.values[index] !== null) return [ringTrace(line.key, index, line.values[index])];
+  const lane = failures.find(({ meta }) => meta.line === line.key);
+  return [ringTrace(line.key, index, lane.y[0], "y2")];
+}
+
+/** Dotted lines, and their numbers. Those that lie too close share a label. */
+function systemMarkParts({ marks, visible }, width) {
+  const reach = (PIXELS_PER_MARK * visible.length) / width;
+  let start = -Infinity;
+  const crowds = groupBy(marks, ({ at }) => (start = at - start < reach ? start : at));
+  const trace = {
+    meta: { role: "system", line: "" },
+    x: marks.flatMap(({ at }) => [at - 0.5, at - 0.5, null]),
+    y: marks.flatMap(() => [0, 1, null]),
+    yaxis: "y2",
+    mode: "lines",
+    line: { color: themeColour("muted"), width: 1, dash: "dot" },
+    opacity: marks.length > MOST_MARKERS ? 0.2 : 1,
+    hoverinfo: "skip",
+  };
+  const annotations = crowds.map((crowd) => ({
+    x: crowd[0].at - 0.5,
+    yref: "paper",
+    y: 1,
+    yanchor: "bottom",
+    showarrow: false,
+    text: `(${marks.indexOf(crowd[0]) + 1}${crowd.length > 1 ? "…" : ""})`,
+    hovertext: crowd[0].differences.map((text) => plainLabel(withArrows(text))).join("<br>"),
+  }));
+  return [trace, annotations];
+}
+
+function commitAxis({ commits, visible }, width) {
+  const step = Math.ceil(visible.length / Math.max(2, Math.floor(width / PIXELS_PER_TICK) - 1));
+  const ticks = visible.filter((index) => (visible.at(-1) - index) % step === 0);
   const margin = Math.max(0.5, visible.length / 60);
-  const between = (mark) => mark.at - 0.5;
+  return {
+    range: [visible[0] - margin, visible.at(-1) + margin],
+    tickvals: ticks,
+    ticktext: ticks.map(
+      (at) => `${plainLabel(shortHash(commits[at].hash))}<br>${formatDay(commits[at].date)}`,
+    ),
+    tickangle: 0,
+    tickfont: { size: 11 },
+    showgrid: false,
+    ticks: "outside",
+  };
+}
+
+async function drawHistory(element, state) {
+  const { view, metric, commits, lines, visible, isLog } = state;
+  const isVisible = (index) => visible[0] <= index && index <= visible.at(-1);
+  const failuresOf = ({ values }) =>
+    visible.filter((at) => values[at] === null).map((at) => ({ at, symbol: "x", note: [] }));
+  const editsOf = ({ marks }) =>
+    marks.code
+      .filter(({ at }) => isVisible(at))
+      .map(({ at, kind }) => ({
+        at,
+        symbol: kind === "code" ? "diamond" : "diamond-open",
+        note: [MARK_NAMES[kind]],
+      }));
+  const failures = laneTraces(state, "failure", failuresOf, (height) => height);
+  const edits = laneTraces(state, "code", editsOf, (depth) => 1 - depth);
+  const [dotted, annotations] = systemMarkParts(state, element.clientWidth);
+  const traces = [
+    dotted,
+    ...lines.map((line) => bandTrace(state, line)),
+    ...lines.map((line) => valueTrace(state, line)).reverse(),
+    ...lines.map((line) => changeTrace(state, line, isVisible)),
+    ...failures,
+    ...edits,
+    ...selectionTraces(state, failures, isVisible),
+  ];
+
+  const values = lines.flatMap((line) => visible.map((index) => line.values[index]));
+  const [below, above] = [failures, edits].map(stripHeight);
+  const room = (strip) => (0.06 + strip) / (0.88 - below - above);
+  const range = state.yrange ?? paddedRange(values, isLog, room(below), room(above));
+  const strips = [stripOf("failed", 0, below), stripOf("new code", 1 - above, 1)].filter(Boolean);
   await plot(
     element,
-    [...bands, ...traces, ...changes, ...failures, selection].filter((trace) => trace.x.length),
+    traces.filter(({ x }) => x.length),
     {
-      xaxis: {
-        range: [first - margin, last + margin],
-        tickvals: ticks,
-        ticktext: ticks.map(
-          (index) =>
-            `${plainLabel(shortHash(commits[index].hash))}<br>${formatDay(commits[index].date)}`,
-        ),
-        tickangle: 0,
-        tickfont: { size: 11 },
-        showgrid: false,
-        ticks: "outside",
-      },
-      yaxis,
-      yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
-      // On a touch screen, dragging has to scroll the page.
-      dragmode: matchMedia("(pointer: fine)").matches && "zoom",
-      shapes: marks.map((mark) => ({
-        type: "line",
-        x0: between(mark),
-        x1: between(mark),
-        yref: "paper",
-        y0: 0,
-        y1: 1,
-        layer: "below",
-        line: { color: themeColour("muted"), width: 1, dash: "dot" },
-      })),
-      annotations: crowds(marks, (PIXELS_PER_MARK * visible.length) / element.clientWidth).map(
-        (crowd) => ({
-          x: between(crowd[0]),
-          yref: "paper",
-          y: 1,
-          yanchor: "bottom",
-          showarrow: false,
-          text: `(${[...new Set([crowd[0], crowd.at(-1)])].map((mark) => marks.indexOf(mark) + 1).join("–")})`,
-          hovertext: crowd[0].differences.map((text) => plainLabel(withArrows(text))).join("<br>"),
-        }),
+      xaxis: commitAxis(state, element.clientWidth),
+      yaxis: valueAxis(
+        metric,
+        range,
+        isLog,
+        values.some((value) => value < 0),
+        [below, 1 - above],
       ),
+      shapes: strips,
+      annotations,
+      onPoint: ({ x, data }) => {
+        reveal("reading", "chart");
+        view.go(pointValues(commits, { key: data.meta.line }, x));
+      },
+      onZoom: (x, y) => {
+        const within = (index) => commits[Math.max(0, Math.min(commits.length - 1, index))].hash;
+        // A drag between two commits keeps those two.
+        const ends = x && [Math.ceil(x[0]), Math.floor(x[1])].sort((a, b) => a - b);
+        const before = location.hash;
+        view.go({
+          ...(ends && { from: within(ends[0]), to: within(ends[1]) }),
+          ...(y && { yrange: rangeText(y) }),
+        });
+        if (location.hash === before) redraw();
+      },
     },
   );
-
-  element.on("plotly_click", ({ points: [{ x, data }] }) =>
-    view.go({ commit: commits[x].hash, line: data.meta.line || null }),
-  );
-  element.on("plotly_relayout", ({ "xaxis.range[0]": from, "xaxis.range[1]": to }) => {
-    const inside = visible.filter((index) => from <= index && index <= to);
-    if (inside.length) view.go({ from: commits[inside[0]].hash, to: commits[inside.at(-1)].hash });
-  });
 }

@@ -6,12 +6,7 @@ const SUITE_ALPHA = 0.01;
 const CASE_ALPHA = 0.005;
 const HOST_TIMED = 0.1;
 const TIMER_SHIFT = 0.05;
-const TRIM_FROM = 6;
 
-const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
-const mean = (numbers) => sum(numbers) / numbers.length;
-const squares = (numbers) => sum(numbers.map((each) => (each - mean(numbers)) ** 2));
-const ascending = (numbers) => [...numbers].sort((a, b) => a - b);
 const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests, 1));
 
 /**
@@ -19,8 +14,9 @@ const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests,
  * signature, quick, onTheHost, timerRevision}`. A rate's processes are those of the time that it
  * restates, and only a time or a rate from the graph timer has a `timerRevision`.
  */
-function judgePair(before, after, metric, alpha) {
+function judgePair(before, after, metric, alpha, nothingChanged = false) {
   const kind = judgeValues(before, after, metric, alpha);
+  if (kind !== "same" && nothingChanged) return "undecided";
   const [old, now] = [before.timerRevision, after.timerRevision];
   if (kind === "same" || !old || !now || old === now) return kind;
   const [ratio] = costInterval([before.value], [after.value], false, alpha);
@@ -71,98 +67,53 @@ function judge(before, after, threshold, higherIsBetter, alpha) {
   return ratio > 1 ? "slower" : "faster";
 }
 
-/** [ratio, low, high] of after / before, turned so that above 1 is worse. */
-function costInterval(before, after, higherIsBetter, alpha) {
-  let ratios;
-  if (Math.min(...before, ...after) > 0) {
-    const logs = [before, after].map((side) => ascending(side.map(Math.log)));
-    ratios = boundsOf(withinModes(...logs) ?? differenceOf(...logs), alpha).map(Math.exp);
-  } else {
-    const changes = boundsOf(differenceOf(ascending(before), ascending(after)), alpha);
-    ratios = changes.map((change) => 1 + (change && change / Math.abs(median(before))));
-  }
-  const inverse = (ratio) => (ratio > 0 ? 1 / ratio : Infinity);
-  return higherIsBetter ? [ratios[0], ratios[2], ratios[1]].map(inverse) : ratios;
+/** As in judge/causes.py. A library that only one lists is no difference. */
+function systemDifferences(before, after) {
+  const differing = (name, key, absent) =>
+    before[key] !== after[key] && `${name} ${before[key] || absent} -> ${after[key] || absent}`;
+  const card =
+    before.gpu_uuid !== after.gpu_uuid &&
+    `another ${after.gpu ?? "None"}: ${before.gpu_uuid ?? "None"} -> ${after.gpu_uuid ?? "None"}`;
+  const libraries = Object.entries(before.libraries).map(
+    ([name, version]) =>
+      (after.libraries[name] ?? version) !== version &&
+      `${name} ${version} -> ${after.libraries[name]}`,
+  );
+  return [
+    differing("GPU", "gpu", "none") || card,
+    differing("CPU", "cpu", ""),
+    differing("driver", "driver", "absent"),
+    ...libraries,
+  ].filter(Boolean);
 }
 
-function boundsOf({ size, variance, freedom }, alpha) {
-  let margin = Math.sqrt(variance);
-  if (0 < margin && margin < Infinity) margin *= studentQuantile(freedom, alpha);
-  return [size, size - margin, size + margin];
+/** Whether two records of commits with the same sources leave nothing for a commit to answer for. */
+function ranAlike(before, after) {
+  if (!before || !after) return true;
+  if (before.signature && after.signature && before.signature !== after.signature) return false;
+  const software = ({ system: { driver, libraries } }) => ({ driver, libraries });
+  if (systemDifferences(software(before), software(after)).length) return false;
+  return !launchesDiffer(before.launches ?? [], after.launches ?? []);
 }
 
-function differenceOf(...sides) {
-  const [old, now] = sides.map((ordered) => {
-    const { length } = ordered;
-    if (length === 1) return { size: ordered[0], variance: Infinity, freedom: 1 };
-    const cut = length >= TRIM_FROM ? Math.floor(length * 0.2) : 0;
-    const kept = ordered.slice(cut, length - cut);
-    const winsorised = ordered.map((each) => Math.min(Math.max(each, kept[0]), kept.at(-1)));
-    // Rounding must not give equal values a variance.
-    const spread = kept[0] === kept.at(-1) ? 0 : squares(winsorised);
-    const freedom = kept.length - 1;
-    return { size: spread ? mean(kept) : kept[0], variance: spread / kept.length / freedom, freedom };
+/** As in judge/launches.py, where a kernel that was only renamed is no difference. */
+function launchesDiffer(before, after) {
+  if (!before.length || !after.length) return false;
+  if (before.length !== after.length) return true;
+  const isTransfer = ({ name }) => ["memcpy", "memset"].includes(name);
+  const renamed = [...before.keys()].filter((at) => before[at].name !== after[at].name);
+  if (renamed.some((at) => renamed.some((other) => before[at].name === after[other].name)))
+    return true;
+  return before.some((old, at) => {
+    const now = after[at];
+    const differs = (key) => String(old[key] ?? "") !== String(now[key] ?? "");
+    const both = (test) => test(old) && test(now);
+    return (
+      isTransfer(old) !== isTransfer(now) ||
+      ["registers", "shared_bytes", "grid", "block"].some(differs) ||
+      (differs("code") && both(({ code }) => code)) ||
+      (differs("spill_bytes") && both(({ spill_bytes: bytes }) => bytes !== null)) ||
+      (differs("attributes") && both(({ code, attributes }) => code || attributes))
+    );
   });
-  const [oldCount, count] = sides.map(({ length }) => length);
-  if ((oldCount === 1) !== (count === 1)) {
-    const { variance, freedom } = count === 1 ? old : now;
-    return { size: now.size - old.size, variance: variance * (oldCount + count), freedom };
-  }
-  const variance = old.variance + now.variance;
-  const freedom = 1 / sum([old, now].map((side) => (side.variance / variance) ** 2 / side.freedom));
-  return { size: now.size - old.size, variance, freedom };
-}
-
-function withinModes(old, now) {
-  const pooled = ascending([...old, ...now]);
-  if (pooled.length < 2 * TRIM_FROM) return null;
-  const gaps = pooled.slice(1).map((value, index) => value - pooled[index]);
-  const gap = Math.max(...gaps);
-  const edge = pooled[gaps.lastIndexOf(gap)];
-  const modes = [false, true].map((isSlow) =>
-    [old, now].map((side) => side.filter((value) => value > edge === isSlow)),
-  );
-  const groups = modes.flat();
-  if (groups.some((group) => !group.length)) return null;
-  const freedom = pooled.length - groups.length;
-  const variance = sum(groups.map(squares)) / freedom;
-  if (gap < 10 * Math.sqrt(variance) || fisherExact(...groups.map(({ length }) => length)) < 0.01)
-    return null;
-  const weights = modes.map(([a, b]) => 1 / (1 / a.length + 1 / b.length));
-  const shift = sum(modes.map(([a, b], mode) => weights[mode] * (mean(b) - mean(a))));
-  return { size: shift / sum(weights), variance: variance / sum(weights), freedom };
-}
-
-function fisherExact(oldFast, newFast, oldSlow, newSlow) {
-  const choose = (n, k) => (k < 0 || k > n ? 0 : k === 0 ? 1 : (choose(n - 1, k - 1) * n) / k);
-  const fast = oldFast + newFast;
-  const ways = Array.from(
-    { length: fast + 1 },
-    (_, count) => choose(oldFast + oldSlow, count) * choose(newFast + newSlow, fast - count),
-  );
-  return sum(ways.filter((each) => each <= ways[oldFast] * (1 + 1e-9))) / sum(ways);
-}
-
-/**
- * The t that is exceeded with probability `alpha`. With t = sqrt(freedom) / tan(angle), the tail is
- * the integral of sin(angle) ** (freedom - 1) from 0, which Newton's method inverts in logarithms.
- */
-function studentQuantile(freedom, alpha) {
-  const slices = 2 * Math.ceil(50 + 30 * Math.sqrt(freedom));
-  const integral = (end) => {
-    // Simpson's rule in u, where angle = end * u ** 3 smooths the start.
-    const height = (u) => 3 * u * u * Math.sin(end * u ** 3) ** (freedom - 1);
-    let total = height(1);
-    for (let slice = 1; slice < slices; slice++)
-      total += (slice % 2 ? 4 : 2) * height(slice / slices);
-    return (end * total) / (3 * slices);
-  };
-  let angle = Math.PI / 2;
-  const wanted = 2 * alpha * integral(angle);
-  for (let shrink = 0, steps = 0; Math.abs(shrink - 1) > 1e-10 && steps < 50; steps++) {
-    const tail = integral(angle);
-    shrink = (wanted / tail) ** (tail / (angle * Math.sin(angle) ** (freedom - 1)));
-    angle *= shrink;
-  }
-  return Math.sqrt(freedom) / Math.tan(angle);
 }

@@ -1,4 +1,5 @@
-// Loads data on demand. Each file is a script that calls `provide`, which also works from disk.
+// Loads scripts and data on demand. A data file is a script that calls `provide`, which also works
+// from disk. site/packing.py writes them.
 "use strict";
 
 const loading = new Map();
@@ -22,23 +23,39 @@ function load(path) {
       });
       document.head.append(script);
     });
-    loading.set(path, loaded);
+    loading.set(
+      path,
+      loaded.then((data) => (typeof data === "string" ? unpack(data) : data)),
+    );
   }
   return loading.get(path);
 }
 
-const loadPlotly = (site) => site.hasCharts && load("plotly.min.js");
-const loadCatalogue = (machine) => load(`${machine.folder}/catalogue.js`);
-const loadCommit = (machine, index) => load(`${machine.folder}/commits/${index}.js`);
-const loadSeries = (machine, track) => load(`${machine.folder}/series/${track.file}.js`);
-
-/** For each track of a commit that has evidence: the record behind its value, and how to judge it. */
-async function loadEvidence(machine, index) {
-  const { commits } = await loadCatalogue(machine);
-  if (!commits[index].hasEvidence) return [];
-  const packed = atob(await load(`${machine.folder}/evidence/${index}.js`));
-  const bytes = new Response(Uint8Array.from(packed, (character) => character.charCodeAt(0)));
-  const unpacked = new Response(bytes.body.pipeThrough(new DecompressionStream("gzip")));
-  const { records, behind } = await unpacked.json();
-  return behind.map((each) => each && { record: records[each[0]], threshold: each[1], interval: each[2] });
+async function unpack(base64) {
+  const letters = atob(base64);
+  const packed = new Uint8Array(letters.length);
+  for (let at = 0; at < letters.length; at++) packed[at] = letters.charCodeAt(at);
+  const stream = new Blob([packed]).stream().pipeThrough(new DecompressionStream("deflate"));
+  const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
+  const end = bytes.indexOf(0);
+  const text = new TextDecoder().decode(bytes.subarray(0, end));
+  const planes = bytes.subarray(end + 1);
+  const length = planes.length / 8;
+  if (!length && !text.includes('{"numbers":[')) return JSON.parse(text);
+  const numbers = new Float64Array(length);
+  const joined = new Uint8Array(numbers.buffer);
+  for (let at = 0; at < joined.length; at++) joined[at] = planes[(at % 8) * length + (at >> 3)];
+  // As in asv, null is a failed case.
+  const cell = (number) => (number === Infinity ? null : number);
+  return JSON.parse(text, (_, value) =>
+    Array.isArray(value?.numbers) ? Array.from(numbers.subarray(...value.numbers), cell) : value,
+  );
 }
+
+const loadData = (machine, name) => load(`${machine.folder}/${name}.js`);
+const loadCatalogue = (machine) => loadData(machine, "catalogue");
+/** `{values, fromEvidence}`: each track's value, and the tracks whose value no result file has. */
+const loadCommit = (machine, index) => loadData(machine, `commits/${index}`);
+/** `{values, low, high, changes}` of one track over all commits. */
+const loadSeries = async (machine, track) =>
+  (await loadData(machine, `series/${track.file}`))[track.id];

@@ -1,40 +1,7 @@
 // Draws the page that the address names, and draws it again when the address changes.
 "use strict";
 
-// A page gives `{title, content}`, and may add `draw`, which runs once the content is in place.
-const PAGES = new Map([
-  ["overview", ["Overview", overviewPage]],
-  ["benchmarks", ["Benchmarks", benchmarksPage]],
-  ["history", ["History", historyPage]],
-  ["sizes", ["Sizes", sizesPage]],
-  ["compare", ["Compare", comparePage]],
-]);
-
-let shownPage = null;
-let drawing = Promise.resolve();
-
-function headerOf(view) {
-  const { site, machine } = view;
-  const name = html("strong", {}, site.project);
-  if (!machine) return [name];
-  const links = [...PAGES].map(([page, [title]]) => {
-    const isPair = [page, view.page].every((each) => ["history", "sizes"].includes(each));
-    const href = view.link(page, { benchmark: isPair ? view.get("benchmark") : null });
-    return html(
-      "a",
-      { id: `to-${page}`, href, "aria-current": page === view.page && "page" },
-      title,
-    );
-  });
-  const options = site.machines.map((each) => [machineKey(each), machineKey(each)]);
-  const machines =
-    options.length > 1 ? [setting(view, "machine", "Machine", options, machineKey(machine))] : [];
-  return [name, html("nav", { "aria-label": "Pages" }, links), ...machines];
-}
-
-function messagePage(title, ...content) {
-  return { title, content: [heading(title), content] };
-}
+let latestDrawing = null;
 
 async function pageOf(view) {
   if (!view.machine) {
@@ -45,63 +12,103 @@ async function pageOf(view) {
     );
   }
   if (!PAGES.has(view.page)) {
+    const link = html("a", { href: `asv.html${location.hash}` }, "asv's own pages");
+    return messagePage("No such page", notice("It may be one of ", link, "."));
+  }
+  try {
+    view.chooseMachine();
+    await loadScripts(view.page);
+    const page = await PAGES.get(view.page).build(view);
+    view.pin("machine", machineKey(view.machine));
+    return page;
+  } catch (error) {
+    if (!(error instanceof Gone)) throw error;
+    view.forgetPins();
+    const href = error.instead ?? view.changed(without(...error.names));
     return messagePage(
-      "No such page",
-      notice(
-        "It may be one of ",
-        html("a", { href: `asv.html${location.hash}` }, "asv's own pages"),
-        ".",
-      ),
+      "What this link shows is gone",
+      notice(error.message),
+      html("p", {}, html("a", { id: "instead", href }, "Open the page without it")),
     );
   }
-  view.pin("machine", machineKey(view.machine));
-  return PAGES.get(view.page)[1](view);
 }
 
-async function showPage(main) {
-  const site = await load("site.js");
-  const view = new View(site);
-  const page = await pageOf(view);
-  // The address has moved on, and its own drawing is next in line.
-  if (view.isOutdated) return;
+function show(main, view, page) {
+  const { site } = view;
+  view.replace();
+  leavePlace();
   const focused = document.activeElement.id;
-  const scrolled = scrollY;
   for (const chart of main.querySelectorAll(".js-plotly-plot")) Plotly.purge(chart);
   document.title = `${page.title} · ${site.project}`;
-  document.querySelector("header").replaceChildren(...headerOf(view));
-  document.getElementById("published").textContent =
-    `Published ${formatAge(site.published)} by kernelwatch.`;
-  document.getElementById("announcement").textContent = page.announcement ?? "";
-  main.replaceChildren();
-  fill(main, {}, [
-    view.unknown.length > 0 && notice(`This page has no ${view.unknown.join(", ")}.`),
+  refill(document.querySelector("header"), headerOf(view));
+  refill(
+    document.getElementById("published"),
+    `Published ${formatAge(site.published)} by kernelwatch.`,
+  );
+  refill(document.getElementById("announcement"), page.announcement);
+  refill(
+    main,
+    view.notes.map((text) => notice(text)),
     page.content,
-  ]);
-
-  const isNewPage = shownPage !== null && shownPage !== view.page;
-  document.getElementById(isNewPage ? "title" : focused)?.focus({ preventScroll: true });
-  scrollTo(0, isNewPage ? 0 : scrolled);
-  shownPage = view.page;
-  if (site.hasCharts) await page.draw?.();
-  else
-    document
-      .getElementById("chart")
-      ?.replaceWith(notice("This site was published without Plotly, so it has no charts."));
-  main.dataset.shows = view.address;
+  );
+  takePlace(view.page, focused);
 }
 
-function redraw() {
+async function drawChart(site, page, isOutdated) {
+  const chart = document.getElementById("chart");
+  if (!chart) return;
+  if (!site.hasCharts) {
+    chart.replaceWith(notice("This site was published without Plotly, so it has no charts."));
+    return;
+  }
+  try {
+    await load("plotly.min.js");
+  } catch (error) {
+    chart.replaceWith(notice(error.message));
+    return;
+  }
+  if (isOutdated()) return;
+  chart.replaceChildren();
+  await page.chart(chart);
+}
+
+/** A drawing that a later one overtakes just stops, so no page waits for another's files. */
+async function redraw() {
   const main = document.querySelector("main");
+  const drawing = (latestDrawing = {});
+  let view = null;
+  const isOutdated = () => drawing !== latestDrawing || view?.isOutdated;
+  const address = location.hash;
   main.setAttribute("aria-busy", "true");
-  drawing = drawing
-    .then(() => showPage(main))
-    .catch((error) => {
-      main.replaceChildren(heading("This page could not be drawn"), notice(error.message));
-      console.error(error);
-    })
-    .finally(() => main.setAttribute("aria-busy", "false"));
+  main.classList.add("waiting");
+  try {
+    view = new View(await load("site.js"), address);
+    const page = await pageOf(view);
+    if (isOutdated()) return;
+    show(main, view, page);
+    main.classList.remove("waiting");
+    await drawChart(view.site, page, isOutdated);
+  } catch (error) {
+    if (isOutdated()) return;
+    refill(main, heading("This page could not be drawn"), notice(error.message));
+    console.error(error);
+  }
+  if (isOutdated()) return;
+  main.classList.remove("waiting");
+  main.dataset.shows = location.hash;
+  main.setAttribute("aria-busy", "false");
 }
 
 addEventListener("hashchange", redraw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+// A chart's labels are laid out for its width.
+let drawnWidth = innerWidth;
+addEventListener("resize", () => {
+  const width = innerWidth;
+  setTimeout(() => {
+    if (width !== innerWidth || width === drawnWidth) return;
+    drawnWidth = width;
+    if (document.getElementById("chart")) redraw();
+  }, 200);
+});
 redraw();

@@ -1,0 +1,61 @@
+"""The bulky parts of records, which rarely change between commits and are written only once."""
+
+import operator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from kernelwatch.model.record import Launch, Record, System, as_dict
+from kernelwatch.site.packing import write_packed
+
+_LAUNCHES_PER_FILE = 400
+_BUT_ITS_TIME = operator.attrgetter(*(f.name for f in fields(Launch) if f.name != "seconds"))
+
+
+class Parts:
+    """Numbers each case's work, signature and launches, and each system."""
+
+    def __init__(self, folder: Path) -> None:
+        self.systems: list[System] = []
+        self.starts = [0]
+        """The number of the first part in each file."""
+        self._folder = folder
+        self._numbers: dict[object, int] = {}
+        self._signatures: dict[str | None, int] = {None: 0}
+        self._systems: dict[object, int] = {}
+        self._unwritten: list[dict[str, Any]] = []
+        self._weight = 0
+
+    def number(self, record: Record) -> int:
+        launches = record.launches or ()
+        work = record.bytes_moved, record.flops, record.tokens_per_step
+        key = record.signature, work, *map(_BUT_ITS_TIME, launches)
+        if (number := self._numbers.get(key)) is None:
+            if self._weight >= _LAUNCHES_PER_FILE:
+                self.write()
+                self.starts.append(len(self._numbers))
+            number = self._numbers[key] = len(self._numbers)
+            self._weight += 1 + len(launches)
+            self._unwritten.append(
+                {
+                    "signature": record.signature,
+                    "launches": [as_dict(replace(each, seconds=None)) for each in launches],
+                    **dict(zip(("bytes_moved", "flops", "tokens_per_step"), work, strict=True)),
+                }
+            )
+        return number
+
+    def signature(self, record: Record) -> int:
+        """Enough to tell whether two are equal. Zero is unknown."""
+        return self._signatures.setdefault(record.signature or None, len(self._signatures))
+
+    def system(self, system: System) -> int:
+        key = system.cpu, system.gpu, system.gpu_uuid, system.driver, *system.libraries.items()
+        if (number := self._systems.get(key)) is None:
+            number = self._systems[key] = len(self.systems)
+            self.systems.append(system)
+        return number
+
+    def write(self) -> None:
+        write_packed(self._folder / f"{len(self.starts) - 1}.js", self._unwritten)
+        self._unwritten, self._weight = [], 0

@@ -1,0 +1,108 @@
+// Hands the site's data to the judge: one track at one commit as a point, and two as an outcome.
+"use strict";
+
+async function loadResult(machine, index) {
+  const [{ values, fromEvidence }, evidence] = await Promise.all([
+    loadCommit(machine, index),
+    loadEvidence(machine, index),
+  ]);
+  return { index, values, fromEvidence: new Set(fromEvidence), ...evidence };
+}
+
+/** One side for `judgePair`. */
+function pointAt(result, track, metric) {
+  const value = result.values[track.id];
+  const found = result.recordOf(track);
+  const record = Number.isNaN(value) && found?.status === "failed" ? undefined : found;
+  const isTime = metric.isRate || metric.key === "value";
+  const timing = record ? `${record.method ?? ""}/${record.bound ?? ""}` : "";
+  return {
+    value,
+    record,
+    processes: record?.values[metric.isRate ? "value" : metric.key] ?? [],
+    interval: result.intervalOf(track),
+    threshold: metric.thresholds[timing],
+    signature: record?.signature,
+    quick: record?.quick,
+    onTheHost:
+      metric.key === "host_time" ||
+      (["host", "steps"].includes(record?.method) && metric.key !== "rank_memory"),
+    timerRevision: isTime && record?.method === "graph" && (record.timer_revision ?? 1),
+  };
+}
+
+const OUTCOME_OF_VERDICT = {
+  slower: "worse",
+  faster: "better",
+  same: "same",
+  undecided: "within noise",
+};
+
+const haveSameSources = (first, second) =>
+  first.sources !== null && first.sources === second.sources;
+
+/** Every track that either result has, with its outcome, as `asv compare` would mark it. */
+function compareResults(machine, { commits, benchmarks }, results) {
+  const isStored = ({ values, fromEvidence }, { id }) =>
+    !Number.isNaN(values[id]) && !fromEvidence.has(id);
+  const pairs = benchmarks.flatMap((benchmark) =>
+    benchmark.metrics.flatMap((metric) =>
+      tracksOf(benchmark, metric)
+        .filter(({ id }) => !results.every(({ values }) => Number.isNaN(values[id])))
+        .map((track) => ({
+          benchmark,
+          metric,
+          track,
+          stored: results.map((each) => isStored(each, track)),
+        })),
+    ),
+  );
+  // These share the chance of a false alarm, whichever of them the page shows.
+  const tests = pairs.filter(
+    ({ benchmark, metric, track, stored }) =>
+      !metric.isRate && !isPeer(benchmark, track) && stored.includes(true),
+  );
+  const alpha = alphaAmong(tests.length);
+  const isSameSource = haveSameSources(...results.map(({ index }) => commits[index]));
+  const nothingChanged = async (points) => {
+    const records = points.map(({ record }) => record);
+    if (!isSameSource || !records.every(Boolean) || records[0].part === records[1].part)
+      return isSameSource && ranAlike(...records);
+    return ranAlike(...(await Promise.all(records.map((each) => withParts(machine, each)))));
+  };
+  const rows = pairs.map(async ({ benchmark, metric, track, stored }) => {
+    const points = results.map((result) => pointAt(result, track, metric));
+    const [before, after] = points.map(({ value }) => value);
+    const versions = results.map(({ index }) => versionAt(benchmark, index));
+    const outcome = async () => {
+      if (Number.isNaN(after))
+        return points[1].record?.status === "skipped" ? "missing" : "not measured";
+      if (!Number.isNaN(before) && versions.every(Boolean) && versions[0] !== versions[1])
+        return "benchmark changed";
+      if (!Number.isNaN(before) && stored.includes(false)) return "not judged";
+      if (after === null) return before === null ? "still failing" : "newly failing";
+      if (!isNumber(before)) return before === null ? "fixed" : "new";
+      return OUTCOME_OF_VERDICT[judgePair(...points, metric, alpha, await nothingChanged(points))];
+    };
+    return { benchmark, metric, track, points, values: [before, after], outcome: await outcome() };
+  });
+  return Promise.all(rows);
+}
+
+/** What `asv compare` warns of. */
+function comparisonWarnings(rows) {
+  const pairs = rows
+    .map(({ points }) => points.map(({ record }) => record))
+    .filter((records) => records.every(Boolean));
+  const differences = distinct(
+    pairs.flatMap(([old, now]) => systemDifferences(old.system, now.system)),
+  );
+  const isRevised = ([old, now]) =>
+    old.method === "graph" && now.method === "graph" && old.timer_revision !== now.timer_revision;
+  return [
+    differences.length > 0 &&
+      `The commits were measured on different systems: ${withArrows(differences.join("; "))}.`,
+    pairs.some(isRevised) &&
+      `kernelwatch's timer was revised between the two, which can move a time by up to ${100 * TIMER_SHIFT}%.`,
+  ].filter(Boolean);
+}

@@ -1,0 +1,40 @@
+"""Builds a site without the start of a command, and reads its data without a browser."""
+
+import base64
+import json
+import shutil
+import sys
+import zlib
+
+import pytest
+
+from kernelwatch.config.settings import Settings
+from kernelwatch.git.command import Git
+from kernelwatch.site.build import build_site
+from kernelwatch.site.project import ProjectInfo
+
+
+def build(root, folder, charts=True, settings=None, **options):
+    """Of the results in `root`. Loading Plotly is most of a tab's cost, so some go without."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    settings = settings or Settings()
+    project = ProjectInfo("toy", root / "results", Git(root), ("main",), settings, **options)
+    with pytest.MonkeyPatch.context() as patch:
+        if not charts:
+            patch.setitem(sys.modules, "plotly", None)
+        return build_site(project, folder)
+
+
+def data_of(html, name="site.js"):
+    text = (html / "kernelwatch" / name).read_text()
+    data = json.loads(text.removeprefix("provide(").removesuffix(");\n"))
+    if isinstance(data, str):
+        return json.loads(zlib.decompress(base64.b64decode(data)).partition(b"\0")[0])
+    return data
+
+
+def open_regressions(html):
+    """The Overview's entries, confirmed or suspected, on the only machine."""
+    (machine,) = data_of(html)["machines"]
+    return data_of(html, f"{machine['folder']}/open.js")

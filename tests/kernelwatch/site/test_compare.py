@@ -1,0 +1,120 @@
+"""The Compare page, held against `asv compare` itself."""
+
+import json
+
+import pytest
+
+from kernelwatch.store.evidence import evidence_path
+from tests.kernelwatch.site import h100 as truth
+from tests.kernelwatch.site.published import build
+from tests.kernelwatch.site.sample import COMMITS, NORM, SLOWER_FROM, Sample
+from tests.scratch import table_rows
+
+pytestmark = pytest.mark.xdist_group("site")
+
+MARKS = {"worse": "+", "better": "-", "newly failing": "!", "fixed": "*", "benchmark changed": "x"}
+NAMES = {"value": "time_forward", "bandwidth": "track_bandwidth"}
+
+
+def marks_on_the_page(tab, before, after):
+    """By the names that `asv compare` prints."""
+    marks = {}
+    for metric, method in NAMES.items():
+        view = {"before": before, "after": after, "metric": metric, "show": "all"}
+        for row in tab.open("compare", benchmark=NORM, **view).download():
+            provider, *rest = (each.split("=")[-1] for each in row["case"].split(", "))
+            name = f"norm.Rows.{method}({provider!r}, {', '.join(rest)})"
+            marks[name] = MARKS.get(row["outcome"], "")
+    return marks
+
+
+def assert_agreement(sample, tab, before, after):
+    output = sample.asv("compare", before, after, "--machine", "h100")
+    printed = {name: row[0] for name, row in table_rows(output).items()}
+    shown = marks_on_the_page(tab, before, after)
+    assert len(shown) == 36 and shown == {name: printed[name] for name in shown}
+    return " ".join(output.split()), set(shown.values())
+
+
+def test_it_marks_and_warns_as_asv_compare_does(sample, tab):
+    output, marks = assert_agreement(sample, tab, sample.hashes[9], sample.hashes[COMMITS - 1])
+    assert marks == {"+", "-", "!", ""}
+    assert "measured on different systems: driver 580 -> 590" in output
+    assert tab.texts(".notice") == [
+        "The commits were measured on different systems: driver 580 → 590."
+    ]
+
+
+def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path, new_tab):
+    sample = Sample(tmp_path, story=[SLOWER_FROM - 2, SLOWER_FROM - 1])
+    bare, first = sample.hashes.values()
+    evidence_path(sample.paths[SLOWER_FROM - 2]).unlink()
+    # No file changes, yet every time does, and so does Triton's machine code.
+    second = sample.commit("Change nothing")
+    sample.dates[SLOWER_FROM] = sample.dates[SLOWER_FROM - 1] + 1
+    path = evidence_path(sample.store(SLOWER_FROM, commit=second, slowness=1.103))
+    card = json.dumps({"gpu_uuid": "GPU-2"}, separators=(",", ":"))[1:-1]
+    path.write_text(path.read_text().replace('"gpu_uuid":null', card))
+    sample.publish()
+
+    tab = new_tab(sample.html)
+    output, _ = assert_agreement(sample, tab, first, second)
+    assert "another H100: None -> GPU-2" in output
+    assert "another H100: None → GPU-2" in tab.text(".notice")
+    rows = tab.open("compare", before=first, after=second).rows("#cases")
+    assert len(rows) == 3 and all("triton, residual=True" in row[0] for row in rows)
+    assert "The package and the suite are the same" in tab.text("#summary")
+
+    # Near asv's own threshold of a tenth, its intervals decide.
+    assert assert_agreement(sample, tab, bare, second)[1] == {"+", ""}
+
+
+def test_a_metric_keeps_the_evidence_of_its_own_run(tmp_path, new_tab):
+    sample = Sample(tmp_path, story=[0, 1])
+    result, lines = json.loads(sample.paths[1].read_text()), evidence_path(sample.paths[1])
+    earlier = lines.read_text().replace('"run":"r"', '"run":"earlier"')
+    # The time alone is measured again, on a slower day.
+    again = json.loads(sample.store(1, slowness=2).read_text())
+    result["results"][NORM] = again["results"][NORM]
+    sample.paths[1].write_text(json.dumps(result))
+    lines.write_text(earlier + lines.read_text())
+    build(tmp_path, sample.html, charts=False)
+    tab = new_tab(sample.html)
+    for metric, outcome in (("value", "worse"), ("bandwidth", "same")):
+        rows = tab.open("compare", benchmark=NORM, metric=metric, show="all").rows("#cases")
+        assert {row[4] for row in rows} == {outcome}
+
+
+def test_it_opens_on_what_changed_and_not_on_new_cases(h100):
+    h100.open("compare", before=truth.BEFORE_CUDA, after=truth.WHOLE_SUITE)
+    rows = h100.rows("#cases")
+    assert {row[4] for row in rows} == {"worse"} and len(rows) < 8
+    assert rows[0][0].endswith(f"at {truth.CUDA_SLOWER}: registers 64 → 32, now spills 144 B")
+    assert rows[0][1:4] == ["14.94 μs", "19.61 μs", "+31.2%"]
+    new = int(h100.text("#show-new strong"))
+    assert new > 100 and len(h100.click("#show-new").click("#all-rows").rows("#cases")) == new
+    assert h100.click("#swap").text("#show-not-measured strong") == str(new)
+
+    h100.open("compare", before=truth.BEFORE_WRONG, after=truth.WRONG)
+    assert h100.rows("#cases")[0][4] == "newly failing"
+    assert h100.text("#cases .reason >> nth=0").startswith("wrong output")
+    h100.click("#cases button").page.wait_for_selector(".facts")
+    assert h100.rows(".facts")[0][0] == "Failure (differs)"
+
+
+def test_the_evidence_of_both_commits_stands_side_by_side(sample, tab):
+    tab.open("compare").pick("before", sample.hashes[9])
+    outcomes = ["newly failing", *["worse"] * 3, *["better"] * 5]
+    assert [row[4] for row in tab.rows("#cases")] == outcomes
+    assert [each["outcome"] for each in tab.download()] == outcomes
+    assert tab.text("#show-benchmark-changed") == "3 benchmark changed"
+
+    tab.page.locator("#cases button").nth(1).click()
+    tab.page.wait_for_selector(".differs")
+    facts = [row[0] for row in tab.rows("#cases .facts") if "differs" in row[0]]
+    assert facts == ["Signature (differs)", "Launches (differs)", "Driver (differs)"]
+
+    # Less bandwidth is as bad as more time.
+    tab.pick("benchmark", NORM).pick("metric", "bandwidth").tick("cuda")
+    assert [row[4] for row in tab.rows("#cases")] == ["worse"] * 3
+    assert [row[4] for row in tab.click("#swap").rows("#cases")] == ["better"] * 3

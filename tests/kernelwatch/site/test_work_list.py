@@ -1,0 +1,157 @@
+"""The Overview, and the page of each regression."""
+
+import re
+import shlex
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from kernelwatch.cli import main
+from kernelwatch.config.settings import Settings
+from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.store.rechecks import Recheck, add_rechecks
+from tests.kernelwatch.site import h100 as truth
+from tests.kernelwatch.site import sample as story
+from tests.kernelwatch.site.published import build
+from tests.kernelwatch.site.sample import COMMITS, MARKUP, NORM, SLOWER_FROM, Sample
+
+pytestmark = pytest.mark.xdist_group("site")
+
+
+def counts(tab):
+    return {name: int(n) for n, name in (each.split(" ", 1) for each in tab.texts(".tabs a"))}
+
+
+def test_confirmed_regressions_come_first_by_size_and_the_suspected_apart(h100):
+    first, second = h100.open().texts(".entry")
+    assert first.startswith("+31.3% 14.94 μs → 19.62 μs open")
+    assert "cuda, residual=True, tokens=1024 and 1 more case registers 64 → 32" in first
+    assert second.startswith("+27.9%") and "and 5 more cases" in second
+    assert truth.CUDA_SLOWER in first and truth.TRITON_SLOWER in second
+
+    # Without the repository, nothing tells that the last commit changed no code.
+    assert counts(h100)["suspected"] == 1
+    (suspected,) = h100.click("#list-suspected").texts(".entry")
+    assert truth.WHOLE_SUITE in suspected and "suspected" in suspected
+    for name in ("fixed", "failures"):
+        (failure,) = h100.click(f"#list-{name}").texts(".entry")
+        assert "wrong output" in failure and f"Fixed at {truth.REVERT}" in failure
+
+
+def test_a_search_finds_entries_of_every_list(h100):
+    h100.open().page.fill("#search", "WRONG triton ")
+    h100.page.wait_for_selector("#entries :text('1 match')")
+    assert truth.WRONG in h100.text("#entries")
+    assert truth.CUDA_SLOWER in h100.open(search="spills cuda").text(".entry")
+
+
+def test_a_failure_leads_the_list_and_a_new_version_is_no_regression(sample, tab):
+    failure, slower = tab.open().texts(".entry")
+    assert failure.startswith("fails open") and sample.hashes[story.FAILING_FROM][:8] in failure
+    assert "cuda, residual=True, tokens=1024 wrong result: <b>row</b> 3" in failure
+    assert f"Unroll {MARKUP}" in slower and "and 2 more cases" in slower
+    link = tab.page.get_attribute(".entry:last-of-type .small a", "href")
+    assert link == f"https://example.org/toy/commit/{sample.hashes[SLOWER_FROM]}"
+    assert "stale" not in tab.text("#latest") and not tab.page.locator("#failing").count()
+
+    (fixed,) = tab.click("#list-fixed").texts(".entry")
+    assert f"Fixed at {sample.hashes[story.BRIEFLY_SLOW.stop][:8]}" in fixed
+    assert "Load the weights once" in tab.click("#list-better").text(".entry >> nth=0")
+
+
+def test_a_regressions_page_has_the_cause_the_kernels_and_the_commands(sample, tab):
+    before, commit = sample.hashes[SLOWER_FROM - 1], sample.hashes[SLOWER_FROM]
+    tab.open("regression", commit=commit).click("#cases a:has-text('tokens=256')")
+    assert tab.text("h1") == f"Unroll {MARKUP}" and tab.focused() == "finding"
+    assert [float(row[1][:-1]) for row in tab.rows("#cases")] == pytest.approx([25] * 3, abs=0.5)
+    assert "machine code of norm changed: registers 64 → 168" in tab.text("#causes")
+    assert tab.rows("#kernels") == [
+        ["norm", "3.840 μs", "5.440 μs", "+41.7%", "changed", "registers 64 → 168"],
+        ["add", "2.560 μs", "2.560 μs", "0.0%", "same", ""],
+    ]
+    for name in ("explain", "bisect"):
+        *start, option, pattern = shlex.split(tab.text(f"#{name}"))
+        assert [*start, option] == ["kernelwatch", name, before[:12], commit[:12], "--bench"]
+        selects, norm = CasePatterns([pattern], "--bench").matches, Benchmark(NORM)
+        cases = [("'triton'", "True", tokens) for tokens in ("256", "2560")]
+        assert [selects(Series(Case(norm, case), norm)) for case in cases] == [True, False]
+
+    assert "168 registers" in tab.click("#its-history").text("#point")
+    assert len(tab.back().click("#its-comparison").rows("#cases")) == 3
+
+
+def test_the_triage_commands_work_and_their_states_and_notes_show(tmp_path, new_tab, monkeypatch):
+    sample = Sample(tmp_path, story=range(SLOWER_FROM - 2, SLOWER_FROM + 2))
+    monkeypatch.chdir(tmp_path)
+    tab = new_tab(sample.html)
+
+    def republished():
+        build(tmp_path, sample.html, charts=False)
+        tab.page.goto("about:blank")
+        return tab.open("regression", commit=sample.hashes[SLOWER_FROM])
+
+    republished()
+    for action, state in [("accept", "accepted"), ("reopen", "open"), ("noise", "noise")]:
+        command = shlex.split(tab.text(f"#{action}"))
+        assert main([*command[1:-1], f"{action}: {MARKUP}"]) == 0
+        assert republished().text(".headline .badge") == state
+        assert tab.text(".note").startswith(f"{action}: {MARKUP} Decided on")
+        listed = {name for name, number in counts(tab.open()).items() if number}
+        assert listed == {state}
+        assert MARKUP in tab.click(f"#list-{state}").text(".note")
+        tab.click(".entry a")
+
+
+def test_a_recheck_narrows_a_regression_and_the_earlier_link_follows(tmp_path, new_tab):
+    sample = Sample(tmp_path, story=range(SLOWER_FROM - 2, SLOWER_FROM + 3))
+    good, culprit, _, seen = (sample.hashes[SLOWER_FROM + step] for step in range(-1, 3))
+    for index in (SLOWER_FROM, SLOWER_FROM + 1):
+        sample.paths[index].unlink()
+    build(tmp_path, sample.html, charts=False)
+    tab = new_tab(sample.html).open("regression", commit=seen, machine="h100")
+    assert "Or one of the 2 commits before it" in tab.text("#culprit")
+    link = tab.url
+
+    proofs = [
+        Recheck("py3", NORM, ("'triton'", "True", tokens), good, culprit, "slower", 1.25, None, 1e9)
+        for tokens in story.TOKENS
+    ]
+    add_rechecks(sample.results_dir / "h100", proofs)
+    build(tmp_path, sample.html, charts=False, settings=Settings(quarantine=("128",)))
+    tab.page.goto("about:blank")
+    assert f"traced it to {culprit[:8]}" in tab.visit(link).text(".notice")
+    assert tab.query()["commit"] == [culprit] and "Or one of" not in tab.text("#culprit")
+    assert tab.rows("#rechecks") == [
+        [f"{good[:8]}..{culprit[:8]}", "slower, which confirms it", "+25.0%", "2001-09-09"]
+    ]
+    assert [row[3] for row in tab.rows("#cases")] == ["open", "open", "open quarantined"]
+
+
+def test_a_regressions_link_needs_no_machine_and_says_when_there_is_none(sample, tab):
+    for machine in ({}, {"machine": "h100"}, {"machine": "h100/py3"}):
+        tab.open("regression", commit=sample.hashes[SLOWER_FROM][:7], **machine)
+        assert tab.query()["machine"] == ["h100/py3/main"]
+    tab.open("regression", commit=sample.hashes[1])
+    assert f"No change is listed at commit {sample.hashes[1][:8]}" in tab.text(".notice")
+    assert tab.click("#instead").text("h1").startswith("h100")
+
+
+def test_a_silent_machine_turns_stale_without_another_publish(sample, new_tab):
+    tab = new_tab(sample.html)
+    fresh, _, old = (row[-1] for row in tab.open().rows("#machines"))
+    assert "stale" not in fresh
+    assert old == f"{COMMITS - 3} days ago stale"
+    assert "main is 21 commits ahead" in tab.pick("machine", "old box/py3/main").text("#latest")
+
+    later = 1000 * (datetime.now(UTC) + timedelta(days=4)).timestamp()
+    tab.page.evaluate("later => { Date.now = () => later; }", later)
+    assert re.match("stale Measured 4 days ago", tab.open().text("#latest"))
+
+
+def test_a_case_that_never_worked_is_listed_with_its_reason(tmp_path, new_tab):
+    sample = Sample(tmp_path, story=[story.FAILING_FROM])
+    build(tmp_path, sample.html, charts=False)
+    tab = new_tab(sample.html).open()
+    assert "wrong result: <b>row</b> 3 cuda, residual=True, tokens=1024" in tab.text("#failing")
+    assert "wrong result" in tab.click("#failing p a").text("#reading")
