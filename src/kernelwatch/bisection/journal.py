@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import msgspec
 
 from kernelwatch.store.files import append_line, lines_of, read_if_present
 
+_SECONDS_KEPT = 30 * 86400
 _Answer = TypeVar("_Answer")
 
 
@@ -42,7 +44,12 @@ class Journal:
         return answer
 
     def discard(self) -> None:
+        """Along with those of bisections that nobody came back to."""
         self._path.unlink(missing_ok=True)
+        for other in self._path.parent.glob(".bisect-*.jsonl"):
+            with contextlib.suppress(FileNotFoundError):
+                if other.stat().st_mtime < time.time() - _SECONDS_KEPT:
+                    other.unlink()
 
 
 def digest(value: object) -> str:

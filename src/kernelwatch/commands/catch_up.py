@@ -1,4 +1,4 @@
-"""Measure the commits that have no result yet, newest first, and recheck suspected steps.
+"""Measure the commits that have no result yet, newest first, then recheck and bisect steps.
 
 Exit 0: done, or nothing new. 1: a case failed; the others are saved. 2: it cannot measure.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from kernelwatch.ci.catch_up.backlog import CatchUp
 from kernelwatch.ci.catch_up.child import Commands
+from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.ci.catch_up.summary import Summary
 from kernelwatch.commands.common import add_project_arguments, write_report
 from kernelwatch.errors import UsageError
@@ -22,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     budget = "the time budget; one commit is always finished (default: 60)"
     add("--minutes", metavar="N", type=float, default=60, help=budget)
     add("--strict", action="store_true", help="fail on a missing or busy GPU, or a missing peer")
+    part = "do only the I-th of N parts, beside other runners of this GPU model"
+    add("--shard", metavar="I/N", default="1/1", help=part)
     add("--markdown", metavar="FILE", type=Path, help="write a job summary")
     add_project_arguments(parser)
 
@@ -30,18 +33,19 @@ def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
     if math.isnan(args.minutes) or args.minutes < 0:
         raise UsageError(f"--minutes must be 0 or more, got {args.minutes:g}")
+    shard = Shard.parse(args.shard)
     markdown = args.markdown and args.markdown.absolute()
     if markdown:
         # Now, so that a wrong path costs no measurement.
         write_report(markdown, "")
-    summary = Summary()
+    summary = Summary(shard)
     try:
         commands = Commands(args.config, args.environment)
         with open_project(args.config, show) as project:
             # The commands that it starts do the measuring.
             project.scheduler.only_look()
             (environment,) = project.environments(args.environment, "catch-up")
-            catch_up = CatchUp(project, environment, commands, args.strict, summary)
+            catch_up = CatchUp(project, environment, commands, args.strict, shard, summary)
             catch_up.run(started, 60 * args.minutes)
     except UsageError as error:
         summary.error = str(error)

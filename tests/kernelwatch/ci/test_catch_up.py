@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 import time
 from pathlib import Path
@@ -17,7 +18,7 @@ def catch_up(checkout, *arguments, **options):
 
 def measured(output):
     """The short hashes in the summary, in the order of measurement."""
-    return output.partition("\nNew results:\n")[2].partition(":")[0].split()[:-1]
+    return re.match(r"(  \w+\n)*", output.partition("\nNew results:\n")[2])[0].split()
 
 
 def short(*commits):
@@ -25,14 +26,14 @@ def short(*commits):
 
 
 def test_a_shallow_checkout_catches_up_newest_first_over_several_runs(origin):
-    first, second, third = origin.push(10, 20, 30)
+    first, second, third = origin.push(30, 20, 10)
     checkout = origin.checkout(depth=1)
 
     output = catch_up(checkout, "--minutes=0")
     assert measured(output) == short(third)
     assert "2 commits left for the next run" in output
     assert measured(catch_up(checkout)) == short(second, first)
-    assert [checkout.values(c)[OURS] for c in (first, second, third)] == [10, 20, 30]
+    assert [checkout.values(c)[OURS] for c in (first, second, third)] == [30, 20, 10]
 
     files = {path: path.read_bytes() for path in checkout.results_dir.glob("box/*.json*")}
     assert "Nothing new" in catch_up(checkout)
@@ -61,7 +62,7 @@ def test_a_failing_case_is_named_once_the_rest_is_measured(origin):
 
 def test_nothing_measurable_fails_on_every_run_and_closes_no_commit(origin):
     origin.author.write({"benchmarks/cost.py": BENCHMARKS.partition("def track_other")[0]})
-    first, second = origin.push(10, 20)
+    first, second = origin.push(20, 10)
     checkout = origin.checkout()
     for _ in range(2):
         output = catch_up(checkout, expect=2, SKIP_OURS="it needs a GPU")
@@ -77,7 +78,7 @@ def test_strict_names_a_missing_gpu_and_peer_before_it_measures(origin):
 
 
 def test_damaged_and_unfinished_results_are_measured_again(origin):
-    damaged, quick, whole = origin.push(10, 20, 30)
+    damaged, quick, whole = origin.push(30, 20, 10)
     checkout = origin.checkout()
     checkout.asv("run", f"{quick}^!", "--quick")
     checkout.asv("run", "HEAD")
@@ -85,7 +86,7 @@ def test_damaged_and_unfinished_results_are_measured_again(origin):
     path.with_name(path.name.replace(whole[:8], damaged[:8])).write_text('{"commit_ha')
 
     assert measured(catch_up(checkout)) == short(quick, damaged)
-    assert checkout.values(damaged)[OURS] == 10
+    assert checkout.values(damaged)[OURS] == 30
 
 
 def test_results_of_rewritten_commits_are_kept_and_reported(origin):
@@ -147,10 +148,43 @@ def test_suspected_steps_go_before_the_gate_once(origin):
 
     slower = advance(130)
     assert f"{outlier[:8]}..{slower[:8]} {OURS[0]}('ours'): slower +30.0%" in catch_up(checkout)
-    assert "Suspected" not in catch_up(checkout)
+    assert "Steps" not in catch_up(checkout)
     lines = (checkout.results_dir / "box/rechecks.jsonl").read_text().splitlines()
     rechecks = [(each["after"], each["verdict"]) for each in map(json.loads, lines)]
     assert rechecks == [(outlier, "same"), (slower, "slower")]
+
+
+def test_a_step_across_unmeasured_commits_is_bisected_once_and_by_one_shard(origin):
+    # Shard 1 of so many has no commit of its own, so the gap stays.
+    commits, first, second = origin.push(100, 100.1, 100.2, 197, 197.1), "1/999983", "2/999983"
+    checkout = origin.checkout()
+    for commit in (commits[0], commits[-1]):
+        checkout.asv("run", f"{commit}^!")
+    assert "Steps" not in catch_up(checkout, "--shard", second)
+    assert "is left for the next run" in catch_up(checkout, "--shard", first, "--minutes=0")
+
+    narrowed = f"{commits[2][:8]}..{commits[3][:8]} {OURS[0]}('ours'): slower +96.6%"
+    assert narrowed in catch_up(checkout, "--shard", first)
+    assert "Steps" not in catch_up(checkout, "--shard", first)
+    (change,) = json.loads(checkout.run("kernelwatch", "changes", "--open", "--json"))
+    assert [change["before"], change["after"]] == commits[2:4]
+
+
+def test_shards_that_start_at_different_tips_and_moments_measure_each_commit_once(origin):
+    commits, done = origin.push(10, 10), []
+
+    def run(checkout, shard):
+        checkout.run("kernelwatch", "results", "fetch")
+        done.extend(measured(catch_up(checkout, "--shard", shard)))
+        return checkout
+
+    early = run(origin.checkout(), "1/2")
+    commits += origin.push(10)
+    for checkout in (run(origin.checkout(depth=1), "2/2"), early):
+        checkout.run("kernelwatch", "results", "store")
+    last = run(origin.checkout(), "1/2")
+    assert sorted(done) == sorted(short(*commits))
+    assert [last.values(commit)[OURS] for commit in commits] == [10] * 3
 
 
 @pytest.mark.parametrize(
@@ -158,6 +192,8 @@ def test_suspected_steps_go_before_the_gate_once(origin):
     [
         ("--minutes=nan", "--minutes must be 0 or more"),
         ("--markdown=asv.conf.json/summary.md", "cannot write"),
+        ("--shard=0/2", "--shard must be I/N"),
+        ("--shard=3/2", "--shard must be I/N"),
         ("--config=absent.json", "absent.json"),
     ],
 )

@@ -6,19 +6,21 @@ from pathlib import Path
 
 from kernelwatch.ci.catch_up.child import Commands, run_until
 from kernelwatch.ci.catch_up.rechecks import Rechecker
+from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.ci.catch_up.standing import Standing, measured_commit, read_standing
 from kernelwatch.ci.catch_up.summary import Summary
 from kernelwatch.doctor import peers
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import GitError
-from kernelwatch.git.history import newest_first, rewritten
+from kernelwatch.git.history import newest_first, read_branch, rewritten
 from kernelwatch.model.case import all_series, cases_of
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.plugin.commands.neighbour import NEWER, OLDER
 from kernelwatch.plugin.project.project import Project, result_name
 from kernelwatch.report.terminal import show
+from kernelwatch.store.locations import Locations
 
-# Suspected steps get their turn after this share of the time, however long the backlog is.
+# Steps get their turn after this share of the time, however long the backlog is.
 _SHARE_BEFORE_RECHECKS = 0.75
 _ASV_CASES_FAILED = 2
 
@@ -30,13 +32,16 @@ class CatchUp:
         environment: Environment,
         commands: Commands,
         strict: bool,
+        shard: Shard,
         summary: Summary,
     ) -> None:
         self._project, self._environment, self._commands = project, environment, commands
-        self._strict, self._summary = strict, summary
+        self._strict, self._shard, self._summary = strict, shard, summary
         self._deepen()
-        self._history = newest_first(project.git, list(map(project.commit, project.branches())))
+        self._tips = list(map(project.commit, project.branches()))
+        self._history = newest_first(project.git, self._tips)
         self._newest = self._history[0]
+        self._own = list(filter(shard.measures, self._history))
         self._suite = list(all_series(project.discover([environment], [self._newest])))
         self._cases = cases_of(self._suite)
         self._folder = project.results_dir / str(project.machine().machine)
@@ -57,7 +62,8 @@ class CatchUp:
             raise UsageError("asv could not list the benchmarks")
         deadline = started + seconds
         self._measure_until(started + _SHARE_BEFORE_RECHECKS * seconds, deadline)
-        self._recheck(deadline)
+        if self._shard.judges_steps:
+            self._recheck(deadline)
         self._measure_until(deadline, deadline)
 
     def _deepen(self) -> None:
@@ -73,13 +79,14 @@ class CatchUp:
         self._summary.rewritten = rewritten(self._project.git, filter(None, stored.values()))
         self._pending = [
             commit
-            for commit in self._history
+            for commit in self._own
             if stored.get(self._path(commit)) is None
             # Or else a runner that can measure nothing would pass from its second run on.
-            or (commit == self._newest and not self._standing(commit).measured)
+            or (commit == self._own[0] and not self._standing(commit).measured)
         ]
         self._summary.left = len(self._pending)
-        show(f"{self._folder.name}: {len(self._pending)} of {len(self._history)} commits to do")
+        place = self._folder.name + f", shard {self._shard}" * (self._shard.count > 1)
+        show(f"{place}: {len(self._pending)} of {len(self._own)} commits to do")
 
     def _measure_until(self, planned_end: float, deadline: float) -> None:
         while self._pending and time.monotonic() + self._last_seconds < planned_end:
@@ -103,7 +110,7 @@ class CatchUp:
         self._summary.measured.append(commit)
         self._summary.left -= 1
         self._summary.failures += [(commit, *failure) for failure in standing.failures.items()]
-        if commit == self._newest and not (standing.measured or standing.failures):
+        if commit == self._own[0] and not (standing.measured or standing.failures):
             reasons = sorted({str(record.reason) for record in standing.skipped})
             why = "; ".join(reasons[:3]) or "the suite has only peers"
             raise UsageError(f"no case of ours can be measured at {commit[:8]}: {why}")
@@ -123,24 +130,20 @@ class CatchUp:
 
     def _recheck(self, deadline: float) -> None:
         rechecker = Rechecker(self._folder, self._environment.name, self._suite, self._commands)
-        for (before, after), suspects in rechecker.suspects(
-            self._history, self._project.settings
-        ).items():
-            step = f"The suspected step {before[:8]}..{after[:8]}"
+        project, notes = self._project, self._summary.notes
+        branches = filter(None, (read_branch(project.git, tip) for tip in self._tips))
+        for question in rechecker.questions(Locations.of(vars(project.conf), Path()), branches):
             try:
                 has_time = time.monotonic() < deadline
-                rechecks = rechecker.judge(before, after, suspects, deadline) if has_time else []
+                rechecks = rechecker.judge(question, deadline) if has_time else []
             except UsageError as error:
-                self._summary.notes.append(f"{step} could not be judged. {error}")
+                notes.append(f"{question} could not be judged. {error}")
                 continue
             if not rechecks:
-                self._summary.notes.append(f"{step} is left for the next run")
+                notes.append(f"{question} is left for the next run")
             self._summary.rechecks += rechecks
-            refuted = [each for each in rechecks if each.verdict == "same"]
-            if refuted and not rechecker.measure_again(refuted, deadline):
-                self._summary.notes.append(
-                    f"{step} is an outlier, but replacing it did not succeed"
-                )
+            if not rechecker.replace_outliers(question, rechecks, deadline):
+                notes.append(f"{question} is an outlier, but replacing it did not succeed")
 
     def _require_gpu_and_peers(self) -> None:
         """Before any commit is measured: a result without its controls would count as done."""

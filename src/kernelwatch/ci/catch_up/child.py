@@ -1,4 +1,4 @@
-"""Runs asv and the gate as commands that end at a deadline, or with this process."""
+"""Runs asv and `bisect` as commands that end at a deadline, or with this process."""
 
 import ctypes
 import math
@@ -28,8 +28,8 @@ class Commands:
         """Writes benchmarks.json and machine.json, and measures nothing."""
         return [*self.run(commit), "--bench=just-discover"]
 
-    def gate(self, base: str, head: str, series: Iterable[Series]) -> list[str]:
-        return self._command("kernelwatch", "gate", base, head, "--always", series=series)
+    def bisect(self, good: str, bad: str, series: Iterable[Series]) -> list[str]:
+        return self._command("kernelwatch", "bisect", good, bad, series=series)
 
     def _command(self, *words: str, series: Iterable[Series]) -> list[str]:
         selection = [f"--bench=^{re.escape(each.name)}$" for each in series]

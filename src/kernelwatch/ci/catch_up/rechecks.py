@@ -1,20 +1,36 @@
-"""Puts the history's suspected steps before the gate, each of them once."""
+"""Has `bisect` judge the history's suspected steps and narrow its wide ones, each of them once."""
 
 import json
+import math
 import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.ci.catch_up.child import Commands, run_until
-from kernelwatch.config.settings import Settings
 from kernelwatch.errors import UsageError
-from kernelwatch.judge.changes import find_changes
+from kernelwatch.git.history import Mainline
+from kernelwatch.judge.change import Change
 from kernelwatch.judge.steps.detector import FEWEST_RESULTS
+from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE
 from kernelwatch.model.case import Series
+from kernelwatch.report.timelines import Timeline, judged
 from kernelwatch.store.history import read_histories
-from kernelwatch.store.rechecks import Recheck, add_rechecks, read_rechecks
+from kernelwatch.store.locations import Locations
+from kernelwatch.store.rechecks import Recheck, read_rechecks
+
+
+@dataclass(frozen=True)
+class Question:
+    """The changes between two commits that only a measurement can confirm or place."""
+
+    before: str
+    after: str
+    changes: Sequence[Change]
+
+    def __str__(self) -> str:
+        return f"The step {self.before[:8]}..{self.after[:8]}"
 
 
 class Rechecker:
@@ -25,73 +41,60 @@ class Rechecker:
         self._folder, self._environment = folder, environment
         self._suite, self._commands = suite, commands
 
-    def suspects(
-        self, newest_first: Sequence[str], settings: Settings
-    ) -> dict[tuple[str, str], list[Series]]:
-        """The series that are yet to be judged, by the commits around their step. Newest first."""
+    def questions(self, project: Locations, branches: Iterable[Mainline]) -> list[Question]:
+        """Newest first, but regressions before improvements and quarantined cases."""
         ours = {series for series in self._suite if series.can_regress}
-        positions = {commit: at for at, commit in enumerate(reversed(newest_first))}
-        judged = {
-            (each.benchmark, each.params, each.before, each.after)
-            for each in read_rechecks(self._folder)
-            if each.environment == self._environment
-        }
-        steps = defaultdict(list)
-        for history in read_histories(self._folder, lambda _: None, settings.renames):
-            if history.environment != self._environment:
-                continue
-            for change in reversed(find_changes(history.reordered(positions), settings)):
-                commits = change.before.commit, change.after.commit
-                # A short series is about to get its older results, which may settle the step.
-                is_long = len(change.track.measured) >= FEWEST_RESULTS
-                is_open = (
-                    is_long
-                    and change.kind == "step"
-                    and not (change.step.confirmed or change.excuse)
-                )
-                if (
-                    is_open
-                    and change.series in ours
-                    and (*change.series.key, *commits) not in judged
-                ):
-                    steps[commits].append(change.series)
-        return steps
+        steps: defaultdict[tuple[str, str], dict[Series, Change]] = defaultdict(dict)
+        for timeline in self._timelines(project, branches):
+            for change in reversed(timeline.changes):
+                if change.series in ours and (ends := _ends_to_judge(change, timeline)):
+                    steps[ends][change.series] = change
+        questions = [Question(*ends, list(changes.values())) for ends, changes in steps.items()]
+        return sorted(questions, key=lambda q: all(c.quarantined or not c.worse for c in q.changes))
 
-    def judge(
-        self, before: str, after: str, suspects: Sequence[Series], deadline: float
-    ) -> list[Recheck]:
-        """Empty if the deadline came first. Raises UsageError if the gate could not measure."""
+    def judge(self, question: Question, deadline: float) -> list[Recheck]:
+        """Empty if the deadline came first. Raises UsageError if `bisect` could not measure."""
+        earlier = {each.checked_at for each in read_rechecks(self._folder)}
+        series = [change.series for change in question.changes]
         with tempfile.TemporaryDirectory() as scratch:
-            report = Path(scratch, "gate.json")
-            command = self._commands.gate(before, after, suspects)
-            if run_until([*command, f"--json={report}"], deadline) is None:
-                return []
-            if not (report.exists() and report.stat().st_size):
-                raise UsageError("the gate crashed")
-            outcome = json.loads(report.read_bytes())
-        cases = {(case["benchmark"], tuple(case["params"])): case for case in outcome["cases"]}
-        rechecks = [
-            Recheck(
-                self._environment,
-                *series.key,
-                before,
-                after,
-                case["verdict"],
-                case["ratio"],
-                case["interval"],
-                time.time(),
-            )
-            for series in suspects
-            if (case := cases.get(series.key))
-        ]
-        if not rechecks:
-            raise UsageError(outcome["summary"])
-        add_rechecks(self._folder, rechecks)
+            report = Path(scratch, "bisect.json")
+            command = self._commands.bisect(question.before, question.after, series)
+            is_late = run_until([*command, f"--json={report}"], deadline) is None
+            outcome = report.read_bytes() if report.exists() else b""
+        rechecks = [each for each in read_rechecks(self._folder) if each.checked_at not in earlier]
+        if not (rechecks or is_late):
+            raise UsageError(json.loads(outcome)["summary"] if outcome else "bisect crashed")
         return rechecks
 
-    def measure_again(self, refuted: Sequence[Recheck], deadline: float) -> bool:
-        """Replaces the outliers that looked like a step, if it can. The evidence keeps them."""
-        keys = {(each.benchmark, each.params) for each in refuted}
-        cases = {series.case for series in self._suite if series.key in keys}
-        selected = (series for series in self._suite if series.case in cases)
-        return run_until(self._commands.run(refuted[0].after, selected), deadline) == 0
+    def replace_outliers(
+        self, question: Question, rechecks: Sequence[Recheck], deadline: float
+    ) -> bool:
+        """Measures again what only looked like a step, if it can. The evidence keeps both."""
+        refuted = {(each.benchmark, each.params) for each in rechecks if each.verdict == "same"}
+        suspects = (each for each in question.changes if not (each.confirmed or each.excuse))
+        cases = {each.series.case for each in suspects if each.series.key in refuted}
+        selected = [series for series in self._suite if series.case in cases]
+        return not cases or run_until(self._commands.run(question.after, selected), deadline) == 0
+
+    def _timelines(self, project: Locations, branches: Iterable[Mainline]) -> Iterator[Timeline]:
+        histories = read_histories(self._folder, lambda _: None, project.settings.renames)
+        for branch in branches:
+            # Not the commits that were rewritten: they may be gone, and cannot be measured.
+            positions = {commit.hash: at for at, commit in enumerate(branch.commits)}
+            for history in (each for each in histories if each.environment == self._environment):
+                ordered = history.reordered(positions)
+                timeline = Timeline(ordered, (), branch.branch, positions, branch.commits)
+                yield judged(timeline, project, branch.git, lambda _: None)
+
+
+def _ends_to_judge(change: Change, timeline: Timeline) -> tuple[str, str] | None:
+    if change.wants_recheck and not change.confirmed:
+        # More results will soon settle a small step in a short series, and at no cost.
+        can_wait = len(change.track.measured) < FEWEST_RESULTS and not (
+            change.worse and change.size >= math.log1p(BLOCKING_MULTIPLE * change.threshold)
+        )
+        return None if can_wait else (change.before.commit, change.after.commit)
+    # A drift has no single culprit, and whatever a bisection finds, it leaves a recheck.
+    is_untried = change.state == "open" and change.kind != "drift" and not change.rechecks
+    is_wide = is_untried and timeline.commits_between(*change.bounds) > 0
+    return change.bounds if is_wide or change.wants_recheck else None

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.model.case import Case, case_name
 from kernelwatch.model.units import counted, format_change
 from kernelwatch.report.markdown import markdown
@@ -16,6 +17,7 @@ _FAILURES_IN_CONCLUSION = 3
 
 @dataclass
 class Summary:
+    shard: Shard
     measured: list[str] = field(default_factory=list)
     left: int = 0
     failures: list[tuple[str, Case, str]] = field(default_factory=list)  # commit, case, reason
@@ -33,7 +35,8 @@ class Summary:
             shown = ", ".join(names[:_FAILURES_IN_CONCLUSION]) + f" and {more} more" * (more > 0)
             return CASES_FAILED, f"Failed: {shown}"
         if not self.measured:
-            return SUCCESS, "Nothing new: every commit has a result"
+            whose = f" of shard {self.shard}" * (self.shard.count > 1)
+            return SUCCESS, f"Nothing new: every commit{whose} has a result"
         done = f"Measured: {counted(len(self.measured), 'commit')}"
         return (
             SUCCESS,
@@ -59,7 +62,7 @@ class Summary:
     def _sections(self) -> dict[str, list[str]]:
         sections = {
             "New results": [commit[:8] for commit in self.measured],
-            "Suspected steps, as the gate judged them": list(map(_verdict, self.rechecks)),
+            "Steps, as the gate judged and narrowed them": list(map(_verdict, self.rechecks)),
             "Results kept of commits that no branch has": [c[:8] for c in self.rewritten],
             "Notes": self.notes,
             "Failed": [f"{c[:8]} {case.name}: {why}" for c, case, why in self.failures],
