@@ -2,17 +2,14 @@
 
 import argparse
 import json
-import os
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelwatch.ci.github.client import GitHub, Unavailable
+from kernelwatch.ci.github.client import GitHub
 from kernelwatch.ci.github.comment import MARKER, MOST_BYTES, comment_body
+from kernelwatch.ci.github.connection import despite_outages, variable
 from kernelwatch.errors import UsageError
 from kernelwatch.report.terminal import show
-
-_PAUSES = (1, 10)
 
 
 @dataclass(frozen=True)
@@ -32,17 +29,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    github = GitHub(*map(_variable, ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")))
-    gate = _gate_run(Path(_variable("GITHUB_EVENT_PATH")))
+    github = GitHub("pull-requests: write")
+    gate = _gate_run(Path(variable("GITHUB_EVENT_PATH")))
     body = comment_body(_read_reports(args.reports), gate.commit, gate.url, gate.failed)
-    for pause in _PAUSES:
-        try:
-            return _post(github, gate, body)
-        except Unavailable as error:
-            # From the start, since a comment may have been created although the answer was lost.
-            show(f"{error}; trying again in {pause} s")
-            time.sleep(pause)
-    return _post(github, gate, body)
+    return despite_outages(lambda: _post(github, gate, body))
 
 
 def _post(github: GitHub, gate: _Run, body: str) -> int:
@@ -66,7 +56,7 @@ def _gate_run(event_path: Path) -> _Run:
             )
             return _Run(owner, past["head_branch"], past["head_sha"], past["html_url"], failed)
         head = event["pull_request"]["head"]
-        url = f"{event['repository']['html_url']}/actions/runs/{_variable('GITHUB_RUN_ID')}"
+        url = f"{event['repository']['html_url']}/actions/runs/{variable('GITHUB_RUN_ID')}"
         return _Run(head["repo"]["owner"]["login"], head["ref"], head["sha"], url, failed=False)
     except OSError as error:
         raise UsageError(f"cannot read {event_path}: {error.strerror}") from error
@@ -84,9 +74,3 @@ def _read_reports(path: Path) -> dict[str, str]:
             with file.open("rb") as content:
                 reports[file.stem] = content.read(2 * MOST_BYTES).decode(errors="replace")
     return reports
-
-
-def _variable(name: str) -> str:
-    if not (value := os.environ.get(name, "").strip()):
-        raise UsageError(f"{name} is not set: this command runs in GitHub Actions")
-    return value

@@ -45,11 +45,11 @@ def as_markdown(outcome: Outcome) -> str:
 
     if listed := _listed(outcome):
         lines += ["", "<details><summary>All cases, worst first</summary>", ""]
-        lines += [_table_row(_HEADERS), _table_row(["---"] * len(_HEADERS))]
+        lines += [table_row(_HEADERS), table_row(["---"] * len(_HEADERS))]
         room = _COMMENT_CHARACTERS - len("\n".join(lines).encode())
         for shown, comparison in enumerate(listed):
             *cells, name = _cells(comparison)
-            row = _table_row([*map(markdown, cells), markdown(name, code=True).replace("|", "\\|")])
+            row = table_row([*map(markdown, cells), markdown(name, code=True)])
             room -= len(row.encode()) + 1
             if room < 0:
                 lines += ["", f"{len(listed) - shown} more rows did not fit."]
@@ -113,5 +113,7 @@ def _counts(outcome: Outcome) -> str:
     )
 
 
-def _table_row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+def table_row(cells: Sequence[str]) -> str:
+    """In Markdown, where a bar ends a cell even within code."""
+    escaped = (cell.replace("|", "\\|") if cell.startswith("`") else cell for cell in cells)
+    return f"| {' | '.join(escaped)} |"

@@ -27,3 +27,8 @@ def subject_of(git: Git, commit: str) -> str:
         "log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%s", commit, "--"
     )
     return log.decode(errors="replace").strip()
+
+
+def committed_at(git: Git, commit: str) -> int:
+    """Unlike the author's date, this moves when the commit is rebased or squashed."""
+    return int(git("log", "-1", "--no-show-signature", "--format=%ct", commit, "--"))

@@ -1,18 +1,14 @@
 import json
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
 import kernelwatch
 from kernelwatch.ci.github.comment import MARKER
+from tests.kernelwatch.ci.mock_github import BOT, COMMIT
 
-COMMIT = "a" * 40
-BOT = "github-actions[bot]"
 WORKFLOW_RUN = {
     "head_repository": {"owner": {"login": "fork"}},
     "head_branch": "fix/a&b #1",
@@ -21,66 +17,6 @@ WORKFLOW_RUN = {
     "conclusion": "success",
     "pull_requests": [],
 }
-
-
-class MockGitHub(HTTPServer):
-    """One repository, whose pull request 7 comes from a fork."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.head, self.login, self.comments = COMMIT, BOT, []
-        self.answers_to_lose, self.read_only = 0, False
-
-    def add(self, login, body):
-        comment = {"id": len(self.comments), "user": {"login": login}, "body": body, "html_url": ""}
-        self.comments.append(comment)
-        return comment
-
-    def answer(self, method, path, query, body):
-        if method != "GET" and self.read_only:
-            return 403, {"message": "Resource not accessible by integration"}
-        if len(body) > 65_536:
-            return 422, {"message": "Body is too long"}
-        match method, path.removeprefix("/repos/us/toy").strip("/").split("/"):
-            case "GET", ["user"]:
-                return (403, {}) if self.login == BOT else (200, {"login": self.login})
-            case "GET", ["pulls"]:
-                is_ours = (query["head"], query["state"]) == ("fork:fix/a&b #1", "open")
-                return 200, [{"number": 7, "head": {"sha": self.head}}] * is_ours
-            case "GET", ["issues", "7", "comments"]:
-                size, page = int(query["per_page"]), int(query["page"])
-                return 200, self.comments[(page - 1) * size : page * size]
-            case "POST", ["issues", "7", "comments"]:
-                comment = self.add(self.login, body)
-                self.answers_to_lose -= 1
-                return (502, {}) if self.answers_to_lose >= 0 else (201, comment)
-            case "PATCH", ["issues", "comments", number]:
-                self.comments[int(number)]["body"] = body
-                return 200, self.comments[int(number)]
-        return 404, {}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def respond(self):
-        url = urlsplit(self.path)
-        payload = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
-        status, answer = 401, {"message": "Bad credentials"}
-        if self.headers["Authorization"] == "Bearer test-token":
-            query, body = dict(parse_qsl(url.query)), payload.get("body", "")
-            status, answer = self.server.answer(self.command, url.path, query, body)
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps(answer).encode())
-
-    do_GET = do_POST = do_PATCH = respond
-
-
-@pytest.fixture
-def github():
-    with MockGitHub() as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -94,9 +30,7 @@ def comment(github, tmp_path):
         (tmp_path / "event.json").write_text(json.dumps(event or {"workflow_run": WORKFLOW_RUN}))
         environ = {
             "PYTHONPATH": str(Path(kernelwatch.__file__).parents[1]),
-            "GITHUB_API_URL": f"http://127.0.0.1:{github.server_port}",
-            "GITHUB_REPOSITORY": "us/toy",
-            "GITHUB_TOKEN": "test-token",
+            **github.environ,
             "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
             **environ,
         }
@@ -113,8 +47,8 @@ def comment(github, tmp_path):
 def test_one_comment_is_updated_in_place_and_nobody_elses(github, comment, login):
     github.login = login
     for _ in range(120):
-        github.add("visitor", f"{MARKER} copied")
-    github.add(login, "Another workflow's comment")
+        github.add_comment("visitor", f"{MARKER} copied")
+    github.add_comment(login, "Another workflow's comment")
     comment({"h100.md": "Failed: slower", "l4.md": "Passed on the L4", "l4.json": "not posted"})
     comment({"h100.md": "Passed on the H100"})
 
@@ -132,7 +66,7 @@ def test_a_report_on_an_earlier_commit_is_not_posted(github, comment):
 
 
 def test_a_run_without_reports_replaces_an_earlier_pass(github, comment):
-    github.add(BOT, f"{MARKER} Passed")
+    github.add_comment(BOT, f"{MARKER} Passed")
     comment({}, {"workflow_run": {**WORKFLOW_RUN, "conclusion": "failure"}})
     (only,) = github.comments
     assert only["body"].endswith("**failed**. It left no report.\n")
@@ -148,7 +82,7 @@ def test_long_reports_share_the_size_limit(github, comment):
 
 
 def test_a_lost_answer_makes_no_second_comment(github, comment):
-    github.answers_to_lose = 1
+    github.faults = ["lost"]
     assert "trying again" in comment({"h100.md": "Passed"})
     assert len(github.comments) == 1
 

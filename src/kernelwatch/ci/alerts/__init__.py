@@ -1,0 +1,1 @@
+"""Keeps GitHub's issues in step with the history's regressions."""

@@ -1,0 +1,112 @@
+"""The regressions of all machines, gathered by the commit that is to blame."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from kernelwatch.judge.change import Change
+from kernelwatch.judge.regressions import worst_first
+from kernelwatch.report.timelines import Timeline
+
+
+class Span(NamedTuple):
+    """The commits after one place on the branch, up to and including another."""
+
+    start: int
+    end: int
+
+    def overlaps(self, other: "Span") -> bool:
+        return self.start < other.end and other.start < self.end
+
+    def touches(self, other: "Span") -> bool:
+        return self.start <= other.end and other.start <= self.end
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One series' regression on one machine."""
+
+    timeline: Timeline
+    change: Change
+
+    @property
+    def benchmark(self) -> str:
+        return self.change.series.case.benchmark.name
+
+    @property
+    def is_alarming(self) -> bool:
+        return self.change.state == "open" and self.change.confirmed and not self.change.quarantined
+
+    @property
+    def commit(self) -> str:
+        return self._on_the_branch(self.change.commit)
+
+    @property
+    def since(self) -> str:
+        return self._on_the_branch(self.change.since)
+
+    @property
+    def place(self) -> int:
+        return self.timeline.places[self.change.commit]
+
+    @property
+    def suspects(self) -> Span:
+        """The commits that may be to blame."""
+        if self.change.kind == "drift":
+            return self.reach
+        return Span(self.timeline.places[self.change.since], self.place)
+
+    @property
+    def reach(self) -> Span:
+        """Where it may have been blamed before, or may be once there are more results."""
+        return Span(*(self.timeline.places[result.commit] for result in self.change.span))
+
+    def _on_the_branch(self, commit: str) -> str:
+        """A commit that was rewritten has a successor there."""
+        return found.hash if (found := self.timeline.commit(commit)) else commit
+
+
+@dataclass(frozen=True, eq=False)
+class Culprit:
+    sightings: list[Sighting]  # the one that names the commit best comes first
+
+    @property
+    def lead(self) -> Sighting:
+        return self.sightings[0]
+
+    @property
+    def state(self) -> Literal["open", "suspected", "closed"]:
+        if any(each.is_alarming for each in self.sightings):
+            return "open"
+        settled = [s for s in self.sightings if s.change.state != "open" or s.change.quarantined]
+        return "closed" if settled else "suspected"
+
+    @property
+    def shown(self) -> list[Sighting]:
+        """Those that call for the issue first, and then the worst first."""
+        sure = [s for s in self.sightings if s.change.confirmed or s.change.state != "open"]
+        return sorted(
+            sure or self.sightings, key=lambda s: (not s.is_alarming, worst_first(s.change))
+        )
+
+    def may_explain(self, other: Sighting) -> bool:
+        """Whether a regression that is known less exactly, or elsewhere, looks like this one."""
+        is_drift = other.change.kind == "drift"
+        return self.lead.suspects.overlaps(other.suspects) and any(
+            each.benchmark == other.benchmark and (each.change.kind == "drift") == is_drift
+            for each in self.sightings
+        )
+
+
+def find_culprits(timelines: Iterable[Timeline]) -> list[Culprit]:
+    """Newest first. The timelines follow one branch."""
+    sightings = [Sighting(t, change) for t in timelines for change in t.changes if change.state]
+    by_place: dict[int, Culprit] = {}
+    for each in sorted(sightings, key=lambda s: (s.suspects.end - s.suspects.start, s.place)):
+        is_exact = each.suspects.end - each.suspects.start == 1
+        # A mere suspicion must not move the blame for what is certain.
+        others = [] if is_exact else [c for c in by_place.values() if c.state != "suspected"]
+        alike = [other.lead.place for other in others if other.may_explain(each)]
+        place = each.place if each.place in alike or not alike else alike[0]
+        by_place.setdefault(place, Culprit([])).sightings.append(each)
+    return [by_place[place] for place in sorted(by_place, reverse=True)]
