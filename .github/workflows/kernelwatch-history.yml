@@ -10,6 +10,8 @@ on:
       minutes:
         description: Time budget in minutes, under 300
         default: "60"
+      shards:
+        description: How many runners of each GPU model share the commits
 
 permissions: {}
 
@@ -29,8 +31,23 @@ jobs:
     permissions:
       contents: write # to push the results branch
       id-token: write # to prove to Pages where the site comes from
+      issues: write # to open, update and close them
       pages: write # to publish the site
     uses: ./.github/workflows/kernelwatch-history-of-one-gpu.yml
     with:
       gpu: ${{ matrix.gpu }}
       minutes: ${{ inputs.minutes || '60' }}
+      shards: ${{ inputs.shards || vars.KERNELWATCH_SHARDS || '1' }}
+
+  # It waits for no GPU: a job for a runner that is down stays queued for a day.
+  watch:
+    name: Watch
+    if: github.event_name == 'schedule'
+    permissions:
+      contents: write # to push the commit that names the deployment
+      id-token: write # to prove to Pages where the site comes from
+      issues: write # to open, update and close them
+      pages: write # to publish the site
+    uses: ./.github/workflows/kernelwatch-report.yml
+    with:
+      caller: watch

@@ -44,7 +44,8 @@ def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path,
 
     places = {path: root / ".github/workflows" / path.name for path in TEMPLATES.glob("kernel*")}
     places[TEMPLATES / "action.yml"] = root / REQUIREMENTS.with_name("action.yml")
-    places[TEMPLATES / "set_up.py.txt"] = root / REQUIREMENTS.with_name("set_up.py")
+    for script in ("set_up.py", "deploy_site.py"):
+        places[TEMPLATES / f"{script}.txt"] = root / REQUIREMENTS.with_name(script)
     return {
         path: pattern.sub(lambda found: changes[found[0]], template.read_text("utf-8"))
         for template, path in sorted(places.items())

@@ -80,7 +80,7 @@ def test_on_main_the_workflows_are_our_own(repository):
     repository.write({"toy.py": ""})
     init()
     written = {path: text for path, text in files().items() if path.parts[0] == ".github"}
-    assert written.pop(workflows.REQUIREMENTS) and len(written) == 6
+    assert written.pop(workflows.REQUIREMENTS) and len(written) == 9
     assert all(text == (PROJECT / path).read_bytes() for path, text in written.items())
 
 
@@ -96,7 +96,7 @@ def test_any_default_branch(repository, branch):
     # YAML reads the key "on" as true.
     assert workflow("history")[True]["push"]["branches"] == [branch]
     assert branch.replace("'", "''") in workflow("history")["jobs"]["history"]["if"]
-    assert workflow("history-of-one-gpu")["jobs"]["publish"]["steps"][0]["with"]["ref"] == branch
+    assert workflow("report")["jobs"]["publish"]["steps"][0]["with"]["ref"] == branch
 
 
 def test_without_a_remote_a_feature_branch_is_not_the_default(repository):
@@ -133,8 +133,8 @@ def test_an_existing_set_up_is_only_added_to(repository):
     assert json5.loads(text) == json5.loads(EXISTING) | added
     assert not list(Path().rglob("starter.py")) and not Path("asv.conf.json").exists()
     assert Path(".gitignore").read_text() == "/perf/env\n/perf/the site\n__pycache__/\n"
-    pipeline = workflow("history-of-one-gpu")
-    for each in (pipeline, workflow("gate"), workflow("comment"), workflow("history")):
+    pipeline = workflow("report")
+    for each in (yaml.safe_load(p.read_text()) for p in Path(".github/workflows").iterdir()):
         assert "defaults" not in each
         for job in each["jobs"].values():
             checks_out = any("checkout" in step.get("uses", "") for step in job.get("steps", ()))

@@ -1,5 +1,6 @@
 """The workflows' own shell steps, run here, and the promises that no linter checks."""
 
+import json
 import re
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from kernelwatch.ci.catch_up.shard import Shard
+from tests.kernelwatch.ci.mock_github import TOKEN
 from tests.kernelwatch.ci.origin import BENCHMARKS
 
 PROJECT = Path(__file__).parents[3]
@@ -45,24 +48,87 @@ def run_job(job, checkout, temp, **environ):
     return failed
 
 
-def test_history_stores_and_publishes_in_spite_of_a_failing_benchmark(origin, tmp_path):
+@pytest.fixture
+def on_github(github):
+    """What Actions and the repository's variables give a job."""
+    return github.environ | {
+        "GITHUB_WORKSPACE": str(PROJECT),
+        "ACTIONS_ID_TOKEN_REQUEST_URL": f"{github.url}/oidc",
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN": TOKEN,
+        "KERNELWATCH_SITE_URL": "https://us.example/toy",
+        "KERNELWATCH_SITE_IS_PUBLIC": "",
+        "ARTIFACT": "1",
+    }
+
+
+def test_from_a_failing_benchmark_to_an_issue_a_site_and_a_decision(
+    origin, github, on_github, tmp_path
+):
     good, bad = origin.push(10, "1 / 0")
-    jobs = JOBS["history-of-one-gpu"]
-    gpu, hosted = tmp_path / "gpu", tmp_path / "hosted"
-
-    failed = run_job(jobs["measure"], origin.checkout(), gpu, MINUTES="60")
-    assert failed == ["Measure the commits that have no result"]
-    assert "cost.Cost.track_cost('ours')" in (gpu / "summary.md").read_text()
-    assert origin.git("branch", "--list", "results") == ""
-
+    jobs, hosted = JOBS["history-of-one-gpu"], tmp_path / "hosted"
     (hosted / "measured").mkdir(parents=True)
-    (gpu / "results.zip").rename(hosted / "measured/results.zip")
+    for shard in ("1", "2"):
+        gpu, owns_bad = tmp_path / shard, Shard(int(shard), 2).measures(bad)
+        inputs = {"MINUTES": "60", "SHARD": shard, "SHARDS": "2"}
+        failed = run_job(jobs["measure"], origin.checkout(), gpu, **inputs)
+        assert failed == ["Measure the commits that have no result"] * owns_bad
+        assert ("cost.Cost.track_cost('ours')" in (gpu / "summary.md").read_text()) == owns_bad
+        (gpu / f"results-{shard}.zip").rename(hosted / f"measured/results-{shard}.zip")
+    assert origin.git("branch", "--list", "results") == ""
     assert not run_job(jobs["store"], origin.checkout(depth=1), hosted)
+
     site = origin.checkout()
-    assert not run_job(jobs["publish"], site, tmp_path / "pages")
+    assert not run_job(JOBS["report"]["publish"], site, tmp_path / "pages", **on_github)
     assert site.values(good)["cost.Cost.track_cost", "'ours'"] == 10
     assert site.values(bad)["cost.track_other",] == 1
-    assert (site.root / "html/index.html").exists()
+    assert (site.root / "html/index.html").exists() and len(github.deployments) == 1
+
+    assert not run_job(JOBS["report"]["alert"], origin.checkout(), tmp_path / "alert", **on_github)
+    (issue,) = github.issues
+    assert bad[:8] in issue["title"] and "ZeroDivisionError" in issue["body"]
+    inputs = {"COMMIT": bad, "ACTION": "accept", "BENCH": "", "NOTE": "-It's $(known)"}
+    assert not run_job(JOBS["triage"]["decide"], origin.checkout(), tmp_path / "triage", **inputs)
+    assert not run_job(JOBS["report"]["alert"], origin.checkout(), tmp_path / "again", **on_github)
+    assert issue["state"] == "closed" and inputs["NOTE"] in issue["body"]
+
+
+@pytest.mark.parametrize(("count", "listed"), [("1", [1]), ("3", [1, 2, 3]), ("0", None)])
+def test_the_shards_become_a_matrix(origin, tmp_path, count, listed):
+    job, output = JOBS["history-of-one-gpu"]["divide"], tmp_path / "output"
+    failed = run_job(job, origin.author, tmp_path / "temp", SHARDS=count, GITHUB_OUTPUT=str(output))
+    assert (None if failed else json.loads(output.read_text().removeprefix("shards="))) == listed
+
+
+def test_alerts_wait_for_no_gpu():
+    watch, alert = JOBS["history"]["watch"], JOBS["report"]["alert"]
+    assert watch["uses"].endswith("report.yml") and not {"needs", "concurrency"} & watch.keys()
+    assert not {"needs", "if"} & alert.keys() and "self-hosted" not in alert["runs-on"]
+
+
+def test_each_deployment_is_served_and_none_is_made_unasked(origin, github, on_github):
+    def deploy(artifact, **variables):
+        script = PROJECT / ".github/actions/kernelwatch/deploy_site.py"
+        environ = origin.author.environ | on_github | variables
+        options = {"cwd": origin.author.root, "env": environ, "text": True, "capture_output": True}
+        return subprocess.run([sys.executable, "-S", script, str(artifact)], **options).stderr
+
+    origin.push(10)
+    assert JOBS["report"]["publish"]["if"] == "vars.KERNELWATCH_SITE_URL != ''"
+    assert deploy(1) == deploy(2) == ""
+    assert list(github.deployments.values()) == [1, 2]
+    assert {origin.git("cat-file", "-t", version) for version in github.deployments} == {"commit"}
+
+    assert "Pages is at" in deploy(3, KERNELWATCH_SITE_URL="https://us.example/other/")
+    github.is_private = True
+    assert "anyone could read" in deploy(4)
+    assert deploy(5, KERNELWATCH_SITE_IS_PUBLIC="true") == ""
+    github.pages["public"], github.statuses = False, ["deployment_content_failed"]
+    assert "was not deployed" in deploy(6)
+    github.pages["build_type"] = "legacy"
+    assert "from a branch" in deploy(7)
+    github.pages = None
+    assert "Settings > Pages" in deploy(8)
+    assert list(github.deployments.values()) == [1, 2, 5, 6]
 
 
 def test_the_gate_judges_the_merge_although_main_changed_the_benchmarks_call(origin, tmp_path):
