@@ -1,15 +1,17 @@
 """Stands in for the ways that asv reads and writes its files."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from asv import util
-from asv.results import Results, iter_results, iter_results_for_machine_and_hash
+from asv.console import log
+from asv.results import Results, iter_results_for_machine_and_hash, iter_results_paths
 
 from kernelwatch.store.files import write_atomically
 from kernelwatch.store.result_file import FORMAT
+from kernelwatch.store.stored_result import read_result_file
 from kernelwatch.store.unfinished import read_unfinished
 
 
@@ -37,17 +39,15 @@ def load(original: Callable[..., Any], path: str, *arguments: Any, **keywords: A
 
 
 def finished_results_of(results_dir: str, machine: str, commit: str) -> list[Any]:
-    return _finished(results_dir, iter_results_for_machine_and_hash(results_dir, machine, commit))
+    results = iter_results_for_machine_and_hash(results_dir, machine, commit)
+    return [r for r in results if read_unfinished(Path(results_dir, r._filename)) is None]
 
 
 def finished_commits(results_dir: str) -> list[str]:
-    return list(
-        {result.commit_hash for result in _finished(results_dir, iter_results(results_dir))}
-    )
-
-
-def _finished(results_dir: str, results: Iterable[Any]) -> list[Any]:
-    return [r for r in results if read_unfinished(Path(results_dir, r._filename)) is None]
+    """With our reader, since asv's takes twice as long."""
+    paths = (Path(folder, name) for folder, name, _ in iter_results_paths(results_dir))
+    files = (read_result_file(p, log.warning) for p in paths if read_unfinished(p) is None)
+    return list({file.header["commit_hash"] for file in files if file})
 
 
 class ResultsInMemory(Results):
