@@ -27,8 +27,6 @@ _MOST_PROBLEMS_SHOWN = 100
 
 @dataclass(frozen=True)
 class Built:
-    readable: dict[Path, str]
-    """The commit of each result file that is sound."""
     problems: list[str]
     histories: list[History]
     """As they were read, whichever branch their commits are on."""
@@ -87,8 +85,7 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
         "problemCount": len(problems),
     }
     write_plain(assets / "site.js", site)
-    readable = {r.path: r.commit for each in histories for r in each.results}
-    return Built(readable, problems, histories, changes)
+    return Built(problems, histories, changes)
 
 
 def _web_address(text: str) -> str:

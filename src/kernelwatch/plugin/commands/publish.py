@@ -8,7 +8,6 @@ from asv.console import log
 
 from kernelwatch.config.layout import Layout
 from kernelwatch.errors import UsageError
-from kernelwatch.plugin.commands.publish_results import only_sound_results
 from kernelwatch.plugin.project.project import Project
 
 _ASV_PAGE = "asv.html"
@@ -22,6 +21,7 @@ def publish(
     pull: bool = True,
 ) -> None:
     # Imported late: scipy would slow the start of every other asv command.
+    from kernelwatch.plugin.commands.publish_results import fed_from
     from kernelwatch.site.build import build_site
     from kernelwatch.site.project import ProjectInfo
     from kernelwatch.site.replacement import replacing
@@ -54,8 +54,7 @@ def publish(
                 log.warning(problem)
             # asv starts by deleting its folder.
             conf.html_dir = str(draft / "asv")
-            known = repo.get_revisions(set(built.readable.values()))
-            with only_sound_results({path for path, c in built.readable.items() if c in known}):
+            with fed_from(built.histories, built.changes, repo, conf.results_dir):
                 original(conf, range_spec=range_spec, pull=False)
             _move_in(Path(conf.html_dir), draft)
     except OSError as error:

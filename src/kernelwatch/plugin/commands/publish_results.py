@@ -1,91 +1,134 @@
-"""Keeps from asv's own publisher the files and values that would crash or hang it."""
+"""Gives asv's own publisher the histories that we have read, in place of the result files."""
 
-import math
-from collections.abc import Iterator, Set
-from contextlib import contextmanager
-from pathlib import Path
+import contextlib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
+import numpy as np
 from asv import util
 from asv.commands import publish
 from asv.console import log
 from asv.machine import iter_machine_files
 from asv.plugins import regressions
-from asv.results import Results, iter_results_paths
 
+from kernelwatch.judge.change import Change
+from kernelwatch.model.record import CaseKey
+from kernelwatch.plugin.commands.publish_graphs import Column, Graphs, Source
 from kernelwatch.plugin.patching import replaced
+from kernelwatch.store.history import History, Result, Track
 
-# asv squares and sums its values.
-_LARGEST = 1e100
-_LAST_TIMESTAMP = 1e14
+_LAST_DATE = 1e11
 
 
-@contextmanager
-def only_sound_results(paths: Set[Path]) -> Iterator[None]:
-    """While this lasts, asv reads only `paths`, and takes their faulty values as skipped."""
-    wanted = {path.resolve() for path in paths}
+class _Results:
+    """As much of asv's `Results` as its publisher uses. A value is only where to look for it."""
 
-    def sound_results(folder: str) -> Iterator[Any]:
-        for root, name, machine in iter_results_paths(folder):
-            path = Path(root, name).resolve()
-            if path not in wanted:
-                continue
-            try:
-                results = Results.load(str(Path(root, name)), machine_name=machine)
-                _clean(results)
-            except (util.UserError, ValueError, TypeError, AttributeError, LookupError) as error:
-                log.warning(f"asv's own pages leave out {Path(root, name)}: {error}")
-                wanted.remove(path)
-            else:
-                yield results
+    def __init__(self, result: Result, row: int, sources: Mapping[str, Source]) -> None:
+        self.commit_hash, self.date = result.commit, round(1000 * result.date)
+        self.params, self.env_vars = {"machine": result.machine, **result.setup}, result.variables
+        self._started, self._row, self._sources = round(1000 * result.started_at), row, sources
 
+    @property
+    def started_at(self) -> dict[str, int | None]:
+        return dict.fromkeys(self._sources, self._started or None)
+
+    def get_result_keys(self, benchmarks: Any) -> list[str]:
+        return [n for n, each in self._sources.items() if each.rows[self._row] and n in benchmarks]
+
+    def get_result_value(self, name: str, params: Any) -> Any:
+        return [(self._sources[name], self._row)]
+
+    def get_result_stats(self, name: str, params: Any) -> list[None]:
+        return [None]
+
+
+@contextlib.contextmanager
+def fed_from(
+    histories: Sequence[History], changes: Iterable[Change], repo: Any, folder: str
+) -> Iterator[None]:
+    """While this lasts, asv's publisher reads no result and looks for no step itself."""
+    machine_files = dict(_sound_machine_files(folder))
+    known = repo.get_revisions({commit for history in histories for commit in history.dates})
+    starts = defaultdict(set)
+    for change in changes:
+        if change.kind != "failure":
+            starts[change.series.key].add(change.after)
+    results = []
+    for history in histories:
+        if history.machine not in machine_files.values():
+            log.warning(f"asv's own pages leave out {history.machine}, for want of a machine.json")
+            continue
+        sources = _sources(history, starts)
+        results += [
+            _Results(result, row, sources)
+            for row, result in enumerate(history.results)
+            if result.commit in known and _is_publishable(result)
+        ]
     replacements = [
-        (publish, "iter_results", sound_results),
-        (regressions, "iter_results", sound_results),
-        (publish, "iter_machine_files", _sound_machine_files),
+        (publish, "iter_results", lambda _: results),
+        (regressions, "iter_results", lambda _: results),
+        (publish, "iter_machine_files", lambda _: machine_files),
+        (publish, "GraphSet", Graphs),
+        (util, "get_multiprocessing_pool", lambda _: ThreadPool(1)),
+        # asv asks git again for every series that has a step.
+        (type(repo), "get_hashes_from_range", functools.cache(type(repo).get_hashes_from_range)),
     ]
     with replaced(replacements):
         yield
 
 
-def _sound_machine_files(folder: str) -> Iterator[str]:
+def _sources(history: History, starts: Mapping[CaseKey, Set[Result]]) -> dict[str, Source]:
+    """By the name in benchmarks.json. asv shows only the cases and the version listed there."""
+    listed: defaultdict[str, dict[Any, Track]] = defaultdict(dict)
+    for track in history.tracks:
+        if name := track.series.benchmark.entry.get("name"):
+            listed[name][track.series.case.params] = track
+
+    def column(track: Track | None) -> Column | None:
+        if track is None:
+            return None
+        results = starts.get(track.series.key) or starts.get(track.series.judged_by.key) or ()
+        return Column(
+            track.values, {history.positions[r] for r in results if r in history.positions}
+        )
+
+    sources = {}
+    for name, tracks in listed.items():
+        first = next(iter(tracks.values()))
+        benchmark = first.series.benchmark
+        is_present = np.any([track.present for track in tracks.values()], axis=0)
+        sources[name] = Source(
+            [column(tracks.get(case)) for case in itertools.product(*benchmark.params)],
+            (is_present & (first.versions == benchmark.version)).tolist(),
+            is_scalar=not benchmark.params,
+        )
+    return sources
+
+
+def _is_publishable(result: Result) -> bool:
+    # asv puts the parameters in sets, and its feed turns the dates into text.
+    values = *result.setup.values(), *result.variables.values()
+    if any(isinstance(each, list | dict) for each in values):
+        fault = "a parameter of its machine or environment is a list or an object"
+    elif not all(0 <= each < _LAST_DATE for each in (result.date, result.started_at)):
+        fault = "a date is out of range"
+    else:
+        return True
+    log.warning(f"asv's own pages leave out {result.path}: {fault}")
+    return False
+
+
+def _sound_machine_files(folder: str) -> Iterator[tuple[str, str]]:
     for path in iter_machine_files(folder):
         try:
-            is_sound = isinstance(util.load_json(path)["machine"], str)
+            name = util.load_json(path)["machine"]
         except (util.UserError, ValueError, TypeError, KeyError):
-            is_sound = False
-        if is_sound:
-            yield path
+            name = None
+        if isinstance(name, str):
+            yield path, name
         else:
             log.warning(f"{path} is damaged; asv's own pages leave its machine out")
-
-
-def _clean(results: Any) -> None:
-    # asv puts these in sets.
-    hash((*results.params.values(), *results.env_vars.values()))
-    # Its feed turns these into dates.
-    for stamp in (results.date, *filter(None, results.started_at.values())):
-        if not 0 <= stamp < _LAST_TIMESTAMP:
-            raise ValueError(f"{stamp} is no date")
-    for name, cells in list(results._results.items()):
-        if cells is None:
-            continue
-        axes = results._benchmark_params[name] = results._benchmark_params[name] or []
-        if not isinstance(cells, list) or len(cells) != math.prod(map(len, axes)):
-            del results._results[name]
-            continue
-        for index, cell in enumerate(cells):
-            if cell is not None and not _is_modest(cell):
-                cells[index] = math.nan
-        stats = results._stats[name]
-        if stats and (len(stats) != len(cells) or not all(map(_has_usable_interval, stats))):
-            results._stats[name] = None
-
-
-def _has_usable_interval(stats: dict[str, Any]) -> bool:
-    ends = stats.get("ci_99_a", 0.0), stats.get("ci_99_b", 0.0)
-    return type(ends[0]) is type(ends[1]) is float or all(map(_is_modest, ends))
-
-
-def _is_modest(value: Any) -> bool:
-    return isinstance(value, int | float) and abs(value) < _LARGEST
