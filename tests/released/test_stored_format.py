@@ -1,4 +1,4 @@
-"""Results that release 0.1.0 stored must open, whole, in every later release."""
+"""Results that a release stored, in evidence format 1 or 2, must open whole in every later one."""
 
 import csv
 import json
@@ -7,9 +7,42 @@ import shutil
 import pytest
 
 from kernelwatch.cli import main
+from kernelwatch.model.record import GpuState, Launch, Record, System
+from kernelwatch.store.evidence import Evidence, rewrite_run
 from tests.scratch import Scratch, table_rows
 
 BEFORE, SLOWER, WRONG = "8fccf622", "97925ba8", "34829529"
+FORMAT_2 = {
+    "c.evidence.jsonl": '{"format":2,"run_id":"ab","benchmark":"b.time_it",'
+    '"cases":"f1a3a2486688918e","shared":["4ee1d3d99e972b70","9911131e37ae0988"],'
+    '"states":[{"sm_clock_mhz":1980,"throttle_reasons":[],"other_processes":0}],'
+    '"values":{"value":[[2e-06,3e-06],null]},"started_at":[1.5,2.5],"calls":[256,null],'
+    '"rounds":[2,null],"signature":["5167",null],"system":[0,0],"launches":[1,null],'
+    '"seconds":[[1e-06],null],"gpu_states":[[0,0],[]]}\n',
+    "shared/f1a3a2486688918e.jsonl": '{"cases":[{"params":["\'cuda\'"],"version":"3+p1",'
+    '"quick":false,"status":"ok","method":"graph","bound":"memory"},{"params":["\'vllm\'"],'
+    '"version":"3+p1","quick":false,"status":"skipped","reason":"no vllm"}]}\n',
+    "shared/4ee1d3d99e972b70.jsonl": '{"system":{"cpu":"c","gpu":"g","gpu_uuid":"u","driver":"d",'
+    '"libraries":{"torch":"2.11.0"}}}\n',
+    "shared/9911131e37ae0988.jsonl": '{"launches":[{"name":"k","grid":[4,1,1],"block":[32,1,1],'
+    '"registers":40,"code":"c0de"}]}\n',
+}
+SYSTEM = System("c", "g", "u", "d", {"torch": "2.11.0"})
+IN_FORMAT_2 = [
+    Record(
+        *("b.time_it", ("'cuda'",), "3+p1", "ab", 1.5),
+        values={"value": [2e-6, 3e-6]},
+        method="graph",
+        calls=256,
+        bound="memory",
+        launches=(Launch("k", (4, 1, 1), (32, 1, 1), 40, code="c0de", seconds=1e-6),),
+        signature="5167",
+        gpu_states=(GpuState(1980, (), 0),) * 2,
+        rounds=2,
+        system=SYSTEM,
+    ),
+    Record("b.time_it", ("'vllm'",), "3+p1", "ab", 2.5, False, "skipped", "no vllm", system=SYSTEM),
+]
 
 
 def rows(path):
@@ -39,6 +72,30 @@ def test_every_evidence_line_is_read_whole(project):
         records = project.evidence(path.name)
         for line in lines:
             assert json.loads(records[line["benchmark"], *line["params"]].to_json()) == line
+
+
+def test_format_2_is_read_whole(tmp_path):
+    (tmp_path / "shared").mkdir()
+    for name, text in FORMAT_2.items():
+        (tmp_path / name).write_text(text)
+    assert Evidence.beside(tmp_path / "c.json", pytest.fail).records == IN_FORMAT_2
+
+
+def test_format_2_is_written_so_that_0_1_0_carries_and_keeps_it(tmp_path):
+    """It stores any *.jsonl, and on resuming a run deletes the lines that have its "run"."""
+    rewrite_run(tmp_path / "c.evidence.jsonl", "ab", IN_FORMAT_2, packed=True)
+    files = {p.relative_to(tmp_path).as_posix(): p.read_text() for p in tmp_path.rglob("[!.]*.*")}
+    assert files == FORMAT_2 and '"run":' not in files["c.evidence.jsonl"]
+
+
+@pytest.mark.parametrize("form", ["tidy", "liger"])
+def test_results_give_the_same_values_with_some_of_them_packed(h100, form, tmp_path):
+    for path in sorted(h100.glob("results/*/*.evidence.jsonl"))[::2]:
+        records = Evidence(path.read_bytes(), path, pytest.fail).records
+        rewrite_run(path, records[0].run, records, packed=True)
+        assert b'"format":1' not in path.read_bytes()
+        assert Evidence(path.read_bytes(), path, pytest.fail).records == records
+    test_every_value_is_read_as_the_release_read_it(h100, form, tmp_path)
 
 
 def test_compare_finds_the_slowdown_and_the_wrong_kernel_with_their_causes(project):
