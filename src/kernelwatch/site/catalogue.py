@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kernelwatch.config.settings import Settings
 from kernelwatch.judge.thresholds import threshold_for
-from kernelwatch.model.case import Benchmark, Series
+from kernelwatch.model.case import Series
 from kernelwatch.model.record import Record
 from kernelwatch.site.tracks import Tracks
 from kernelwatch.store.families import Family, are_numbers, label
@@ -22,14 +22,14 @@ class Catalogue:
     def __init__(
         self,
         tracks: Tracks,
-        timings: Mapping[tuple[Benchmark, str], Record],
+        timings: Mapping[tuple[str, str | None, str | None], Record],
         open_sizes: Mapping[Series, float],
         settings: Settings,
     ) -> None:
         self._cases, self._open_sizes, self._settings = tracks.cases, open_sizes, settings
-        self._timings: defaultdict[Benchmark, dict[str, Record | None]] = defaultdict(dict)
-        for (benchmark, timing), record in timings.items():
-            self._timings[benchmark][timing] = record
+        self._timings: defaultdict[str, dict[str, Record | None]] = defaultdict(dict)
+        for (benchmark, method, bound), record in timings.items():
+            self._timings[benchmark][f"{method or ''}/{bound or ''}"] = record
         self._benchmarks: list[dict[str, Any]] = []
         self._presences: dict[tuple[int, ...], int] = {}
 
@@ -83,7 +83,7 @@ class Catalogue:
         }
 
     def _metric(self, series: Series) -> dict[str, Any]:
-        timings = {"": None, **self._timings[series.case.benchmark]}
+        timings = {"": None, **self._timings[series.case.benchmark.name]}
         return {
             "key": series.metric,
             "unit": series.benchmark.unit,

@@ -34,7 +34,7 @@ class DataWriter:
         self._timeline, self._history = timeline, timeline.history
         self._tracks, self._marks = Tracks(self._history), Marks(self._history)
         self._parts = Parts(folder / "parts")
-        self._packer = EvidencePacker(self._tracks, self._parts, self._marks, settings.renames)
+        self._packer = EvidencePacker(self._tracks, self._parts, self._marks)
         self._changes: defaultdict[Series, list[Change]] = defaultdict(list)
         for change in timeline.changes:
             self._changes[change.series].append(change)

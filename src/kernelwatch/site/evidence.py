@@ -3,27 +3,27 @@
 import math
 import operator
 import statistics
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from kernelwatch.model.case import Benchmark
-from kernelwatch.model.record import CaseKey, Record
-from kernelwatch.model.renames import Renames
+from kernelwatch.model.record import GpuState, Record
 from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded
 from kernelwatch.site.parts import Parts
 from kernelwatch.site.tracks import NumberedCase, Tracks
+from kernelwatch.store.glances import records_behind
 from kernelwatch.store.stored_result import StoredResult
 
 # What many records of a result have in common.
 _FACTS = (
     *("status", "reason", "quick", "method", "timer_revision", "cache", "load", "bound"),
-    *("ranks", "no_signature", "gpu_states"),
+    *("ranks", "no_signature", "overwrites"),
 )
 _facts_of = operator.attrgetter(*_FACTS)
+_state_of = operator.attrgetter(*(each.name for each in fields(GpuState)))
 # Enough for the four digits that a page shows, and for the five that asv keeps of its statistics.
 _SHOWN_BITS, STATISTIC_BITS = 14, 18
 # Processes that differ are kept to one part in two million, far below any noise between them.
@@ -34,32 +34,37 @@ _NEVER_JUDGED = "limit_time"
 class EvidencePacker:
     """Takes the results in their order, and tells `tracks` and `marks` what it finds."""
 
-    def __init__(self, tracks: Tracks, parts: Parts, marks: Marks, renames: Renames) -> None:
-        self._tracks, self._parts, self._marks, self._renames = tracks, parts, marks, renames
-        self.timings: dict[tuple[Benchmark, str], Record] = {}
-        """A record for each way that a benchmark was timed, on which its threshold depends."""
+    def __init__(self, tracks: Tracks, parts: Parts, marks: Marks) -> None:
+        self._tracks, self._parts, self._marks = tracks, parts, marks
+        self._cases = [
+            (each, each.case.key, [*each.tracks.values()]) for each in tracks.cases.values()
+        ]
+        self.timings: dict[tuple[str, str | None, str | None], Record] = {}
+        """A record for each benchmark, method and bound, on which a threshold depends."""
 
     def pack(self, index: int, stored: StoredResult, cells: Sequence[float]) -> dict[str, Any]:
         """`cells` has the result's value of each stored track."""
-        table, exceptions = _Table(self._parts), dict[int, int | None]()
-        repeated = self._repeated(stored.evidence.records)
-        for case in self._tracks.cases.values():
-            numbers = [each for each in case.tracks.values() if each < len(cells)]
+        table, exceptions = _Table(), dict[int, int | None]()
+        behind = {each.case: each for each in records_behind(stored)}
+        for case, key, numbers in self._cases:
             present = [each for each in numbers if not math.isnan(cells[each])]
-            record = self._behind((present or numbers)[0], stored)
+            _, record, seconds, is_only = behind.get(key) or (key, None, None, False)
+            if present and (present[0] != case.tracks.get("value")):
+                # The run stored only series that are derived from the case's own.
+                record, seconds = self._behind(present[0], stored), None
             if record is not None:
-                part, system = self._add(table, case, record)
+                part, system = self._add(table, case, case.number, record, seconds)
             if record is not None and present:
                 self._marks.with_record(case.number, index, record, part, system)
                 self._tracks.complete(case, index, record, cells)
             elif present:
                 self._marks.without_record(case.number, index)
             # Only a case that ran twice can have its metrics from different runs.
-            for number in present[1:] if repeated and case.case.key in repeated else ():
+            for number in () if is_only else present[1:]:
                 if (other := self._behind(number, stored)) != record:
                     exceptions[number] = len(table) if other else None
                     if other:
-                        self._add(table, case, other, is_usual=False)
+                        self._add(table, case, -1, other, None)
         return {**table.as_data(), "exceptions": exceptions}
 
     def _behind(self, track: int, stored: StoredResult) -> Record | None:
@@ -68,21 +73,26 @@ class EvidencePacker:
         return stored.point(self._tracks.stored[track].series).record
 
     def _add(
-        self, table: "_Table", case: NumberedCase, record: Record, is_usual: bool = True
+        self,
+        table: "_Table",
+        case: NumberedCase,
+        owner: int,
+        record: Record,
+        seconds: Sequence[float | None] | None,
     ) -> tuple[int, int]:
-        self.timings[case.case.benchmark, f"{record.method or ''}/{record.bound or ''}"] = record
-        return table.add(case.number if is_usual else -1, record)
-
-    def _repeated(self, records: Sequence[Record]) -> set[CaseKey]:
-        runs = Counter((self._renames.current(each.benchmark), each.params) for each in records)
-        return {key for key, count in runs.items() if count > 1}
+        """Returns the numbers of its part and its system."""
+        self.timings[case.case.benchmark.name, record.method, record.bound] = record
+        part, system = self._parts.number(case.number, record), self._parts.system(record.system)
+        seconds = seconds or [each.seconds for each in record.launches or ()]
+        row = owner, part, self._parts.signature(record)
+        table.add(row, system, record, seconds if any(seconds) else ())
+        return part, system
 
 
 class _Table:
     """Records, column by column."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self) -> None:
         self._kinds: dict[tuple[Any, ...], int] = {}
         self._rows: list[tuple[float, ...]] = []
         self._numbers: dict[str, list[Any]] = {"exact": [], "noisy": [], "shown": []}
@@ -90,9 +100,9 @@ class _Table:
     def __len__(self) -> int:
         return len(self._rows)
 
-    def add(self, case: int, record: Record) -> tuple[int, int]:
-        """Returns the numbers of its part and its system."""
-        part, system = self._parts.number(record), self._parts.system(record.system)
+    def add(
+        self, row: tuple[int, ...], system: int, record: Record, seconds: Sequence[float | None]
+    ) -> None:
         layout = []
         for metric, values in record.values.items():
             if metric == _NEVER_JUDGED and values:
@@ -102,21 +112,25 @@ class _Table:
                 store = "exact" if len(set(values)) < 2 else "noisy"
             self._numbers[store] += values
             layout.append((metric, store, len(values)))
-        kind = self._kinds.setdefault((system, tuple(layout), _facts_of(record)), len(self._kinds))
-        times = [each.seconds for each in record.launches or ()]
-        times = times if any(times) else []
-        self._numbers["shown"] += times
-        signature, started = self._parts.signature(record), record.started_at // 1
-        self._rows.append((case, kind, part, signature, record.calls or 0, started, len(times)))
-        return part, system
+        self._numbers["shown"] += seconds
+        # A page lists only the states that differ.
+        states = frozenset(map(_state_of, record.gpu_states))
+        facts = system, tuple(layout), states, _facts_of(record)
+        kind = self._kinds.setdefault(facts, len(self._kinds))
+        self._rows.append((*row, kind, record.calls or 0, record.started_at // 1, len(seconds)))
 
     def as_data(self) -> dict[str, Any]:
-        names = "case", "kind", "part", "signature", "calls", "started_at", "launchCount"
+        names = "case", "part", "signature", "kind", "calls", "started_at", "launchCount"
         columns = np.array(self._rows, float).reshape(-1, len(names)).T
         return {
             "kinds": [
-                {"system": system, "layout": layout, **dict(zip(_FACTS, facts, strict=True))}
-                for system, layout, facts in self._kinds
+                {
+                    "system": system,
+                    "layout": layout,
+                    "gpu_states": [GpuState(*each) for each in sorted(states, key=str)],
+                    **dict(zip(_FACTS, facts, strict=True)),
+                }
+                for system, layout, states, facts in self._kinds
             ],
             # Most columns count up, so their differences compress better.
             "steps": dict(zip(names, np.diff(columns, prepend=0), strict=True)),

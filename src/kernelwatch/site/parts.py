@@ -21,14 +21,22 @@ class Parts:
         """The number of the first part in each file."""
         self._folder = folder
         self._numbers: dict[object, int] = {}
+        self._latest: dict[int, tuple[object, int]] = {}
         self._signatures: dict[str | None, int] = {None: 0}
         self._systems: dict[object, int] = {}
         self._unwritten: list[dict[str, Any]] = []
         self._weight = 0
 
-    def number(self, record: Record) -> int:
-        launches = record.launches or ()
+    def number(self, case: int, record: Record) -> int:
         work = record.bytes_moved, record.flops, record.tokens_per_step
+        # The reader mostly hands out the very launches of the commit before.
+        key = record.signature, work, record.launches
+        if (latest := self._latest.get(case)) is None or latest[0] != key:
+            latest = self._latest[case] = key, self._number(record, work)
+        return latest[1]
+
+    def _number(self, record: Record, work: tuple[float | None, ...]) -> int:
+        launches = record.launches or ()
         key = record.signature, work, *map(_BUT_ITS_TIME, launches)
         if (number := self._numbers.get(key)) is None:
             if self._weight >= _LAUNCHES_PER_FILE:
