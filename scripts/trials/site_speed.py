@@ -1,88 +1,105 @@
-"""Time and peak memory of `asv publish` on a large history, with and without the plugin.
+"""How long the site's pages take to open, and what they load, on a long history of a real suite.
 
-Also gives the compressed size of what the landing page loads. Exits 1 if a target is missed.
+Each page is opened in Chromium with an empty cache, from the server of `asv preview`. Exits 1 if a
+target is missed.
 """
 
 import argparse
-import gzip
-import json
-import os
 import re
+import shutil
+import statistics
+import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from history_speed import make_repository, make_results, measure
+from long_history import build
+from playwright.sync_api import Browser, sync_playwright
 from tabulate import tabulate
 
-TARGET_RATIO = 1.5
-TARGET_MEGABYTES = 1000
-TARGET_LANDING_MEGABYTES = 2
+PAGES = ("overview", "history", "sizes", "peers", "compare", "benchmarks")
+TARGET_SECONDS = {"overview": 1, "history": 2}
+TARGET_KILOBYTES = {"overview": 500}
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+
+# Notes when the text is in place, and then when the chart is too.
+WATCH = """
+    window.moments = {};
+    new MutationObserver(() => {
+        if (document.querySelector("main h1")) moments.text ??= performance.now();
+        if (document.querySelector("main[aria-busy=false]"))
+            requestAnimationFrame(() => setTimeout(() => (moments.all ??= performance.now())));
+    }).observe(document, { subtree: true, childList: true, attributeFilter: ["aria-busy"] });
+"""
+LOADED = """() => ["navigation", "resource"]
+    .flatMap((kind) => performance.getEntriesByType(kind))
+    .reduce((total, entry) => total + entry.transferSize, 0)"""
 
 
-def complete_benchmarks(results: Path) -> None:
-    path = results / "benchmarks.json"
-    entries = json.loads(path.read_text())
-    for entry in entries.values():
-        if isinstance(entry, dict):
-            entry.update(params=[], param_names=[])
-    path.write_text(json.dumps(entries))
+def asv(*arguments: str) -> list[str]:
+    return [sys.executable, "-m", "asv", *arguments]
 
 
-def publish(folder: Path, name: str, plugins: list[str]) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds, and the peak megabytes of the largest process."""
-    conf = {"version": 1, "project": "large", "repo": ".", "branches": ["main"]}
-    path = folder / f"{name}.conf.json"
-    path.write_text(json.dumps({**conf, "html_dir": name, "plugins": plugins}))
-    before = _children_cpu_seconds()
-    seconds, megabytes, _ = measure(["-m", "asv", "publish", "--config", path.name], folder)
-    return seconds, _children_cpu_seconds() - before, megabytes
+@contextmanager
+def previewed(project: Path, site: Path) -> Iterator[str]:
+    command = asv("preview", "--html-dir", str(site))
+    with subprocess.Popen(command, cwd=project, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield next(m[0] for line in server.stdout or () if (m := re.search(r"http\S+", line)))
+        finally:
+            server.terminate()
 
 
-def _children_cpu_seconds() -> float:
-    times = os.times()
-    return times.children_user + times.children_system
+def opened(browser: Browser, address: str) -> tuple[float, float, float]:
+    """Seconds until the text, seconds until all is painted, and kilobytes."""
+    with browser.new_context() as context:
+        context.add_init_script(WATCH)
+        page = context.new_page()
+        page.goto(address)
+        page.wait_for_function("() => moments.all", polling=200)
+        if not page.locator("main section").count():
+            raise SystemExit(f"{address} shows: {page.inner_text('main')}")
+        moments = page.evaluate("() => moments")
+        return moments["text"] / 1000, moments["all"] / 1000, page.evaluate(LOADED) / 1000
 
 
-def landing_megabytes(site: Path) -> float:
-    linked = re.findall(r'(?:src|href)="(kernelwatch/[^"]+)"', (site / "index.html").read_text())
-    names = ["index.html", "kernelwatch/site.js", *linked]
-    return sum(len(gzip.compress((site / name).read_bytes())) for name in names) / 1e6
-
-
-def folder_megabytes(folder: Path) -> float:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+def measure(project: Path, site: Path, repeats: int) -> dict[str, list[float]]:
+    with previewed(project, site) as root, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        runs = {page: [opened(browser, f"{root}#{page}") for _ in range(repeats)] for page in PAGES}
+    return {page: list(map(statistics.median, zip(*runs[page], strict=True))) for page in PAGES}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--series", type=int, default=300)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--results", type=Path, help="build a history from this folder's results")
+    source.add_argument("--project", type=Path, help="take a history that long_history.py built")
     parser.add_argument("--commits", type=int, default=2000)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="build in this new folder")
+    parser.add_argument("--site", type=Path, help="publish here, unless there is a site already")
+    parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder = args.keep or Path(temporary)
-        folder.mkdir(exist_ok=not args.keep)
-        commits = make_repository(folder, args.commits)
-        make_results(folder / "results", commits, args.series, args.seed)
-        complete_benchmarks(folder / "results")
-        ours = publish(folder, "ours", [".kernelwatch.plugin"])
-        stock = publish(folder, "stock", [])
-        rows = [
-            ["with the plugin", *ours, folder_megabytes(folder / "ours")],
-            ["stock asv", *stock, folder_megabytes(folder / "stock")],
-        ]
-        landing = landing_megabytes(folder / "ours")
+        project = args.project or Path(temporary, "project")
+        if args.results:
+            build(args.results, project, args.commits, released=False)
+        site = (args.site or Path(temporary, "html")).absolute()
+        if not (site / "index.html").exists():
+            subprocess.run(asv("publish", "--html-dir", str(site)), cwd=project, check=True)
+        figures = measure(project, site, args.repeats)
 
-    columns = ["", "Seconds", "CPU seconds", "Peak MB", "Site MB"]
-    print(tabulate(rows, columns, tablefmt="github", floatfmt=".0f"))
-    ratio = ours[0] / stock[0]
-    print(f"\n{ratio:.2f} times stock asv's time; the target is {TARGET_RATIO}")
-    print(f"landing page: {landing:.3f} MB compressed; the target is {TARGET_LANDING_MEGABYTES}")
-    met = ratio <= TARGET_RATIO and ours[2] < TARGET_MEGABYTES
-    return int(not (met and landing < TARGET_LANDING_MEGABYTES))
+    columns = ["Page", "Text, seconds", "All, seconds", "Loaded, kB"]
+    rows = [[page, *own] for page, own in figures.items()]
+    print(tabulate(rows, columns, tablefmt="github", floatfmt=["", ".2f", ".2f", ",.0f"]))
+    missed = [
+        *(f"{page} in {s} s" for page, s in TARGET_SECONDS.items() if figures[page][1] > s),
+        *(f"{page} under {k} kB" for page, k in TARGET_KILOBYTES.items() if figures[page][2] > k),
+    ]
+    print(f"\nMissed: {', '.join(missed)}" if missed else "\nEvery target is met.")
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

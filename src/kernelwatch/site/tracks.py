@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from kernelwatch.model.case import Case, Series
-from kernelwatch.model.metrics import METRICS, derived_name, process_values
+from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.model.metrics import METRICS, SCRIPT, derived_name, process_values
 from kernelwatch.model.record import Record
 from kernelwatch.site.packing import Numbers
 from kernelwatch.store.history import History, Track
@@ -36,6 +36,8 @@ class Tracks:
         self.stored = tuple(self.all)
         self.from_evidence: defaultdict[int, list[int]] = defaultdict(list)  # by result
         self.cases: dict[Case, NumberedCase] = {}
+        listed = history.open(history.results[0]).benchmarks.values()
+        self._listed = {(each.derived_from, each.metric): each for each in listed}
         self._metrics: dict[object, list[str]] = {}
         for number, track in sorted(
             enumerate(self.all), key=lambda each: each[1].series.metric != "value"
@@ -54,7 +56,9 @@ class Tracks:
         for metric in self._metrics_of(record):
             number = case.tracks.get(metric, len(stored))
             is_absent = number >= len(stored) or math.isnan(stored[number])
-            if is_absent and (values := process_values(record, metric)):
+            # Only the list of benchmarks knows a script's unit.
+            is_known = metric != SCRIPT or (case.case.benchmark.name, metric) in self._listed
+            if is_absent and is_known and (values := process_values(record, metric)):
                 number = self._writable(case, metric)
                 self.all[number].values[index] = statistics.median(values)
                 self.from_evidence[index].append(number)
@@ -85,7 +89,10 @@ class Tracks:
             own = self.all[next(iter(case.tracks.values()))]
             nothing = np.full(len(own.values), np.nan)
             case.tracks[metric] = len(self.all)
-            series = _derived(case.case, metric)
+            source = case.case.benchmark
+            series = Series(
+                case.case, self._listed.get((source.name, metric)) or _derived(source, metric)
+            )
             self.all.append(Track(series, nothing, np.zeros(len(nothing), bool), own.versions))
         number = case.tracks[metric]
         if number < len(self.stored) and (track := self.all[number]) is self.stored[number]:
@@ -93,9 +100,8 @@ class Tracks:
         return number
 
 
-def _derived(case: Case, metric: str) -> Series:
-    source = case.benchmark
-    benchmark = replace(
+def _derived(source: Benchmark, metric: str) -> Benchmark:
+    return replace(
         source,
         name=derived_name(source.name, metric),
         derived_from=source.name,
@@ -103,7 +109,6 @@ def _derived(case: Case, metric: str) -> Series:
         unit=METRICS[metric].unit,
         higher_is_better=METRICS[metric].is_rate,
     )
-    return Series(case, benchmark)
 
 
 def cells(track: Track, part: slice = slice(None)) -> Numbers:

@@ -33,6 +33,7 @@ const METRIC_NAMES = new Map([
   ["speedup", "Speed-up"],
 ]);
 const SECONDS_PER_DAY = 86400;
+const numberFormats = new Map();
 
 const isNumber = Number.isFinite;
 const shortHash = (hash) => hash.slice(0, 8);
@@ -62,8 +63,13 @@ function formatNumber(number, most = 4, least = Number.isInteger(number) ? 1 : m
     const raised = [...String(Number(power))].map((each) => "⁰¹²³⁴⁵⁶⁷⁸⁹"[each] ?? "⁻").join("");
     return `${formatNumber(Number(digits), most, least)}×10${raised}`;
   }
-  const options = { minimumSignificantDigits: least, maximumSignificantDigits: most };
-  return number.toLocaleString("en", options).replace("-", "−");
+  // Making a format takes far longer than using it, and a chart labels thousands of points.
+  const key = `${least} ${most}`;
+  if (!numberFormats.has(key)) {
+    const options = { minimumSignificantDigits: least, maximumSignificantDigits: most };
+    numberFormats.set(key, new Intl.NumberFormat("en", options));
+  }
+  return numberFormats.get(key).format(number).replace("-", "−");
 }
 
 const withUnit = (digits, name) => digits + (["", "%", "×"].includes(name) ? "" : "\u00a0") + name;

@@ -20,6 +20,7 @@ async function gpusPage(view) {
       benchmark: each.catalogue.benchmarks.find(({ name }) => name === example.name),
     }))
     .filter(({ benchmark }) => benchmark && axisNames(benchmark) === axisNames(example));
+  followMachineNames(view, sides);
   const shared = newestSharedCommit(sides);
   for (const side of sides) {
     const { machine, catalogue, benchmark } = side;
@@ -103,6 +104,23 @@ async function gpusPage(view) {
     content,
     chart: (element) => drawSweep(element, sweep, named),
   };
+}
+
+/** A machine's name grows when a namesake appears, but its key is in the address too. */
+function followMachineNames(view, sides) {
+  const pinned = sides
+    .map(({ machine }) => machine)
+    .filter((each) => view.get(`at.${machineKey(each)}`));
+  for (const machine of pinned) {
+    const [was, now] = [{ machines: pinned }, view.site].map((site) => machineName(site, machine));
+    const names = view.query.getAll("p.machine");
+    view.pin(
+      "p.machine",
+      names.map((name) => (name === was ? now : name)),
+    );
+    const line = view.get("line");
+    if (line?.endsWith(was)) view.pin("line", line.slice(0, -was.length) + now);
+  }
 }
 
 /** Machines are best set against each other on the same code, but one may have stopped long ago. */
