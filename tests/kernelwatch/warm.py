@@ -21,6 +21,7 @@ _CONTEXT.set_forkserver_preload(
 
 
 def _start(arguments, folder, environ, log):
+    multiprocessing.set_start_method(None, force=True)
     os.chdir(folder)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     for stream in (sys.stdout, sys.stderr):

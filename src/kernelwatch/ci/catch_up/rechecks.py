@@ -12,6 +12,7 @@ from kernelwatch.ci.catch_up.child import Commands, run_until
 from kernelwatch.errors import UsageError
 from kernelwatch.git.history import Mainline
 from kernelwatch.judge.change import Change
+from kernelwatch.judge.pair import REGRESSIONS
 from kernelwatch.judge.steps.detector import FEWEST_RESULTS
 from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE
 from kernelwatch.model.case import Series
@@ -45,9 +46,10 @@ class Rechecker:
         """Newest first, but regressions before improvements and quarantined cases."""
         ours = {series for series in self._suite if series.can_regress}
         steps: defaultdict[tuple[str, str], dict[Series, Change]] = defaultdict(dict)
+        rechecks = [e for e in read_rechecks(self._folder) if e.environment == self._environment]
         for timeline in self._timelines(project, branches):
             for change in reversed(timeline.changes):
-                if change.series in ours and (ends := _ends_to_judge(change, timeline)):
+                if change.series in ours and (ends := _ends_to_judge(change, timeline, rechecks)):
                     steps[ends][change.series] = change
         questions = [Question(*ends, list(changes.values())) for ends, changes in steps.items()]
         return sorted(questions, key=lambda q: all(c.quarantined or not c.worse for c in q.changes))
@@ -87,14 +89,32 @@ class Rechecker:
                 yield judged(timeline, project, branch.git, lambda _: None)
 
 
-def _ends_to_judge(change: Change, timeline: Timeline) -> tuple[str, str] | None:
+def _ends_to_judge(
+    change: Change, timeline: Timeline, rechecks: Sequence[Recheck]
+) -> tuple[str, str] | None:
     if change.wants_recheck and not change.confirmed:
         # More results will soon settle a small step in a short series, and at no cost.
         can_wait = len(change.track.measured) < FEWEST_RESULTS and not (
             change.worse and change.size >= math.log1p(BLOCKING_MULTIPLE * change.threshold)
         )
         return None if can_wait else (change.before.commit, change.after.commit)
-    # A drift has no single culprit, and whatever a bisection finds, it leaves a recheck.
-    is_untried = change.state == "open" and change.kind != "drift" and not change.rechecks
-    is_wide = is_untried and timeline.commits_between(*change.bounds) > 0
-    return change.bounds if is_wide or change.wants_recheck else None
+    # A drift has no single culprit.
+    is_wide = change.kind != "drift" and timeline.commits_between(*change.bounds) > 0
+    is_due = is_wide and change.state == "open" and not _was_bisected(change, timeline, rechecks)
+    return change.bounds if is_due or change.wants_recheck else None
+
+
+def _was_bisected(change: Change, timeline: Timeline, rechecks: Sequence[Recheck]) -> bool:
+    """Also while it was wider than now, if that found no single culprit."""
+    places = timeline.places
+    first, last = (places[commit] for commit in change.bounds)
+    return change.proof is not None or any(
+        (each.before, each.after) == change.bounds
+        or (
+            each.verdict in REGRESSIONS
+            and places[each.before] <= first < last <= places[each.after]
+        )
+        for each in rechecks
+        if (each.benchmark, each.params) == change.series.key
+        if each.before in places and each.after in places
+    )
