@@ -74,7 +74,8 @@ class Measurements:
             raise KeyboardInterrupt
         own = [each for each in outcome.comparisons if not each.series.case.is_peer]
         # A rate is judged by its time, which is then all that there is to show for its name.
-        named = [each for each in own if only or request.bench.matches(each.series)] or own
+        named = [each for each in own if only or request.bench.matches(each.series)]
+        named = named or [each for each in own if each.series.metric == "value"]
         for each in named:
             self._series[each.series.key] = each.series
             for commit, point in ((before, each.before), (after, each.after)):
