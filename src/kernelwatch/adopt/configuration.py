@@ -56,8 +56,7 @@ def _new(
     if project != repository.root:
         values["repo_subdir"] = project.relative_to(repository.root).as_posix()
     values["branches"] = [repository.default_branch()]
-    if url := repository.github_url():
-        values |= {"project_url": url, "show_commit_url": f"{url}/commit/"}
+    values |= repository.web_addresses()
     values |= {"plugins": [_PLUGIN], "environment_type": "kernelwatch"}
     if build_command or needs_building(project):
         values["build_command"] = [build_command or BUILD_WHEEL]

@@ -8,6 +8,7 @@ from typing import Any
 
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
+from kernelwatch.git.remote import commit_url
 
 # Signs that a copy of the sources would not import: compiled code, or a generated version file.
 _NEEDS_BUILDING = r"ext_modules|ext-modules|scikit.build|mesonpy|maturin|write_to|version.file"
@@ -68,10 +69,14 @@ class Repository:
     def has_commits(self) -> bool:
         return self._git.succeeds("rev-parse", "--verify", "HEAD")
 
-    def github_url(self) -> str | None:
-        origin = self._git.ask("remote", "get-url", "origin")
-        found = re.fullmatch(r"(?:\w+://)?(?:[^/]*@)?github\.com[:/](.+?)(?:\.git)?/?", origin)
-        return found and f"https://github.com/{found[1]}"
+    def web_addresses(self) -> dict[str, str]:
+        """As asv.conf.json has them."""
+        if (url := commit_url(self._git)) is None:
+            return {}
+        return {
+            "project_url": url.removesuffix("/commit/").removesuffix("/-"),
+            "show_commit_url": url,
+        }
 
     def needs_ignoring(self, folder: Path) -> bool:
         """False of one that is ignored already, or whose files are committed on purpose."""

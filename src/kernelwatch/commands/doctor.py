@@ -71,6 +71,8 @@ def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Che
     yield gpu.check_gpu(system, driver, torch_cuda, visible, strict)
     if system.gpu:
         yield gpu.check_driver(driver, torch_cuda) if torch_cuda else gpu.check_host_timing()
+    if system.gpu and torch_cuda and "torch" in system.libraries:
+        yield from gpu.check_torch(system.libraries["torch"])
     if torch_cuda or (torch_cuda == 0 and not system.gpu):
         yield gpu.check_nvrtc(probe(scheduler, "track_nvrtc"), system)
     addition = probe(scheduler, "Add.time_add", _NOISE_PROCESSES)

@@ -1,11 +1,15 @@
 """The GPU, its driver and NVRTC: what is there, and why torch may not see it."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pynvml
 
 from kernelwatch.doctor.check import Check, Level
 from kernelwatch.model.record import Record, System
+
+_OLDEST_TORCH = 2, 11
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,14 @@ def check_host_timing() -> Check:
     finding = "calls on this GPU are timed on the host's clock, with their launch and a warm cache"
     remedy = "On an NVIDIA GPU, a CUDA build of torch gives torch's own work the exact timers."
     return Check("timer", "warning", finding, remedy)
+
+
+def check_torch(version: str) -> Iterator[Check]:
+    """For a GPU that torch can use. Nothing else sees to its version."""
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TORCH:
+        oldest = "{}.{}".format(*_OLDEST_TORCH)
+        finding = f"the GPU's timers are made for torch {oldest} or newer, and this is {version}"
+        yield Check("torch", "problem", finding, "Upgrade it.")
 
 
 def check_driver(driver: Driver | str, torch_cuda: int) -> Check:

@@ -1,11 +1,13 @@
 """Runs rounds and inspections: fresh workers over a list of cases."""
 
 import contextlib
+import functools
 import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kernelwatch.measure.processes import call_once
 from kernelwatch.measure.ranks import place_ranks
@@ -31,13 +33,19 @@ class Run:
     """The measurements of one subject. `records` gains a process's values with each round."""
 
     def __init__(
-        self, servers: Servers, target: Target | Failure, system: System, quick: bool = False
+        self,
+        servers: Servers,
+        target: Target | Failure,
+        system: System,
+        quick: bool = False,
+        export_scripts: Callable[[Path], Scripts] | None = None,
     ) -> None:
+        """`export_scripts` gives the commit's own scripts, unless they are the target's."""
         self.id = uuid.uuid4().hex[:16]
         self.records: dict[CaseKey, Record] = {}
         self.system = system
         self.wants_every_limit = True  # otherwise only a case's first process measures its limit
-        self.scripts_with_kernels: Scripts | None = None  # if not from where the others are
+        self._export_scripts = export_scripts
         self._servers, self._target, self._quick = servers, target, quick
         self._gpus: int | None = None if system.gpu_uuid else 0
         self._before_failure: dict[CaseKey, Record | None] = {}
@@ -130,8 +138,16 @@ class Run:
         # Sending every parameter value along with each case would take quadratic time.
         brief = replace(case.benchmark, params=(), entry={}, code=None, doc=None)
         request = replace(request, case=Case(brief, case.params), cache_folder=cache)
-        scripts = (brief.holds_kernel and self.scripts_with_kernels) or target.scripts
+        scripts = (brief.holds_kernel and self._committed_scripts) or target.scripts
         return Job(request, replace(target, scripts=scripts, script=brief.script), ranks)
+
+    @functools.cached_property
+    def _committed_scripts(self) -> Scripts | None:
+        """Where a script holds the kernel, the working tree's would tell nothing of the commit."""
+        if self._export_scripts is None:
+            return None
+        self._exported = tempfile.TemporaryDirectory(prefix="kernelwatch-scripts-")
+        return self._export_scripts(Path(self._exported.name))
 
     def _measure(self, case: Case, earlier: Record | None, station: Station) -> tuple[Record, str]:
         request = Measure(case, bound=case.benchmark.bound)

@@ -1,8 +1,9 @@
 """The one way to a GPU: it owns the lock and the fork servers, and starts runs on them."""
 
 import contextlib
+import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,11 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         warn: Callable[[str], None],
         import_timeout: float = 600,
         case_timeout: float = 60,
+        export_scripts: Callable[[str, Path], Scripts] | None = None,
     ) -> None:
+        """`export_scripts` copies a commit's own scripts into a folder."""
+        self._export_scripts = export_scripts
+        self._gpus_held: set[str | None] = set()
         self._settings, self._warn = settings, warn
         self.scripts = Scripts(Path.cwd(), tuple(settings.scripts))  # the checkout's
         self._preload, self._import_timeout = settings.preload, import_timeout
@@ -60,9 +65,16 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
             self._systems[servers] = system
         return self._systems[servers]
 
-    def turn(self, environment: Environment) -> contextlib.AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def turn(self, environment: Environment) -> Iterator[None]:
         """Waits until no other run has the environment's GPU, and keeps them from it."""
-        return gpu_turn(self.system(environment).gpu_uuid, self._warn)
+        uuid = self.system(environment).gpu_uuid
+        with contextlib.ExitStack() as stack:
+            if uuid not in self._gpus_held:
+                stack.enter_context(gpu_turn(uuid, self._warn))
+                self._gpus_held.add(uuid)
+                stack.callback(self._gpus_held.remove, uuid)
+            yield
 
     def require_idle_gpu(self, environment: Environment) -> None:
         uuid = self.system(environment).gpu_uuid
@@ -87,7 +99,9 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         if isinstance(found, Failure):
             return found
         for script in target.scripts.files() if only is None else only:
-            plots = describe(script)
+            # Unlike a class, a script runs kernels on the way to its plots.
+            with self.turn(subject.environment):
+                plots = describe(script)
             found += [stand_in(script)] if isinstance(plots, Failure) else plots
         for name, count in Counter(each.name for each in found).items():
             if count > 1:
@@ -113,7 +127,10 @@ class Scheduler(contextlib.AbstractContextManager["Scheduler"]):
         system, target = self.system(subject.environment), self._target(subject)
         if not isinstance(target, Failure):
             target = replace(target, overrides=dict(overrides or {}), gpu_uuid=system.gpu_uuid)
-        return Run(self._servers_of(subject.environment), target, system, quick)
+        export = None
+        if self._export_scripts and subject.commit and subject.scripts is None:
+            export = functools.partial(self._export_scripts, subject.commit)
+        return Run(self._servers_of(subject.environment), target, system, quick, export)
 
     def _target(self, subject: Subject) -> Target | Failure:
         if isinstance(target := subject.environment.install(subject.commit), Failure):

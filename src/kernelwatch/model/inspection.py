@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from kernelwatch.model.limits import MOST_LAUNCHES_IN_ORDER, MOST_NAME_CHARACTERS
 from kernelwatch.model.record import Launch, Record
 
+UNTIMED_LAUNCHES = "a traced call made more launches than the timed graph holds"
 HASH_CHARACTERS = 16
 # A launch gets this many even if its kernel needs fewer, and CUPTI reports what it got.
 _FEWEST_REGISTERS = 16
@@ -61,6 +62,8 @@ def signed(record: Record, inspection: Inspection) -> Record:
         launches = _kernels_only(launches)
     elif record.method != "graph":
         launches = _brief(launches)
+    elif not unknown and _outline(launches) > _outline(record.launches or ()):
+        unknown, launches = UNTIMED_LAUNCHES, ()
     elif _outline(launches) != _outline(record.launches or ()):
         # An autotuner, say, has chosen differently in the two processes.
         unknown = unknown or "the traced process launched other kernels than the timed one"

@@ -90,3 +90,8 @@ def test_git_state(tmp_path):
     ]
     project.git("clone", "--quiet", "--depth=1", project.root.as_uri(), "../shallow")
     assert "shallow" in findings(tmp_path / "shallow")[1][1]
+
+
+def test_an_old_torch_is_a_problem():
+    versions = "2.9.1+cu128", "2.11.0a0+nv26.01", "3.0.0"
+    assert [[c.level for c in gpu.check_torch(each)] for each in versions] == [["problem"], [], []]

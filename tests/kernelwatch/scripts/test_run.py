@@ -3,6 +3,7 @@
 import pytest
 
 from tests.kernelwatch.scripts.project import PLAIN, TOY, script, scripted
+from tests.kernelwatch.site.browser import Tab
 from tests.scratch import table_rows
 
 pytestmark = pytest.mark.xdist_group("scripts-run")
@@ -194,7 +195,7 @@ def test_nothing_is_written(project):
     assert project.git("status", "--porcelain") == ""
 
 
-def test_a_history(tmp_path):
+def test_a_history(tmp_path, browser):
     """The scripts lie in asv's folder, beside a class. One has its kernel in itself."""
     project = scripted(tmp_path, scripts=["benchmarks/*.py"], rounds=2)
     holding = script("return do_bench(lambda: kernel(n))", ending="{}\nbench.run()")
@@ -232,5 +233,7 @@ def test_a_history(tmp_path):
         mark, _, _, shown = rows[f"benchmarks.{name}"]
         assert (mark, float(shown.split()[0])) == ("+", ratio), name
     project.asv("publish", PYTHONUTF8="1")  # a real start, for its pool of processes
-    published = "".join(p.read_text() for p in (tmp_path / "html/kernelwatch").rglob("*.js"))
-    assert "benchmarks.holding.time_p" in published
+    tab = Tab(browser, f"{(tmp_path / 'html').as_uri()}/")
+    tab.open("history", benchmark="benchmarks.rate.time_p", metric="script")
+    shown = tab.page.inner_text("main")
+    assert 'The plot "p" of benchmarks/rate.py' in shown and "GB/s" in shown and not tab.faults

@@ -117,10 +117,6 @@ class _CommitRun:
                 f"{env.name} measures on {gpu}, but its results would be filed under {machine}: "
                 'set "kernelwatch.machine" in asv.conf.json'
             )
-        self._scratch = project.enter_context(contextlib.ExitStack())
-        if subject.commit and any(case.benchmark.holds_kernel for case in self._selected):
-            exported = self._scratch.enter_context(project.scripts_at(subject.commit))
-            self._run.scripts_with_kernels = exported
         self._neighbour = Neighbour.given(suite, project.settings)
         self._inspected: set[Case] = set()
         self._done_early: set[Case] = set()
@@ -217,7 +213,6 @@ class _CommitRun:
             results.add_result(benchmark.entry, outcome, duration=self._seconds.get(benchmark.name))
 
     def finish(self, profiles: Mapping[str, str]) -> None:
-        self._scratch.close()
         if self._recorder is not None:
             for name, profile in profiles.items():
                 self._recorder.facts[name]["profile"] = profile

@@ -7,7 +7,6 @@ import os
 import platform
 import re
 import sys
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -57,7 +56,9 @@ class Project(contextlib.ExitStack):
         self.settings = load_settings(vars(conf))
         self.results_dir, self.suite = Path(conf.results_dir), Path(conf.benchmark_dir)
         timeouts = conf.install_timeout, conf.default_benchmark_timeout
-        self.scheduler = self.enter_context(Scheduler(self.settings, warn, *timeouts))
+        self.scheduler = self.enter_context(
+            Scheduler(self.settings, warn, *timeouts, self._export_scripts)
+        )
         self.installer = Installer(
             conf, self.settings.packages, lambda: self.repo, functools.cache(warn), cleanup=self
         )
@@ -156,16 +157,13 @@ class Project(contextlib.ExitStack):
                 reasons.append(found.reason)
         raise UsageError(f"Failed to import the benchmark suite: {reasons[0]}")
 
-    @contextlib.contextmanager
-    def scripts_at(self, commit: str) -> Iterator[Scripts]:
-        """A copy of the commit's own. Scripts from outside the repository stay as they are."""
+    def _export_scripts(self, commit: str, folder: Path) -> Scripts:
+        """Scripts from outside the repository are the same for every commit."""
         scripts, repository = self.scheduler.scripts, self.git.folder.resolve()
         if not (root := scripts.root.resolve()).is_relative_to(repository):
-            yield scripts
-            return
-        with tempfile.TemporaryDirectory(prefix="kernelwatch-scripts-") as folder:
-            Revision(self.git, commit).export(Path(folder))
-            yield Scripts(folder / root.relative_to(repository), scripts.patterns)
+            return scripts
+        Revision(self.git, commit).export(folder)
+        return Scripts(folder / root.relative_to(repository), scripts.patterns)
 
     def _mended(self, found: list[Benchmark], other: Subject) -> list[Benchmark]:
         """A script that fails at one commit may list its plots at another."""

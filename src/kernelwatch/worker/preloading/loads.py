@@ -175,8 +175,11 @@ def _threads_after_a_fork() -> set[str]:
 
 
 def _torch_settings() -> tuple[object, ...]:
-    if (torch := sys.modules.get("torch")) is None:
-        return ()
-    precisions = torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.fp32_precision
-    switches = torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
-    return *precisions, *switches, torch.backends.cudnn.benchmark, torch.get_default_dtype()
+    # Without torch, or with one too old to have them all, there is nothing to compare.
+    with contextlib.suppress(KeyError, AttributeError):
+        torch = sys.modules["torch"]
+        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+        switches = torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
+        precisions = matmul.fp32_precision, cudnn.fp32_precision, torch.get_default_dtype()
+        return *switches, *precisions, cudnn.benchmark
+    return ()
