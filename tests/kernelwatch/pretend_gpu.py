@@ -41,7 +41,7 @@ def time_case(worker, make, request):
     found = list(launches_of(instance := make()))
     verify(instance)
     seconds = sum(each[2] for each in found) * random.SystemRandom().gauss(1, 1e-4)
-    values = {"value": [seconds], "host_time": [instance.attribute("host_seconds")]}
+    values = {"value": [seconds], "host_time": [instance.attribute("host_seconds") or 1e-5]}
     if least := instance.attribute("limit_seconds"):
         values["limit_time"] = [least]
     launches = tuple(each[0] for each in found)

@@ -92,29 +92,73 @@ def described(opened):
     return describe
 
 
-def test_every_instance_has_inputs_of_its_own_until_its_teardown(opened, described):
-    case, seen = Case(described(), ("8", "'torch'")), {}
+@pytest.fixture
+def at_do_bench(opened, described):
+    """Gives the script's factory to a function, as a timer would get it."""
 
+    def run(script, use):
+        case, results = Case(described(script), ("8", "'torch'")), []
+        with opened(script) as suite:
+
+            def serve():
+                make = suite.factory(case, None)
+                try:
+                    results.append(suite.at_call(lambda: use(make)))
+                except RuntimeError as error:
+                    results.append(error)
+
+            suite.at_benchmark(case.benchmark, serve)
+        return results[0]
+
+    return run
+
+
+def test_every_instance_has_inputs_of_its_own_until_its_teardown(at_do_bench):
     def use(make):
         instances = [make() for _ in range(300)]
         variables = [dict(each.members()) for each in instances]
-        gc.collect()
-        seen["places"] = {v[n].data_ptr() for v in variables for n in ("x", "known_by_address")}
-        seen["with_gradients"] = any(each.call().requires_grad for each in instances)
-        seen["last"] = weakref.ref(variables[-1]["x"])
+        assert len({v[n].data_ptr() for v in variables for n in ("x", "known_by_address")}) == 600
+        assert not any(each.call().requires_grad for each in instances)
         for each in instances:
             each.teardown()
-        return instances
+        return instances, [weakref.ref(each["x"]) for each in variables]
 
-    with opened() as suite:
+    _, inputs = at_do_bench(SCRIPT, use)
+    gc.collect()
+    assert all(each() is None for each in inputs) and torch.is_grad_enabled()
 
-        def serve():
-            make = suite.factory(case, None)
-            seen["instances"] = suite.at_call(lambda: use(make))
 
-        suite.at_benchmark(case.benchmark, serve)
-    assert len(seen["places"]) == 600 and not seen["with_gradients"]
-    assert seen["last"]() is None and torch.is_grad_enabled()
+BLOCKS = """
+    y = x @ x.T
+    try:
+        os.environ["SCRIPT_MODE"] = "fast"
+        with torch.inference_mode(), torch.autocast("cpu"):
+            return triton.testing.do_bench(lambda: ((x @ x.T).dtype, os.environ["SCRIPT_MODE"]))
+    finally:
+        os.environ.pop("SCRIPT_MODE", None)
+"""
+
+
+def with_blocks(blocks):
+    start, end = SCRIPT.index("    with torch.no_grad"), SCRIPT.index("bench.run()")
+    return f"import os{SCRIPT[:start]}{blocks}{SCRIPT[end:]}"
+
+
+def test_the_blocks_around_do_bench_apply_to_every_call_and_to_no_set_up(at_do_bench):
+    def use(make):
+        instances = [make() for _ in range(3)]
+        made = [dict(each.members())["y"] for each in instances]
+        return {(y.dtype, y.requires_grad) for y in made}, {each.call() for each in instances}
+
+    found = at_do_bench(with_blocks(BLOCKS), use)
+    assert found == ({(torch.float32, True)}, {(torch.bfloat16, "fast")})
+
+
+def test_a_block_that_undoes_itself_for_the_timing_is_an_error(at_do_bench):
+    blocks = BLOCKS.replace("try:", "try:\n        torch.backends.cudnn.benchmark = True")
+    blocks += "        torch.backends.cudnn.benchmark = False\n"
+    error = at_do_bench(with_blocks(blocks), lambda make: (make(), make()))
+    assert "must put back the value that it found" in str(error)
 
 
 @pytest.mark.parametrize(

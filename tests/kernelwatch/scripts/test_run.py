@@ -1,13 +1,17 @@
 """perf_report scripts of every kind, unchanged, in one `asv run`."""
 
+from pathlib import Path
+
 import pytest
 
+from tests.kernelwatch.cubins import TRANSPOSE, compiled
 from tests.kernelwatch.scripts.project import PLAIN, TOY, script, scripted
 from tests.kernelwatch.site.browser import Tab
 from tests.scratch import table_rows
 
 pytestmark = pytest.mark.xdist_group("scripts-run")
 
+PRETEND_GPU = Path(__file__).parents[1] / "pretend_gpu.py"
 AT_IMPORT = """
 import os, pathlib, triton, triton.testing
 import helper
@@ -193,6 +197,18 @@ def test_a_closure_that_overwrites_its_input_is_named(project):
 
 def test_nothing_is_written(project):
     assert project.git("status", "--porcelain") == ""
+
+
+def test_on_a_gpu_a_plot_is_signed(tmp_path):
+    project = scripted(tmp_path, preload=["pretend"])
+    (tmp_path / "notes/plain").write_bytes(compiled(TRANSPOSE))
+    (tmp_path / "notes/pretend.py").write_text(PRETEND_GPU.read_text())
+    body = 'return 2 / do_bench(lambda: [("flip", "plain", n * 1e-8)])'
+    commit = project.commit("Script", {"bench/b.py": script(body, x_vals=[1000, 2000])})
+    project.asv("run")
+    first, second = project.evidence(commit).values()
+    assert first.method == "graph" and first.signature and first.signature == second.signature
+    assert first.values["script"] + second.values["script"] == pytest.approx([200, 100], rel=0.01)
 
 
 def test_a_history(tmp_path, browser):

@@ -17,6 +17,7 @@ from typing import Any
 
 from kernelwatch.model.imports import Imports, Refusal
 from kernelwatch.worker import cuda_driver
+from kernelwatch.worker.accelerators import torch_settings
 from kernelwatch.worker.libraries import mapped_libraries
 
 # A library that sets one of these would change the workers that never import it.
@@ -64,7 +65,7 @@ def preload(imports: Imports, measured: Collection[str]) -> Refusal | None:
 def _load(name: str, guard: "_MeasuredPackages") -> str | None:
     """The reason why the server should not have imported it, if there is one."""
     modules, libraries, threads = set(sys.modules), mapped_libraries(), _threads()
-    environ, settings = dict(os.environ), _torch_settings()
+    environ, settings = dict(os.environ), torch_settings()
     LOADS.append(load := _Load(name.partition(".")[0]))
     try:
         with _noting_reads(load):
@@ -84,7 +85,7 @@ def _load(name: str, guard: "_MeasuredPackages") -> str | None:
         return "it starts a thread"
     if steering := next(filter(_STEERING.fullmatch, changed), None):
         return f"it sets {steering}"
-    return "it changes torch's settings" if settings and settings != _torch_settings() else None
+    return "it changes torch's settings" if settings and settings != torch_settings() else None
 
 
 class _MeasuredPackages:
@@ -172,14 +173,3 @@ def _threads_after_a_fork() -> set[str]:
         os._exit(0)
     os.waitpid(child, 0)
     return _threads()
-
-
-def _torch_settings() -> tuple[object, ...]:
-    # Without torch, or with one too old to have them all, there is nothing to compare.
-    with contextlib.suppress(KeyError, AttributeError):
-        torch = sys.modules["torch"]
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        switches = torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
-        precisions = matmul.fp32_precision, cudnn.fp32_precision, torch.get_default_dtype()
-        return *switches, *precisions, cudnn.benchmark
-    return ()

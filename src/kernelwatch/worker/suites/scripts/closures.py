@@ -15,6 +15,7 @@ from kernelwatch.worker.suites.asv_classes import run_on_host
 from kernelwatch.worker.suites.instance import Instance, Result, Skipped
 from kernelwatch.worker.suites.scripts.execution import Execution, OnClosure
 from kernelwatch.worker.suites.scripts.streams import HomeStream
+from kernelwatch.worker.suites.scripts.surroundings import Surroundings
 
 
 class _Enough(BaseException):
@@ -29,7 +30,7 @@ class Closures:
     ) -> None:
         self._execution, self._function, self._overrides = execution, function, overrides
         self._unused: list[Instance] = []
-        self._stream = HomeStream()
+        self._stream, self._surroundings = HomeStream(), Surroundings()
 
     def make(self) -> Instance:
         def take(given: dict[str, Any], caller: FrameType) -> float:
@@ -38,7 +39,8 @@ class Closures:
             raise _Enough
 
         if not self._unused:
-            self._call(take)
+            with self._surroundings.for_another_call():
+                self._call(take)
         if not self._unused:
             raise RuntimeError("the function calls do_bench only now and then")
         return self._unused.pop()
