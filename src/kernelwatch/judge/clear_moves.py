@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import Point
 
 _LEVEL_WINDOW = 9
-_RESULTS_FOR_NOISE = 8
+_JUMPS_FOR_NOISE = 7
 _MEDIAN_JUMP_IN_SIGMAS = 0.6745 * math.sqrt(2)
 _NEARBY = 100
 # Most commits change the package, so without a new signature a move must be larger to be clear.
@@ -41,10 +42,7 @@ def jumps_worth_a_look(evened: Evened) -> Iterator[Jump]:
     """Those that the numbers and the origins leave possible. No evidence is read yet."""
     measured = evened.measured
     sizes = _log_ratios(evened.values[measured])
-    least = math.log1p(evened.threshold)
-    if len(measured) >= _RESULTS_FOR_NOISE:
-        noise = float(np.median(np.abs(sizes))) / _MEDIAN_JUMP_IN_SIGMAS
-        least = max(least, OUTLIER_SIGMAS * noise)
+    least = max(math.log1p(evened.threshold), OUTLIER_SIGMAS * _noise(evened, sizes))
     for at in np.flatnonzero(np.abs(sizes) >= least).tolist():
         before, after = measured[at : at + 2].tolist()
         difference = evened.background.between(before, after)
@@ -93,6 +91,16 @@ def _log_ratios(values: Floats) -> Floats:
     with np.errstate(over="ignore"):
         relative = (np.abs(np.diff(values)) / scale).clip(max=1e300)
     return np.asarray(np.sign(np.diff(values)) * np.log1p(relative))
+
+
+def _noise(evened: Evened, sizes: Floats) -> float:
+    """Jumps at a new signature are left out, or a kernel that is edited often would seem noisy."""
+    origins = (evened.background.origins[index] for index in evened.measured.tolist())
+    signatures = [origin and origin.signature for origin in origins]
+    quiet = sizes[[not (old and new) or old == new for old, new in pairwise(signatures)]]
+    if len(quiet) < _JUMPS_FOR_NOISE:
+        return 0.0
+    return float(np.median(np.abs(quiet))) / _MEDIAN_JUMP_IN_SIGMAS
 
 
 def _is_habit(sizes: Floats, at: int) -> bool:

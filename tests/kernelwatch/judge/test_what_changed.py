@@ -35,6 +35,13 @@ def test_new_machine_code_within_the_noise_of_its_processes_is_not_confirmed(pro
     assert project.story("--open") == []
 
 
+def test_steps_at_most_commits_are_not_taken_for_noise(project):
+    project.add_many([1, 1])
+    for level in (2, 3, 4, 5, 6, 8, 9):
+        project.add(level, code=str(level))
+    assert project.story() == [(index, *OPEN) for index in range(2, 9)]
+
+
 def test_one_slow_commit_stays_in_the_history_as_fixed(project):
     project.add_many([1] * 5)
     project.add(1.1, code="b")
