@@ -82,15 +82,22 @@ def _resolved(name: str, timelines: Sequence[Timeline]) -> str:
 
 def _blamed_on(commit: str, timelines: Sequence[Timeline]) -> Found:
     """Those listed at the commit. Failing that, those of which it may be the culprit."""
+
+    def is_here(timeline: Timeline, change: Change) -> bool:
+        return timeline.places[change.commit] == timeline.places[commit]
+
     regressions = [(t, change) for t in timelines for change in t.changes if change.state]
     placed = [(t, change) for t, change in regressions if commit in t.places]
-    exact = [(t, c) for t, c in placed if t.places[c.commit] == t.places[commit]]
+    exact = [(t, c) for t, c in placed if is_here(t, c)]
     around = [
         (t, c)
         for t, c in placed
         if c.kind != "drift" and t.places[c.since] < t.places[commit] <= t.places[c.commit]
     ]
-    if found := exact or around:
+    # A machine that measures fewer commits lists the same regression at a later one.
+    known = {change.series.key for _, change in exact}
+    later = [(t, c) for t, c in around if c.series.key in known and not is_here(t, c)]
+    if found := exact + later or around:
         return sorted(found, key=lambda pair: worst_first(pair[1]))
     others = dict.fromkeys(c.commit[:8] for _, c in reversed(regressions) if c.state == "open")
     hint = f"open ones are at {listed(others)}" if others else "none is open"

@@ -84,6 +84,16 @@ def test_an_acceptance_holds_on_every_machine_and_noise_only_where_it_was_seen(s
     assert [(r["machine"], r["params"]) for r in slowed.rows("--open")] == [("second", ["'other'"])]
 
 
+def test_a_decision_covers_a_machine_that_passed_over_the_commit(project):
+    project.add_many([1] * 3 + [1.2] * 5)
+    for index in (0, 1, 2, 5, 6, 7):
+        project.store(index, *[1.2 if index >= 3 else 1] * 2, machine="sparse")
+    project.kernelwatch("triage", project.hashes[3], "accept")
+    assert [(r["machine"], r["params"]) for r in project.rows("--open")] == [
+        ("sparse", ["'other'"])
+    ]
+
+
 def test_a_decision_follows_its_step_when_that_is_narrowed_and_covers_no_later_one(project):
     project.add_many([1, 1, 1, "unmeasured", "unmeasured", "unmeasured", 1.2, 1.2, 1.2])
     project.kernelwatch("triage", project.hashes[5], "accept")
