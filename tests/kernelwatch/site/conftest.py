@@ -54,7 +54,7 @@ def _shared(request, root, **options):
         tabs[name] = Tab(request.getfixturevalue("browser"), root, **options)
     tabs[name].faults.clear()
     # Coming from another page, a test starts at the top and with the usual folds.
-    yield tabs[name].open("nowhere")
+    yield tabs[name].open("nowhere") if root else tabs[name]
     assert tabs[name].faults == []
 
 
@@ -75,15 +75,13 @@ def phone(request, h100_server):
 
 
 @pytest.fixture
-def new_tab(browser):
-    """Opens tabs on a site's folder or address."""
-    tabs = []
+def new_tab(request):
+    """Gives a blank tab for a site's folder or address. A test has one at a time."""
+    for tab in _shared(request, ""):
 
-    def make(site, **options):
-        tabs.append(Tab(browser, site if isinstance(site, str) else f"{site.as_uri()}/", **options))
-        return tabs[-1]
+        def blank(site, tab=tab):
+            tab.page.goto("about:blank")
+            tab.root = site if isinstance(site, str) else f"{site.as_uri()}/"
+            return tab
 
-    yield make
-    for tab in tabs:
-        tab.context.close()
-    assert [fault for tab in tabs for fault in tab.faults] == []
+        yield blank

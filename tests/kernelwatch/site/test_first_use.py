@@ -102,6 +102,7 @@ def test_another_projects_results_without_its_repository(tmp_path, new_tab):
     assert "No evidence was stored" in tab.text("#point")
     assert "def time_query" in tab.click("#about summary").text("#about")
     assert "time_query has no parameter to plot" in tab.click("#to-sizes").text()
+    assert tab.open("gpus").rows("#values") == [["–", "2.001 s"]]
     assert "time_removed removed" in tab.click("#to-benchmarks").text()
     assert [row[4] for row in tab.open("compare", show="all").rows("#cases")] == ["same"] * 2
 

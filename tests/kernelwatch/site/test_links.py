@@ -168,3 +168,16 @@ def test_back_returns_to_the_same_place(h100):
     h100.click("#filters summary")
     assert h100.back().page.evaluate("() => scrollY") == scrolled
     assert h100.page.is_visible("#benchmark")
+
+
+def test_a_link_to_several_machines_outlives_a_namesake(tmp_path, new_tab):
+    sample = Sample(tmp_path, story=[0])
+    path = sample.store(0, machine="a100", slowness=2)
+    build(tmp_path, sample.html, charts=False)
+    tab = new_tab(sample.html).open("gpus")
+    link, rows = tab.url, tab.rows("#values")
+    other = path.with_name(path.name.replace("py3", "py4"))
+    other.write_text(path.read_text().replace('"py3"', '"py4"'))
+    build(tmp_path, sample.html, charts=False)
+    tab = new_tab(sample.html).visit(link)
+    assert tab.rows("#values") == rows and "a100 · py3" in tab.texts("#values th")

@@ -84,14 +84,12 @@ def test_a_regressions_page_has_the_cause_the_kernels_and_the_commands(sample, t
 def test_the_triage_commands_work_and_their_states_and_notes_show(tmp_path, new_tab, monkeypatch):
     sample = Sample(tmp_path, story=range(SLOWER_FROM - 2, SLOWER_FROM + 2))
     monkeypatch.chdir(tmp_path)
-    tab = new_tab(sample.html)
 
     def republished():
         build(tmp_path, sample.html, charts=False)
-        tab.page.goto("about:blank")
-        return tab.open("regression", commit=sample.hashes[SLOWER_FROM])
+        return new_tab(sample.html).open("regression", commit=sample.hashes[SLOWER_FROM])
 
-    republished()
+    tab = republished()
     for action, state in [("accept", "accepted"), ("reopen", "open"), ("noise", "noise")]:
         command = shlex.split(tab.text(f"#{action}"))
         assert main([*command[1:-1], f"{action}: {MARKUP}"]) == 0
@@ -119,8 +117,7 @@ def test_a_recheck_narrows_a_regression_and_the_earlier_link_follows(tmp_path, n
     ]
     add_rechecks(sample.results_dir / "h100", proofs)
     build(tmp_path, sample.html, charts=False, settings=Settings(quarantine=("128",)))
-    tab.page.goto("about:blank")
-    assert f"traced it to {culprit[:8]}" in tab.visit(link).text(".notice")
+    assert f"traced it to {culprit[:8]}" in new_tab(sample.html).visit(link).text(".notice")
     assert tab.query()["commit"] == [culprit] and "Or one of" not in tab.text("#culprit")
     assert tab.rows("#rechecks") == [
         [f"{good[:8]}..{culprit[:8]}", "slower, which confirms it", "+25.0%", "2001-09-09"]
@@ -143,6 +140,7 @@ def test_a_silent_machine_turns_stale_without_another_publish(sample, new_tab):
     assert "stale" not in fresh
     assert old == f"{COMMITS - 3} days ago stale"
     assert "main is 21 commits ahead" in tab.pick("machine", "old box/py3/main").text("#latest")
+    assert tab.text("#elsewhere") == "Open elsewhere: 2 on h100."
 
     later = 1000 * (datetime.now(UTC) + timedelta(days=4)).timestamp()
     tab.page.evaluate("later => { Date.now = () => later; }", later)

@@ -8,7 +8,7 @@ const chartPlace = (attributes) =>
   html("div", { id: "chart", class: "chart", ...attributes }, remark("Loading the chart…"));
 
 function zoomReset(view, names) {
-  const link = { id: "unzoom", href: view.changed(without(...names)) };
+  const link = { id: "unzoom", "data-reveal": "chart", href: view.changed(without(...names)) };
   return names.some((name) => view.get(name)) && html("a", link, "Reset the zoom");
 }
 
@@ -32,6 +32,7 @@ function ringTrace(line, x, y, yaxis = "y") {
     x: [x],
     y: [y],
     yaxis,
+    cliponaxis: false,
     mode: "markers",
     marker: { symbol: "circle-open", size: 22, color: themeColour("text"), line: { width: 1.5 } },
     hoverinfo: "skip",

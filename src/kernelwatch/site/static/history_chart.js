@@ -4,6 +4,7 @@
 const MOST_MARKERS = 60;
 const PIXELS_PER_MARK = 45;
 const PIXELS_PER_TICK = 95;
+const EDGE_PIXELS = 22;
 // Failures lie in lanes along the bottom, and new machine code in lanes along the top.
 const LANE_HEIGHT = 0.04;
 const MOST_LANES = 4;
@@ -159,7 +160,7 @@ function systemMarkParts({ marks, visible }, width) {
 function commitAxis({ commits, visible }, width) {
   const step = Math.ceil(visible.length / Math.max(2, Math.floor(width / PIXELS_PER_TICK) - 1));
   const ticks = visible.filter((index) => (visible.at(-1) - index) % step === 0);
-  const margin = Math.max(0.5, visible.length / 60);
+  const margin = Math.max(0.5, (EDGE_PIXELS * visible.length) / width);
   return {
     range: [visible[0] - margin, visible.at(-1) + margin],
     tickvals: ticks,
@@ -170,6 +171,7 @@ function commitAxis({ commits, visible }, width) {
     tickfont: { size: 11 },
     showgrid: false,
     ticks: "outside",
+    ticklabeloverflow: "allow",
   };
 }
 

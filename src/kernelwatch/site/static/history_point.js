@@ -100,7 +100,9 @@ function pointSection(state, record) {
       benchmark.sizeAxis !== null &&
         link("sizes", { commit: commit.hash, line: point.line?.key }, "All sizes at this commit"),
     ),
-    table("Values at this commit", ["Line", ...columns.map((number) => ({ number }))], rows),
+    table("Values at this commit", ["Line", ...columns.map((number) => ({ number }))], rows, {
+      class: "stacked",
+    }),
     html(
       "p",
       { class: "muted small" },

@@ -16,6 +16,7 @@ async function overviewPage(view) {
     content: [
       heading(machine.name, " ", html("span", { class: "muted place" }, place)),
       latestNote(view),
+      elsewhereNote(view),
       await workSection(view),
       failing.length > 0 &&
         section(
@@ -52,6 +53,21 @@ function latestNote({ site, machine }) {
         "This machine has no GPU. Times come from the host's clock, and cases that need a GPU were skipped.",
       ),
   );
+}
+
+/** The table of machines may be a long way down. */
+function elsewhereNote(view) {
+  const links = view.site.machines
+    .filter((each) => each !== view.machine && each.overview.counts.open > 0)
+    .map((each, at) => [
+      at > 0 && ", ",
+      html(
+        "a",
+        { href: view.link("overview", { machine: machineKey(each) }) },
+        `${each.overview.counts.open} on ${machineName(view.site, each)}`,
+      ),
+    ]);
+  return links.length > 0 && html("p", { id: "elsewhere" }, "Open elsewhere: ", links, ".");
 }
 
 async function workSection(view) {
