@@ -89,6 +89,8 @@ class Tab:
         return self.settle()
 
     def press(self, *keys):
+        # In Firefox, the space bar ticks a box only in the window that has the focus.
+        self.page.bring_to_front()
         for key in keys:
             self.page.keyboard.press(key)
             self.settle()
@@ -148,6 +150,9 @@ class Tab:
         return self._moved_from(before)
 
     def tap_point(self, x, y):
+        if self.is_firefox:
+            # Playwright cannot give it a touch screen.
+            return self.click_point(x, y)
         before = self.url
         self.page.touchscreen.tap(*self.pixel(x, y))
         return self._moved_from(before)

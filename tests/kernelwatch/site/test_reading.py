@@ -149,6 +149,11 @@ def test_on_a_phone_a_table_keeps_its_names_beside_its_numbers(phone):
     assert peer.evaluate(name) in ('"Best peer"', "attr(data-column)")
 
 
+def test_a_crowded_axis_keeps_its_largest_size(phone):
+    axis = phone.open("sizes", benchmark="rmsnorm.Tokens.time_forward").layout()["xaxis"]
+    assert len(axis["ticktext"]) < 8 and axis["ticktext"][-1] == "1024"
+
+
 def test_every_page_fits_a_phone(phone):
     phone.open()
     for page in PAGES:

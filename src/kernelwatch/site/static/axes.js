@@ -87,14 +87,16 @@ function categoryTicks(labels, width) {
   };
 }
 
-/** The measured sizes whose labels do not touch. */
+/** The measured sizes whose labels do not touch, and always the largest. */
 function numberTicks(labels, range, isLog, width) {
   const place = (number) => (isLog ? Math.log(number) : number);
   const pixel = (label) => (width * place(Number(label))) / (place(range[1]) - place(range[0]));
   const isClear = (label, other) =>
     pixel(label) - pixel(other) > (LETTER_PIXELS * (label.length + other.length)) / 2 + 6;
-  const kept = labels
-    .filter((label) => range[0] <= Number(label) && Number(label) <= range[1])
+  const within = labels.filter((label) => range[0] <= Number(label) && Number(label) <= range[1]);
+  const last = within.at(-1);
+  const kept = within
+    .filter((label) => label === last || isClear(last, label))
     .reduce((all, each) => (!all.length || isClear(each, all.at(-1)) ? [...all, each] : all), []);
   return {
     tickvals: kept.map(Number),

@@ -74,7 +74,9 @@ async function workSection(view) {
   const { machine } = view;
   const { counts, commitCount } = machine.overview;
   const list = view.choose("list", [...WORK_LISTS.keys()]);
-  const options = [...WORK_LISTS].map(([key, [name, tone]]) => [key, name, counts[key], tone]);
+  const options = [...WORK_LISTS].map(([key, [name, tone]]) => {
+    return [key, counts[key] === 1 ? name.replace(/s$/, "") : name, counts[key], tone];
+  });
   const row = tabs(view, "list", options, list);
   const body = html("div", { id: "entries", "aria-live": "polite" });
   const whenEmpty =
