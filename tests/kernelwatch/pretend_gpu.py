@@ -1,7 +1,8 @@
 """Stands in for torch in a scratch project's fork server, and gives its workers a made-up GPU.
 
-A benchmark's call returns its launches, each as (name, cubin file, seconds). Everything outside
-the worker's timer and tracer is real. Each process notes its cases in notes/processes.
+A benchmark's call returns its launches, each as (name, cubin file, seconds). One whose name starts
+with "side" is on another stream, which only the cupti timer sees. Everything outside the worker's
+timer and tracer is real. Each process notes its cases in notes/processes.
 """
 
 import os
@@ -16,6 +17,7 @@ from kernelwatch.worker.cuda.cubin import Cubin
 from kernelwatch.worker.suites.instance import verify
 
 NOTES = Path(__file__).parent
+CUPTI_LOADED = []
 
 
 def other_processes():
@@ -40,7 +42,16 @@ def time_case(worker, make, request):
     state = GpuState(other_processes=other_processes())
     found = list(launches_of(instance := make()))
     verify(instance)
-    seconds = sum(each[2] for each in found) * random.SystemRandom().gauss(1, 1e-4)
+    if request.timer == "cupti":
+        CUPTI_LOADED.append(True)
+        assert not os.environ.get("PRETEND_CUPTI_FAILS"), "CUPTI failed"
+        method, overhead = "cupti", 0
+    else:
+        assert not CUPTI_LOADED, "this process is unfit for a graph"
+        found = [each for each in found if not each[0].name.startswith("side")]
+        method, overhead = "graph" if found else "host", instance.attribute("graph_seconds") or 0
+    seconds = sum(each[2] for each in found) + overhead or 1.0
+    seconds *= random.SystemRandom().gauss(1, 1e-4)
     values = {"value": [seconds], "host_time": [instance.attribute("host_seconds") or 1e-5]}
     if least := instance.attribute("limit_seconds"):
         values["limit_time"] = [least]
@@ -48,9 +59,9 @@ def time_case(worker, make, request):
     return new_record(
         request.case,
         values=values,
-        method="graph",
-        timer_revision=TIMER_REVISION,
-        launches=launches,
+        method=method,
+        timer_revision=TIMER_REVISION if method == "graph" else None,
+        launches=launches if method == "graph" else None,
         gpu_states=(state,),
     )
 

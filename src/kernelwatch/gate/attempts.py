@@ -39,7 +39,7 @@ class Attempts:
         return case.key in self.records and self.records[case.key].status == "ok"
 
     def take_signature(self, case: Case) -> None:
-        """From the run, once that has inspected the case."""
+        """From the run, once that has inspected the case and perhaps timed it again."""
         self.records[case.key] = self.run.records[self.suite.own_case(case).key]
 
     @cached_property

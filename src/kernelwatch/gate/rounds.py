@@ -15,7 +15,7 @@ from kernelwatch.gate.trials import Trials
 from kernelwatch.judge.agreement import is_a_shorter_tail, ran_the_same_code
 from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
-from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.model.record import DEVICE_TIMERS, CaseKey, Record
 from kernelwatch.model.units import counted
 from kernelwatch.report.progress import Progress
 
@@ -97,7 +97,7 @@ class Rounds:
         """Device times are steady enough for one process a side to raise a suspect."""
         comparison = self._compare_records(series, *self._records(series.case))
         records = comparison.before.record, comparison.after.record
-        is_steady = all(r and r.signature and r.method in ("graph", "events") for r in records)
+        is_steady = all(r and r.signature and r.method in DEVICE_TIMERS for r in records)
         return is_steady and series.metric == "value" and _looks_slower(comparison)
 
     def _to_screen(self, judged: Sequence[Comparison]) -> list[Case]:

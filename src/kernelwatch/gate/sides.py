@@ -152,6 +152,21 @@ class Sides:
         sign_side_by_side(work, with_times)
         for side, case in itertools.product(sides, cases):
             side.take_signature(case)
+        self._use_one_timer(cases)
+
+    def _use_one_timer(self, cases: Sequence[Case]) -> None:
+        """Timers differ by microseconds, so if one side needs `cupti`, the other gets it too."""
+        for side, other in itertools.permutations((self.base, self.head)):
+            due = [
+                case
+                for case in cases
+                if other.records[case.key].method == "cupti"
+                and side.records[case.key].method in ("graph", "events")
+            ]
+            for attempts, group in itertools.groupby(due, side.attempts):
+                attempts.run.time_on_all_streams(list(map(attempts.suite.own_case, group)))
+            for case in due:
+                side.take_signature(case)
 
     def is_newly_flaky(self, case: Case) -> bool:
         """Whether HEAD fails now and then in a way that BASE has not."""

@@ -10,7 +10,7 @@ from kernelwatch.judge.evened import Evened
 from kernelwatch.judge.peers import shared_move
 from kernelwatch.judge.steps.cards import LARGEST_DIFFERENCE
 from kernelwatch.judge.steps.detector import Place, Step
-from kernelwatch.judge.timer_revisions import may_be_the_timers
+from kernelwatch.judge.timer_revisions import may_be_the_timers, timer_was_replaced
 from kernelwatch.model.case import Series
 
 _WINDOW = 9
@@ -67,7 +67,9 @@ def excuse_for(
 def _is_the_timers(evened: Evened, ratio: float, before: int, after: int) -> bool:
     old, new = (evened.background.origins[index] for index in (before, after))
     is_possible = may_be_the_timers(evened.track.series, old, new, ratio)
-    return is_possible and not evened.background.code_changed(before, after)
+    # The old timer did not see all launches either.
+    is_replaced = timer_was_replaced(old, new)
+    return is_possible and (is_replaced or not evened.background.code_changed(before, after))
 
 
 def _on_other_cards(evened: Evened, old: slice, new: slice) -> bool:

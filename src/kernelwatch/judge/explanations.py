@@ -9,7 +9,7 @@ from kernelwatch.store.history import History
 
 _EXCUSES: dict[Excuse, str] = {
     "card": "another card accounts for a move this small",
-    "timer": "the timer's revision accounts for a move this small",
+    "timer": "the change to kernelwatch's timer accounts for this move",
     "unchanged": NOTHING_CHANGED,
 }
 

@@ -5,7 +5,7 @@ import re
 from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED
-from kernelwatch.model.record import Origin, Record
+from kernelwatch.model.record import DEVICE_TIMERS, Origin, Record
 
 _MEMORY_BOUND, _COMPUTE_BOUND = 0.01, 0.03
 
@@ -29,6 +29,6 @@ def threshold_for(
         return HOST_TIMED
     if record is None:
         return without_evidence
-    if record.method in ("graph", "events"):
+    if record.method in DEVICE_TIMERS:
         return _COMPUTE_BOUND if record.bound == "compute" else _MEMORY_BOUND
     return HOST_TIMED

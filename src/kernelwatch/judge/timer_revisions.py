@@ -1,4 +1,4 @@
-"""A release of kernelwatch may shift results a little. That is no commit's doing."""
+"""A release of kernelwatch may shift results. That is no commit's doing."""
 
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Origin, Record
@@ -8,6 +8,16 @@ TIMER_REVISED = (
     "kernelwatch's timer was revised between the two, which can move a time by up to "
     f"{_LARGEST_SHIFT:.0%}"
 )
+TIMER_REPLACED = (
+    "only one of the two was timed on all streams, and the other time may be too short or too long"
+)
+
+
+def timer_was_replaced(before: Record | Origin | None, after: Record | Origin | None) -> bool:
+    """A signature shows that a timer saw every launch. Release 0.1.0 took none."""
+    if not (before and after) or (before.method == "cupti") == (after.method == "cupti"):
+        return False
+    return not (after if before.method == "cupti" else before).signature
 
 
 def timer_was_revised(before: Record | Origin, after: Record | Origin) -> bool:
@@ -23,4 +33,5 @@ def may_be_the_timers(
     series: Series, before: Record | Origin | None, after: Record | Origin | None, ratio: float
 ) -> bool:
     is_revised = bool(before and after and timer_was_revised(before, after))
-    return is_revised and series.judged_by.metric == "value" and _is_within_shift(ratio)
+    is_possible = timer_was_replaced(before, after) or (is_revised and _is_within_shift(ratio))
+    return is_possible and series.judged_by.metric == "value"

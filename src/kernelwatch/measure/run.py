@@ -14,7 +14,7 @@ from kernelwatch.measure.ranks import place_ranks
 from kernelwatch.measure.servers import Servers
 from kernelwatch.measure.station import Job, Station
 from kernelwatch.model.case import Benchmark, Case
-from kernelwatch.model.inspection import Inspection, signed
+from kernelwatch.model.inspection import UNTIMED_LAUNCHES, Inspection, signed
 from kernelwatch.model.messages import Call, Detail, Failure, Inspect, Measure, Target
 from kernelwatch.model.record import CaseKey, Ranks, Record, System
 from kernelwatch.model.scripts import Scripts
@@ -51,6 +51,7 @@ class Run:
         self._before_failure: dict[CaseKey, Record | None] = {}
         self._started: Station | None = None
         self._followed: Mapping[CaseKey, Record] = {}
+        self._on_all_streams: set[CaseKey] = set()
         self._caches: dict[str, tempfile.TemporaryDirectory[str] | Failure] = {}
 
     def resume(self, records: Sequence[Record]) -> None:
@@ -109,22 +110,38 @@ class Run:
     def inspect(
         self, cases: Iterable[Case], *wanted: Detail, station: Station | None = None
     ) -> Iterator[tuple[Case, Inspection]]:
-        """Traces cases that have had a round, in a worker of their own, and signs their records."""
-        with contextlib.nullcontext(station) if station else self.new_station() as station:
+        """Traces cases that have had a round, in a worker of their own, and signs their records.
+
+        A case whose timer missed launches is then timed again. A caller that gives a station may
+        be sharing the GPU, so it must inspect such a case once more without one.
+        """
+        missed = {}
+        with contextlib.nullcontext(station) if station else self.new_station() as tracing:
             for case in filter(self.can_inspect, cases):
-                job = self.job(Inspect(case, wanted=frozenset(wanted)), station)
-                if isinstance(job, Failure):
-                    inspection = Inspection(unknown=job.summary)
+                inspection = self._sign(case, frozenset(wanted), tracing)
+                if station is None and self.records[case.key].no_signature == UNTIMED_LAUNCHES:
+                    missed[case] = inspection
                 else:
-                    reply, _ = station.do(job)
-                    reason = f"it could not be traced ({reply.record.reason})"
-                    inspection = reply.inspection or Inspection(unknown=reason)
-                    timed, found = self.records[case.key], reply.record.overwrites
-                    if found and timed.method != "host":
-                        self.records[case.key] = replace(timed, overwrites=found)
-                if self.records[case.key].status == "ok":
-                    self.records[case.key] = signed(self.records[case.key], inspection)
-                yield case, inspection
+                    yield case, inspection
+        self.time_on_all_streams(list(missed))
+        for case, inspection in missed.items():
+            if (record := self.records[case.key]).status == "ok":
+                self.records[case.key] = signed(record, inspection)
+            yield case, inspection
+
+    def time_on_all_streams(self, cases: Sequence[Case]) -> None:
+        """Replaces the cases' values with as many from the `cupti` timer, which they then keep."""
+        old = {case: self.records.pop(case.key) for case in cases}
+        self._on_all_streams.update(case.key for case in cases)
+        for done in range(max((record.processes for record in old.values()), default=0)):
+            list(self.round(case for case in cases if old[case].processes > done))
+        for case, record in old.items():
+            self.records[case.key] = replace(
+                self.records[case.key],
+                launches=record.launches if record.signature else None,
+                signature=record.signature,
+                overwrites=record.overwrites,
+            )
 
     def job(self, request: Measure | Inspect, station: Station | None = None) -> Job | Failure:
         """The station's worker makes way for any that it takes to prepare the job."""
@@ -141,6 +158,20 @@ class Run:
         scripts = (brief.holds_kernel and self._committed_scripts) or target.scripts
         return Job(request, replace(target, scripts=scripts, script=brief.script), ranks)
 
+    def _sign(self, case: Case, wanted: frozenset[Detail], station: Station) -> Inspection:
+        record = self.records[case.key]
+        job = self.job(Inspect(case, wanted=wanted, timed_by=record.method), station)
+        if isinstance(job, Failure):
+            inspection = Inspection(unknown=job.summary)
+        else:
+            reply, _ = station.do(job)
+            reason = f"it could not be traced ({reply.record.reason})"
+            inspection = reply.inspection or Inspection(unknown=reason)
+            if reply.record.overwrites and (record.method != "host" or inspection.launches):
+                record = replace(record, overwrites=reply.record.overwrites)
+        self.records[case.key] = signed(record, inspection) if record.status == "ok" else record
+        return inspection
+
     @functools.cached_property
     def _committed_scripts(self) -> Scripts | None:
         """Where a script holds the kernel, the working tree's would tell nothing of the commit."""
@@ -154,6 +185,8 @@ class Run:
         if earlier is not None:
             bound = request.bound if self.wants_every_limit else earlier.bound
             request = replace(request, timer=earlier.method, calls=earlier.calls, bound=bound)
+        elif case.key in self._on_all_streams:
+            request = replace(request, timer="cupti")
         elif (other := self._followed.get(case.key)) and other.method == "graph":
             request = replace(request, calls=other.calls)
         if isinstance(job := self.job(request, station), Failure):

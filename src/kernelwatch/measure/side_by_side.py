@@ -43,6 +43,7 @@ def sign_side_by_side(work: Mapping[Run, Sequence[Case]], with_times: bool = Fal
             timed = [case for case in cases if case.benchmark.is_timed and case not in failed]
             failed += sign(run, timed, station, "times") if with_times else []
     # Sharing the GPU may have been refused, or have cost them memory or misled an autotuner.
+    # Those whose timer missed launches need it to themselves as well, to be timed again.
     wanted: list[Detail] = ["times"] if with_times else []
     for (run, _), failed in zip(shares, failures, strict=True):
         list(run.inspect(failed, *wanted))

@@ -22,18 +22,20 @@ class Station(contextlib.AbstractContextManager["Station"]):
         self._servers = servers
         self._worker: Worker | RankGroup | None = None
         self._server: ForkServer | None = None  # of the worker
-        self._serves: tuple[Ranks | None, str | None] = None, None  # its ranks, and a script's plot
+        self._serves: tuple[object, ...] = ()
         self.neighbour: Station | None = None  # whose idle workers may be on the same GPUs
 
     def do(self, job: Job) -> tuple[Reply, str]:
         """Also returns what the worker printed."""
         benchmark = job.request.case.benchmark
         wants_own_process = benchmark.own_process or benchmark.measures_its_process
-        needed = job.ranks, benchmark.script and benchmark.name
-        if wants_own_process or needed != self._serves:
-            self.retire()
-        self._serves = needed
         while True:
+            # CUPTI slows every launch of its process, so the other timers must not come after it.
+            loads_cupti = isinstance(job.request, Measure) and job.request.timer == "cupti"
+            needed = job.ranks, benchmark.script and benchmark.name, loads_cupti
+            if wants_own_process or needed != self._serves:
+                self.retire()
+            self._serves = needed
             had_run_others = self._worker is not None
             reply, output = self._ask(job)
             if (neighbour := self.neighbour) and neighbour._worker is not None:

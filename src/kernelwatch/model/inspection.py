@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from kernelwatch.model.limits import MOST_LAUNCHES_IN_ORDER, MOST_NAME_CHARACTERS
 from kernelwatch.model.record import Launch, Record
 
-UNTIMED_LAUNCHES = "a traced call made more launches than the timed graph holds"
+UNTIMED_LAUNCHES = "a traced call made launches that its timer did not see"
 HASH_CHARACTERS = 16
 # A launch gets this many even if its kernel needs fewer, and CUPTI reports what it got.
 _FEWEST_REGISTERS = 16
@@ -41,6 +41,7 @@ class Inspection:
     other_ranks: tuple[tuple[Launch, ...], ...] = ()
     machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by a launch's `code`
     multiprocessor: Multiprocessor | None = None
+    uses_other_streams: bool = False  # than torch's current one; known only for the events timer
 
     @property
     def signature(self) -> str | None:
@@ -58,12 +59,12 @@ class Inspection:
 def signed(record: Record, inspection: Inspection) -> Record:
     """The record with the signature, or with the reason why it has none."""
     unknown, launches = inspection.unknown, inspection.launches
+    if _was_partly_timed(record, inspection):
+        return replace(record, signature=None, no_signature=UNTIMED_LAUNCHES)
     if record.method is None:
         launches = _kernels_only(launches)
     elif record.method != "graph":
         launches = _brief(launches)
-    elif not unknown and _outline(launches) > _outline(record.launches or ()):
-        unknown, launches = UNTIMED_LAUNCHES, ()
     elif _outline(launches) != _outline(record.launches or ()):
         # An autotuner, say, has chosen differently in the two processes.
         unknown = unknown or "the traced process launched other kernels than the timed one"
@@ -75,6 +76,16 @@ def signed(record: Record, inspection: Inspection) -> Record:
     return replace(
         record, launches=launches or record.launches, signature=signature, no_signature=unknown
     )
+
+
+def _was_partly_timed(record: Record, inspection: Inspection) -> bool:
+    """The graph and events timers see one stream, and the host timer is for no launch at all."""
+    if not inspection.launches:
+        # A trace that failed does not take back what an earlier one showed.
+        return record.no_signature == UNTIMED_LAUNCHES
+    if record.method == "graph":
+        return _outline(inspection.launches) > _outline(record.launches or ())
+    return record.method == "host" or (record.method == "events" and inspection.uses_other_streams)
 
 
 def _outline(launches: Sequence[Launch]) -> Counter[tuple[object, ...]]:

@@ -59,6 +59,7 @@ class Inspect:
     case: Case
     cache_folder: str | None = None
     wanted: frozenset[Detail] = frozenset()
+    timed_by: TimerName | None = None
 
 
 @dataclass(frozen=True)

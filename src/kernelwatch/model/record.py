@@ -16,7 +16,8 @@ _SHORT_NAME_LENGTH = 48
 _OPERATION = re.compile(r"\b(?:\w*Functor\w*|\w+_kernel_cuda)\b")
 
 Status = Literal["ok", "skipped", "failed"]
-TimerName = Literal["graph", "events", "host", "steps"]
+TimerName = Literal["graph", "events", "cupti", "host", "steps"]
+DEVICE_TIMERS: tuple[TimerName, ...] = ("graph", "events", "cupti")
 Bound = Literal["memory", "compute"]
 Params = tuple[str, ...]  # the repr of each parameter's value
 CaseKey = tuple[str, Params]

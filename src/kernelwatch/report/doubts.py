@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Iterable
 
 from kernelwatch.model.case import case_name
-from kernelwatch.model.inspection import UNTIMED_LAUNCHES
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import listed
@@ -15,7 +14,7 @@ _MOST_LIMIT_SHARE = 150
 
 def doubtful_times(records: Iterable[Record]) -> list[str]:
     measured = [record for record in records if record.status == "ok"]
-    return [*beyond_the_limit(measured), *_incomplete(measured), *_overwriting(measured)]
+    return [*beyond_the_limit(measured), *_overwriting(measured)]
 
 
 def beyond_the_limit(records: Iterable[Record]) -> list[str]:
@@ -27,20 +26,9 @@ def beyond_the_limit(records: Iterable[Record]) -> list[str]:
     worst = sorted(shares, key=shares.__getitem__, reverse=True)
     cases = listed(f"{name} at {shares[name]:.0f}%" for name in worst)
     return [
-        f"Faster than this GPU's limit allows: {cases}. Work on a stream that the call does not "
-        "join is not timed. Otherwise the kernel ends early, its inputs are in the cache, or "
-        "`bytes_moved` or `flops` is too large."
+        f"Faster than this GPU's limit allows: {cases}. The kernel may end early, its inputs "
+        "may be in the cache, or `bytes_moved` or `flops` may be too large."
     ] * bool(shares)
-
-
-def _incomplete(records: Iterable[Record]) -> list[str]:
-    names = {
-        case_name(*each.key): None for each in records if each.no_signature == UNTIMED_LAUNCHES
-    }
-    return [
-        f"The time may be too short for {listed(names)}: {UNTIMED_LAUNCHES}. Launch everything on "
-        "torch's current stream, or join the other streams to it."
-    ] * bool(names)
 
 
 def _overwriting(records: Iterable[Record]) -> list[str]:

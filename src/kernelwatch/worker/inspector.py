@@ -13,9 +13,9 @@ from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.messages import Inspect
 from kernelwatch.worker.cuda.launches import checked
 from kernelwatch.worker.cuda.rotation import Rotation, memory_bytes
-from kernelwatch.worker.cuda.spans import Action, l2_flusher
+from kernelwatch.worker.cuda.spans import Action, hold_stream, l2_flusher
 from kernelwatch.worker.cuda.tracing import Trace, Tracer
-from kernelwatch.worker.suites.instance import InstanceFactory
+from kernelwatch.worker.suites.instance import InstanceFactory, one_at_a_time
 
 # Two show whether every call launches the same. More steady the times.
 _FEWEST_CALLS, _MOST_CALLS, _ENOUGH_SECONDS = 2, 5, 0.05
@@ -32,7 +32,7 @@ class Inspector:
     def inspect(self, make: InstanceFactory, request: Inspect) -> Inspection:
         self._tracer.begin_case()
         with_times = "times" in request.wanted and request.case.benchmark.is_timed
-        traces = self._traces(make, request, with_times)
+        traces = self._traces(one_at_a_time(make), request, with_times)
         last = traces[-1]
         untimed = [[replace(each, seconds=None) for each in trace.launches] for trace in traces]
         launches, unknown = untimed[-1], last.doubt
@@ -43,10 +43,18 @@ class Inspector:
                 replace(same[0], seconds=round(statistics.median(k.seconds or 0 for k in same), 9))
                 for same in zip(*(trace.launches for trace in traces), strict=True)
             ]
+        strays = request.timed_by == "events" and bool(last.streams - self._current_stream())
+        found = Inspection(tuple(launches), unknown, uses_other_streams=strays)
         if "machine_code" not in request.wanted:
-            return Inspection(tuple(launches), unknown)
+            return found
         code = {key: cubin.machine_code(symbol) for key, (symbol, cubin) in last.cubins.items()}
-        return Inspection(tuple(launches), unknown, (), code, _multiprocessor())
+        return replace(found, machine_code=code, multiprocessor=_multiprocessor())
+
+    def leave_the_default_stream(self) -> None:
+        """As the timers do. Otherwise work on it would pass for work on the current stream."""
+        torch.cuda.synchronize()
+        if torch.cuda.current_stream() == torch.cuda.default_stream():
+            torch.cuda.set_stream(torch.cuda.Stream())
 
     def end_case(self) -> None:
         """After its teardown."""
@@ -71,6 +79,10 @@ class Inspector:
                 break
         return traces
 
+    def _current_stream(self) -> set[int]:
+        """Under CUPTI's number for it."""
+        return self._tracer.trace(lambda: hold_stream(1e-6)).streams
+
     @cached_property
     def _flush(self) -> Action:
         return l2_flusher()
@@ -80,8 +92,12 @@ def ready_calls(make: InstanceFactory) -> Iterator[Action]:
     """Calls that meet the inputs that `setup` made, after the one-off work of the first calls."""
     first, inputs = make(), Rotation()
     inputs.add(first)
+    # A call may read its inputs on another stream than the one that wrote them.
+    torch.cuda.synchronize()
     first.call()
+    torch.cuda.synchronize()
     inputs.restore()
+    torch.cuda.synchronize()
     try:
         first.call()
     except (torch.OutOfMemoryError, torch.AcceleratorError):
@@ -91,6 +107,7 @@ def ready_calls(make: InstanceFactory) -> Iterator[Action]:
         while True:
             yield make().call
     while True:
+        torch.cuda.synchronize()
         inputs.restore()
         yield first.call
 

@@ -34,7 +34,7 @@ from kernelwatch.worker.suites.instance import (
 )
 from kernelwatch.worker.system import current_system
 from kernelwatch.worker.timers.host import HostTimer
-from kernelwatch.worker.timers.timer import Timer, Unsuitable
+from kernelwatch.worker.timers.timer import NotTimeable, Timer, Unsuitable
 
 if TYPE_CHECKING:
     from kernelwatch.worker.inspector import Inspector
@@ -176,6 +176,8 @@ class _Worker:
                 "would be filed under the CPU"
             )
         if isinstance(record, Unsuitable):
+            with contextlib.suppress(Exception):
+                _tear_down(made)
             return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
         _tear_down(made)
         return Reply(self._distributed.without_leftovers(record) if self._distributed else record)
@@ -190,6 +192,8 @@ class _Worker:
         elif isinstance(inspector := self._inspector, Inspection):
             inspection = inspector
         else:
+            if request.timed_by == "events":
+                inspector.leave_the_default_stream()
             make = self._factory(request, made)
 
             def look() -> tuple[Inspection, tuple[str, ...] | None]:
@@ -269,6 +273,7 @@ class _Worker:
         host = HostTimer(accelerators.gpu_wait())
         if accelerators.torch_build() != "cuda":
             return {"host": host}
+        from kernelwatch.worker.timers.activities import CuptiTimer
         from kernelwatch.worker.timers.device import Device
         from kernelwatch.worker.timers.events import EventsTimer
         from kernelwatch.worker.timers.graph import GraphTimer
@@ -278,6 +283,7 @@ class _Worker:
         return {
             "graph": GraphTimer(device),
             "events": EventsTimer(device),
+            "cupti": CuptiTimer(device),
             "host": host,
         }
 
@@ -288,6 +294,8 @@ class _Worker:
             return Failure(absent, absent=True)
         if isinstance(error, UnknownGpu):
             return Failure(f"unknown GPU: {error}")
+        if isinstance(error, NotTimeable):
+            return Failure(f"not timed: {error}")
         if isinstance(error, WrongOutput):
             return Failure(f"{WRONG_OUTPUT}: {error}")
         # Piece by piece, so that a huge message does not push the frames out of the kept output.

@@ -37,6 +37,7 @@ def example(chance):
 
     def side(factor, count):
         values = [factor * chance.choice(speeds) * chance.gauss(1, noise) for _ in range(count)]
+        method = chance.choice(methods)
         return {
             "value": statistics.median(values),
             "processes": values if has_evidence else [],
@@ -44,12 +45,15 @@ def example(chance):
             "threshold": threshold,
             "signature": chance.choice(signatures),
             "quick": chance.random() < 0.1,
-            "timerRevision": chance.choice(revisions),
-            "onTheHost": revisions == [None],
+            "method": method,
+            "timerRevision": chance.choice(revisions) if method == "graph" else None,
+            "onTheHost": method in ("host", None),
         }
 
     signatures = chance.choice([[None], ["a"], ["a", "b", None]]) if has_evidence else [None]
-    revisions = chance.choice([[None], [2], [1, 2]]) if has_evidence else [None]
+    revisions = chance.choice([[2], [1, 2]])
+    timers = [["host"], ["graph"], ["graph"], ["graph", "cupti", "host"]]
+    methods = chance.choice(timers) if has_evidence else [None]
     threshold = chance.choice([0.01, 0.03, 0.1])
     is_rate = has_evidence and count > 1 and speeds[0] > 0 and chance.random() < 0.2
     direction = {"higherIsBetter": is_rate or chance.random() < 0.3, "isRate": is_rate}
@@ -65,10 +69,7 @@ def judged_in_python(before, after, direction, alpha):
 
     def point(side):
         facts = {"signature": side["signature"], "quick": side["quick"]}
-        facts |= {
-            "method": "host" if side["onTheHost"] else "graph",
-            "timer_revision": side["timerRevision"],
-        }
+        facts |= {"method": side["method"], "timer_revision": side["timerRevision"]}
         record = (
             Record("b", values={"value": side["processes"]}, **facts) if side["processes"] else None
         )

@@ -7,9 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from kernelwatch.model.inspection import Inspection, signed
-from kernelwatch.model.record import Launch, Record
-from kernelwatch.report.doubts import doubtful_times
 from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
 from kernelwatch.worker.cuda.rotation import Rotation
 from tests.kernelwatch.signed_project import SignedProject
@@ -119,11 +116,3 @@ def test_a_run_and_the_gate_name_doubtful_times(tmp_path):
         assert re.search(r"limit allows: b.Short.time_it\(0.0005\) at (499|500)\d%", output)
         assert "b.Short.time_it(1.4e-05) at" not in output
     assert project.evidence(commit)["b.Growing.time_it",].overwrites == ("x",)
-
-
-def test_a_launch_that_the_timed_graph_lacks_is_named():
-    fill, work, other = (Launch(name, code=name) for name in ("fill", "work", "other"))
-    record = Record("b.time_it", method="graph", launches=(fill,), values={"value": [7e-6]})
-    calls = (fill, work), (fill,), (other, work)
-    found = [doubtful_times([signed(record, Inspection(launches))]) for launches in calls]
-    assert "may be too short for b.time_it" in found[0][0] and found[1:] == [[], []]

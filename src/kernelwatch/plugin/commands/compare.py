@@ -19,7 +19,12 @@ from kernelwatch.judge.causes import system_differences
 from kernelwatch.judge.findings import findings
 from kernelwatch.judge.pair import Comparison, compare, nothing_changed
 from kernelwatch.judge.sources import NOTHING_CHANGED, read_sources
-from kernelwatch.judge.timer_revisions import TIMER_REVISED, timer_was_revised
+from kernelwatch.judge.timer_revisions import (
+    TIMER_REPLACED,
+    TIMER_REVISED,
+    timer_was_replaced,
+    timer_was_revised,
+)
 from kernelwatch.judge.verdicts import alpha_among
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Point
@@ -247,8 +252,9 @@ def _warn_of_different_systems(comparisons: Iterable[Comparison]) -> None:
     differences = {
         difference: None for a, b in pairs for difference in system_differences(a.system, b.system)
     }
-    if any(timer_was_revised(*pair) for pair in pairs):
-        log.warning(f"Warning: {TIMER_REVISED}. Measure both commits with this release")
+    for applies, text in (timer_was_revised, TIMER_REVISED), (timer_was_replaced, TIMER_REPLACED):
+        if any(applies(*pair) for pair in pairs):
+            log.warning(f"Warning: {text}. Measure both commits with this release")
     if differences:
         log.warning(
             f"Warning: the commits were measured on different systems: {'; '.join(differences)}"

@@ -179,10 +179,14 @@ class _CommitRun:
             c for c in begun if records[c.key].status == "ok" and not records[c.key].signature
         ]
         cases = list(filter(self._run.can_inspect, unsigned))
+        values = {case: records[case.key].values for case in cases}
         sign_side_by_side({self._run: cases}, with_times=True)
-        if self._recorder is not None:
-            for case in cases:
-                self._recorder.amend(records[case.key])
+        for case in cases:
+            is_timed_again = (record := records[case.key]).values != values[case]
+            if is_timed_again:
+                _show_trouble(Measured(record, "", 0.0), show_stderr=False)
+            if self._recorder is not None:
+                (self._recorder.add if is_timed_again else self._recorder.amend)(record)
 
     def _stop_matching_cases(self) -> None:
         if self._neighbour is None or self._recorder is None:

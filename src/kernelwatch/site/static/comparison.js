@@ -27,6 +27,7 @@ function pointAt(result, track, metric) {
     onTheHost:
       metric.key === "host_time" ||
       (["host", "steps"].includes(record?.method) && metric.key !== "rank_memory"),
+    method: isTime && record?.method,
     timerRevision: isTime && record?.method === "graph" && (record.timer_revision ?? 1),
   };
 }
@@ -104,5 +105,7 @@ function comparisonWarnings(rows) {
       `The commits were measured on different systems: ${withArrows(differences.join("; "))}.`,
     pairs.some(isRevised) &&
       `kernelwatch's timer was revised between the two, which can move a time by up to ${100 * TIMER_SHIFT}%.`,
+    pairs.some((pair) => timerWasReplaced(...pair)) &&
+      "Only one of the two was timed on all streams, and the other time may be too short or too long.",
   ].filter(Boolean);
 }

@@ -4,6 +4,7 @@
 const TIMING_METHODS = new Map([
   ["graph", "replay of a CUDA graph"],
   ["events", "CUDA events"],
+  ["cupti", "CUPTI's records of all streams"],
   ["host", "host clock"],
   ["steps", "host clock, slowest rank of each step"],
 ]);

@@ -11,16 +11,21 @@ const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests,
 
 /**
  * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold,
- * signature, quick, onTheHost, timerRevision}`. A rate's processes are those of the time that it
- * restates, and only a time or a rate from the graph timer has a `timerRevision`.
+ * signature, quick, onTheHost, method, timerRevision}`. A rate's processes are those of the time
+ * that it restates. Only a time or a rate has a `method`, and only the graph timer a revision.
  */
 function judgePair(before, after, metric, alpha, nothingChanged = false) {
   const kind = judgeValues(before, after, metric, alpha);
-  if (kind !== "same" && nothingChanged) return "undecided";
+  if (kind !== "same" && (nothingChanged || timerWasReplaced(before, after))) return "undecided";
   const [old, now] = [before.timerRevision, after.timerRevision];
   if (kind === "same" || !old || !now || old === now) return kind;
   const [ratio] = costInterval([before.value], [after.value], false, alpha);
   return reaches(ratio, TIMER_SHIFT) ? kind : "undecided";
+}
+
+function timerWasReplaced(...sides) {
+  const others = sides.filter(({ method }) => method !== "cupti");
+  return others.length === 1 && Boolean(others[0].method) && !others[0].signature;
 }
 
 function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {

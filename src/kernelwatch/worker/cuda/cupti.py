@@ -1,4 +1,4 @@
-"""The part of CUPTI's C interface that tracing needs. torch's CUDA builds bring the library."""
+"""The part of CUPTI's C interface that we need. torch's CUDA builds bring the library."""
 
 import contextlib
 import ctypes
@@ -110,10 +110,10 @@ _Delivery = ctypes.CFUNCTYPE(None, pointer, c_uint32, pointer, c_size_t, c_size_
 class Cupti:
     """One per process, since CUPTI has room for one subscriber."""
 
-    def __init__(self, cuda_major: int, on_callback: Callable[[int, int, int], None]) -> None:
+    def __init__(self, cuda_version: str, on_callback: Callable[[int, int, int], None]) -> None:
         """`on_callback` gets the domain, the callback's number and the address of its data."""
         try:
-            self._library = ctypes.CDLL(f"libcupti.so.{cuda_major}")
+            self._library = ctypes.CDLL(f"libcupti.so.{cuda_version.partition('.')[0]}")
         except OSError as error:
             raise CuptiError(str(error)) from error
         self._subscriber = pointer()

@@ -21,6 +21,8 @@ _FEWEST_REPETITIONS, _MOST_REPETITIONS = 5, 25
 _REST_SECONDS, _REST_MULTIPLE = 0.1, 3
 _HOST_CALLS, _HOST_BATCH, _HOST_SECONDS = 192, 64, 0.015
 _CYCLES_PER_SECOND = 2e9
+# Waiting for an idle GPU takes a few microseconds.
+_CLEARLY_BUSY_SECONDS = 3e-5
 
 
 def hold_stream(seconds: float) -> None:
@@ -48,6 +50,28 @@ def span_seconds(timed: Action) -> float:
     return max(start.elapsed_time(end) / 1e3, 1e-6)
 
 
+def outlasts_the_stream(call: Action) -> bool:
+    """Whether the GPU is still at work after the call, once the current stream has finished."""
+    stream = torch.cuda.current_stream()
+    # The call may read its inputs on another stream than the one that made them.
+    torch.cuda.synchronize()
+    call()
+    stream.synchronize()
+    waits = []
+    for _ in range(2):
+        started = time.perf_counter()
+        torch.cuda.synchronize()
+        waits.append(time.perf_counter() - started)
+    return waits[0] - waits[1] > _CLEARLY_BUSY_SECONDS
+
+
+def repetitions(estimate: float) -> tuple[int, int]:
+    """How often something that takes about this long runs to warm up, and then to be timed."""
+    warm = min(int(_WARM_SECONDS / estimate), _MOST_REPETITIONS)
+    count = min(max(math.ceil(_TIMED_SECONDS / estimate), _FEWEST_REPETITIONS), _MOST_REPETITIONS)
+    return warm, count
+
+
 def median_span(
     prepare: Action, timed: Action, monitor: GpuMonitor, is_compute_bound: bool
 ) -> tuple[float, GpuState]:
@@ -56,8 +80,7 @@ def median_span(
         rest()
     prepare()
     estimate = span_seconds(timed)
-    warm = min(int(_WARM_SECONDS / estimate), _MOST_REPETITIONS)
-    count = min(max(math.ceil(_TIMED_SECONDS / estimate), _FEWEST_REPETITIONS), _MOST_REPETITIONS)
+    warm, count = repetitions(estimate)
     # Spans too long to share one burst would run into the power limit, each process differently.
     rests = is_compute_bound and estimate * _FEWEST_REPETITIONS > _TIMED_SECONDS
     hold_stream(2e-4)

@@ -46,6 +46,7 @@ class _Request:
 class Trace:
     launches: list[Launch] = field(default_factory=list)
     cubins: dict[str, tuple[str, Cubin]] = field(default_factory=dict)  # by code, with the symbol
+    streams: set[int] = field(default_factory=set)
     doubt: str | None = None
 
 
@@ -61,7 +62,7 @@ class Tracer:
         self._modules, self._loading = LoadedModules(), _Loading()
         self._requests: dict[tuple[int, bytes], _Request] = {}
         self._by_shape: defaultdict[tuple[Any, ...], set[_Request]] = defaultdict(set)
-        self._cupti = cupti.Cupti(int(str(torch.version.cuda).partition(".")[0]), self._on_callback)
+        self._cupti = cupti.Cupti(str(torch.version.cuda), self._on_callback)
         self._cupti.listen(cupti.RESOURCE, [cupti.MODULE_LOADED, cupti.MODULE_UNLOADING])
         self._cupti.listen(cupti.DRIVER_API, _GIVEN_HANDLE)
 
@@ -79,6 +80,7 @@ class Tracer:
         unseen = {correlation for correlation, _ in self._requests}
         for activity in sorted(activities, key=lambda each: (each.correlation, each.start)):
             unseen.discard(activity.correlation)
+            trace.streams.add(activity.stream)
             if isinstance(activity, cupti.TransferActivity):
                 name = "memset" if activity.kind == cupti.MEMSET else "memcpy"
                 launch = Launch(name, attributes=(f"{activity.bytes} B",))

@@ -59,6 +59,19 @@ class WrongOutput(Exception):
     """The benchmark's `check` raised."""
 
 
+def one_at_a_time(make: InstanceFactory) -> InstanceFactory:
+    """As under asv, where a `setup` may count on the `teardown` before it."""
+    alive: list[Instance] = []
+
+    def make_next() -> Instance:
+        if alive:
+            alive.pop().teardown()
+        alive.append(make())
+        return alive[0]
+
+    return make_next
+
+
 def verify(instance: Instance) -> None:
     try:
         instance.check()

@@ -1,8 +1,9 @@
-"""What the graph timer and the events timer share."""
+"""What the timers on the device share."""
 
 import contextlib
 import gc
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 
@@ -13,8 +14,23 @@ from kernelwatch.worker.cuda.allocations import CallMemory, watch_call
 from kernelwatch.worker.cuda.graphs import Graphs
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, gpu_tensors
-from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory, one_at_a_time, verify
 from kernelwatch.worker.timers.timer import declared_work
+
+
+@dataclass(frozen=True)
+class FirstCalls:
+    rotation: Rotation  # of one checked instance
+    memory: CallMemory | None  # of its second call; None if it allows only one
+    outlasted_the_stream: bool  # in its first call, which may have had one-off work
+    make: InstanceFactory  # ends the instance before
+
+    def ready(self) -> Instance:
+        """An instance whose next call meets the inputs that `setup` made."""
+        if self.memory is None:
+            return self.make()
+        self.rotation.restore()
+        return self.rotation.instances[0]
 
 
 class Device:
@@ -30,24 +46,23 @@ class Device:
         self.flush = spans.l2_flusher()
         self.flush()
 
-    def first_calls(self, make: InstanceFactory) -> tuple[Rotation, CallMemory | None]:
-        """One checked instance, and what its second call allocates. None if it allows only one."""
+    def first_calls(self, make: InstanceFactory) -> FirstCalls:
         self.graphs.begin_case()
-        rotation = Rotation()
+        rotation, make = Rotation(), one_at_a_time(make)
         first = make()
         rotation.add(first)
-        first.call()
-        torch.cuda.synchronize()
+        outlasted = spans.outlasts_the_stream(first.call)
         verify(first)
 
         rotation.restore()
+        torch.cuda.synchronize()
         try:
-            return rotation, watch_call(first.call)
+            return FirstCalls(rotation, watch_call(first.call), outlasted, make)
         except (torch.OutOfMemoryError, torch.AcceleratorError):
             raise
         except Exception:
             # Legal in asv, which runs `setup` before every call.
-            return rotation, None
+            return FirstCalls(rotation, None, outlasted, make)
 
 
 @contextlib.contextmanager

@@ -1,11 +1,12 @@
 """Times single calls between CUDA events, for code that a graph cannot replay."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
+import torch
+
 from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import Record
+from kernelwatch.model.record import GpuState, Record, TimerName
 from kernelwatch.worker.cuda import spans
 from kernelwatch.worker.cuda.allocations import watch_call
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory
@@ -13,31 +14,44 @@ from kernelwatch.worker.timers.device import Device, record_of_work, without_col
 
 
 class EventsTimer:
+    name: TimerName = "events"
+
     def __init__(self, device: Device) -> None:
         self._device = device
 
     @without_collection()
     def measure(self, make: InstanceFactory, request: Measure) -> Record:
-        rotation, memory = self._device.first_calls(make)
-        if memory is None:
-            instance = make()
-            record = record_of_work(request, instance, watch_call(instance.call))
-            instance = make()
+        first = self._device.first_calls(make)
+
+        def settled() -> Instance:
+            """The call may work on other streams than the one that prepares its inputs."""
+            torch.cuda.synchronize()
+            instance = first.ready()
+            torch.cuda.synchronize()
+            return instance
+
+        instance = settled()
+        record = record_of_work(request, instance, first.memory or watch_call(instance.call))
+        if first.memory is None:
+            instance = settled()
             started = time.perf_counter()
             instance.call()
-            return self._measure(record, make, time.perf_counter() - started)
+            host_seconds = time.perf_counter() - started
+        else:
+            host_seconds = spans.host_seconds_per_call(first.rotation, settled)
+        seconds, state = self._seconds(first.ready, host_seconds, record.bound == "compute")
+        return replace(
+            record,
+            values={"value": [seconds], "host_time": [host_seconds], **record.values},
+            method=self.name,
+            calls=1,
+            cache="cold",
+            gpu_states=(state,),
+        )
 
-        def restored() -> Instance:
-            rotation.restore()
-            return rotation.instances[0]
-
-        record = record_of_work(request, rotation.instances[0], memory)
-        host_seconds = spans.host_seconds_per_call(rotation, rotation.restore)
-        return self._measure(record, restored, host_seconds)
-
-    def _measure(
-        self, record: Record, ready_instance: Callable[[], Instance], host_seconds: float
-    ) -> Record:
+    def _seconds(
+        self, ready_instance: InstanceFactory, host_seconds: float, is_compute_bound: bool
+    ) -> tuple[float, GpuState]:
         ready: list[Instance] = []
 
         def prepare() -> None:
@@ -46,14 +60,6 @@ class EventsTimer:
             # Long enough for the host to queue the whole call before the GPU starts on it.
             spans.hold_stream(min(2 * host_seconds + 2e-4, 0.02))
 
-        span, state = spans.median_span(
-            prepare, lambda: ready.pop().call(), self._device.monitor, record.bound == "compute"
-        )
-        return replace(
-            record,
-            values={"value": [span], "host_time": [host_seconds], **record.values},
-            method="events",
-            calls=1,
-            cache="cold",
-            gpu_states=(state,),
+        return spans.median_span(
+            prepare, lambda: ready.pop().call(), self._device.monitor, is_compute_bound
         )

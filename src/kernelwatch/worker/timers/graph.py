@@ -4,6 +4,8 @@ import math
 import time
 from dataclasses import replace
 
+import torch
+
 from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import TIMER_REVISION, Record
 from kernelwatch.worker.cuda import spans
@@ -12,12 +14,18 @@ from kernelwatch.worker.cuda.graphs import CaptureFailed
 from kernelwatch.worker.cuda.launches import launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
-from kernelwatch.worker.timers.device import Device, record_of_work, without_collection
+from kernelwatch.worker.timers.device import Device, FirstCalls, record_of_work, without_collection
 from kernelwatch.worker.timers.timer import Unsuitable
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
 _SELF_EVICTING = 8
 _PLANNING_REPLAYS = 3
+# A pause of the host looks like work on another stream, but not so many times in a row.
+_CONFIRMATIONS = 4
+
+
+class _OnlyOneInstance(Exception):
+    """A second `setup` fails before the first one's `teardown`, as asv never asks it of a class."""
 
 
 class GraphTimer:
@@ -26,13 +34,17 @@ class GraphTimer:
 
     @without_collection()
     def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
-        rotation, memory = self._device.first_calls(make)
+        first = self._device.first_calls(make)
         try:
-            if memory is not None:
-                return self._measure(rotation, make, memory, request)
-            launches = launches_in(self._graphs.capture(make().call))
-        except CaptureFailed:
+            if request.timer is None and _leaves_work_behind(first):
+                return Unsuitable(instead="cupti", spoiled_the_process=True)
+            if first.memory is not None:
+                return self._measure(first.rotation, make, first.memory, request)
+            instance = first.ready()
+            launches = launches_in(self._graphs.capture(instance.call))
+        except (CaptureFailed, _OnlyOneInstance):
             return Unsuitable(instead="events", spoiled_the_process=True)
+        instance.teardown()
         return Unsuitable(instead="events" if launches else "host")
 
     def _measure(
@@ -44,6 +56,7 @@ class GraphTimer:
         single = self._graphs.capture(first.call)
         launches = launches_in(single)
         if not launches:
+            first.teardown()
             return Unsuitable(instead="host")
         record = replace(record, launches=launches)
         single.replay()
@@ -60,6 +73,7 @@ class GraphTimer:
 
         # Whatever an instance does on its first call alone stays out of the graph.
         rotation.restore()
+        torch.cuda.synchronize()
         for instance in rotation.instances:
             instance.call()
         restore = self._graphs.capture(rotation.restore).replay if rotation.mutates else _nothing
@@ -89,6 +103,13 @@ class GraphTimer:
         )
 
 
+def _leaves_work_behind(first: FirstCalls) -> bool:
+    """On another stream, where a graph would leave it out. A trace later finds what this misses."""
+    return first.outlasted_the_stream and all(
+        spans.outlasts_the_stream(first.ready().call) for _ in range(_CONFIRMATIONS)
+    )
+
+
 def _fill(
     make: InstanceFactory,
     record: Record,
@@ -111,7 +132,12 @@ def _fill(
         return instance
 
     rotation, before = Rotation(), requested_bytes()
-    first = another()
+    try:
+        first = another()
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except Exception as error:
+        raise _OnlyOneInstance from error
     input_bytes = requested_bytes() - before
     rotation.add(first)
     touched = min(input_bytes + memory.output_bytes, record.bytes_moved or math.inf)

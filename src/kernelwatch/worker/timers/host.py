@@ -11,7 +11,7 @@ from kernelwatch.model.messages import Measure, new_record
 from kernelwatch.model.record import Record
 from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.accelerators import jax_wait
-from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, verify
+from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, one_at_a_time, verify
 from kernelwatch.worker.timers.timer import declared_work
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -37,19 +37,18 @@ class HostTimer:
         timed = request.case.benchmark.is_timed
         if timed and self._synchronize is None:
             steady_malloc()
+        make = one_at_a_time(make)
         instance = make()
         if timed and instance.attribute("check") is not None:
+            self._wait()
             instance.call()
             self._wait()
             verify(instance)
-            # As under asv, where a `setup` may count on the `teardown` before it.
-            instance.teardown()
             instance = make()
         waits = self._waits()
         result = instance.run_on_host(functools.partial(_call_each, waits) if waits else None)
         if timed and self._waits() != waits:
             # The call itself loaded JAX.
-            instance.teardown()
             return self.measure(make, request)
         # An asynchronous fault belongs to this case, not to the next.
         self._wait()

@@ -17,6 +17,10 @@ class Unsuitable:
     spoiled_the_process: bool = False
 
 
+class NotTimeable(Exception):
+    """No timer here could see all of the case's work. The message says why."""
+
+
 class Timer(Protocol):
     def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable: ...
 

@@ -1,0 +1,149 @@
+"""The timers' own logic, on a model of a GPU: streams, a clock, and CUPTI's records."""
+
+import contextlib
+import itertools
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelwatch.model.case import Benchmark, Case
+from kernelwatch.model.messages import Measure
+from kernelwatch.model.record import GpuState
+from kernelwatch.worker.cuda import spans
+from kernelwatch.worker.cuda.allocations import CallMemory
+from kernelwatch.worker.cuda.cupti import CuptiError
+from kernelwatch.worker.timers import activities, device, events, graph
+from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
+
+REQUEST = Measure(Case(Benchmark("b.time_it")), bound="memory")
+CURRENT = 0
+
+
+class Gpu:
+    """In microseconds. A launch starts when the host has asked for it and its stream is free."""
+
+    def __init__(self):
+        self.now, self.free_at, self.records = 1, {}, []
+        self._correlations = itertools.count()
+
+    def launch(self, stream, duration):
+        self.now += 2
+        start = max(self.now, self.free_at.get(stream, 0))
+        self.free_at[stream] = start + duration
+        times = {"start": 1000 * start, "end": 1000 * (start + duration)}
+        self.records.append(SimpleNamespace(correlation=next(self._correlations), **times))
+
+    def wait(self, *streams):
+        ends = (self.free_at.get(each, 0) for each in streams or self.free_at)
+        self.now = max([self.now, *ends]) + 3
+
+    @contextlib.contextmanager
+    def recording(self):
+        self.records, found = [], []
+        yield found
+        found += reversed(self.records)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    gpu = Gpu()
+    stream = SimpleNamespace(synchronize=lambda: gpu.wait(CURRENT))
+    monkeypatch.setattr(torch.cuda, "synchronize", gpu.wait)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
+    for module in spans, events:
+        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: gpu.now / 1e6))
+    for module in device, events:
+        monkeypatch.setattr(module, "watch_call", lambda call: call() or CallMemory(0, 0, ()))
+    monkeypatch.setattr(activities, "Cupti", lambda *_, **__: gpu)
+    monkeypatch.setattr(activities, "jax_wait", lambda: None)
+    gpu.device = device.Device.__new__(device.Device)
+    gpu.device.graphs = SimpleNamespace(begin_case=lambda: None, capture=captured)
+    gpu.device.monitor = SimpleNamespace(state=GpuState)
+    gpu.device.flush = lambda: gpu.launch(CURRENT, 20)
+    return gpu
+
+
+def captured(call):
+    raise graph.CaptureFailed
+
+
+def factory(gpu, *launches, only_once=False):
+    """Of instances that, as under asv, need the one before them torn down."""
+    alive = set()
+
+    def make():
+        assert not alive
+        alive.add(calls := itertools.count())
+        gpu.launch(CURRENT, 500)
+
+        def call():
+            assert not (next(calls) and only_once)
+            for each in launches:
+                gpu.launch(*each)
+
+        def check():
+            assert gpu.now > max(gpu.free_at.values())
+
+        return SimpleNamespace(
+            call=call, check=check, teardown=lambda: alive.discard(calls), attribute=lambda _: None
+        )
+
+    return make
+
+
+@pytest.mark.parametrize("only_once", [False, True])
+@pytest.mark.parametrize(
+    ("launches", "microseconds"),
+    [
+        ([(1, 357)], 357),
+        ([(CURRENT, 5), (1, 356)], 358),
+        ([(CURRENT, 1), (1, 100), (1, 100)], 201),
+        ([(1, 100), (2, 100)], 102),
+    ],
+)
+def test_work_on_other_streams_is_noticed_and_timed(gpu, launches, microseconds, only_once):
+    found = graph.GraphTimer(gpu.device).measure(
+        factory(gpu, *launches, only_once=only_once), REQUEST
+    )
+    assert found == Unsuitable("cupti", spoiled_the_process=True)
+    make = factory(gpu, *launches, only_once=only_once)
+    record = activities.CuptiTimer(gpu.device).measure(make, REQUEST)
+    assert (record.method, record.cache) == ("cupti", "cold")
+    assert record.values["value"] == pytest.approx([microseconds / 1e6])
+    assert record.values["host_time"] == pytest.approx([2 * len(launches) / 1e6])
+
+
+def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
+    instance = factory(gpu, (CURRENT, 400))()
+    each_call, calls = instance.call, itertools.count()
+    instance.call = lambda: gpu.launch(1, 5000) if next(calls) == 0 else each_call()
+    found = graph.GraphTimer(gpu.device).measure(lambda: instance, REQUEST)
+    assert found.instead == "events"
+
+
+def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):
+    monkeypatch.setattr(activities, "jax_wait", lambda: lambda: gpu.launch(1, 7))
+    record = activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50), (2, 9)), REQUEST)
+    assert record.values["value"] == pytest.approx([50e-6])
+
+
+def test_without_cupti_or_without_work_there_is_no_time(gpu, monkeypatch):
+    with pytest.raises(NotTimeable, match="no work"):
+        activities.CuptiTimer(gpu.device).measure(factory(gpu), REQUEST)
+
+    def missing(*_, **__):
+        raise CuptiError("libcupti.so.13: cannot open shared object file")
+
+    monkeypatch.setattr(activities, "Cupti", missing)
+    with pytest.raises(NotTimeable, match=r"takes CUPTI \(libcupti"):
+        activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50)), REQUEST)
+
+
+@given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 20))))
+def test_the_busy_time_counts_each_moment_once(launches):
+    found = [SimpleNamespace(start=start, end=start + length) for start, length in launches]
+    moments = {moment for each in found for moment in range(each.start, each.end)}
+    assert activities.busy_seconds(found) == len(moments) / 1e9
