@@ -1,5 +1,7 @@
 """A Hugging Face Llama in bf16 with random weights: patched, as it comes, and patched by Liger."""
 
+import copy
+
 import torch
 
 from .._common import FULL_SWEEP, gradients
@@ -36,9 +38,11 @@ class Decode(_Step):
 
     @torch.no_grad()
     def time_step(self, provider: str, model: str) -> None:
+        # A step gives the layers longer tensors. The prompt's must outlive it, for a graph's sake.
+        cache = copy.copy(self.cache)
+        cache.layers = list(map(copy.copy, cache.layers))
         # By position, since releases of transformers have different names for the cache.
-        self.logits = self.model(self.last, None, None, self.cache).logits[:, -1]
-        self.cache.crop(-1)
+        self.logits = self.model(self.last, None, None, cache).logits[:, -1]
 
     def check(self, provider: str, model: str) -> None:
         _oracle.check("the logits", self.logits, self.expected, is_fp8=provider.endswith("fp8"))
