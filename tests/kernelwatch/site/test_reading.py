@@ -202,3 +202,19 @@ def test_a_page_says_that_it_loads_and_waits_only_for_its_own_files(h100_server,
         assert sorted(folders) == ["evidence", "marks", "parts", "series"]
         assert tab.click("#to-compare").text("h1") == "Compare two commits"
         tab.page.goto("about:blank")
+
+
+@pytest.mark.parametrize("event", ["focus", "pointerdown"])
+def test_a_long_list_of_commits_is_whole_once_it_is_used(tab, event):
+    add = """() => {
+        const options = Array.from({ length: 2000 }, (_, at) => [String(at), `Commit ${at}`]);
+        const onPick = (value) => (window.picked = value);
+        document.querySelector("main").append(picker("long", "Long", options, "1500", onPick));
+    }"""
+    tab.open().page.evaluate(add)
+    select = tab.page.locator("#long")
+    assert select.locator("option").count() < 100 and select.input_value() == "1500"
+    select.dispatch_event(event)
+    assert select.locator("option").count() == 2000 and select.input_value() == "1500"
+    select.select_option("1999")
+    assert tab.page.evaluate("() => window.picked") == "1999"

@@ -5,15 +5,18 @@ const controls = (...children) => html("div", { class: "controls" }, children);
 const field = (label, control) =>
   html("label", { class: "field" }, html("span", {}, label), control);
 
+// Laying out thousands of commits would delay the page, so the rest wait until they are needed.
+const OPTIONS_AT_FIRST = 50;
+
 /** `options` are [value, text] pairs. */
 function picker(id, label, options, chosen, onPick) {
-  const entries = options.map(([value, text]) =>
-    html("option", { value, selected: value === chosen }, text),
-  );
-  return field(
-    label,
-    html("select", { id, onchange: (event) => onPick(event.target.value) }, entries),
-  );
+  const entry = ([value, text]) => html("option", { value, selected: value === chosen }, text);
+  const first = options.filter(([value], at) => at < OPTIONS_AT_FIRST || value === chosen);
+  const complete = () => select.length < options.length && refill(select, options.map(entry));
+  const events = { onfocus: complete, onpointerdown: complete };
+  const onchange = () => onPick(select.value);
+  const select = html("select", { id, onchange, ...events }, first.map(entry));
+  return field(label, select);
 }
 
 /** Picks one value of the address, and removes those that depend on it. */

@@ -18,6 +18,9 @@ async function pageOf(view) {
   try {
     view.chooseMachine();
     await loadScripts(view.page);
+    // It arrives and compiles while the page's data does. `drawChart` reports a failure.
+    if (view.site.hasCharts && PAGES.get(view.page).scripts.includes("chart"))
+      load("plotly.min.js").catch(() => {});
     const page = await PAGES.get(view.page).build(view);
     view.pin("machine", machineKey(view.machine));
     return page;
