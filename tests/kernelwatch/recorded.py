@@ -12,7 +12,7 @@ from asv.runner import BenchmarkResult
 from kernelwatch import cli
 from kernelwatch.model.record import Record, System
 from kernelwatch.store.rechecks import Recheck, add_rechecks
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 START = 1_700_000_000
 NAME, ENVIRONMENT = "norm.time_forward", "kernelwatch-py3"
@@ -20,7 +20,7 @@ PROVIDERS = ["'ours'", "'other'", "'peer'"]
 ENTRY = {"name": NAME, "params": [PROVIDERS], "param_names": ["provider"], "peers": ["'peer'"]}
 
 
-class Recorded(Scratch):
+class Recorded(WarmScratch):
     def __init__(self, root, **settings):
         super().__init__(root, **settings)
         self.hashes, self._random = [], random.Random(0)

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from kernelwatch.model.limits import MOST_NESTING, check_nesting
 from kernelwatch.report.markdown import markdown
 from kernelwatch.report.terminal import printable_lines
-from tests.scratch import Scratch, table_rows
+from tests.kernelwatch.warm import WarmScratch
+from tests.scratch import table_rows
 
 HOSTILE = "\x1b[2Jgone\n::error::planted\n  ::warning::planted\r::notice::x ##[error]planted"
 TIMED = """
@@ -29,7 +30,7 @@ time_it.warmup_time = 0
 
 
 def project_of(tmp_path, suite, *packages):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     for package in packages or [""]:
         project.commit(HOSTILE, {"benchmarks/b.py": suite, "src/toy/__init__.py": package})

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from tests.kernelwatch.site.published import open_regressions
-from tests.scratch import Scratch, table_rows
+from tests.kernelwatch.warm import WarmScratch
+from tests.scratch import table_rows
 
 SUITE = """
 import toy
@@ -16,7 +17,7 @@ def track_cost():
 
 
 def history(tmp_path, *costs, **settings):
-    project = Scratch(tmp_path, **settings)
+    project = WarmScratch(tmp_path, **settings)
     project.hide_torch()
     for cost in costs:
         project.commit("Cost", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": f"COST = {cost}"})

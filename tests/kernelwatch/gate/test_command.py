@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 # As in the history tests, the benchmark's timer reads the kernel's cost, with 0.2% of noise.
 KERNEL = """
@@ -45,7 +45,7 @@ def track_extra():
 
 @pytest.fixture
 def project(tmp_path):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     project.commit("Base", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": KERNEL})
     return project

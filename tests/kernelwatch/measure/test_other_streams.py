@@ -83,6 +83,13 @@ def test_the_gate_sees_through_a_move_to_another_stream_with_one_timer(project):
     assert "side flip" in project.run("kernelwatch", "explain", "HEAD~1", "HEAD", "-b", SECOND)
 
 
+def test_the_gate_gives_no_pass_between_a_host_time_and_a_longer_one_on_another_stream(project):
+    suite = "import toy\n\ndef time_it():\n    return list(toy.KERNELS.values())\n"
+    project.commit("No launch, which takes the host a second", {"benchmarks/b.py": suite})
+    project.change("Two seconds", elsewhere(2.0))
+    assert "timer host -> cupti" in project.gate("HEAD~1", "HEAD", expect=2)["output"]
+
+
 @pytest.mark.parametrize(("signature", "regressions"), [(None, 0), ("a", 1)])
 def test_a_short_time_of_the_release_is_no_level_to_regress_from(tmp_path, signature, regressions):
     history = Recorded(tmp_path)

@@ -2,7 +2,8 @@
 
 import math
 
-from tests.scratch import Scratch, table_rows
+from tests.kernelwatch.warm import WarmScratch
+from tests.scratch import table_rows
 
 SUITE = """
 import toy
@@ -31,7 +32,7 @@ class Calls:
 
 
 def project_of(tmp_path, suite, *packages):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     files = ({"benchmarks/b.py": suite, "src/toy/__init__.py": each} for each in packages)
     return project, [project.commit("Change", each) for each in files]

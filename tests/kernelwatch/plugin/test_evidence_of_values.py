@@ -7,7 +7,7 @@ import json
 import pytest
 
 from kernelwatch.store.evidence import Evidence
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 SUITE = """
 import os, signal, toy
@@ -25,7 +25,7 @@ class Cases:
 
 @pytest.fixture
 def project(tmp_path):
-    project = Scratch(tmp_path / "project")
+    project = WarmScratch(tmp_path / "project")
     project.hide_torch()
     project.commit("Old", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": "COST = 1"})
     project.head = project.commit("New", {"src/toy/__init__.py": "COST = 2"})

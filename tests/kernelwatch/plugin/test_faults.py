@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -126,7 +126,7 @@ def fill(out):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    project = Scratch(tmp_path_factory.mktemp("faults"))
+    project = WarmScratch(tmp_path_factory.mktemp("faults"))
     files = {"benchmarks/b.py": SUITE, "src/toy/broken.py": "import toy.typo", "notes/.keep": ""}
     commit = project.commit("Suite", files)
     project.output = project.asv("run", expect=2)
@@ -202,7 +202,7 @@ def test_plain_asv_benchmarks_keep_their_meaning(run):
 
 
 def test_the_triton_interpreter_is_never_timed(tmp_path):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     commit = project.commit("Suite", {"benchmarks/b.py": INTERPRETED, "src/toy/kernel.py": KERNEL})
     assert "the interpreter is never timed" in project.asv("run")
     assert math.isnan(project.values(commit)["b.time_it",])
@@ -217,7 +217,7 @@ def test_a_build_command_is_used_and_its_failure_fails_the_commit(tmp_path):
         wheel.writestr("toy-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
         wheel.writestr("toy-1.dist-info/RECORD", "")
     """
-    project = Scratch(tmp_path, rounds=1)
+    project = WarmScratch(tmp_path, rounds=1)
     project.configure(build_command=["python build.py {build_cache_dir}"])
     suite = "import toy\ndef track_it():\n    return toy.BUILT\n"
     suite += "def track_twice():\n    return 1\ntrack_twice.rounds = 2"

@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from tests.scratch import Scratch, table_rows
+from tests.kernelwatch.warm import WarmScratch
+from tests.scratch import table_rows
 
 pytestmark = pytest.mark.xdist_group("history")
 
@@ -58,7 +59,7 @@ def package(cost, rate):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    project = Scratch(tmp_path_factory.mktemp("history") / "my project", rounds=5)
+    project = WarmScratch(tmp_path_factory.mktemp("history") / "my project", rounds=5)
     project.first = project.commit("First", {"benchmarks/b.py": SUITE, **package(1e-3, 600)})
     project.main = project.commit("Add a module", {"src/toy/added.py": "def seven(): return 7"})
     project.git("checkout", "--quiet", "-b", "topic")
@@ -135,7 +136,7 @@ def test_split_and_sort_are_kept(project):
 def copy(project, tmp_path):
     """For tests that change the results or the settings."""
     shutil.copytree(project.root, tmp_path / "copy")
-    twin = Scratch.__new__(Scratch)
+    twin = WarmScratch.__new__(WarmScratch)
     vars(twin).update(vars(project), conf=dict(project.conf), root=tmp_path / "copy")
     twin.results_dir = twin.root / "results"
     return twin

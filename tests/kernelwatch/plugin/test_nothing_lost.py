@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 SUITE = """
 import os, subprocess, time
@@ -41,7 +41,7 @@ class Cases:
 
 @pytest.fixture
 def project(tmp_path):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     project.old = project.commit("Old", {"benchmarks/b.py": SUITE, **value(100)})
     project.new = project.commit("New", value(200))

@@ -15,7 +15,7 @@ from asv.runner import BenchmarkResult
 from kernelwatch.model.metrics import METRICS, process_values
 from kernelwatch.model.record import GpuState, Launch, Record, System
 from kernelwatch.store.evidence import evidence_path
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 DAY = 86_400
 LIMIT = 2e12
@@ -116,7 +116,7 @@ def _entries(index):
             )
 
 
-class Sample(Scratch):
+class Sample(WarmScratch):
     """`story` picks the commits to make; the last is made and measured now."""
 
     def __init__(self, root, story=range(COMMITS)):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.kernelwatch.site.published import build
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 pytestmark = pytest.mark.xdist_group("site")
 
@@ -40,7 +40,7 @@ SUITE = '''
 
 
 def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
-    scratch = Scratch(tmp_path, preload=[])
+    scratch = WarmScratch(tmp_path, preload=[])
     commit = scratch.commit("Start", {"benchmarks/sums.py": SUITE})
     scratch.git("checkout", "--quiet", "--detach")
     scratch.git("branch", "--delete", "main")
@@ -72,7 +72,7 @@ def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
 
 
 def test_another_projects_results_without_its_repository(tmp_path, new_tab):
-    scratch = Scratch(tmp_path)
+    scratch = WarmScratch(tmp_path)
     scratch.commit("Unrelated")
     seconds = [(2 if day >= 10 else 1) + day % 3 / 1000 for day in range(20)]
     entry = {"name": "time_query", "unit": "seconds", "params": [], "code": "def time_query(): ..."}

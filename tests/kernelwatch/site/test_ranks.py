@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 pytestmark = pytest.mark.xdist_group("site")
 
@@ -20,7 +20,7 @@ SUITE = """
 
 
 def test_step_metrics_speed_up_and_ranks_are_shown(tmp_path, new_tab):
-    scratch = Scratch(tmp_path, rounds=1)
+    scratch = WarmScratch(tmp_path, rounds=1)
     commit = scratch.commit("Start", {"benchmarks/suite.py": SUITE})
     scratch.asv("run")
     scratch.asv("publish")
