@@ -64,7 +64,9 @@ def test_the_working_tree_with_counters_as_text_json_and_a_page(project, tmp_pat
     page, requests = browser.new_page(viewport={"width": 380, "height": 700}), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "e.html").as_uri())
-    assert set(requests) <= {page.url} and page.title() == SECOND
+    # Firefox reports no request for a file on disk.
+    own = [page.url] if browser.browser_type.name == "chromium" else []
+    assert requests == own and page.title() == SECOND
     assert "32-way bank conflict" in page.locator("p").first.inner_text()
     assert HOSTILE in page.inner_text("body") and "1,234,567" in page.inner_text("body")
     assert page.locator(".diff .new").count() and page.locator(".diff .gone").count()

@@ -10,7 +10,7 @@ import pytest
 from kernelwatch.errors import UsageError
 from kernelwatch.site.replacement import replacing
 from kernelwatch.store.evidence import evidence_path
-from tests.kernelwatch.site.published import build, data_of
+from tests.kernelwatch.site.published import data_of
 from tests.kernelwatch.site.sample import NORM, Sample
 
 
@@ -70,7 +70,7 @@ def test_damage_is_named_and_passed_over(sample):
 
 
 def test_a_failed_publish_leaves_the_previous_site(sample):
-    build(sample.root, sample.html)
+    sample.publish()
     before = contents(sample.html)
     # asv fails on this only after our pages are built.
     sample.configure(regressions_thresholds={".*": "much"})
@@ -115,7 +115,7 @@ def test_a_shallow_clone_says_how_to_get_its_history(sample, tmp_path):
 def test_publishes_each_configured_branch_within_the_range(sample):
     sample.git("checkout", "--quiet", "-b", "work")
     sample.store(4, commit=sample.commit("Try something"))
-    assert "left out 1 of 6 results" in build(sample.root, sample.html).problems[0]
+    assert "left out 1 of 6 results" in sample.publish()
     assert commit_counts(sample) == {"main": 5}
 
     sample.configure(branches=["main", "work", "HEAD"], show_commit_url="javascript:alert(1)//")
@@ -136,7 +136,7 @@ def test_preview_listens_on_loopback_and_outlives_a_publish(sample):
             address = re.search(r"http://\S+", server.stdout.readline())[0]
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             assert direct.open(address).read() == b"earlier"
-            build(sample.root, sample.html)
+            sample.publish()
             assert b"kernelwatch/main.js" in direct.open(address).read()
             if (table := Path("/proc/net/tcp")).exists():
                 listeners = re.findall(rf"(\w+):{port:04X} \w+:0000 0A", table.read_text())
