@@ -1,4 +1,4 @@
-"""What the unpatched model gives in fp32. transformers computes its norms and loss in no more."""
+"""What the unpatched model gives in fp32, to which transformers casts its norms anyway."""
 
 import functools
 
