@@ -54,13 +54,14 @@ class Recorded(WarmScratch):
         reason="wrong output: row 3",
         version="1",
         method="graph",
+        revision=None,
         machine="box",
     ):
         """`ours` is None for a failure. `code` is its signature."""
         records = []
         for provider, level in zip(PROVIDERS, (ours, other, peer), strict=True):
             times = [1e-5 * (level or 0) * self._random.gauss(1, noise) for _ in range(5)]
-            outcome = {"values": {"value": times}, "method": method}
+            outcome = {"values": {"value": times}, "method": method, "timer_revision": revision}
             records.append(
                 Record(
                     NAME,

@@ -17,7 +17,9 @@ def timer_was_replaced(before: Record | Origin | None, after: Record | Origin | 
     """A signature shows that a timer saw every launch. Release 0.1.0 took none."""
     if not (before and after) or (before.method == "cupti") == (after.method == "cupti"):
         return False
-    return not (after if before.method == "cupti" else before).signature
+    other = after if before.method == "cupti" else before
+    # A later graph timer looks at the other streams itself, even where the trace then fails.
+    return not other.signature and (other.timer_revision or 1) == 1
 
 
 def timer_was_revised(before: Record | Origin, after: Record | Origin) -> bool:

@@ -90,10 +90,14 @@ def test_the_gate_gives_no_pass_between_a_host_time_and_a_longer_one_on_another_
     assert "timer host -> cupti" in project.gate("HEAD~1", "HEAD", expect=2)["output"]
 
 
-@pytest.mark.parametrize(("signature", "regressions"), [(None, 0), ("a", 1)])
-def test_a_short_time_of_the_release_is_no_level_to_regress_from(tmp_path, signature, regressions):
+@pytest.mark.parametrize(
+    ("signature", "revision", "regressions"), [(None, None, 0), ("a", None, 1), (None, 2, 1)]
+)
+def test_only_a_short_time_of_the_release_is_no_level_to_regress_from(
+    tmp_path, signature, revision, regressions
+):
     history = Recorded(tmp_path)
-    before = history.add_many([1] * 4, code=signature)[-1]
+    before = history.add_many([1] * 4, code=signature, revision=revision)[-1]
     after, *_ = history.add_many([50] * 4, code="b", method="cupti")
     assert len(history.rows("--open")) == regressions
     history.write({"results/box/machine.json": '{"machine": "box", "version": 1}'})

@@ -105,7 +105,7 @@ function comparisonWarnings(rows) {
       `The commits were measured on different systems: ${withArrows(differences.join("; "))}.`,
     pairs.some(isRevised) &&
       `kernelwatch's timer was revised between the two, which can move a time by up to ${100 * TIMER_SHIFT}%.`,
-    pairs.some((pair) => timerWasReplaced(...pair)) &&
+    rows.some(({ points }) => timerWasReplaced(...points)) &&
       "Only one of the two was timed on all streams, and the other time may be too short or too long.",
   ].filter(Boolean);
 }

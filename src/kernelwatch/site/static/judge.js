@@ -25,7 +25,9 @@ function judgePair(before, after, metric, alpha, nothingChanged = false) {
 
 function timerWasReplaced(...sides) {
   const others = sides.filter(({ method }) => method !== "cupti");
-  return others.length === 1 && Boolean(others[0].method) && !others[0].signature;
+  if (others.length !== 1) return false;
+  const [{ method, signature, timerRevision }] = others;
+  return Boolean(method) && !signature && (timerRevision || 1) === 1;
 }
 
 function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
