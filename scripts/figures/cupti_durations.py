@@ -1,6 +1,8 @@
 """Kernel durations as CUPTI reports them: a yardstick that shares no code with the tracker."""
 
+import itertools
 import statistics
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -41,11 +43,43 @@ def kernel_seconds(
         for _ in range(_PASSES):
             one_pass()
         torch.cuda.synchronize()
-    events = profiler.profiler.kineto_results.events()
-    on_gpu = [e for e in events if e.device_type().name == "CUDA" and "spin_kernel" not in e.name()]
-    durations = [event.duration_ns() for event in sorted(on_gpu, key=lambda e: e.start_ns())]
+    durations = [event.duration_ns() for event in _on_the_gpu(profiler) if not _is_pause(event)]
     size, lost = divmod(len(durations), _PASSES)
     if lost or not size:
         raise RuntimeError(f"CUPTI reported {len(durations)} kernels for {_PASSES} equal passes")
     totals = [sum(durations[start : start + size]) for start in range(0, len(durations), size)]
     return statistics.median(totals) / count / 1e9
+
+
+def single_call_seconds(call: Callable[[], Any]) -> float:
+    """Summed durations of one call's work on any stream, with a cold cache; the median call."""
+    evicting = torch.ones(2**26, device="cuda")
+    call()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        for _ in range(3 * _PASSES):
+            # Pauses mark where the call begins and ends.
+            for step in evicting.sum, _pause, call, _pause:
+                step()
+                torch.cuda.synchronize()
+                # For a library that launches from a thread of its own.
+                time.sleep(1e-3 * (step is call))
+    groups = itertools.groupby(_on_the_gpu(profiler), _is_pause)
+    totals = [sum(e.duration_ns() for e in events) for is_pause, events in groups if not is_pause]
+    if len(totals) != 6 * _PASSES:
+        raise RuntimeError(
+            f"CUPTI reported {len(totals)} groups of kernels for {3 * _PASSES} calls"
+        )
+    return statistics.median(totals[1::2]) / 1e9
+
+
+def _pause() -> None:
+    torch.cuda._sleep(1000)
+
+
+def _is_pause(event: Any) -> bool:
+    return "spin_kernel" in event.name()
+
+
+def _on_the_gpu(profiler: profile) -> list[Any]:
+    events = profiler.profiler.kineto_results.events()
+    return sorted((e for e in events if e.device_type().name == "CUDA"), key=lambda e: e.start_ns())

@@ -15,7 +15,21 @@ import tempfile
 import time
 from pathlib import Path
 
-SUITE = """
+ON_A_GPU = """
+import torch
+
+class Norm:
+    def setup(self):
+        from liger_kernel import COST
+        from liger_kernel.transformers import LigerRMSNorm
+
+        self.norm, self.calls = LigerRMSNorm(4096).cuda(), COST // 100
+        self.x = torch.randn(1024, 4096, device="cuda")
+
+    def time_forward(self):
+        return [self.norm(self.x) for _ in range(self.calls)]
+"""
+ON_A_CPU = """
 import torch
 
 class Norm:
@@ -46,13 +60,17 @@ def trial(liger: Path, source: Path, folder: Path) -> None:
     shutil.copytree(liger, folder / "src/liger_kernel")
     run("git", "init", "--initial-branch=main")
     run(sys.executable, "-m", "kernelwatch", "init", "--package", "liger_kernel").check_returncode()
-    (folder / "benchmarks/starter.py").write_text(SUITE)
+    (folder / "benchmarks/starter.py").write_text(
+        ON_A_GPU if shutil.which("nvidia-smi") else ON_A_CPU
+    )
     commit(100)
     commit(200)
-    for command in ("kernelwatch gate HEAD~1 HEAD", "asv run HEAD^!"):
+    # The first also warms the compile caches.
+    for command in ("asv run HEAD^!", "kernelwatch gate HEAD~1 HEAD"):
         started, before = time.monotonic(), _cpu_seconds()
         done = run(sys.executable, "-m", *command.split())
         spent = f"{time.monotonic() - started:.0f} s, {_cpu_seconds() - before:.0f} CPU s"
+        print(done.stderr + done.stdout)
         print(f"{source}: {command}: exit {done.returncode} after {spent}", flush=True)
 
 

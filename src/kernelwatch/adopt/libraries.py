@@ -15,6 +15,8 @@ _BESIDES_TORCH = {
     "numpy": r"numpy",
     "warp": r"warp-lang",
 }
+# Each of them but NumPy may take CUDA's libraries from wheels that its own pin does not bring.
+_CUDA_WHEELS = r"nvidia-(?!ml-py).+"
 
 
 class Libraries:
@@ -34,9 +36,14 @@ class Libraries:
             return True
         return self.torch is not None and self._imported.isdisjoint(_BESIDES_TORCH)
 
+    @property
+    def may_use_cuda(self) -> bool:
+        return bool(self._imported & (_BESIDES_TORCH.keys() - {"numpy"}))
+
     def other_pins(self) -> list[str]:
         """For a project without torch. A version that no index keeps is left open."""
         patterns = [_BESIDES_TORCH[name] for name in _BESIDES_TORCH.keys() & self._imported]
+        patterns += [_CUDA_WHEELS] * self.may_use_cuda
         return sorted(
             name + f"=={version}" * bool(re.fullmatch(r"[\d.]+(post\d+)?", version))
             for name, version in self._installed.items()

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from kernelwatch.adopt.libraries import Libraries
+from kernelwatch.worker.cuda.cupti import PACKAGES
 
 _INDEX = "--extra-index-url https://download.pytorch.org/whl/{}"
 
@@ -17,7 +18,10 @@ class Pins:
 def pins_for(libraries: Libraries) -> Pins:
     """Triton gets no pin: each CUDA build of torch requires one exact release of it."""
     if not libraries.needs_torch:
-        return Pins(libraries.other_pins())
+        lines = libraries.other_pins()
+        lacks_cupti = libraries.may_use_cuda and not any("cupti" in each for each in lines)
+        advice = f"the GPU's timer needs CUPTI. Unless the runner has the toolkit, add {PACKAGES}"
+        return Pins(lines, advice if lacks_cupti else None)
     if (torch := libraries.torch) is None:
         return Pins(["torch"], "torch is not pinned, since it is not installed here. Pin a release")
     found = re.fullmatch(r"(\d+(?:\.\d+)*(?:\.post\d+)?)(?:\+(cpu|cu\d+))?", torch)

@@ -69,8 +69,10 @@ def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Che
     torch_cuda = None if build.status == "skipped" else int(sum(build.values.get("value", [])))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     yield gpu.check_gpu(system, driver, torch_cuda, visible, strict)
-    if system.gpu:
-        yield gpu.check_driver(driver, torch_cuda) if torch_cuda else gpu.check_host_timing()
+    if system.gpu and torch_cuda:
+        yield gpu.check_driver(driver, torch_cuda)
+    elif system.gpu:
+        yield gpu.check_timer(system, probe(scheduler, "track_cupti"))
     if system.gpu and torch_cuda and "torch" in system.libraries:
         yield from gpu.check_torch(system.libraries["torch"])
     if torch_cuda or (torch_cuda == 0 and not system.gpu):

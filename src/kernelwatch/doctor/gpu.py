@@ -8,6 +8,7 @@ import pynvml
 
 from kernelwatch.doctor.check import Check, Level
 from kernelwatch.model.record import Record, System
+from kernelwatch.worker.cuda.cupti import PACKAGES
 
 _OLDEST_TORCH = 2, 11
 
@@ -69,11 +70,15 @@ def check_gpu(
     return Check("GPU", level, f"{unused} torch cannot use it", remedy)
 
 
-def check_host_timing() -> Check:
+def check_timer(system: System, cupti: Record) -> Check:
     """For a GPU that no CUDA build of torch reaches."""
+    if cupti.status == "ok" and system.driver:
+        return Check("timer", "ok", "calls on this GPU are timed from CUPTI's records")
+    if system.driver:
+        finding = "without CUPTI, no call on this GPU can be timed"
+        return Check("timer", "problem", finding, f"Install {PACKAGES}.")
     finding = "calls on this GPU are timed on the host's clock, with their launch and a warm cache"
-    remedy = "On an NVIDIA GPU, a CUDA build of torch gives torch's own work the exact timers."
-    return Check("timer", "warning", finding, remedy)
+    return Check("timer", "warning", finding, "The exact timers need an NVIDIA GPU.")
 
 
 def check_torch(version: str) -> Iterator[Check]:

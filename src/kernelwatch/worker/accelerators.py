@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, Literal
@@ -71,6 +72,11 @@ def unknown_gpu_in_use() -> str | None:
     return None
 
 
+def keep_jax_from_reserving_memory() -> None:
+    """It would take three quarters of the card, which several processes may have to share."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def make_jax_synchronous() -> None:
     """On one CPU device, a call then returns when its work is done, even if nobody keeps it."""
     after_import("jax", lambda jax: jax.config.update(_ASYNCHRONOUS_JAX, False))
@@ -79,7 +85,9 @@ def make_jax_synchronous() -> None:
 def jax_wait() -> Callable[[], None] | None:
     """None if JAX is not in use, or if its calls do not return early."""
     jax: Any = sys.modules.get("jax")
-    if jax is None:
+    # Asking for its devices would start it, which takes seconds in a process that only imports it.
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if jax is None or not getattr(bridge, "backends_are_initialized", lambda: True)():
         return None
     is_one_cpu = [device.platform for device in jax.local_devices()] == ["cpu"]
     return None if is_one_cpu and not jax.config.read(_ASYNCHRONOUS_JAX) else _jax_barrier(jax)

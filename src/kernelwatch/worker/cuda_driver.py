@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import uuid
 from collections.abc import Iterator
@@ -21,14 +22,12 @@ def is_initialised() -> bool:
 def first_gpu() -> tuple[str, str] | None:
     """Its name and UUID. Initialises CUDA if it can."""
     try:
-        driver = ctypes.CDLL(_LIBRARY)
-        _call(driver.cuInit, 0)
-        _call(driver.cuDeviceGet, ctypes.byref(device := ctypes.c_int()), 0)
+        device = _first_device()
     except OSError:
         return None
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-    _call(driver.cuDeviceGetName, name, len(name), device)
-    _call(driver.cuDeviceGetUuid_v2, identity, device)
+    call("cuDeviceGetName", name, len(name), device)
+    call("cuDeviceGetUuid_v2", identity, device)
     return name.value.decode(), f"GPU-{uuid.UUID(bytes=identity.raw)}"
 
 
@@ -39,15 +38,53 @@ def is_in_use() -> bool:
 
 def synchronize() -> None:
     """Waits for every stream of every library, on each GPU that the process uses."""
+    call_in_each_context("cuCtxSynchronize")
+
+
+def call_in_each_context(function: str) -> None:
     if not is_initialised():
         return
     driver = _loaded()
     for context in _contexts(driver):
         _call(driver.cuCtxPushCurrent_v2, context)
         try:
-            _call(driver.cuCtxSynchronize)
+            call(function)
         finally:
             driver.cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+
+
+@contextlib.contextmanager
+def on_first_gpu() -> Iterator[None]:
+    """Makes current the context that the libraries share, for `call` and `attribute`."""
+    context = _first_context()
+    call("cuCtxPushCurrent_v2", context)
+    try:
+        yield
+    finally:
+        _loaded().cuCtxPopCurrent_v2(ctypes.byref(ctypes.c_void_p()))
+
+
+def call(function: str, *arguments: Any) -> None:
+    _call(getattr(_loaded(), function), *arguments)
+
+
+def attribute(number: int) -> int:
+    """A CUdevice_attribute of the first GPU."""
+    call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), number, _first_device())
+    return value.value
+
+
+@functools.cache
+def _first_context() -> ctypes.c_void_p:
+    call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), _first_device())
+    return context
+
+
+def _first_device() -> ctypes.c_int:
+    ctypes.CDLL(_LIBRARY)
+    call("cuInit", 0)
+    call("cuDeviceGet", ctypes.byref(device := ctypes.c_int()), 0)
+    return device
 
 
 def _contexts(driver: Any) -> Iterator[ctypes.c_void_p]:

@@ -25,8 +25,9 @@ def main() -> None:
     _import_by_location("kernelwatch", Path(__file__).parents[1] / "__init__.py")
     from multiprocessing.connection import Connection
 
-    from kernelwatch.worker import forkserver, loop, pinning
+    from kernelwatch.worker import accelerators, forkserver, loop, pinning
 
+    accelerators.keep_jax_from_reserving_memory()
     mode, argument, *rest = sys.argv[1:]
     if mode != "pinned" and importlib.util.find_spec("pynvml") is None:
         _import_by_location("pynvml", Path(argument))

@@ -1,20 +1,14 @@
 """Answers an `Inspect`: calls a case a few times, and reports what the calls launched."""
 
-import itertools
 import statistics
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
-
-import torch
-from cuda.bindings import driver
 
 from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.messages import Inspect
-from kernelwatch.worker.cuda.launches import checked
-from kernelwatch.worker.cuda.rotation import Rotation, memory_bytes
-from kernelwatch.worker.cuda.spans import Action, hold_stream, l2_flusher
+from kernelwatch.worker import accelerators, cuda_driver
+from kernelwatch.worker.cuda.memory_traffic import flush_cache
 from kernelwatch.worker.cuda.tracing import Trace, Tracer
+from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.suites.instance import InstanceFactory, one_at_a_time
 
 # Two show whether every call launches the same. More steady the times.
@@ -32,7 +26,7 @@ class Inspector:
     def inspect(self, make: InstanceFactory, request: Inspect) -> Inspection:
         self._tracer.begin_case()
         with_times = "times" in request.wanted and request.case.benchmark.is_timed
-        traces = self._traces(one_at_a_time(make), request, with_times)
+        traces = self._traces(make, request, with_times)
         last = traces[-1]
         untimed = [[replace(each, seconds=None) for each in trace.launches] for trace in traces]
         launches, unknown = untimed[-1], last.doubt
@@ -52,27 +46,37 @@ class Inspector:
 
     def leave_the_default_stream(self) -> None:
         """As the timers do. Otherwise work on it would pass for work on the current stream."""
+        import torch
+
         torch.cuda.synchronize()
         if torch.cuda.current_stream() == torch.cuda.default_stream():
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def end_case(self) -> None:
         """After its teardown."""
+        if accelerators.torch_build() != "cuda":
+            return
+        import torch
+
+        from kernelwatch.worker.cuda.rotation import memory_bytes
+
         if torch.cuda.memory_reserved() > _KEPT_SHARE_OF_MEMORY * memory_bytes():
             torch.cuda.empty_cache()
 
     def _traces(self, make: InstanceFactory, request: Inspect, with_times: bool) -> list[Trace]:
         if not request.case.benchmark.is_timed:
             # A `track_` method may be slow. Its first call has one-off work, if it has any.
+            make = one_at_a_time(make)
             first = self._tracer.trace(make().call)
             is_done = not first.launches and request.case.world_size is None
             return [first if is_done else self._tracer.trace(make().call)]
         # All ranks must make the same number of calls. They are timed with a warm cache.
         is_cold = with_times and request.case.world_size is None
-        traces, seconds = [], 0.0
-        for call in itertools.islice(ready_calls(make), _MOST_CALLS if is_cold else _FEWEST_CALLS):
+        calls, traces, seconds = _past_one_off_work(make), [], 0.0
+        for _ in range(_MOST_CALLS if is_cold else _FEWEST_CALLS):
+            call = calls.ready().call
             if is_cold:
-                self._flush()
+                flush_cache()
             traces.append(self._tracer.trace(call))
             seconds += sum(launch.seconds or 0 for launch in traces[-1].launches)
             if len(traces) >= _FEWEST_CALLS and seconds > _ENOUGH_SECONDS:
@@ -81,55 +85,31 @@ class Inspector:
 
     def _current_stream(self) -> set[int]:
         """Under CUPTI's number for it."""
+        from kernelwatch.worker.cuda.spans import hold_stream
+
         return self._tracer.trace(lambda: hold_stream(1e-6)).streams
-
-    @cached_property
-    def _flush(self) -> Action:
-        return l2_flusher()
-
-
-def ready_calls(make: InstanceFactory) -> Iterator[Action]:
-    """Calls that meet the inputs that `setup` made, after the one-off work of the first calls."""
-    first, inputs = make(), Rotation()
-    inputs.add(first)
-    # A call may read its inputs on another stream than the one that wrote them.
-    torch.cuda.synchronize()
-    first.call()
-    torch.cuda.synchronize()
-    inputs.restore()
-    torch.cuda.synchronize()
-    try:
-        first.call()
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
-        raise
-    except Exception:
-        # Legal in asv, which runs `setup` before every call.
-        while True:
-            yield make().call
-    while True:
-        torch.cuda.synchronize()
-        inputs.restore()
-        yield first.call
 
 
 def call_for_profiler(make: InstanceFactory) -> Inspection:
     """Marks one call for the profiler that this process runs under."""
-    call = next(ready_calls(make))
-    torch.cuda.synchronize()
-    with torch.cuda.profiler.profile():
-        call()
-        torch.cuda.synchronize()
+    call = _past_one_off_work(make).ready().call
+    cuda_driver.call_in_each_context("cuProfilerStart")
+    call()
+    accelerators.gpu_wait()()
+    cuda_driver.call_in_each_context("cuProfilerStop")
     return Inspection()
 
 
-def _multiprocessor() -> Multiprocessor:
-    def limit(name: str) -> int:
-        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(checked(driver.cuDeviceGetAttribute(attribute, torch.cuda.current_device())))
+def _past_one_off_work(make: InstanceFactory) -> RepeatedCalls:
+    calls = RepeatedCalls(make)
+    calls.instance.call()
+    calls.second_call(lambda call: call())
+    return calls
 
-    shared = ("THREADS", "BLOCKS", "REGISTERS", "SHARED_MEMORY")
-    names = [
-        *(f"MAX_{each}_PER_MULTIPROCESSOR" for each in shared),
-        "RESERVED_SHARED_MEMORY_PER_BLOCK",
-    ]
-    return Multiprocessor(*map(limit, names))
+
+def _multiprocessor() -> Multiprocessor:
+    # Their numbers in CUdevice_attribute.
+    threads, blocks, registers, shared, reserved = map(
+        cuda_driver.attribute, (39, 106, 82, 81, 111)
+    )
+    return Multiprocessor(threads, blocks, registers, shared, reserved)

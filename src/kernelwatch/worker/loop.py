@@ -235,8 +235,8 @@ class _Worker:
         benchmark = request.case.benchmark
         if not self._is_on_gpu(request):
             return HostTimer(synchronize=None).measure(make, request)
-        is_captured = benchmark.is_timed and "graph" in self._gpu_timers
-        name = (request.timer or "graph") if is_captured else "host"
+        first = request.timer or next(iter(self._gpu_timers))
+        name = first if benchmark.is_timed else "host"
         while True:
             answer = self._gpu_timers[name].measure(make, request)
             if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
@@ -249,8 +249,8 @@ class _Worker:
     @functools.cached_property
     def _inspector(self) -> "Inspector | Inspection":
         """Or the answer for every case, where there can be none."""
-        if accelerators.torch_build() != "cuda":
-            return Inspection(unknown="reading it takes a CUDA build of torch")
+        if accelerators.torch_build() == "rocm":
+            return Inspection(unknown="reading it takes an NVIDIA GPU")
         from kernelwatch.worker.cuda.cupti import CuptiError
         from kernelwatch.worker.inspector import Inspector
 
@@ -270,15 +270,21 @@ class _Worker:
 
     @functools.cached_property
     def _gpu_timers(self) -> dict[TimerName, Timer]:
+        """The first is tried first."""
+        assert self._target.gpu_uuid is not None
         host = HostTimer(accelerators.gpu_wait())
-        if accelerators.torch_build() != "cuda":
+        if accelerators.torch_build() == "rocm":
             return {"host": host}
         from kernelwatch.worker.timers.activities import CuptiTimer
+
+        if accelerators.torch_build() != "cuda":
+            from kernelwatch.worker.timers.plain_device import PlainDevice
+
+            return {"cupti": CuptiTimer(PlainDevice(self._target.gpu_uuid)), "host": host}
         from kernelwatch.worker.timers.device import Device
         from kernelwatch.worker.timers.events import EventsTimer
         from kernelwatch.worker.timers.graph import GraphTimer
 
-        assert self._target.gpu_uuid is not None
         device = Device(self._target.gpu_uuid)
         return {
             "graph": GraphTimer(device),

@@ -225,9 +225,21 @@ def test_a_project_without_torch_gets_none(repository, monkeypatch, capsys):
     others = {"torch": "2.11.0", "jaxtyping": "1.0", "warp-lang": "1.9"}
     pins = ["jax-cuda12-plugin==0.7.1", "jax==0.7.1", "jaxlib"]
     assert pins_beside(monkeypatch, versions | others) == pins
-    assert "torch" not in Path("benchmarks/starter.py").read_text() + capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "torch" not in Path("benchmarks/starter.py").read_text() + printed
+    assert "nvidia-cuda-cupti" in printed
     needed = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert not [each for each in needed if each.startswith(("torch", "triton"))]
+
+
+def test_a_project_without_torch_gets_the_cuda_libraries_that_are_here(
+    repository, monkeypatch, capsys
+):
+    repository.write({"toy/ops.py": "import cupy"})
+    versions = {"cupy-cuda13x": "14.2.0", "nvidia-cuda-cupti": "13.0.85", "nvidia-ml-py": "13.1"}
+    pins = ["cupy-cuda13x==14.2.0", "nvidia-cuda-cupti==13.0.85"]
+    assert pins_beside(monkeypatch, versions) == pins
+    assert "CUPTI" not in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

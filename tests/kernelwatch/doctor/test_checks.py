@@ -38,6 +38,14 @@ def test_a_working_gpu_is_named_and_one_without_nvml_is_flagged():
     assert gpu.check_driver("Not Found", 12080).level == "warning"
 
 
+def test_without_torch_the_timer_depends_on_cupti_and_on_the_make_of_the_gpu():
+    nvidia, missing = System("EPYC", "H100", "GPU-1", "570.86"), Record("x", status="failed")
+    assert gpu.check_timer(nvidia, probe()).level == "ok"
+    check = gpu.check_timer(nvidia, missing)
+    assert check.level == "problem" and "nvidia-cuda-cupti" in check.remedy
+    assert "host's clock" in gpu.check_timer(System("EPYC", "MI300", "GPU-1"), missing).finding
+
+
 def test_broken_nvrtc_matters_only_with_a_gpu():
     failed = Record("track_nvrtc", status="failed", reason="NVRTC_ERROR_INVALID_OPTION")
     assert gpu.check_nvrtc(failed, CPU).level == "ok"

@@ -18,6 +18,12 @@ SPIN = '''extern "C" __global__ void spin(float* out, long long cycles) {
     *out = 1;
 }'''
 
+def optional(name):
+    try:
+        return __import__(name)
+    except ImportError:
+        raise NotImplementedError from None
+
 class Streams:
     params = ["current", "side", "default", "mixed", "hidden", "waited"]
     def setup(self, where):
@@ -37,10 +43,7 @@ class Streams:
 
 class CuPy:
     def setup(self):
-        try:
-            import cupy
-        except ImportError:
-            raise NotImplementedError from None
+        cupy = optional("cupy")
         self.x, self.out = torch.empty(1024, device="cuda"), cupy.zeros(1, "float32")
         self.spin, self.cycles = cupy.RawKernel(SPIN, "spin"), cupy.int64(CYCLES)
     def time_it(self):
@@ -48,6 +51,23 @@ class CuPy:
         self.spin((1,), (1,), (self.out, self.cycles))
     def check(self):
         assert self.out[0] == 1
+
+class InPlace:
+    mutates = ["tensors", "array"]
+    def setup(self):
+        self.tensors = [torch.ones(2**24, device="cuda"), torch.ones(8, device="cuda")]
+        self.array = optional("cupy").ones(2**26, "float32")
+    def time_it(self):
+        torch._foreach_mul_(self.tensors, 2)
+        self.array *= 2
+    def check(self):
+        assert self.array[-1] == self.tensors[0][-1] == self.tensors[1][-1] == 2
+
+class Overwriting:
+    def setup(self):
+        self.x = torch.ones(2**20, device="cuda")
+    def time_it(self):
+        self.x.add_(1)
 
 class Folder:
     def setup(self):
@@ -83,3 +103,10 @@ def test_all_of_the_work_is_in_the_time(records, where):
 def test_a_class_that_allows_one_instance_is_timed_on_that(records):
     record = records["b.Folder.time_it",]
     assert record.method == "events" and record.signature
+
+
+def test_overwritten_inputs_are_restored_or_named(records):
+    assert records["b.Overwriting.time_it",].overwrites == ("x",)
+    pytest.importorskip("cupy")
+    record = records["b.InPlace.time_it",]
+    assert (record.status, record.method) == ("ok", "cupti")

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,10 +13,11 @@ from hypothesis import strategies as st
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import GpuState
-from kernelwatch.worker.cuda import spans
+from kernelwatch.worker import accelerators
+from kernelwatch.worker.cuda import bursts, call_work, spans
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
-from kernelwatch.worker.timers import activities, device, events, graph
+from kernelwatch.worker.timers import activities, device, graph
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
 
 REQUEST = Measure(Case(Benchmark("b.time_it")), bound="memory")
@@ -53,16 +55,16 @@ def gpu(monkeypatch):
     stream = SimpleNamespace(synchronize=lambda: gpu.wait(CURRENT))
     monkeypatch.setattr(torch.cuda, "synchronize", gpu.wait)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
-    for module in spans, events:
+    for module in spans, bursts:
         monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: gpu.now / 1e6))
-    for module in device, events:
-        monkeypatch.setattr(module, "watch_call", lambda call: call() or CallMemory(0, 0, ()))
+    monkeypatch.setattr(accelerators, "gpu_wait", lambda: gpu.wait)
+    monkeypatch.setattr(activities, "flush_cache", lambda: gpu.launch(CURRENT, 20))
+    monkeypatch.setattr(device, "watch_call", lambda call: call() or CallMemory(0, 0, ()))
     monkeypatch.setattr(activities, "Cupti", lambda *_, **__: gpu)
-    monkeypatch.setattr(activities, "jax_wait", lambda: None)
+    monkeypatch.setattr(accelerators, "jax_wait", lambda: None)
     gpu.device = device.Device.__new__(device.Device)
     gpu.device.graphs = SimpleNamespace(begin_case=lambda: None, capture=captured)
     gpu.device.monitor = SimpleNamespace(state=GpuState)
-    gpu.device.flush = lambda: gpu.launch(CURRENT, 20)
     return gpu
 
 
@@ -125,20 +127,22 @@ def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
 
 
 def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):
-    monkeypatch.setattr(activities, "jax_wait", lambda: lambda: gpu.launch(1, 7))
+    monkeypatch.setattr(accelerators, "jax_wait", lambda: lambda: gpu.launch(1, 7))
     record = activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50), (2, 9)), REQUEST)
     assert record.values["value"] == pytest.approx([50e-6])
 
 
 def test_without_cupti_or_without_work_there_is_no_time(gpu, monkeypatch):
+    timer = activities.CuptiTimer(gpu.device)
+    assert timer.measure(factory(gpu), REQUEST) == Unsuitable("host")
     with pytest.raises(NotTimeable, match="no work"):
-        activities.CuptiTimer(gpu.device).measure(factory(gpu), REQUEST)
+        timer.measure(factory(gpu), replace(REQUEST, timer="cupti"))
 
     def missing(*_, **__):
         raise CuptiError("libcupti.so.13: cannot open shared object file")
 
     monkeypatch.setattr(activities, "Cupti", missing)
-    with pytest.raises(NotTimeable, match=r"takes CUPTI \(libcupti"):
+    with pytest.raises(NotTimeable, match=r"only CUPTI sees .* \(libcupti"):
         activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50)), REQUEST)
 
 
@@ -146,4 +150,4 @@ def test_without_cupti_or_without_work_there_is_no_time(gpu, monkeypatch):
 def test_the_busy_time_counts_each_moment_once(launches):
     found = [SimpleNamespace(start=start, end=start + length) for start, length in launches]
     moments = {moment for each in found for moment in range(each.start, each.end)}
-    assert activities.busy_seconds(found) == len(moments) / 1e9
+    assert call_work.busy_seconds(found) == len(moments) / 1e9

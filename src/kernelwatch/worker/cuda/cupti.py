@@ -1,7 +1,10 @@
-"""The part of CUPTI's C interface that we need. torch's CUDA builds bring the library."""
+"""The part of CUPTI's C interface that we need."""
 
 import contextlib
 import ctypes
+import itertools
+import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import (
     POINTER,
@@ -15,13 +18,19 @@ from ctypes import (
     c_uint64,
 )
 from ctypes import c_void_p as pointer
+from pathlib import Path
 from typing import Any
 
+from kernelwatch.worker.libraries import mapped_libraries
+
+PACKAGES = "nvidia-cuda-cupti, or nvidia-cuda-cupti-cu12 for CUDA 12"
 DRIVER_API, RESOURCE = 1, 3
 MODULE_LOADED, MODULE_UNLOADING = 6, 7
 MEMCPY, MEMSET, KERNEL, PEER_MEMCPY = 1, 2, 10, 22
 _BUFFER_BYTES = 2**20
 _FORCED = 1
+_FILES, _TOOLKIT_FOLDERS = "libcupti.so.1[23]", ("lib64", "extras/CUPTI/lib64")
+_ON_THE_LOADERS_PATH = "libcupti.so.13", "libcupti.so.12"
 
 
 class CuptiError(Exception):
@@ -107,15 +116,26 @@ _Request = ctypes.CFUNCTYPE(None, POINTER(pointer), POINTER(c_size_t), POINTER(c
 _Delivery = ctypes.CFUNCTYPE(None, pointer, c_uint32, pointer, c_size_t, c_size_t)
 
 
+def load_library() -> ctypes.CDLL:
+    """By hand, since a worker's environment need not hold any package that finds it."""
+    in_use = (each for each in sorted(mapped_libraries()) if "/libcupti.so" in each)
+    in_wheels = (
+        file for folder in sys.path for file in Path(folder).glob(f"nvidia/*/lib/{_FILES}")
+    )
+    toolkit = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
+    in_toolkit = (file for folder in _TOOLKIT_FOLDERS for file in (toolkit / folder).glob(_FILES))
+    for file in itertools.chain(in_use, in_wheels, _ON_THE_LOADERS_PATH, in_toolkit):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(file))
+    raise CuptiError(f"libcupti was not found: install {PACKAGES}")
+
+
 class Cupti:
     """One per process, since CUPTI has room for one subscriber."""
 
-    def __init__(self, cuda_version: str, on_callback: Callable[[int, int, int], None]) -> None:
+    def __init__(self, on_callback: Callable[[int, int, int], None]) -> None:
         """`on_callback` gets the domain, the callback's number and the address of its data."""
-        try:
-            self._library = ctypes.CDLL(f"libcupti.so.{cuda_version.partition('.')[0]}")
-        except OSError as error:
-            raise CuptiError(str(error)) from error
+        self._library = load_library()
         self._subscriber = pointer()
         self._buffers: dict[int, Any] = {}
         self._activities: list[Activity] = []

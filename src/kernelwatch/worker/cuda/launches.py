@@ -1,12 +1,12 @@
 """Finds out which kernels a graph launches, and with which resources."""
 
-import functools
 from typing import Any
 
 import torch
 from cuda.bindings import driver
 
 from kernelwatch.model.record import Launch
+from kernelwatch.worker.cuda.symbols import demangled
 
 _Node = driver.CUgraphNodeType
 _Attribute = driver.CUfunction_attribute
@@ -24,11 +24,6 @@ def launches_in(graph: torch.cuda.CUDAGraph) -> tuple[Launch, ...]:
         elif kind in _TRANSFERS:
             found.append(Launch(_TRANSFERS[kind]))
     return tuple(found)
-
-
-@functools.cache
-def demangled(name: str) -> str:
-    return torch._C._demangle(name) if name.startswith("_Z") else name
 
 
 def _kernel(node: Any) -> Launch:

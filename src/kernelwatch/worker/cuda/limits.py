@@ -5,17 +5,18 @@ from collections.abc import Iterable
 
 import torch
 
+from kernelwatch.worker.cuda.bursts import Action, rest
+from kernelwatch.worker.cuda.memory_traffic import COPY_BYTES
 from kernelwatch.worker.cuda.rotation import memory_bytes
-from kernelwatch.worker.cuda.spans import Action, rest, span_seconds
+from kernelwatch.worker.cuda.spans import span_seconds
 
-_COPY_BYTES = 2**30
 _MATMUL_SIDE = {1: 8192, 2: 8192, 4: 4096, 8: 2048}
 
 
 @functools.cache
 def copy_bandwidth() -> float:
     """Bytes read and written per second by a copy far larger than the caches."""
-    size = min(_COPY_BYTES, memory_bytes() // 16)
+    size = min(COPY_BYTES, memory_bytes() // 16)
     source = torch.rand(size // 4, device="cuda")
     target = torch.empty_like(source)
     seconds = min(_best(lambda: target.copy_(source)), _best(lambda: torch.neg(source, out=target)))

@@ -11,13 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from kernelwatch.model.record import Launch
 from kernelwatch.worker.cuda import cupti, launch_attributes
+from kernelwatch.worker.cuda.call_work import work_of
 from kernelwatch.worker.cuda.cubin import Cubin
-from kernelwatch.worker.cuda.launches import demangled
 from kernelwatch.worker.cuda.modules import Image, LoadedModules, Origin
+from kernelwatch.worker.cuda.symbols import demangled
 
 # CUPTI's numbers for the driver's functions.
 _LOADS = (18, 19, 20, 21, 678, 679)  # cuModuleLoad..., cuLibraryLoad...
@@ -62,7 +61,7 @@ class Tracer:
         self._modules, self._loading = LoadedModules(), _Loading()
         self._requests: dict[tuple[int, bytes], _Request] = {}
         self._by_shape: defaultdict[tuple[Any, ...], set[_Request]] = defaultdict(set)
-        self._cupti = cupti.Cupti(str(torch.version.cuda), self._on_callback)
+        self._cupti = cupti.Cupti(self._on_callback)
         self._cupti.listen(cupti.RESOURCE, [cupti.MODULE_LOADED, cupti.MODULE_UNLOADING])
         self._cupti.listen(cupti.DRIVER_API, _GIVEN_HANDLE)
 
@@ -71,14 +70,15 @@ class Tracer:
         self._by_shape.clear()
 
     def trace(self, call: Callable[[], Any]) -> Trace:
-        torch.cuda.synchronize()
-        self._requests.clear()
-        with self._cupti.recording() as activities:
+        def from_the_start() -> None:
+            self._requests.clear()
             call()
-            torch.cuda.synchronize()
+
+        activities, of_the_wait = work_of(self._cupti, from_the_start)
         trace, streams = Trace(), list[int]()
         unseen = {correlation for correlation, _ in self._requests}
-        for activity in sorted(activities, key=lambda each: (each.correlation, each.start)):
+        unseen -= {each.correlation for each in of_the_wait}
+        for activity in activities:
             unseen.discard(activity.correlation)
             trace.streams.add(activity.stream)
             if isinstance(activity, cupti.TransferActivity):

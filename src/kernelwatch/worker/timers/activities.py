@@ -1,77 +1,67 @@
 """Times single calls from CUPTI's records of all streams, whichever library launched the work."""
 
 import statistics
-from collections.abc import Iterable
 from functools import cached_property
+from typing import Protocol
 
-import torch
-
-from kernelwatch.model.record import GpuState, TimerName
-from kernelwatch.worker.accelerators import jax_wait
-from kernelwatch.worker.cuda import spans
-from kernelwatch.worker.cuda.cupti import Activity, Cupti, CuptiError
+from kernelwatch.model.messages import Measure
+from kernelwatch.model.record import Record
+from kernelwatch.worker.cuda import bursts
+from kernelwatch.worker.cuda.call_work import busy_seconds, work_of
+from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
+from kernelwatch.worker.cuda.memory_traffic import flush_cache
+from kernelwatch.worker.cuda.nvml import GpuMonitor
+from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.suites.instance import InstanceFactory
-from kernelwatch.worker.timers.events import EventsTimer
-from kernelwatch.worker.timers.timer import NotTimeable
-
-_SHORTEST_SECONDS = 1e-6
+from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable, timed_alone, without_collection
 
 
-class CuptiTimer(EventsTimer):
+class AnyDevice(Protocol):
+    monitor: GpuMonitor
+
+    def checked_case(
+        self, make: InstanceFactory, request: Measure
+    ) -> tuple[RepeatedCalls, Record | None]:
+        """After its first calls, with a record of its work. None if it has not used the GPU."""
+
+
+class CuptiTimer:
     """It loads CUPTI at its first case, after which the process is unfit for the other timers."""
 
-    name: TimerName = "cupti"
+    def __init__(self, device: AnyDevice) -> None:
+        self._device = device
 
-    def _seconds(
-        self, ready_instance: InstanceFactory, host_seconds: float, is_compute_bound: bool
-    ) -> tuple[float, GpuState]:
+    @without_collection()
+    def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
+        calls, record = self._device.checked_case(make, request)
+        if record is None or not (seconds := self._seconds(calls, record.bound == "compute")):
+            if request.timer == "cupti":
+                raise NotTimeable("most calls gave the GPU no work, although an earlier one did")
+            calls.instance.teardown()
+            return Unsuitable(instead="host")
+        state = self._device.monitor.state()
+        # With CUPTI loaded, as it is for every later case of the process.
+        host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
+        return timed_alone(record, "cupti", seconds, host_seconds, state)
+
+    def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool) -> float:
+        def time_one_call() -> float:
+            call = calls.ready().call
+            flush_cache()
+            return busy_seconds(work_of(self._cupti, call)[0])
+
         try:
-            times = self._times(ready_instance, is_compute_bound)
+            if not (estimate := time_one_call() or time_one_call()):
+                return 0.0
+            warm, count = bursts.repetitions(estimate)
+            if is_compute_bound:
+                bursts.rest()
+            return statistics.median([time_one_call() for _ in range(warm + count)][warm:])
         except CuptiError as error:
             raise NotTimeable(
-                f"the call works outside torch's current stream, which takes CUPTI ({error})"
+                f"only CUPTI sees all of this call's work on the GPU ({error})"
             ) from error
-        if not (seconds := statistics.median(times)):
-            raise NotTimeable("most calls gave the GPU no work, although an earlier one did")
-        return seconds, self._device.monitor.state()
-
-    def _times(self, ready_instance: InstanceFactory, is_compute_bound: bool) -> list[float]:
-        # JAX may hand work to the GPU after the call has returned. Its barrier has launches too.
-        wait = jax_wait() or (lambda: None)
-        of_the_wait = len(self._activities(wait))
-
-        def time_one_call() -> float:
-            torch.cuda.synchronize()
-            call = ready_instance().call
-            self._device.flush()
-            found = self._activities(lambda: (call(), wait()))
-            return busy_seconds(found[: max(len(found) - of_the_wait, 0)])
-
-        estimate = max(time_one_call(), _SHORTEST_SECONDS)
-        warm, count = spans.repetitions(estimate)
-        if is_compute_bound:
-            spans.rest()
-        return [time_one_call() for _ in range(warm + count)][warm:]
-
-    def _activities(self, action: spans.Action) -> list[Activity]:
-        """In the order in which the host asked for them."""
-        torch.cuda.synchronize()
-        with self._cupti.recording() as activities:
-            action()
-            torch.cuda.synchronize()
-        return sorted(activities, key=lambda each: each.correlation)
 
     @cached_property
     def _cupti(self) -> Cupti:
-        return Cupti(str(torch.version.cuda), on_callback=lambda *_: None)
-
-
-def busy_seconds(activities: Iterable[Activity]) -> float:
-    """For how long at least one of them was running."""
-    total = reached = 0
-    for each in sorted(activities, key=lambda each: each.start):
-        if not 0 < each.start <= each.end:
-            raise CuptiError("it has no times for a launch")
-        total += max(each.end - max(each.start, reached), 0)
-        reached = max(reached, each.end)
-    return total / 1e9
+        return Cupti(on_callback=lambda *_: None)

@@ -1,8 +1,5 @@
-"""What the timers on the device share."""
+"""A GPU as the timers see it through a CUDA build of torch."""
 
-import contextlib
-import gc
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -13,24 +10,17 @@ from kernelwatch.worker.cuda import limits, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, watch_call
 from kernelwatch.worker.cuda.graphs import Graphs
 from kernelwatch.worker.cuda.nvml import GpuMonitor
-from kernelwatch.worker.cuda.rotation import Rotation, gpu_tensors
-from kernelwatch.worker.suites.instance import Instance, InstanceFactory, one_at_a_time, verify
+from kernelwatch.worker.cuda.rotation import gpu_tensors
+from kernelwatch.worker.repeated_calls import RepeatedCalls
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
 from kernelwatch.worker.timers.timer import declared_work
 
 
 @dataclass(frozen=True)
 class FirstCalls:
-    rotation: Rotation  # of one checked instance
+    calls: RepeatedCalls  # of a checked instance
     memory: CallMemory | None  # of its second call; None if it allows only one
     outlasted_the_stream: bool  # in its first call, which may have had one-off work
-    make: InstanceFactory  # ends the instance before
-
-    def ready(self) -> Instance:
-        """An instance whose next call meets the inputs that `setup` made."""
-        if self.memory is None:
-            return self.make()
-        self.rotation.restore()
-        return self.rotation.instances[0]
 
 
 class Device:
@@ -48,31 +38,16 @@ class Device:
 
     def first_calls(self, make: InstanceFactory) -> FirstCalls:
         self.graphs.begin_case()
-        rotation, make = Rotation(), one_at_a_time(make)
-        first = make()
-        rotation.add(first)
-        outlasted = spans.outlasts_the_stream(first.call)
-        verify(first)
+        calls = RepeatedCalls(make)
+        outlasted = spans.outlasts_the_stream(calls.instance.call)
+        verify(calls.instance)
+        return FirstCalls(calls, calls.second_call(watch_call), outlasted)
 
-        rotation.restore()
-        torch.cuda.synchronize()
-        try:
-            return FirstCalls(rotation, watch_call(first.call), outlasted, make)
-        except (torch.OutOfMemoryError, torch.AcceleratorError):
-            raise
-        except Exception:
-            # Legal in asv, which runs `setup` before every call.
-            return FirstCalls(rotation, None, outlasted, make)
-
-
-@contextlib.contextmanager
-def without_collection() -> Iterator[None]:
-    """A collection in the middle of a capture or a timed call would spoil it."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
+    def checked_case(self, make: InstanceFactory, request: Measure) -> tuple[RepeatedCalls, Record]:
+        first = self.first_calls(make)
+        instance = first.calls.ready()
+        memory = first.memory or watch_call(instance.call)
+        return first.calls, record_of_work(request, instance, memory)
 
 
 def record_of_work(request: Measure, instance: Instance, memory: CallMemory) -> Record:

@@ -15,10 +15,9 @@ from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, mutated_tensors
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
 from kernelwatch.worker.system import usable_cores
-from kernelwatch.worker.timers.device import without_collection
 from kernelwatch.worker.timers.host import HostTimer, steady_malloc
 from kernelwatch.worker.timers.step_times import step_metrics
-from kernelwatch.worker.timers.timer import declared_work
+from kernelwatch.worker.timers.timer import declared_work, without_collection
 
 _WARM_SECONDS, _MOST_WARM_STEPS = 0.02, 50
 _TIMED_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.25, 5, 1000

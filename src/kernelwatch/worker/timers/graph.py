@@ -8,14 +8,15 @@ import torch
 
 from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import TIMER_REVISION, Record
-from kernelwatch.worker.cuda import spans
+from kernelwatch.worker.cuda import bursts, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, requested_bytes
 from kernelwatch.worker.cuda.graphs import CaptureFailed
 from kernelwatch.worker.cuda.launches import launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
+from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
-from kernelwatch.worker.timers.device import Device, FirstCalls, record_of_work, without_collection
-from kernelwatch.worker.timers.timer import Unsuitable
+from kernelwatch.worker.timers.device import Device, FirstCalls, record_of_work
+from kernelwatch.worker.timers.timer import Unsuitable, without_collection
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
 _SELF_EVICTING = 8
@@ -39,8 +40,8 @@ class GraphTimer:
             if request.timer is None and _leaves_work_behind(first):
                 return Unsuitable(instead="cupti", spoiled_the_process=True)
             if first.memory is not None:
-                return self._measure(first.rotation, make, first.memory, request)
-            instance = first.ready()
+                return self._measure(first.calls, make, first.memory, request)
+            instance = first.calls.ready()
             launches = launches_in(self._graphs.capture(instance.call))
         except (CaptureFailed, _OnlyOneInstance):
             return Unsuitable(instead="events", spoiled_the_process=True)
@@ -48,9 +49,9 @@ class GraphTimer:
         return Unsuitable(instead="events" if launches else "host")
 
     def _measure(
-        self, checked: Rotation, make: InstanceFactory, memory: CallMemory, request: Measure
+        self, checked: RepeatedCalls, make: InstanceFactory, memory: CallMemory, request: Measure
     ) -> Record | Unsuitable:
-        first = checked.instances[0]
+        first = checked.instance
         record = record_of_work(request, first, memory)
         checked.restore()
         single = self._graphs.capture(first.call)
@@ -91,7 +92,12 @@ class GraphTimer:
             # The class says that nothing else carries over, so the timed output must be right too.
             verify(rotation.instances[-1])
         warm = (input_bytes <= 0 and calls > 1) or rotation.shares_inputs()
-        host_seconds = spans.host_seconds_per_call(rotation, restore)
+
+        def restored_calls() -> list[bursts.Action]:
+            restore()
+            return [instance.call for instance in rotation.instances]
+
+        host_seconds = bursts.host_seconds_per_call(restored_calls)
         return replace(
             record,
             values={"value": [span / calls], "host_time": [host_seconds], **record.values},
@@ -106,7 +112,7 @@ class GraphTimer:
 def _leaves_work_behind(first: FirstCalls) -> bool:
     """On another stream, where a graph would leave it out. A trace later finds what this misses."""
     return first.outlasted_the_stream and all(
-        spans.outlasts_the_stream(first.ready().call) for _ in range(_CONFIRMATIONS)
+        spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS)
     )
 
 

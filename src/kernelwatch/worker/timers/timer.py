@@ -1,11 +1,14 @@
 """What all timers have in common."""
 
+import contextlib
+import gc
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import Record, TimerName
+from kernelwatch.model.record import GpuState, Record, TimerName
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory
 
 
@@ -32,3 +35,21 @@ def declared_work(instance: Instance, *names: str) -> dict[str, Any]:
         if not math.isfinite(amount):
             raise ValueError(f"{name} must be a finite number, got {amount}")
     return {name: amount or None for name, amount in work.items()}
+
+
+def timed_alone(
+    work: Record, method: TimerName, seconds: float, host_seconds: float, state: GpuState
+) -> Record:
+    """For a timer of single calls, each after a flush."""
+    values = {"value": [seconds], "host_time": [host_seconds], **work.values}
+    return replace(work, values=values, method=method, calls=1, cache="cold", gpu_states=(state,))
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """A collection in the middle of a capture or a timed call would spoil it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
