@@ -220,12 +220,16 @@ def test_a_closure_stays_on_the_scripts_stream_in_step_with_ours(monkeypatch):
 
     current = [stream("ours")]
     cuda = {"current_stream": lambda: current[-1], "set_stream": current.append, "stream": using}
+    cuda["is_current_stream_capturing"] = lambda: "capturing" in log
     for name, function in (cuda | {"is_initialized": lambda: True}).items():
         monkeypatch.setattr(torch.cuda, name, function)
     home = HomeStream()
     assert home.joined(print) is print
     torch.cuda.set_stream(stream("theirs"))
-    home.joined(lambda: log.append(f"call on {current[-1].name}"))()
+    (call := home.joined(lambda: log.append(f"call on {current[-1].name}")))()
     assert log == ["ours after theirs", "theirs after ours", "call on theirs", "ours after theirs"]
     assert current[-1].name == "ours"
+    log[:] = ["capturing"]
+    call()
+    assert log == ["capturing", "call on ours"]
     monkeypatch.undo()

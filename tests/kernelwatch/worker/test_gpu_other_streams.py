@@ -53,10 +53,11 @@ class CuPy:
         assert self.out[0] == 1
 
 class InPlace:
+    # The work on CuPy's stream is so short that only the check shows the graph to lack it.
     mutates = ["tensors", "array"]
     def setup(self):
         self.tensors = [torch.ones(2**24, device="cuda"), torch.ones(8, device="cuda")]
-        self.array = optional("cupy").ones(2**26, "float32")
+        self.array = optional("cupy").ones(8, "float32")
     def time_it(self):
         torch._foreach_mul_(self.tensors, 2)
         self.array *= 2

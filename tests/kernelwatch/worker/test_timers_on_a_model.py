@@ -17,6 +17,7 @@ from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, call_work, spans
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
+from kernelwatch.worker.suites.instance import WrongOutput
 from kernelwatch.worker.timers import activities, device, graph
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
 
@@ -36,7 +37,9 @@ class Gpu:
         start = max(self.now, self.free_at.get(stream, 0))
         self.free_at[stream] = start + duration
         times = {"start": 1000 * start, "end": 1000 * (start + duration)}
-        self.records.append(SimpleNamespace(correlation=next(self._correlations), **times))
+        self.records.append(
+            SimpleNamespace(correlation=next(self._correlations), stream=stream, **times)
+        )
 
     def wait(self, *streams):
         ends = (self.free_at.get(each, 0) for each in streams or self.free_at)
@@ -60,7 +63,9 @@ def gpu(monkeypatch):
     monkeypatch.setattr(accelerators, "gpu_wait", lambda: gpu.wait)
     monkeypatch.setattr(activities, "flush_cache", lambda: gpu.launch(CURRENT, 20))
     monkeypatch.setattr(device, "watch_call", lambda call: call() or CallMemory(0, 0, ()))
-    monkeypatch.setattr(activities, "Cupti", lambda *_, **__: gpu)
+    monkeypatch.setattr(spans, "hold_stream", lambda _: gpu.launch(CURRENT, 1))
+    for module in activities, graph:
+        monkeypatch.setattr(module, "Cupti", lambda *_, **__: gpu)
     monkeypatch.setattr(accelerators, "jax_wait", lambda: None)
     gpu.device = device.Device.__new__(device.Device)
     gpu.device.graphs = SimpleNamespace(begin_case=lambda: None, capture=captured)
@@ -103,7 +108,7 @@ def factory(gpu, *launches, only_once=False):
         ([(1, 357)], 357),
         ([(CURRENT, 5), (1, 356)], 358),
         ([(CURRENT, 1), (1, 100), (1, 100)], 201),
-        ([(1, 100), (2, 100)], 102),
+        ([(1, 150), (2, 150)], 152),
     ],
 )
 def test_work_on_other_streams_is_noticed_and_timed(gpu, launches, microseconds, only_once):
@@ -126,6 +131,24 @@ def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
     assert found.instead == "events"
 
 
+def test_a_slow_wait_for_the_gpu_does_not_cost_a_case_its_graph(gpu, monkeypatch):
+    monkeypatch.setattr(spans, "outlasts_the_stream", lambda call: call() or gpu.wait() or True)
+    timer = graph.GraphTimer(gpu.device)
+    found = timer.measure(factory(gpu, (CURRENT, 400)), REQUEST)
+    assert found == Unsuitable("graph", spoiled_the_process=True)
+    again = timer.measure(factory(gpu, (CURRENT, 400)), replace(REQUEST, timer="graph"))
+    assert again.instead == "events", "it went on to the capture, which fails in this model"
+
+
+def test_a_call_that_is_right_only_once_fails_if_its_class_says_that_nothing_carries_over(gpu):
+    instance, calls = factory(gpu, (1, 50))(), []
+    launch, instance.attribute = instance.call, {"mutates": ()}.get
+    instance.call, instance.check = lambda: calls.append(launch()), lambda: 1 / (len(calls) == 1)
+    with pytest.raises(WrongOutput):
+        activities.CuptiTimer(gpu.device).measure(lambda: instance, REQUEST)
+    assert len(calls) > 5
+
+
 def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):
     monkeypatch.setattr(accelerators, "jax_wait", lambda: lambda: gpu.launch(1, 7))
     record = activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50), (2, 9)), REQUEST)
@@ -141,7 +164,9 @@ def test_without_cupti_or_without_work_there_is_no_time(gpu, monkeypatch):
     def missing(*_, **__):
         raise CuptiError("libcupti.so.13: cannot open shared object file")
 
-    monkeypatch.setattr(activities, "Cupti", missing)
+    for module in activities, graph:
+        monkeypatch.setattr(module, "Cupti", missing)
+    assert graph.GraphTimer(gpu.device).measure(factory(gpu, (1, 500)), REQUEST).instead == "cupti"
     with pytest.raises(NotTimeable, match=r"only CUPTI sees .* \(libcupti"):
         activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50)), REQUEST)
 

@@ -13,8 +13,8 @@ from kernelwatch.worker.cuda.rotation import l2_bytes
 
 _REST_MULTIPLE = 3
 _CYCLES_PER_SECOND = 2e9
-# Waiting for an idle GPU takes a few microseconds.
-_CLEARLY_BUSY_SECONDS = 3e-5
+# Even on an idle GPU, the first wait after a call can take tens of microseconds.
+_CLEARLY_BUSY_SECONDS = 1e-4
 
 
 def hold_stream(seconds: float) -> None:
@@ -37,7 +37,7 @@ def span_seconds(timed: Action) -> float:
 
 
 def outlasts_the_stream(call: Action) -> bool:
-    """Whether the GPU is still at work after the call, once the current stream has finished."""
+    """Whether the GPU seems to be still at work, once the current stream has finished the call."""
     stream = torch.cuda.current_stream()
     # The call may read its inputs on another stream than the one that made them.
     torch.cuda.synchronize()

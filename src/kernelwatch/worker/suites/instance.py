@@ -77,3 +77,9 @@ def verify(instance: Instance) -> None:
         instance.check()
     except Exception as error:
         raise WrongOutput(f"{type(error).__name__}: {error}".rstrip(": ")) from error
+
+
+def verify_timed(instance: Instance) -> None:
+    """With `mutates`, a class says that nothing else carries over, so every call must be right."""
+    if instance.attribute("mutates") is not None:
+        verify(instance)

@@ -3,7 +3,7 @@
 from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import Record
 from kernelwatch.worker.cuda import bursts, spans
-from kernelwatch.worker.suites.instance import InstanceFactory
+from kernelwatch.worker.suites.instance import InstanceFactory, verify_timed
 from kernelwatch.worker.timers.device import Device
 from kernelwatch.worker.timers.timer import timed_alone, without_collection
 
@@ -26,4 +26,5 @@ class EventsTimer:
         seconds, state = spans.median_span(
             prepare, lambda: calls.instance.call(), self._device.monitor, record.bound == "compute"
         )
+        verify_timed(calls.instance)
         return timed_alone(record, "events", seconds, host_seconds, state)

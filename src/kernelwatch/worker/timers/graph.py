@@ -10,11 +10,13 @@ from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import TIMER_REVISION, Record
 from kernelwatch.worker.cuda import bursts, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, requested_bytes
+from kernelwatch.worker.cuda.call_work import work_of
+from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.graphs import CaptureFailed
 from kernelwatch.worker.cuda.launches import launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
 from kernelwatch.worker.repeated_calls import RepeatedCalls
-from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory, WrongOutput, verify_timed
 from kernelwatch.worker.timers.device import Device, FirstCalls, record_of_work
 from kernelwatch.worker.timers.timer import Unsuitable, without_collection
 
@@ -37,8 +39,9 @@ class GraphTimer:
     def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
         first = self._device.first_calls(make)
         try:
-            if request.timer is None and _leaves_work_behind(first):
-                return Unsuitable(instead="cupti", spoiled_the_process=True)
+            if request.timer is None and _seems_to_leave_work_behind(first):
+                keeps_to_one = _uses_other_streams(first.calls) is False
+                return Unsuitable("graph" if keeps_to_one else "cupti", spoiled_the_process=True)
             if first.memory is not None:
                 return self._measure(first.calls, make, first.memory, request)
             instance = first.calls.ready()
@@ -88,9 +91,13 @@ class GraphTimer:
             self._device.monitor,
             record.bound == "compute",
         )
-        if first.attribute("mutates") is not None:
-            # The class says that nothing else carries over, so the timed output must be right too.
-            verify(rotation.instances[-1])
+        try:
+            verify_timed(rotation.instances[-1])
+        except WrongOutput:
+            # The graph may lack work that is too short for the first look to have noticed.
+            if not _uses_other_streams(checked):
+                raise
+            return Unsuitable(instead="cupti", spoiled_the_process=True)
         warm = (input_bytes <= 0 and calls > 1) or rotation.shares_inputs()
 
         def restored_calls() -> list[bursts.Action]:
@@ -109,11 +116,22 @@ class GraphTimer:
         )
 
 
-def _leaves_work_behind(first: FirstCalls) -> bool:
+def _seems_to_leave_work_behind(first: FirstCalls) -> bool:
     """On another stream, where a graph would leave it out. A trace later finds what this misses."""
     return first.outlasted_the_stream and all(
         spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS)
     )
+
+
+def _uses_other_streams(calls: RepeatedCalls) -> bool | None:
+    """None if CUPTI cannot tell. The process is then unfit for a graph."""
+    try:
+        cupti = Cupti(on_callback=lambda *_: None)
+        of_the_call, _ = work_of(cupti, calls.ready().call)
+        of_the_stream, _ = work_of(cupti, lambda: spans.hold_stream(1e-6))
+    except CuptiError:
+        return None
+    return bool({each.stream for each in of_the_call} - {each.stream for each in of_the_stream})
 
 
 def _fill(

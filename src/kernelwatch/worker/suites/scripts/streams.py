@@ -29,6 +29,9 @@ class HomeStream:
         assert home is not None
 
         def on_their_stream() -> Any:
+            if cuda.is_current_stream_capturing():
+                # Between two streams, a graph's replay loses over a microsecond for each call.
+                return call()
             theirs.wait_stream(home)
             with cuda.stream(theirs):
                 result = call()
