@@ -15,8 +15,9 @@ class _Step:
     param_names = ["provider", "model"]
     peers = ("unpatched", "liger")
     mutates = ()
-    # Liger's patch replaces functions in transformers' own modules.
-    own_process = True
+    # Liger's patch replaces functions in transformers' own modules. Only the full sweep runs it,
+    # and a process for each skipped case would cost the default gate many seconds.
+    own_process = FULL_SWEEP
     threshold = 0.03
 
 

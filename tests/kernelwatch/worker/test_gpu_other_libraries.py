@@ -36,6 +36,8 @@ SUITES = {
                 assert self.x[-1] == 2
     """,
     "numba_cuda": """
+        import numpy
+        numpy.row_stack = numpy.vstack  # numba-cuda needs this name, which NumPy 2.5 removed
         from numba import cuda
 
         @cuda.jit

@@ -10,7 +10,10 @@ from tests.kernelwatch.warm import WarmScratch
 NOTING = "import os\nprint(__name__, file=open(os.path.dirname(__file__) + '/imports', 'a'))\n"
 LIBRARIES = {
     "slow": "import deeper",
-    "deeper": "",
+    # Its thread has the name of jemalloc's, which a worker does not miss.
+    "deeper": "import threading\nthread = threading.Thread(target=threading.Event().wait, daemon=1)"
+    "\nthread.start()\nwith open(f'/proc/self/task/{thread.native_id}/comm', 'w') as name:"
+    "\n    name.write('jemalloc_bg_thd')",
     "threaded": "import threading\nthread = threading.Thread(target=threading.Event().wait)\n"
     "thread.daemon = True\nthread.start()",
     "plugin": "import importlib.util as u\nif u.find_spec('toy'):\n    from toy import COST",
@@ -54,6 +57,7 @@ def test_what_a_fork_can_inherit_is_imported_once_and_the_rest_each_time(run):
     assert values == [{"b.track_it": [1] * 3}, {"b.track_it": [2] * 3}]
     assert "threaded: it starts a thread" in output and "steering: it sets OMP_SCHEDULE" in output
     assert "plugin: it imports measured code" in output and "slow" not in output
+    assert "deeper" not in output
     # The last server has it, so none of the five workers after the first imports it.
     last_server = max(index for index, name in enumerate(imports) if name == "slow")
     assert imports[last_server:].count("threaded") == 5

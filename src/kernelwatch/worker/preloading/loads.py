@@ -25,6 +25,9 @@ _STEERING = re.compile(
     r"(?!.*CACHE)(CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|PYTORCH|TRITON|XLA|OMP|MKL|OPENBLAS|HIP)_\w*"
 )
 
+# PyArrow's allocator, which pandas and so transformers load. After a fork, it does without it.
+_DISPENSABLE_THREAD = b"jemalloc_bg_thd"
+
 
 @dataclass(eq=False)
 class _Load:
@@ -164,7 +167,12 @@ def _mentions(file: str, word: bytes) -> bool:
 
 
 def _threads() -> set[str]:
-    return {task.name for task in Path("/proc/self/task").glob("*")}
+    found = set()
+    for task in Path("/proc/self/task").glob("*"):
+        with contextlib.suppress(OSError):
+            if (task / "comm").read_bytes().strip() != _DISPENSABLE_THREAD:
+                found.add(task.name)
+    return found
 
 
 def _threads_after_a_fork() -> set[str]:
