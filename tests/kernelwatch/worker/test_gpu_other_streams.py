@@ -62,7 +62,7 @@ class InPlace:
         torch._foreach_mul_(self.tensors, 2)
         self.array *= 2
     def check(self):
-        assert self.array[-1] == self.tensors[0][-1] == self.tensors[1][-1] == 2
+        assert all(each[-1] == 2 for each in [self.array, *self.tensors])
 
 class Overwriting:
     def setup(self):
