@@ -1,0 +1,80 @@
+"""The CUDA kernel's tiles that spread a shape evenly over a GPU."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from llm_kernels._integers import ceil_div
+from llm_kernels.fp8._configs import STEP, CudaConfig
+from llm_kernels.fp8._problems import Gpu, Shape
+
+_MOST_STAGES = 8
+_FEWEST_STAGES = 3
+_FEWEST_STEPS_OF_A_PART = 4
+_NARROWEST = 16
+
+
+def most_clustered_blocks(gpu: Gpu) -> int:
+    """That surely run at once in clusters of 3, 4 or 8, one block to a multiprocessor.
+
+    A cluster stays within a group of multiprocessors, and their sizes differ from card to card.
+    """
+    return gpu.multiprocessors * 7 // 8
+
+
+def even_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
+    """For each height and kind of cluster, the widths whose last wave is nearly full."""
+    found = (
+        replace(layout, block_n=width).with_stages(_MOST_STAGES)
+        for layout in _layouts(shape)
+        for width in _widths(shape, layout, fast_accum, gpu)
+    )
+    return list(dict.fromkeys(found))
+
+
+def _layouts(shape: Shape) -> Iterator[CudaConfig]:
+    """Configurations that lack only their width."""
+    m = shape.m
+    if m <= 32:
+        heights = [shape.bucket().m]
+    else:
+        heights = [32] * (m <= 64) + [64] * (m <= 1024) + [128] * (m > 64) + [256] * (m > 128)
+    for height in heights:
+        tile, rows = CudaConfig(height, _NARROWEST, swap=height < 64), ceil_div(m, height)
+        yield tile
+        if height >= 32:
+            yield replace(tile, cluster_n=2)
+        # With an odd number of rows of tiles, a block of the last pair has nothing to do.
+        if rows % 2 == 0 or rows > 8:
+            yield replace(tile, cluster_m=2)
+        for parts in (2, 3, 4, 8) if height <= 128 else ():
+            if shape.k >= _FEWEST_STEPS_OF_A_PART * STEP * parts:
+                yield replace(tile, cluster_k=parts)
+
+
+def _widths(shape: Shape, layout: CudaConfig, fast_accum: bool, gpu: Gpu) -> list[int]:
+    unit = 8 if layout.block_m <= 128 and shape.m <= 128 and layout.cluster_m == 1 else 16
+    widest = 128 if layout.swap else 256
+    usable = [
+        width
+        for width in range(_NARROWEST, widest + 1, unit)
+        if (tile := replace(layout, block_n=width)).most_stages() >= _FEWEST_STAGES
+        and tile.obstacle(fast_accum) is None
+    ]
+    room = most_clustered_blocks(gpu) if layout.cluster > 2 else gpu.multiprocessors
+    rows = layout.tiles(shape)[0]
+
+    def waves(width: int) -> int:
+        clusters = rows * ceil_div(shape.n, width * layout.cluster_n)
+        return ceil_div(clusters, max(1, room // layout.cluster))
+
+    narrowest = {count: next(widths) for count, widths in itertools.groupby(usable, waves)}
+    if layout.cluster_k > 1:
+        # Blocks that split K serve one tile each, so they must all run at once.
+        chosen = [narrowest[1]] if 1 in narrowest else []
+    else:
+        # A tile's start and end cost about as much as 24 more columns.
+        chosen = sorted(narrowest.values(), key=lambda width: waves(width) * (width + 24))[:2]
+    # Whole slabs of w, or whole boxes of the output, may repay a few idle multiprocessors.
+    rounder = [32 * ceil_div(width, 32) for width in chosen[:1]]
+    return [width for width in chosen + rounder if width in usable]
