@@ -11,15 +11,14 @@ from llm_kernels._devices import multiprocessors
 from llm_kernels._nvrtc import compile_cubin
 from llm_kernels.fp8._configs import STEP, CudaConfig
 from llm_kernels.fp8._problems import Gemm, GemmLauncher
-from llm_kernels.fp8._tensor_maps import MAP_BYTES, tensor_maps
+from llm_kernels.fp8._tensor_maps import NO_MAP, operand_maps, tensor_maps
 
 SOURCE = Path(__file__).with_name("gemm.cu")
 
-# `Arguments` in the source: three maps, four pointers, then what is the same on every call,
+# `Arguments` in the source: five maps, four pointers, then what is the same on every call,
 # padded to the maps' alignment.
-_pack_arguments = struct.Struct("128s128s128s4Q96s").pack
+_pack_arguments = struct.Struct("256s256s128s4Q96s").pack
 _pack_constants = struct.Struct("14i").pack
-_NO_MAP = bytes(MAP_BYTES)
 # Three warps share a quarter of the register file, which leaves each thread 168.
 _MOST_BUSY_WITHOUT_TRADING = 112
 # For sums and held boxes, of the 232 that a consumer has after trading.
@@ -72,10 +71,9 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     kernel = _kernel(tuple(definitions.items()), device, config.shared_bytes())
     launch_kernel = kernel.launcher(clusters * config.cluster, int(definitions["THREADS"]))
 
-    x_box = config.block_m // config.cluster_n, STEP
-    w_box = config.block_n // config.cluster_m, STEP
-    x_map = tensor_maps((m, k), problem.x_stride, x_box, 1, device)
-    w_map = tensor_maps((n, k), problem.w_stride, w_box, 1, device, config.fetch)
+    x_box, w_box = config.block_m // config.cluster_n, config.block_n // config.cluster_m
+    x_maps = operand_maps((m, k), problem.x_stride, (x_box, STEP), device)
+    w_maps = operand_maps((n, k), problem.w_stride, (w_box, STEP), device, config.fetch)
     y_map = tensor_maps((m, n), n, (16, config.chunk), 2, device) if definitions["CHUNK"] else None
     constants = _pack_constants(
         m, n, k, problem.bias_dtype.itemsize if problem.bias_dtype else 0,
@@ -89,7 +87,7 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     ) -> None:
         y_at = y.data_ptr()
         arguments = _pack_arguments(
-            x_map(xq.data_ptr()), w_map(wq.data_ptr()), y_map(y_at) if y_map else _NO_MAP,
+            x_maps(xq.data_ptr()), w_maps(wq.data_ptr()), y_map(y_at) if y_map else NO_MAP,
             y_at, x_scale.data_ptr(), w_scale.data_ptr(),
             0 if bias is None else bias.data_ptr(), constants,
         )  # fmt: skip

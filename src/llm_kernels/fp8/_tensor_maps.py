@@ -9,6 +9,7 @@ from cuda.bindings import driver
 from llm_kernels._cuda_kernel import checked, driver_library, primary_context
 
 MAP_BYTES = 128
+NO_MAP = bytes(MAP_BYTES)
 _MAP_ALIGNMENT = 64
 _ADDRESSES_REMEMBERED = 512
 _ELEMENTS = {
@@ -24,6 +25,19 @@ _FETCHES = {
     128: driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
     256: driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
 }
+
+
+def operand_maps(
+    size: tuple[int, int], stride: int, box: tuple[int, int], device: int, fetch_bytes: int = 128
+) -> Callable[[int], bytes]:
+    """Two maps of a matrix of bytes: for whole boxes, and for the rows that they leave over."""
+    whole, rest = (
+        tensor_maps(size, stride, (rows, box[1]), 1, device, fetch_bytes)
+        if 0 < rows <= size[0]
+        else lambda _: NO_MAP
+        for rows in (box[0], size[0] % box[0])
+    )
+    return functools.lru_cache(_ADDRESSES_REMEMBERED)(lambda at: whole(at) + rest(at))
 
 
 def tensor_maps(

@@ -17,7 +17,8 @@
 #include "hopper.cuh"
 
 struct Arguments {
-  TensorMap x_map, w_map, y_map;
+  TensorMap x_maps[2], w_maps[2];  // for whole boxes, and for the rows that remain
+  TensorMap y_map;
   unsigned short* y;
   const float *x_scale, *w_scale;
   const void* bias;
@@ -111,17 +112,45 @@ __device__ inline int first_step(const Arguments& p, Steps steps, unsigned tile)
   return steps.begin + (tile * 13 % 32 * unsigned(steps.end - steps.begin) / 32 & ~1u);
 }
 
-template <int Rows, int Sharers, bool EvictFirst>
-__device__ inline void load_operand(Address to, const TensorMap& map, int step, int row,
-                                    Address barrier) {
-  if constexpr (Sharers == 1) {
-    load_box<EvictFirst>(to, map, step * STEP, row, barrier);
-  } else {
-    const int part = cluster_rank() * (Rows / Sharers);
-    broadcast_box<EvictFirst>(to + part * STEP, map, step * STEP, row + part, barrier,
-                              (1 << Sharers) - 1);
+// This block's part in loading a tile of x or w. The copy engine is slow to fill rows past the end
+// with zeros, so none are loaded. Whatever the stage holds there gives sums that are not stored.
+template <int Rows, int Sharers>
+struct Operand {
+  static constexpr int BOX = Rows / Sharers;
+
+  const TensorMap* map;
+  int row;
+  bool has_rows;  // only a block of a cluster can lack them
+
+  __device__ Operand(const TensorMap (&maps)[2], int top, int size) {
+    row = top + offset();
+    map = &maps[row + BOX > size];
+    has_rows = row < size;
   }
-}
+
+  __device__ static int offset() { return Sharers > 1 ? cluster_rank() * BOX : 0; }
+
+  // That arrive in a stage, from all the sharers.
+  __device__ static int bytes(int top, int size) { return min(max(size - top, 0), Rows) * STEP; }
+
+  __device__ static void prefetch(const TensorMap (&maps)[2], int size) {
+    if (size >= BOX) prefetch_map(maps[0]);
+    if (unsigned(size) % BOX) prefetch_map(maps[1]);
+  }
+
+  template <bool EvictFirst>
+  __device__ void load(Address to, int step, Address barrier) const {
+    if (SHARERS > 1 && !has_rows) return;
+    if constexpr (Sharers == 1) {
+      load_box<EvictFirst>(to, *map, step * STEP, row, barrier);
+    } else {
+      broadcast_box<EvictFirst>(to + offset() * STEP, *map, step * STEP, row, barrier,
+                                (1 << Sharers) - 1);
+    }
+  }
+};
+using OfX = Operand<BLOCK_M, CLUSTER_N>;
+using OfW = Operand<BLOCK_N, CLUSTER_M>;
 
 __device__ inline void produce(const Arguments& p) {
   const Address ring = address_of(shared_memory()) + p.ring_offset;
@@ -129,6 +158,9 @@ __device__ inline void produce(const Arguments& p) {
   Cursor at;
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride()) {
     const Corner corner = corner_of(p, tile);
+    const OfX x(p.x_maps, corner.m, p.m);
+    const OfW w(p.w_maps, corner.n, p.n);
+    const int bytes = OfX::bytes(corner.m, p.m) + OfW::bytes(corner.n, p.n);
     int free_stages = 0, step = first_step(p, steps, tile);
 #pragma unroll 1
     for (int left = steps.end - steps.begin; left > 0; --left, --free_stages) {
@@ -144,14 +176,14 @@ __device__ inline void produce(const Arguments& p) {
         } while (--awaited);
       }
       const Address a = ring + at.stage * STAGE_BYTES, b = a + A_ROWS * STEP;
-      const Address w = SWAP ? a : b, x = SWAP ? b : a, barrier = full(at.stage);
-      barrier_arrive_expecting(barrier, STAGE_BYTES);
+      const Address barrier = full(at.stage);
+      barrier_arrive_expecting(barrier, bytes);
       if (p.evict_first) {
-        load_operand<BLOCK_N, CLUSTER_M, true>(w, p.w_map, step, corner.n, barrier);
+        w.load<true>(SWAP ? a : b, step, barrier);
       } else {
-        load_operand<BLOCK_N, CLUSTER_M, false>(w, p.w_map, step, corner.n, barrier);
+        w.load<false>(SWAP ? a : b, step, barrier);
       }
-      load_operand<BLOCK_M, CLUSTER_N, false>(x, p.x_map, step, corner.m, barrier);
+      x.load<false>(SWAP ? b : a, step, barrier);
       step = step + 1 < steps.end ? step + 1 : steps.begin;
       at = at.after(1, p.stages);
     }
@@ -386,7 +418,7 @@ struct Boxes {
     publish_to_copy_engine();
     __syncwarp();
     const int left = corner.n + box % ACROSS * CHUNK, top = corner.m + top_row(warp, box / ACROSS);
-    if (lane == 0) store_box(p.y_map, left, top, buffer);
+    if (lane == 0 && top < p.m && left < p.n) store_box(p.y_map, left, top, buffer);
     __syncwarp();
   }
 };
@@ -461,8 +493,8 @@ __device__ inline void consume(const Arguments& p, int warp) {
 
 // One thread and a constant count: lanes would take turns here, each behind a fence of its own.
 __device__ inline void set_up_loading(const Arguments& p) {
-  prefetch_map(p.w_map);
-  prefetch_map(p.x_map);
+  OfW::prefetch(p.w_maps, p.n);
+  OfX::prefetch(p.x_maps, p.m);
 #pragma unroll
   for (int stage = 0; stage < MOST_STAGES; ++stage) barrier_init(full(stage), 1);
   publish_barriers();
