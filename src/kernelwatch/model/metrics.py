@@ -26,6 +26,7 @@ HOST_TIMED = 0.10
 SCRIPT = "script"
 
 _WORK = frozenset({"bytes_moved", "flops"})
+_GPU_LIBRARIES = frozenset({"torch", "cupy", "jax", "numba", "pycuda", "warp"})
 # The fewer steps lie beyond a percentile, the more a single interruption moves it.
 _TOLERANCE_OF_PERCENTILE = {50: 1, 90: 2, 95: 5, 99: 10, 99.9: 30}
 STEP_PERCENTILES = {f"step_times_{percent}": percent for percent in _TOLERANCE_OF_PERCENTILE}
@@ -34,7 +35,7 @@ METRICS = {
     "bandwidth": Metric("GB/s", True, frozenset({"bytes_moved"})),
     "tflops": Metric("TFLOP/s", True, frozenset({"flops"})),
     "limit_share": Metric("%", True, _WORK, ranked=False),
-    "host_time": Metric("seconds", False, _WORK | {"torch"}, ranked=False),
+    "host_time": Metric("seconds", False, _WORK | _GPU_LIBRARIES, ranked=False),
     "peak_memory": Metric("bytes", False, _WORK | {"torch"}, ranked=False),
     "step_times": Metric("ms", False, None, ranked=True, tolerance=1.5),
     **{

@@ -120,6 +120,12 @@ def test_series_follow_from_what_a_class_declares(describe):
     assert entries["Case.time_it"]["doc"] == "What it measures."
 
 
+@pytest.mark.parametrize(("library", "metrics"), [("cupy", {"host_time"}), ("numpy", set())])
+def test_other_gpu_libraries_get_a_host_time(describe, library, metrics):
+    entries = describe(f"def time_it():\n    import {library}\n    {library}.ones(1)")
+    assert {entry["metric"] for entry in entries.values() if "metric" in entry} == metrics
+
+
 def test_a_wrong_threshold_is_named(describe):
     with pytest.raises(ValueError, match=r"Case\.time_it: threshold must be a fraction"):
         describe(SUITE.replace("mutates = ()", "threshold = '2%'"))
