@@ -34,7 +34,7 @@ def held_out(count: int = 200) -> list[Shape]:
     return [Shape(_log_uniform(draw, 1, 8192), *draw.choice(weights)) for _ in range(count)]
 
 
-def for_fitting(count: int) -> list[Shape]:
+def for_fitting(count: int = 450) -> list[Shape]:
     """On other weights than the models', and more often where M makes the choice hard."""
     draw, taken, shapes = random.Random(2), set(projections()), list[Shape]()
     while len(shapes) < count:

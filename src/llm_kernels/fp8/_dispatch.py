@@ -47,7 +47,7 @@ def _require_fp8(backend: str | None, device: torch.device) -> None:
 
 
 def choose(shape: Shape, fast_accum: bool, backend: str, gpu: Gpu) -> Choice:
-    key = _tables.Key(backend, fast_accum, shape.bucket())
+    key = _tables.Key.of(backend, fast_accum, shape)
     table, name = _tables.committed(gpu.name), _tables.path_for(gpu.name).name
     if key in table:
         return Choice(table[key], "table", f"{name} lists {key}")

@@ -43,7 +43,7 @@ class Shape(NamedTuple):
         return cls(*map(int, text.split("x")))
 
     def bucket(self) -> "Shape":
-        """Its key in a table: M rounded up to a power of two, from the narrowest tile's 8."""
+        """With M rounded up to a power of two, from the narrowest tile's 8."""
         return Shape(max(8, 1 << (self.m - 1).bit_length()), self.n, padded_columns(self.k))
 
 

@@ -10,17 +10,28 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from llm_kernels._integers import ceil_div
 from llm_kernels.fp8._configs import Config, from_data, to_data
 from llm_kernels.fp8._problems import Shape
 
 FOLDER = Path(__file__).with_name("tables")
 _MODES = {"fast": True, "precise": False}
+_TILE_HEIGHT = 128
 
 
 class Key(NamedTuple):
     backend: str
     fast_accum: bool
     shape: Shape  # a bucket
+
+    @classmethod
+    def of(cls, backend: str, fast_accum: bool, shape: Shape) -> "Key":
+        """The entry that serves the shape."""
+        bucket = shape.bucket()
+        if backend == "cuda" and shape.m > _TILE_HEIGHT:
+            # Its tiles are fitted to whole waves, which another row of tiles would upset.
+            bucket = bucket._replace(m=_TILE_HEIGHT * ceil_div(shape.m, _TILE_HEIGHT))
+        return cls(backend, fast_accum, bucket)
 
     @property
     def section(self) -> str:
@@ -55,10 +66,10 @@ def read(path: Path) -> Table:
                 raise ValueError("a section is a backend, then 'fast' or 'precise'")
             for text, data in entries.items():
                 place = f" at '{section}', {text}"
-                shape = Shape.parse(text)
-                if shape != shape.bucket():
-                    raise ValueError(f"no call would find it; its bucket is {shape.bucket()}")
-                table[Key(backend, _MODES[mode], shape)] = from_data(backend, data, _MODES[mode])
+                key = Key.of(backend, _MODES[mode], shape := Shape.parse(text))
+                if shape != key.shape:
+                    raise ValueError(f"no call would find it; its bucket is {key.shape}")
+                table[key] = from_data(backend, data, key.fast_accum)
     except (AttributeError, TypeError, ValueError) as error:
         raise ValueError(f"the table {path} is wrong{place}: {error}") from error
     return table

@@ -1,5 +1,6 @@
 """The CUDA kernel's tiles that spread a shape evenly over a GPU."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,6 +13,10 @@ _MOST_STAGES = 8
 _FEWEST_STAGES = 3
 _FEWEST_STEPS_OF_A_PART = 4
 _NARROWEST = 16
+# A tile with more sums than this for each thread spills, and takes four times as long.
+_MOST_SUM_REGISTERS = 192
+_LONG_ROW = 3072
+MOST_DECODE_ROWS = 128
 
 
 def most_clustered_blocks(gpu: Gpu) -> int:
@@ -25,42 +30,58 @@ def most_clustered_blocks(gpu: Gpu) -> int:
 def even_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
     """For each height and kind of cluster, the widths whose last wave is nearly full."""
     found = (
-        replace(layout, block_n=width).with_stages(_MOST_STAGES)
+        _with_hints(shape, replace(layout, block_n=width).with_stages(_MOST_STAGES))
         for layout in _layouts(shape)
         for width in _widths(shape, layout, fast_accum, gpu)
     )
-    return list(dict.fromkeys(found))
+    return [t for t in dict.fromkeys(found) if t.sum_registers(True) <= _MOST_SUM_REGISTERS]
 
 
 def _layouts(shape: Shape) -> Iterator[CudaConfig]:
-    """Configurations that lack only their width."""
+    """Configurations that lack only their width. Those left out won on none of 450 shapes."""
     m = shape.m
     if m <= 32:
         heights = [shape.bucket().m]
     else:
-        heights = [32] * (m <= 64) + [64] * (m <= 1024) + [128] * (m > 64) + [256] * (m > 128)
+        heights = [64] * (m <= 1024) + [128] * (m > 64) + [256] * (m > 128)
     for height in heights:
         tile, rows = CudaConfig(height, _NARROWEST, swap=height < 64), ceil_div(m, height)
         yield tile
-        if height >= 32:
+        if height >= 32 and rows == 1:
             yield replace(tile, cluster_n=2)
         # With an odd number of rows of tiles, a block of the last pair has nothing to do.
         if rows % 2 == 0 or rows > 8:
             yield replace(tile, cluster_m=2)
-        for parts in (2, 3, 4, 8) if height <= 128 else ():
+        for parts in (2, 3, 4, 8) if min(m, 128) <= height <= 128 else ():
             if shape.k >= _FEWEST_STEPS_OF_A_PART * STEP * parts:
                 yield replace(tile, cluster_k=parts)
 
 
-def _widths(shape: Shape, layout: CudaConfig, fast_accum: bool, gpu: Gpu) -> list[int]:
-    unit = 8 if layout.block_m <= 128 and shape.m <= 128 and layout.cluster_m == 1 else 16
-    widest = 128 if layout.swap else 256
-    usable = [
-        width
-        for width in range(_NARROWEST, widest + 1, unit)
-        if (tile := replace(layout, block_n=width)).most_stages() >= _FEWEST_STAGES
-        and tile.obstacle(fast_accum) is None
+def _with_hints(shape: Shape, tile: CudaConfig) -> CudaConfig:
+    """On how to read w, which for a short x is nearly all of the traffic."""
+    if shape.m > MOST_DECODE_ROWS:
+        return tile
+    # Staggered tiles that share rows of w would each read them from memory.
+    reads_once = tile.tiles(shape)[0] == 1 and tile.cluster_k == 1
+    # At a height of 32, these were measured to cost as much as they gain elsewhere.
+    if reads_once and shape.k >= _LONG_ROW and tile.block_m != 32:
+        return replace(tile, evict_first=shape.m <= 16, fetch=256, stagger=True)
+    return replace(tile, evict_first=shape.m <= tile.block_m)
+
+
+@functools.cache
+def _usable_widths(layout: CudaConfig, unit: int, fast_accum: bool) -> list[int]:
+    widths = range(_NARROWEST, (128 if layout.swap else 256) + 1, unit)
+    return [
+        tile.block_n
+        for tile in (replace(layout, block_n=width) for width in widths)
+        if tile.most_stages() >= _FEWEST_STAGES and tile.obstacle(fast_accum) is None
     ]
+
+
+def _widths(shape: Shape, layout: CudaConfig, fast_accum: bool, gpu: Gpu) -> list[int]:
+    unit = 8 if shape.m <= MOST_DECODE_ROWS and layout.cluster_m == 1 else 16
+    usable = _usable_widths(layout, unit, fast_accum)
     room = most_clustered_blocks(gpu) if layout.cluster > 2 else gpu.multiprocessors
     rows = layout.tiles(shape)[0]
 

@@ -33,7 +33,7 @@ class _Failed(Exception):
 
 def _shape(text: str) -> Shape:
     try:
-        shape = Shape.parse(text).bucket()
+        shape = Shape.parse(text)
         check_sizes(M=shape.m, N=shape.n, K=shape.k)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from error
@@ -81,8 +81,8 @@ def _tune(options: argparse.Namespace) -> None:
         if not os.access(folder, os.W_OK):
             raise _Failed(f"cannot write to the folder {folder}")
 
-    shapes = dict.fromkeys(options.shapes or _LLAMA)
-    keys = [_tables.Key(backend, fast, s) for fast in _MODES[options.accumulation] for s in shapes]
+    modes, shapes = _MODES[options.accumulation], options.shapes or _LLAMA
+    keys = list(dict.fromkeys(_tables.Key.of(backend, fast, s) for fast in modes for s in shapes))
     jobs = options.jobs or min(len(os.sched_getaffinity(0)), 16)
     results = run.measure(keys, device, timer, journal, jobs)
     if results:

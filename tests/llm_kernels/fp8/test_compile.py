@@ -5,10 +5,12 @@ import sys
 import pytest
 import torch
 
+from kernelwatch.worker.cuda.cubin import Cubin
 from llm_kernels._nvrtc import compile_cubin, defines_of
 from llm_kernels.fp8 import _cuda_gemm, _cuda_quantize
 from llm_kernels.fp8._problems import Gemm, Quantization, Shape
-from tests.llm_kernels.fp8.operands import CUDA_CONFIGS, TRITON_CONFIGS
+from llm_kernels.fp8._tiles import even_tiles
+from tests.llm_kernels.fp8.operands import CUDA_CONFIGS, H100, TRITON_CONFIGS
 from tests.llm_kernels.offline import ELF, TRITON_TYPES, compile_triton, run_with_compiler
 
 GPU = torch.device("cuda", 0)
@@ -35,6 +37,17 @@ def test_the_cuda_gemm_compiles():
         defines = _cuda_gemm.defines(config, n=4096, fast_accum=index % 2 == 0)
         cubin = compile_cubin(_cuda_gemm.SOURCE, "sm_90a", defines)
         assert cubin.startswith(ELF) and b"fp8_gemm" in cubin
+
+
+@pytest.mark.parametrize("fast_accum", [True, False])
+def test_the_largest_tiles_that_the_cost_model_may_choose_do_not_spill(fast_accum):
+    shapes = (Shape(m, n, 4096) for m in (300, 2000) for n in range(1024, 30000, 512))
+    tiles = [tile for shape in shapes for tile in even_tiles(shape, fast_accum, H100)]
+    for height in 64, 128, 256:
+        tile = max((t for t in tiles if t.block_m == height), key=lambda t: t.block_n)
+        defines = _cuda_gemm.defines(tile, 4096, fast_accum)
+        cubin = Cubin(compile_cubin(_cuda_gemm.SOURCE, "sm_90a", defines))
+        assert cubin.stack_bytes("fp8_gemm") == 0, tile
 
 
 @pytest.mark.parametrize("arch", ["sm_89", "sm_90a"])

@@ -1,6 +1,7 @@
 """Tables, rules, and the function that explains them."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -36,6 +37,15 @@ def test_an_entry_serves_its_bucket_and_nothing_else(pretend_gpu, tables):
     assert explain()["reason"].startswith("NVIDIA H200 has no table; ")
 
 
+def test_a_tall_cuda_entry_serves_only_as_many_rows_of_tiles_as_it_was_tuned_on():
+    def served(backend):
+        shapes = (Shape(m, 7168, 8192) for m in range(1000, 2200))
+        return [s.m for s in shapes if _dispatch.choose(s, True, backend, H100).source == "table"]
+
+    assert served("cuda") == list(range(1921, 2049))
+    assert served("triton") == list(range(1025, 2049))
+
+
 def test_a_cpu_has_nothing_to_choose():
     explained = explain_fp8_gemm(1, 2, 3, device="cpu")
     assert (explained["backend"], explained["config"], explained["source"]) == ("torch", {}, None)
@@ -68,6 +78,8 @@ def test_the_rules_give_every_shape_a_kernel_that_can_run(
     config, _ = _rules.choose(shape, fast_accum, backend, gpu)
     assert config.obstacle(fast_accum) is None
     assert backend == "triton" or config.shared_bytes() <= 227 * 1024
+    if backend == "cuda" and config.cluster_k > 1 and multiprocessors >= 16:
+        assert config.cluster * math.prod(config.tiles(shape)) <= multiprocessors
 
 
 def test_the_h100_table_is_as_the_tuner_writes_it_and_covers_llama(tmp_path):

@@ -10,8 +10,9 @@ from llm_kernels.fp8 import _rules
 from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
 from llm_kernels.fp8._problems import Gpu, Shape
 from llm_kernels.fp8._tables import Key
+from llm_kernels.fp8._tiles import MOST_DECODE_ROWS, most_clustered_blocks
 
-_WIDE_TILES = 10
+_MODELLED_TILES = 12
 _HALF_SHARED_BYTES = 113 * 1024
 _MOST_NARROW_ROWS = 512
 _TRITON_RING_BYTES = 200 * 1024
@@ -27,15 +28,13 @@ def tiles(key: Key, gpu: Gpu) -> list[Config]:
     else:
         if key.shape.m <= _MOST_NARROW_ROWS:
             found += _narrow_tiles(key.shape, gpu)
-        if key.shape.m > _rules.MOST_DECODE_ROWS:
-            wide = _rules.wide_tiles(key.shape, key.fast_accum, gpu)[:_WIDE_TILES]
-            found += [*wide, *(replace(each, cluster_m=1, cluster_n=1) for each in wide[:4])]
+        found += _rules.ranked_tiles(key.shape, key.fast_accum, gpu)[:_MODELLED_TILES]
     return usable(found, key, gpu)
 
 
 def knobs(key: Key) -> list[Knob]:
     """Each varies one setting that needs no compilation."""
-    is_tall = key.shape.m > _rules.MOST_DECODE_ROWS
+    is_tall = key.shape.m > MOST_DECODE_ROWS
     if key.backend == "triton":
         return [_setting("group", 4, 8, 16)] if is_tall else []
     if is_tall:
@@ -64,13 +63,13 @@ def _suits_every_card(config: Config, shape: Shape, gpu: Gpu) -> bool:
         return True
     blocks = config.cluster * math.prod(config.tiles(shape))
     resident = 2 if config.cluster_k > 1 and config.shared_bytes() <= _HALF_SHARED_BYTES else 1
-    return blocks <= resident * _rules.most_clustered_blocks(gpu)
+    return blocks <= resident * most_clustered_blocks(gpu)
 
 
 def _narrow_tiles(shape: Shape, gpu: Gpu) -> Iterator[CudaConfig]:
     """Tiles that give most multiprocessors an equal share of w."""
     for block_m in (shape.m, shape.m // 2, shape.m // 4):
-        if block_m > 128 or (block_m < shape.m and block_m < 32):
+        if block_m > 128 or block_m & (block_m - 1) or (block_m < shape.m and block_m < 32):
             continue
         tiles_m = shape.m // block_m
         for split in (1, 2, 3, 4, 8):
@@ -107,7 +106,7 @@ def _even_widths(n: int, blocks_per_tile: int, gpu: Gpu) -> list[int]:
 
 
 def _triton_tiles(shape: Shape, gpu: Gpu) -> Iterator[TritonConfig]:
-    if shape.m > _rules.MOST_DECODE_ROWS:
+    if shape.m > MOST_DECODE_ROWS:
         yield TritonConfig(128, 256, warps=8, stages=4)
         yield TritonConfig(256, 128, warps=8, stages=4)
         yield TritonConfig(128, 128, warps=8, stages=5)

@@ -11,8 +11,8 @@ from llm_kernels._integers import ceil_div
 from llm_kernels.fp8._configs import Config
 from llm_kernels.fp8._dispatch import gemm_launcher
 from llm_kernels.fp8._problems import FP8, Gemm
-from llm_kernels.fp8._rules import MOST_DECODE_ROWS
 from llm_kernels.fp8._tables import Key
+from llm_kernels.fp8._tiles import MOST_DECODE_ROWS
 
 _CHECKED_ROWS = 256
 _MOST_COPIES = 56
