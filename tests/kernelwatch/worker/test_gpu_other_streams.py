@@ -64,6 +64,11 @@ class InPlace:
     def check(self):
         assert all(each[-1] == 2 for each in [self.array, *self.tensors])
 
+class InPlaceAndWaiting(InPlace):
+    def time_it(self):
+        super().time_it()
+        optional("cupy").cuda.get_current_stream().synchronize()
+
 class Overwriting:
     def setup(self):
         self.x = torch.ones(2**20, device="cuda")
@@ -109,5 +114,6 @@ def test_a_class_that_allows_one_instance_is_timed_on_that(records):
 def test_overwritten_inputs_are_restored_or_named(records):
     assert records["b.Overwriting.time_it",].overwrites == ("x",)
     pytest.importorskip("cupy")
-    record = records["b.InPlace.time_it",]
-    assert (record.status, record.method) == ("ok", "cupti")
+    for name in "InPlace", "InPlaceAndWaiting":
+        record = records[f"b.{name}.time_it",]
+        assert (record.status, record.method) == ("ok", "cupti")

@@ -18,7 +18,7 @@ from kernelwatch.worker.cuda import bursts, call_work, spans
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
 from kernelwatch.worker.suites.instance import WrongOutput
-from kernelwatch.worker.timers import activities, device, graph
+from kernelwatch.worker.timers import activities, device, events, graph
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
 
 REQUEST = Measure(Case(Benchmark("b.time_it")), bound="memory")
@@ -70,6 +70,15 @@ def gpu(monkeypatch):
     gpu.device = device.Device.__new__(device.Device)
     gpu.device.graphs = SimpleNamespace(begin_case=lambda: None, capture=captured)
     gpu.device.monitor = SimpleNamespace(state=GpuState)
+    gpu.device.flush = lambda: gpu.launch(CURRENT, 20)
+
+    def one_span(prepare, timed, *_):
+        prepare()
+        timed()
+        gpu.wait()
+        return 1e-5, GpuState()
+
+    monkeypatch.setattr(spans, "median_span", one_span)
     return gpu
 
 
@@ -140,13 +149,32 @@ def test_a_slow_wait_for_the_gpu_does_not_cost_a_case_its_graph(gpu, monkeypatch
     assert again.instead == "events", "it went on to the capture, which fails in this model"
 
 
-def test_a_call_that_is_right_only_once_fails_if_its_class_says_that_nothing_carries_over(gpu):
+@pytest.mark.parametrize("timer", [activities.CuptiTimer, events.EventsTimer])
+def test_a_call_that_is_right_only_once_fails_if_its_class_says_that_nothing_carries_over(
+    gpu, timer
+):
     instance, calls = factory(gpu, (1, 50))(), []
     launch, instance.attribute = instance.call, {"mutates": ()}.get
     instance.call, instance.check = lambda: calls.append(launch()), lambda: 1 / (len(calls) == 1)
     with pytest.raises(WrongOutput):
-        activities.CuptiTimer(gpu.device).measure(lambda: instance, REQUEST)
+        timer(gpu.device).measure(lambda: instance, REQUEST)
     assert len(calls) > 5
+
+
+def test_the_checked_call_on_another_stream_does_not_overtake_the_restoring_of_its_inputs(gpu):
+    instance, overtook = factory(gpu)(), []
+
+    def call():
+        overtook.append(gpu.now < gpu.free_at[CURRENT])
+        gpu.launch(1, 5)
+        gpu.wait(1)
+
+    def check():
+        assert not overtook[-1]
+
+    instance.call, instance.check, instance.attribute = call, check, {"mutates": ()}.get
+    assert events.EventsTimer(gpu.device).measure(lambda: instance, REQUEST).method == "events"
+    assert any(overtook)
 
 
 def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):

@@ -2,6 +2,7 @@
 
 from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import Record
+from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, spans
 from kernelwatch.worker.suites.instance import InstanceFactory, verify_timed
 from kernelwatch.worker.timers.device import Device
@@ -26,5 +27,8 @@ class EventsTimer:
         seconds, state = spans.median_span(
             prepare, lambda: calls.instance.call(), self._device.monitor, record.bound == "compute"
         )
+        # Not the last timed call, whose work on another stream may have overtaken `restore`.
+        calls.ready().call()
+        accelerators.gpu_wait()()
         verify_timed(calls.instance)
         return timed_alone(record, "events", seconds, host_seconds, state)
