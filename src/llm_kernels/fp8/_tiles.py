@@ -9,12 +9,12 @@ from llm_kernels._integers import ceil_div
 from llm_kernels.fp8._configs import STEP, CudaConfig
 from llm_kernels.fp8._problems import Gpu, Shape
 
-_MOST_STAGES = 8
+_WANTED_STAGES = 8
 _FEWEST_STAGES = 3
 _FEWEST_STEPS_OF_A_PART = 4
 _NARROWEST = 16
 # A tile with more sums than this for each thread spills, and takes four times as long.
-_MOST_SUM_REGISTERS = 192
+_MOST_SUMS_WITHOUT_SPILLS = 192
 _LONG_ROW = 3072
 MOST_DECODE_ROWS = 128
 
@@ -30,15 +30,15 @@ def most_clustered_blocks(gpu: Gpu) -> int:
 def even_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
     """For each height and kind of cluster, the widths whose last wave is nearly full."""
     found = (
-        _with_hints(shape, replace(layout, block_n=width).with_stages(_MOST_STAGES))
+        _with_hints(shape, replace(layout, block_n=width).with_stages(_WANTED_STAGES))
         for layout in _layouts(shape)
         for width in _widths(shape, layout, fast_accum, gpu)
     )
-    return [t for t in dict.fromkeys(found) if t.sum_registers(True) <= _MOST_SUM_REGISTERS]
+    return [t for t in dict.fromkeys(found) if t.sum_registers(True) <= _MOST_SUMS_WITHOUT_SPILLS]
 
 
 def _layouts(shape: Shape) -> Iterator[CudaConfig]:
-    """Configurations that lack only their width. Those left out won on none of 450 shapes."""
+    """Configurations that lack only their width. The others that were timed gain under 2%."""
     m = shape.m
     if m <= 32:
         heights = [shape.bucket().m]
