@@ -1,5 +1,6 @@
 """LLM kernels in Triton, CUDA C++ and PyTorch. The names in `__all__` are the whole interface."""
 
+from llm_kernels._overlap import set_launch_overlap
 from llm_kernels._patch import patch
 from llm_kernels.fp8 import explain_fp8_gemm, fp8_gemm, quantize_rowwise
 from llm_kernels.fp8._module import FP8Linear
@@ -18,4 +19,5 @@ __all__ = [
     "patch",
     "quantize_rowwise",
     "rms_norm",
+    "set_launch_overlap",
 ]

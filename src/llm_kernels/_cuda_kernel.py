@@ -41,8 +41,13 @@ class CudaKernel:
                 limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(driver.cuFuncSetAttribute(self._function, limit, shared_bytes))
 
-    def launcher(self, blocks: int, threads: int) -> Callable[[bytes], None]:
-        """A function that launches this grid. It is the host's whole cost, so it does little."""
+    def launcher(
+        self, blocks: int, threads: int, overlaps: bool = False
+    ) -> Callable[[bytes], None]:
+        """A function that launches this grid. It is the host's whole cost, so it does little.
+
+        Only a kernel that follows the rules in overlap.cuh may overlap the one before it.
+        """
         device, function = self._device, ctypes.c_void_p(int(self._function))
         # Through ctypes, whose call converts nothing, where cuda-bindings builds several objects.
         launch_kernel = driver_library().cuLaunchKernelEx
@@ -62,6 +67,8 @@ class CudaKernel:
             )
             configuration.sharedMemBytes = self._shared_bytes
             configuration.hStream = driver.CUstream(stream)
+            if overlaps:
+                configuration.attrs, configuration.numAttrs = [_overlap_attribute()], 1
             return ctypes.c_void_p(configuration.getPtr()), configuration
 
         def launch(arguments: bytes) -> None:
@@ -77,6 +84,13 @@ class CudaKernel:
                 checked((driver.CUresult(launch_kernel(address, function, parameters, None)),))
 
         return launch
+
+
+def _overlap_attribute() -> Any:
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return attribute
 
 
 @contextlib.contextmanager

@@ -11,6 +11,12 @@ Plan = TypeVar("Plan")
 
 _MOST_KEYS = 4096
 _MOST_LAYOUTS_PER_KEY = 8
+_of_every_cache: list[dict[Hashable, Any]] = []
+
+
+def forget_all_plans() -> None:
+    for known in _of_every_cache:
+        known.clear()
 
 
 class PlanCache(Generic[Plan]):
@@ -20,6 +26,7 @@ class PlanCache(Generic[Plan]):
         """`make_plan` takes the tensors, then the options. It raises if they are wrong."""
         self._make_plan = make_plan
         self._known: dict[Hashable, list[tuple[Callable[..., bool], Plan]]] = {}
+        _of_every_cache.append(self._known)
 
     def plan(self, tensors: tuple[Tensor, ...], options: tuple[Any, ...]) -> Plan:
         key = tensors[0].shape, options

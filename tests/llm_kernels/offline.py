@@ -1,8 +1,10 @@
 """Compiles Triton kernels for a GPU that this machine need not have."""
 
 import os
+import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -23,11 +25,30 @@ def run_with_compiler(script, capability):
     return subprocess.check_output(command, env=environ, text=True).split()
 
 
+def instructions(cubin):
+    from triton import knobs
+
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        listing = subprocess.check_output([knobs.nvidia.nvdisasm.path, "-c", file.name], text=True)
+    return re.findall(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]+)", listing)
+
+
+def assert_waits_first(cubin):
+    """For the kernel before it. The compiler may move loads, above all non-coherent ones."""
+    found = instructions(cubin)
+    accesses = [i for i, each in enumerate(found) if re.match(r"(LD|ST)G?\.E|LDGSTS", each)]
+    assert found.index("ACQBULK") < accesses[0]
+    assert not any("CONSTANT" in each for each in found)
+
+
 def compile_triton(kernel, pointers, constants, capability, **options):
     """Prints the target and returns the PTX. `pointers` maps aligned arguments to element types."""
     import triton
     from triton.backends.compiler import GPUTarget
 
+    if "OVERLAP" in kernel.arg_names:
+        constants = constants | {"OVERLAP": capability >= 90}
     signature = {p.name: p.annotation for p in kernel.params}
     signature |= {name: f"*{element}" for name, element in pointers.items()}
     signature |= dict.fromkeys(constants, "constexpr")
@@ -36,5 +57,7 @@ def compile_triton(kernel, pointers, constants, capability, **options):
     compiled = triton.compile(source, GPUTarget("cuda", capability, 32), options | LAUNCH_OPTIONS)
     assert compiled.asm["cubin"].startswith(ELF)
     ptx = compiled.asm["ptx"]
+    if constants.get("OVERLAP"):
+        assert_waits_first(compiled.asm["cubin"])
     print(ptx.partition(".target ")[2].split()[0].rstrip(","))
     return ptx

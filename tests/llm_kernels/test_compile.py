@@ -10,7 +10,14 @@ import torch
 from llm_kernels._nvrtc import compile_cubin, defines_of
 from llm_kernels.rmsnorm import _cuda, _cuda_backward
 from llm_kernels.rmsnorm._problem import BackwardProblem, Problem
-from tests.llm_kernels.offline import ELF, TARGETS, TRITON_TYPES, compile_triton, run_with_compiler
+from tests.llm_kernels.offline import (
+    ELF,
+    TARGETS,
+    TRITON_TYPES,
+    assert_waits_first,
+    compile_triton,
+    run_with_compiler,
+)
 
 # Scalar and vector access; several rows per block, one, and a row too long for registers; and a
 # batch that crowds the GPU.
@@ -42,9 +49,13 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
 def test_cuda_kernels_compile(arch):
-    cubins = [compile_cubin(_cuda.SOURCE, arch, defines_of(_cuda.tiling(p))) for p in PROBLEMS]
+    tilings = [_cuda.tiling(replace(p, has_clusters=arch == "sm_90a")) for p in PROBLEMS]
+    assert any(each.cluster > 1 for each in tilings) == (arch == "sm_90a")
+    cubins = [compile_cubin(_cuda.SOURCE, arch, defines_of(each)) for each in tilings]
     assert all(cubin.startswith(ELF) and b"rms_norm" in cubin for cubin in cubins)
     assert len(set(cubins)) == len(PROBLEMS)
+    for cubin in cubins[12:24] if arch == "sm_90a" else ():
+        assert_waits_first(cubin)
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])

@@ -7,7 +7,10 @@ from kernelwatch.worker import accelerators
 from kernelwatch.worker.arrays import mutated_arrays
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, Result, one_at_a_time
 
-_FAULTS_OF_THE_GPU = ("OutOfMemoryError", "AcceleratorError")
+
+def is_a_fault_of_the_gpu(error: Exception) -> bool:
+    """By name, since torch may be absent."""
+    return type(error).__name__ in ("OutOfMemoryError", "AcceleratorError")
 
 
 class RepeatedCalls:
@@ -38,7 +41,7 @@ class RepeatedCalls:
         try:
             return watch(call)
         except Exception as error:
-            if type(error).__name__ in _FAULTS_OF_THE_GPU:
+            if is_a_fault_of_the_gpu(error):
                 raise
             # Legal in asv, which runs `setup` before every call.
             self._restore = None

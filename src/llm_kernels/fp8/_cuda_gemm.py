@@ -9,20 +9,25 @@ from torch import Tensor
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
 from llm_kernels._nvrtc import compile_cubin
+from llm_kernels._overlap import overlaps_on
 from llm_kernels.fp8._configs import STEP, CudaConfig
 from llm_kernels.fp8._problems import Gemm, GemmLauncher
 from llm_kernels.fp8._tensor_maps import NO_MAP, operand_maps, tensor_maps
+from llm_kernels.fp8._tiles import MOST_DECODE_ROWS
 
 SOURCE = Path(__file__).with_name("gemm.cu")
 
 # `Arguments` in the source: five maps, four pointers, then what is the same on every call,
 # padded to the maps' alignment.
 _pack_arguments = struct.Struct("256s256s128s4Q96s").pack
-_pack_constants = struct.Struct("14i").pack
+_pack_constants = struct.Struct("16i").pack
 # Three warps share a quarter of the register file, which leaves each thread 168.
 _MOST_BUSY_WITHOUT_TRADING = 112
 # For sums and held boxes, of the 232 that a consumer has after trading.
 _MOST_BUSY_REGISTERS = 192
+# Of w, fetched into L2 by all blocks together while earlier kernels run.
+_EARLY_BYTES = 12 * 2**20
+_EARLY_BYTES_PER_CYCLE = 3000
 
 
 def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str]:
@@ -69,17 +74,21 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     if config.cluster_k == 1:
         clusters = min(clusters, max(1, multiprocessors(problem.device) // config.cluster))
     kernel = _kernel(tuple(definitions.items()), device, config.shared_bytes())
-    launch_kernel = kernel.launcher(clusters * config.cluster, int(definitions["THREADS"]))
+    blocks, overlaps = clusters * config.cluster, overlaps_on(problem.device)
+    launch_kernel = kernel.launcher(blocks, int(definitions["THREADS"]), overlaps)
 
     x_box, w_box = config.block_m // config.cluster_n, config.block_n // config.cluster_m
     x_maps = operand_maps((m, k), problem.x_stride, (x_box, STEP), device)
     w_maps = operand_maps((n, k), problem.w_stride, (w_box, STEP), device, config.fetch)
     y_map = tensor_maps((m, n), n, (16, config.chunk), 2, device) if definitions["CHUNK"] else None
+    step_bytes = blocks * w_box * STEP
+    early_steps = _EARLY_BYTES // step_bytes if overlaps and m <= MOST_DECODE_ROWS else 0
     constants = _pack_constants(
         m, n, k, problem.bias_dtype.itemsize if problem.bias_dtype else 0,
         tiles_m, tiles_n, min(config.group, tiles_m),
         config.stages, config.burst, config.evict_first, config.stagger,
         config.chunks(), config.scratch_offset, config.ring_offset(),
+        early_steps, step_bytes // _EARLY_BYTES_PER_CYCLE,
     )  # fmt: skip
 
     def launch(

@@ -11,6 +11,7 @@ from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
 from llm_kernels._integers import ceil_div
 from llm_kernels._nvrtc import ELEMENTS, defines_of
+from llm_kernels._overlap import overlaps_on
 from llm_kernels.fp8._problems import Quantization, QuantizeLauncher
 
 SOURCE = Path(__file__).with_name("quantize.cu")
@@ -46,7 +47,8 @@ def tiling(problem: Quantization, multiprocessors: int) -> Tiling:
 def launcher(problem: Quantization) -> QuantizeLauncher:
     tiles = tiling(problem, multiprocessors(problem.device))
     blocks, threads = ceil_div(problem.rows, tiles.rows), tiles.threads * tiles.rows
-    launch_kernel = _kernel(tiles, problem.device.index).launcher(blocks, threads)
+    kernel = _kernel(tiles, problem.device.index)
+    launch_kernel = kernel.launcher(blocks, threads, overlaps_on(problem.device))
     sizes = problem.stride, problem.rows, problem.columns // tiles.width
 
     def launch(xq: Tensor, scale: Tensor, x: Tensor, bounds: Tensor | None, bound: float) -> None:

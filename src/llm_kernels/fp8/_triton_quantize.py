@@ -4,12 +4,11 @@ from typing import Any
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from llm_kernels._devices import made_current
+from llm_kernels import _triton_launch
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import INTERPRETED, runtime_range
-from llm_kernels._triton_options import LAUNCH_OPTIONS
+from llm_kernels._triton_overlap import follow_earlier_kernels
 from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
 
@@ -41,7 +40,9 @@ def _quantized(
     return round_to_e4m3(quotient, BY_HAND)
 
 
-@triton.jit(do_not_specialize=["rows", "accesses", "stride"])
+@triton.jit(
+    do_not_specialize=["rows", "accesses", "stride"], do_not_specialize_on_alignment=["bounds"]
+)
 def quantize_rowwise(
     xq: tl.tensor,
     scales: tl.tensor,
@@ -56,11 +57,13 @@ def quantize_rowwise(
     BLOCK: tl.constexpr,
     HELD: tl.constexpr,
     BY_HAND: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """HELD rows stay in registers. Longer ones are read twice, the second time mostly from L2.
 
     Sizes count accesses of WIDTH elements, which tells the compiler that rows are aligned.
     """
+    follow_earlier_kernels(OVERLAP)
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns, length = tl.arange(0, BLOCK)[None, :], accesses * WIDTH
     x += row * stride * WIDTH + columns
@@ -108,11 +111,7 @@ def specialisation(
 
 def launcher(problem: Quantization) -> QuantizeLauncher:
     constants, warps = specialisation(problem, Gpu.of(problem.device).capability)
-    run = quantize_rowwise[(ceil_div(problem.rows, constants["ROWS"]),)]
+    grid = ceil_div(problem.rows, constants["ROWS"]), 1
     sizes = problem.rows, problem.columns // problem.width, problem.stride // problem.width
-
-    def launch(xq: Tensor, scale: Tensor, x: Tensor, bounds: Tensor | None, bound: float) -> None:
-        with made_current(problem.device):
-            run(xq, scale, x, bounds, bound, *sizes, **constants, **LAUNCH_OPTIONS, num_warps=warps)
-
-    return launch
+    options = constants | {"num_warps": warps}
+    return _triton_launch.launcher(quantize_rowwise, grid, problem.device, sizes, options)

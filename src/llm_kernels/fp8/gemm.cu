@@ -15,6 +15,7 @@
 // THREADS           the consumers and two warps, or a warpgroup that gives them its registers
 #include "elements.cuh"
 #include "hopper.cuh"
+#include "overlap.cuh"
 
 struct Arguments {
   TensorMap x_maps[2], w_maps[2];  // for whole boxes, and for the rows that remain
@@ -32,6 +33,7 @@ struct Arguments {
   int stagger;      // whether tiles start at different places along K
   int chunks;       // boxes of output that a warp has room for
   int scratch_offset, ring_offset;
+  int early_steps, early_pause;  // of w, fetched while earlier kernels run; cycles between two
 };
 
 constexpr int STEP = 128;
@@ -57,6 +59,7 @@ using Sums = float[SLABS][WIDTH / 2];
 // The start of shared memory. Scratch for the epilogue follows, and then the ring.
 struct Control {
   Word64 full[MOST_STAGES], empty[MOST_STAGES], sums_arrived, factors_full, factors_empty;
+  Word64 may_load;
   alignas(16) float2 w_scale_and_bias[BLOCK_N];
   float x_scale[BLOCK_M];
 };
@@ -67,6 +70,7 @@ __device__ inline Address full(int stage) { return address_of(control().full) + 
 __device__ inline Address empty(int stage) { return address_of(control().empty) + 8 * stage; }
 __device__ inline Address factors_full() { return address_of(&control().factors_full); }
 __device__ inline Address factors_empty() { return address_of(&control().factors_empty); }
+__device__ inline Address may_load() { return address_of(&control().may_load); }
 __device__ inline int cluster_rank() { return blockIdx.x % CLUSTER; }
 __device__ inline int first_tile() { return blockIdx.x / CLUSTER; }
 __device__ inline int tile_stride() { return gridDim.x / CLUSTER; }
@@ -152,10 +156,30 @@ struct Operand {
 using OfX = Operand<BLOCK_M, CLUSTER_N>;
 using OfW = Operand<BLOCK_N, CLUSTER_M>;
 
+// At about the pace of memory, so that the loads of a kernel that is still running do not queue
+// behind these. It stops as soon as this block may load.
+__device__ inline void fetch_weights_early(const Arguments& p) {
+  const Steps steps = own_steps(p);
+  const OfW w(p.w_maps, corner_of(p, first_tile()).n, p.n);
+  int step = first_step(p, steps, first_tile());
+#pragma unroll 1
+  for (int left = w.has_rows ? min(p.early_steps, steps.end - steps.begin) : 0; left > 0; --left) {
+    const unsigned start = clock();
+    do {
+      if (first_phase_is_over(may_load())) return;
+    } while (unsigned(clock()) - start < p.early_pause);
+    fetch_box_into_l2(*w.map, step * STEP, w.row);
+    step = step + 1 < steps.end ? step + 1 : steps.begin;
+  }
+}
+
 __device__ inline void produce(const Arguments& p) {
   const Address ring = address_of(shared_memory()) + p.ring_offset;
   const Steps steps = own_steps(p);
   Cursor at;
+  // The consumers store only after the factors have come, so they need no wait of their own.
+  wait_for_earlier_kernels();
+  barrier_arrive(may_load());
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride()) {
     const Corner corner = corner_of(p, tile);
     const OfX x(p.x_maps, corner.m, p.m);
@@ -222,6 +246,9 @@ __device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int 
 
 // A warp of its own does this, so that the consumers never have to wait for each other.
 __device__ inline void fetch_factors(const Arguments& p) {
+  if (p.early_steps && is_elected()) fetch_weights_early(p);
+  __syncwarp();
+  wait_for_earlier_kernels();
   int parity = 1;
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride(), parity ^= 1) {
     const Corner corner = corner_of(p, tile);
@@ -253,11 +280,20 @@ __device__ inline void multiply_slab(float (&sums)[WIDTH / 2], Address stage, in
 
 // `meanwhile` runs once in each step, while the tensor cores are busy.
 template <typename Work>
-__device__ inline void multiply_tile(const Arguments& p, int warp, Cursor& at, Sums& sums,
-                                     Work meanwhile) {
+__device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp, Cursor& at,
+                                     Sums& sums, Work meanwhile) {
   const Address ring = address_of(shared_memory()) + p.ring_offset;
   const int first_slab = warp / 4 * SLABS;
-  const Steps steps = own_steps(p);
+  Steps steps = own_steps(p);
+  // A warpgroup whose rows lie past the end of x leaves the tensor cores to the other.
+  if (!SWAP && CONSUMERS > 1 && corner.m + 64 * first_slab >= p.m) {
+#pragma unroll 1
+    for (; steps.begin < steps.end; ++steps.begin, at = at.after(1, p.stages)) {
+      barrier_wait(full(at.stage), at.parity);
+      __syncwarp();
+      release(at.stage);
+    }
+  }
 #pragma unroll
   for (int slab = 0; slab < SLABS; ++slab) {
 #pragma unroll
@@ -467,7 +503,7 @@ __device__ inline void consume(const Arguments& p, int warp) {
   for (int tile = first_tile(), parity = 0; tile < tiles; tile += tile_stride(), parity ^= 1) {
     const Corner corner = corner_of(p, tile);
     Sums sums;
-    multiply_tile(p, warp, at, sums, [&] {
+    multiply_tile(p, corner, warp, at, sums, [&] {
 #if HELD
       boxes.store_a_held_one();
 #endif
@@ -497,6 +533,7 @@ __device__ inline void set_up_loading(const Arguments& p) {
   OfX::prefetch(p.x_maps, p.m);
 #pragma unroll
   for (int stage = 0; stage < MOST_STAGES; ++stage) barrier_init(full(stage), 1);
+  barrier_init(may_load(), 1);
   publish_barriers();
 }
 
@@ -520,6 +557,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #endif
         fp8_gemm(const __grid_constant__ Arguments p) {
   const int warp = warp_index();
+  let_next_kernel_start();
   if (warp == WARPS && is_elected()) set_up_loading(p);
   if (warp == 0 && is_elected()) set_up_multiplying(p);
   __syncthreads();

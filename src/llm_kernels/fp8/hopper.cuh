@@ -71,6 +71,15 @@ __device__ inline void barrier_wait(Address barrier, int parity) {
       "r"(parity)
       : "memory");
 }
+__device__ inline bool first_phase_is_over(Address barrier) {
+  unsigned over;
+  asm volatile(
+      "{.reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0; selp.b32 %0, 1, 0, p;}"
+      : "=r"(over)
+      : "r"(barrier)
+      : "memory");
+  return over;
+}
 
 // Copies
 
@@ -81,6 +90,10 @@ __device__ inline Word64 evict_first_policy() {
 }
 __device__ inline void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+__device__ inline void fetch_box_into_l2(const TensorMap& map, int column, int row) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
+               "r"(column), "r"(row));
 }
 #define LOAD_BOX "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 template <bool EvictFirst>

@@ -37,6 +37,21 @@ class Batch:
     def corrects_each_token(self) -> bool:
         return self.correction is not None and self.correction.shape[1] > 1
 
+    def of_tokens(self, tokens: Tensor) -> "Batch":
+        """These valid tokens of the flattened batch, each as a sequence of its own."""
+
+        def each(tensor: Tensor) -> Tensor:
+            return tensor.expand_as(self.ids).take(tokens)[:, None]
+
+        optional = self.old, self.ref, self.correction
+        return Batch(
+            each(self.ids),
+            self.valid.new_ones(len(tokens), 1),
+            self.counts.new_ones(len(tokens)),
+            each(self.advantages[:, None])[:, 0],
+            *(None if tensor is None else each(tensor) for tensor in optional),
+        )
+
 
 def check_activations(name: str, tensor: Any, layout: tuple[str, ...]) -> None:
     """Of the logits, the hidden states or the weight. `layout` names the dimensions."""

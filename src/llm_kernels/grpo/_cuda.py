@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
+from llm_kernels._devices import is_hopper_or_newer
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.grpo._problem import Problem, Rows
@@ -73,9 +74,9 @@ def score_and_differentiate(
     groups, rows_each, vocabulary = logits.shape
     if not groups:
         return
-    gpu = torch.cuda.get_device_properties(out.device)
-    room = gpu.shared_memory_per_multiprocessor
-    tiles = tiling(out.dtype, vocabulary, rows.is_in_step_with(out), room, gpu.major >= 9)
+    room = torch.cuda.get_device_properties(out.device).shared_memory_per_multiprocessor
+    has_clusters = is_hopper_or_newer(out.device)
+    tiles = tiling(out.dtype, vocabulary, rows.is_in_step_with(out), room, has_clusters)
     per_token = batch.old, batch.ref, batch.correction, batch.advantages, weights
     tensors = logits, out, batch.ids, batch.valid, problem.scores, *per_token
     arguments = _pack_arguments(

@@ -11,6 +11,7 @@ from llm_kernels.grpo._arguments import Inputs, Options
 from llm_kernels.grpo._batch import Source
 from llm_kernels.grpo._objective import Objective
 from llm_kernels.grpo._rule import pools
+from llm_kernels.grpo._sweep import Wanted
 
 # An operator takes only tensors, numbers and strings, so the options travel by kind.
 _WORDS = ("loss_type", "importance_sampling_level", "backend")
@@ -58,12 +59,14 @@ def _unpacked(
     return Inputs(*rest[len(_WORDS) + 1 :]), Options(**named)
 
 
-def _is_one_pass(hidden: Tensor, wanted: _linear.Wanted, options: Options) -> bool:
+def _is_one_pass(hidden: Tensor, wanted: Wanted, options: Options) -> bool:
     is_pooled = pools(options.loss_type, options.importance_sampling_level == "sequence")
     return _linear.is_early(hidden, wanted) and not is_pooled
 
 
-def _or_empty(gradients: _linear.Gradients, like: Tensor) -> tuple[Tensor, Tensor]:
+def _or_empty(
+    gradients: tuple[Tensor | None, Tensor | None], like: Tensor
+) -> tuple[Tensor, Tensor]:
     first, second = (like.new_empty(0) if each is None else each for each in gradients)
     return first, second
 
@@ -74,7 +77,7 @@ def _or_empty(gradients: _linear.Gradients, like: Tensor) -> tuple[Tensor, Tenso
     schema=f"({_ARGUMENTS}) -> (Tensor, Tensor, Tensor)",
 )
 def _forward(
-    hidden: Tensor, weight: Tensor, wanted: _linear.Wanted, *rest: Any
+    hidden: Tensor, weight: Tensor, wanted: Wanted, *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The three outputs. Then the two gradients, or else the scores and the slopes."""
     objective = _linear.objective_of(hidden, *_unpacked(*rest), wanted)
@@ -82,12 +85,12 @@ def _forward(
     outputs = objective.outputs()
     if early is None:
         return outputs, objective.problem.scores, objective.slopes(1.0)
-    return outputs, *_or_empty(early, hidden)
+    return outputs, *_or_empty(early.times(None), hidden)
 
 
 @_forward.register_fake
 def _forward_like(
-    hidden: Tensor, weight: Tensor, wanted: _linear.Wanted, *rest: Any
+    hidden: Tensor, weight: Tensor, wanted: Wanted, *rest: Any
 ) -> tuple[Tensor, Tensor, Tensor]:
     def floats(*shape: int) -> Tensor:
         return hidden.new_empty(shape, dtype=torch.float32)
@@ -96,7 +99,7 @@ def _forward_like(
     if not _is_one_pass(hidden, wanted, _unpacked(*rest)[1]):
         return floats(3), floats(sequences * length, 4), floats(sequences, length)
     of_hidden = hidden.new_empty(hidden.shape) if wanted[0] else None
-    of_weight = floats(*weight.shape) if wanted[1] else None
+    of_weight = weight.new_empty(weight.shape) if wanted[1] else None
     return floats(3), *_or_empty((of_hidden, of_weight), hidden)
 
 
@@ -110,7 +113,7 @@ def _backward(
     slopes: Tensor,
     hidden: Tensor,
     weight: Tensor,
-    wanted: _linear.Wanted,
+    wanted: Wanted,
     *rest: Any,
 ) -> tuple[Tensor, Tensor]:
     # The slopes hold the reduction, so the ranks need not count their tokens again.
@@ -123,7 +126,7 @@ def _backward(
 
 @_backward.register_fake
 def _backward_like(
-    scores: Tensor, slopes: Tensor, hidden: Tensor, weight: Tensor, wanted: _linear.Wanted, *_: Any
+    scores: Tensor, slopes: Tensor, hidden: Tensor, weight: Tensor, wanted: Wanted, *_: Any
 ) -> tuple[Tensor, Tensor]:
     of_hidden = hidden.new_empty(hidden.shape) if wanted[0] else None
     return _or_empty((of_hidden, weight.new_empty(weight.shape) if wanted[1] else None), hidden)

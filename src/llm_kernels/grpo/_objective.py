@@ -1,5 +1,6 @@
 """One call's loss as a function of its tokens' log-probabilities. Both forms build on it."""
 
+import functools
 from typing import Any
 
 import torch
@@ -26,6 +27,20 @@ class Objective:
         batch = checked_batch(source, inputs, options.beta)
         self.problem = Problem(rule, batch, batch.counts.new_empty(batch.ids.numel(), 4))
         self._weights = reduction_weights(options, batch) if reduce else None
+        self._has_mask = inputs.completion_mask is not None
+
+    @functools.cached_property
+    def valid_tokens(self) -> Tensor | None:
+        """Their places in the flattened batch, or None if every token is to be computed.
+
+        It waits for the device, which a CUDA graph cannot do.
+        """
+        valid = self.problem.batch.valid
+        is_captured = valid.is_cuda and torch.cuda.is_current_stream_capturing()
+        if not self._has_mask or valid.is_meta or is_captured:
+            return None
+        places = valid.view(-1).nonzero()[:, 0]
+        return places if len(places) < valid.numel() else None
 
     @property
     def loss_weights(self) -> Tensor:

@@ -16,6 +16,7 @@
 //   SLOPE            the loss's derivative in lp, as an expression
 
 #include "elements.cuh"
+#include "exchange.cuh"
 
 using Scalar = ELEMENT::Scalar;
 constexpr int kPerWord = 4 / sizeof(Scalar);
@@ -90,63 +91,15 @@ __device__ Partial over_warp(Partial part, float rate) {
   return part;
 }
 
-__shared__ Partial parts[CLUSTER * kWarps];
-
-#if CLUSTER > 1
-// Counts the bytes of `parts` as they arrive. A cluster barrier would need a GPU-wide fence.
-__shared__ unsigned long long arrivals;
-
-__device__ unsigned shared_address(const void* place) { return __cvta_generic_to_shared(place); }
-
-__device__ void expect_parts() {
-  if (threadIdx.x == 0) {
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 1;"
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-        "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&arrivals)),
-        "n"(static_cast<int>(sizeof(parts)))
-        : "memory");
-  }
-  __syncwarp();
-  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-}
-
-__device__ void exchange(Partial part, Partial* slot, int lane) {
-  // Long since passed: every block has run `expect_parts`.
-  asm volatile("barrier.cluster.wait;" ::: "memory");
-  if (lane < CLUSTER) {
-    asm volatile(
-        "{.reg .b32 slot, count;"
-        " mapa.shared::cluster.u32 slot, %0, %2; mapa.shared::cluster.u32 count, %1, %2;"
-        " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [slot], {%3, %4}, [count];}"
-        ::"r"(shared_address(slot)), "r"(shared_address(&arrivals)), "r"(lane), "f"(part.peak),
-        "f"(part.sum)
-        : "memory");
-  }
-  for (unsigned complete = 0; !complete;) {
-    asm volatile(
-        "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
-        : "=r"(complete)
-        : "r"(shared_address(&arrivals))
-        : "memory");
-  }
-}
-#else
-__device__ void expect_parts() {}
-
-__device__ void exchange(Partial part, Partial* slot, int lane) {
-  if (lane == 0) *slot = part;
-  __syncthreads();
-}
-#endif
+__shared__ Exchange<Partial, CLUSTER, kWarps> parts;
 
 // Every warp tells every block, and each then adds up in the same order, to the same bits.
-__device__ Partial over_row(Partial part, int block, float rate) {
+__device__ Partial over_row(Partial part, float rate) {
   const int lane = threadIdx.x % 32;
-  exchange(over_warp(part, rate), &parts[block * kWarps + threadIdx.x / 32], lane);
+  parts.share(over_warp(part, rate));
   Partial whole = {kLowest, 0.0f};
   for (int index = lane; index < CLUSTER * kWarps; index += 32) {
-    const Partial other = parts[index];
+    const Partial other = parts.values[index];
     whole.raise_to(other.peak, rate);
     whole.sum += other.sum * whole.term(other.peak, rate);
   }
@@ -258,7 +211,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   Partial whole = {0.0f, 0.0f};
   float straggler = 0.0f, own_gradient = 0.0f, factor = 0.0f;
   if (is_valid) {
-    expect_parts();
+    parts.prepare();
     // An id outside the row scores NaN.
     const unsigned own_bits = column >= 0 ? row[column] : 0x7fff7fffu;
     const bool straggles = share.straggler >= 0 && share.straggler != column;
@@ -276,7 +229,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     straggler = widened(straggler_bits);
     part.raise_to(fmaxf(own, straggler), rate);
     part.sum += part.term(straggler, rate);
-    whole = over_row(part, block, rate);
+    whole = over_row(part, rate);
 
     const float total = whole.sum + whole.term(own, rate), missed = __fdividef(whole.sum, total);
     const float lp = (own - whole.peak) * arguments.inverse_temperature - logf(total);

@@ -10,6 +10,7 @@ from torch import Tensor
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._integers import ceil_div
 from llm_kernels._nvrtc import ELEMENTS, defines_of
+from llm_kernels._overlap import overlaps_on
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 SOURCE = Path(__file__).with_name("rmsnorm.cu")
@@ -20,6 +21,7 @@ _pack_constants = struct.Struct("2Iif").pack
 _WARP = 32
 _MOST_THREADS = 1024
 _MOST_HELD_ACCESSES = 4 * _MOST_THREADS
+_LARGEST_CLUSTER = 8
 _SHORT_ROW_BLOCK = 256
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 
@@ -32,6 +34,7 @@ class Tiling(NamedTuple):
     width: int
     threads: int
     rows: int
+    cluster: int
     held: int
     resident: int
     fused: int
@@ -44,19 +47,25 @@ def tiling(problem: Problem) -> Tiling:
     """
     accesses = problem.hidden // problem.width
     rows_each = problem.rows / problem.multiprocessors
-    threads = _threads_per_row(accesses, rows_each, problem.fused)
+    cluster = _blocks_per_row(accesses) if problem.has_clusters else 1
+    share, rows_each = ceil_div(accesses, cluster), rows_each * cluster
+    threads = _threads_per_row(share, rows_each, problem.fused)
     rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
-    held = ceil_div(accesses, threads) if accesses <= _MOST_HELD_ACCESSES else 0
+    held = ceil_div(share, threads) if share <= _MOST_HELD_ACCESSES else 0
 
     resident = 1
     if held and rows == 1 and rows_each > (1 if problem.fused else 2):
         # Each access needs four registers for either operand; the rest is addresses and sums.
         registers = 32 if held <= 2 else 64
         resident = _REGISTERS_PER_MULTIPROCESSOR // (threads * registers)
-    element = ELEMENTS[problem.dtype]
-    return Tiling(
-        element, problem.hidden, problem.width, threads, rows, held, resident, int(problem.fused)
-    )
+    row = ELEMENTS[problem.dtype], problem.hidden, problem.width
+    return Tiling(*row, threads * cluster, rows, cluster, held, resident, int(problem.fused))
+
+
+def _blocks_per_row(accesses: int) -> int:
+    if accesses <= _MOST_HELD_ACCESSES or accesses > _LARGEST_CLUSTER * _MOST_HELD_ACCESSES:
+        return 1
+    return _LARGEST_CLUSTER
 
 
 def _threads_per_row(accesses: int, rows_each: float, fused: bool) -> int:
@@ -75,8 +84,10 @@ def _threads_per_row(accesses: int, rows_each: float, fused: bool) -> int:
 
 def launcher(problem: Problem) -> Launcher:
     tiles = tiling(problem)
-    blocks, threads = ceil_div(problem.rows, tiles.rows), tiles.threads * tiles.rows
-    launch_kernel = _kernel(tiles, problem.device.index).launcher(blocks, threads)
+    blocks = ceil_div(problem.rows, tiles.rows) * tiles.cluster
+    threads = tiles.threads // tiles.cluster * tiles.rows
+    kernel = _kernel(tiles, problem.device.index)
+    launch_kernel = kernel.launcher(blocks, threads, overlaps_on(problem.device))
     strides = problem.x_stride // tiles.width, problem.residual_stride // tiles.width
     constants = _pack_constants(*strides, problem.rows, problem.eps)
 

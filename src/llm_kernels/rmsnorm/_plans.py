@@ -5,7 +5,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from llm_kernels._backends import Backend, choose_backend
-from llm_kernels._devices import multiprocessors
+from llm_kernels._devices import is_hopper_or_newer, multiprocessors
 from llm_kernels._memory_layout import overlaps_itself, row_stride, span_bytes
 from llm_kernels.rmsnorm._arguments import check_arguments
 from llm_kernels.rmsnorm._problem import BackwardKernels, BackwardProblem, Launcher, Problem
@@ -93,6 +93,7 @@ def _plan(
         x_stride=x_stride,
         residual_stride=residual_stride,
         multiprocessors=multiprocessors(x.device),
+        has_clusters=is_hopper_or_newer(x.device),
     )
     return Plan(chosen, _launcher(chosen, problem), spans)
 

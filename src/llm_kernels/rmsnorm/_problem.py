@@ -28,6 +28,7 @@ class Problem:
     x_stride: int
     residual_stride: int
     multiprocessors: int
+    has_clusters: bool = False
 
     @property
     def out_stride(self) -> int:

@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from llm_kernels._devices import made_current
+from llm_kernels import _triton_launch
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to
-from llm_kernels._triton_options import LAUNCH_OPTIONS
+from llm_kernels._triton_overlap import follow_earlier_kernels
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536
@@ -65,8 +65,10 @@ def rms_norm_held(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
     WEIGHTS_FIRST: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """ROWS rows stay in registers between the sum and the scaling: one read, one write."""
+    follow_earlier_kernels(OVERLAP)
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns = tl.arange(0, BLOCK)[None, :]
     mask = columns < HIDDEN
@@ -107,8 +109,10 @@ def rms_norm_streamed(
     HIDDEN: tl.constexpr,
     FUSED: tl.constexpr,
     BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """A row too long for registers is read twice, the second time mostly from L2."""
+    follow_earlier_kernels(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     out += row * out_stride * WIDTH
     x += row * x_stride * WIDTH
@@ -147,13 +151,13 @@ def specialisation(problem: Problem) -> tuple[Any, dict[str, int], int]:
 
 def launcher(problem: Problem) -> Launcher:
     kernel, constants, warps = specialisation(problem)
-    run = kernel[(ceil_div(problem.rows, constants.get("ROWS", 1)),)]
+    grid = ceil_div(problem.rows, constants.get("ROWS", 1)), 1
     strides = problem.out_stride, problem.x_stride, problem.residual_stride
     scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
-    options = {**constants, **LAUNCH_OPTIONS, "num_warps": warps}
+    options = constants | {"num_warps": warps}
+    run = _triton_launch.launcher(kernel, grid, problem.device, scalars, options)
 
     def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor, *addresses: int) -> None:
-        with made_current(problem.device):
-            run(out, x, residual, weight, *scalars, **options)
+        run(out, x, residual, weight)
 
     return launch

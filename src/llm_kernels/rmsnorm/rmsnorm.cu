@@ -6,11 +6,16 @@
 //   WIDTH     elements per memory access: 16 bytes' worth, or 1
 //   THREADS   threads per row: a multiple of 32, or a power of two below it
 //   ROWS      rows per block; 1 if THREADS > 32
+//   CLUSTER   blocks that the threads of a row are divided into; above 1 it takes Hopper
 //   HELD      accesses that a thread keeps in registers; 0 reads a long row twice instead
 //   RESIDENT  blocks that must fit on a multiprocessor, which caps the registers; 1 for no cap
 //   FUSED     1 adds the residual
 
+#include "exchange.cuh"
+#include "overlap.cuh"
 #include "row.cuh"
+
+constexpr int kBlockThreads = THREADS / CLUSTER * ROWS;
 
 // One access, still packed: half the registers of its floats. A lone 16-bit element has a zero
 // beside it, which adds nothing to the sum of squares.
@@ -74,19 +79,35 @@ __device__ Access normalised(Packed x, const Packed& weight, float scale) {
   return stored(x);
 }
 
-// 1 / rms of the row, in every one of its threads, after at most one barrier.
-__device__ float row_scale(float sum, float eps) {
+#if THREADS > 32
+__shared__ __align__(16) Exchange<float, CLUSTER, kBlockThreads / 32> warp_sums;
+#endif
+
+__device__ float over_lanes(float sum) {
 #pragma unroll
   for (int distance = (THREADS < 32 ? THREADS : 32) / 2; distance > 0; distance /= 2) {
     sum += __shfl_xor_sync(0xffffffffu, sum, distance);
   }
-#if THREADS > 32
-  __shared__ __align__(16) float warp_sums[THREADS / 32];
-  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = sum;
-  __syncthreads();
-  sum = warp_sums[0];
+  return sum;
+}
+
+// 1 / rms of the row, in every one of its threads, after at most one barrier.
+__device__ float row_scale(float sum, float eps) {
+  sum = over_lanes(sum);
+#if CLUSTER > 1
+  warp_sums.share(sum);
+  sum = 0.0f;
 #pragma unroll
-  for (int warp = 1; warp < THREADS / 32; ++warp) sum += warp_sums[warp];
+  for (int first = 0; first < THREADS / 32; first += 32) {
+    const int warp = first + threadIdx.x % 32;
+    if (warp < THREADS / 32) sum += warp_sums.values[warp];
+  }
+  sum = over_lanes(sum);
+#elif THREADS > 32
+  warp_sums.share(sum);
+  sum = warp_sums.values[0];
+#pragma unroll
+  for (int warp = 1; warp < THREADS / 32; ++warp) sum += warp_sums.values[warp];
 #endif
   return rsqrtf(sum * (1.0f / HIDDEN) + eps);
 }
@@ -102,10 +123,22 @@ __device__ void for_each_load(int lane, Load load) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
-    rms_norm(const Arguments arguments) {
-  const int lane = ROWS == 1 ? threadIdx.x : threadIdx.x % THREADS;
-  const unsigned row = blockIdx.x * ROWS + (ROWS == 1 ? 0 : threadIdx.x / THREADS);
+extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
+#if CLUSTER > 1
+    __cluster_dims__(CLUSTER, 1, 1)
+#endif
+        rms_norm(const Arguments arguments) {
+  const int lane =
+      ROWS == 1 ? blockIdx.x % CLUSTER * kBlockThreads + threadIdx.x : threadIdx.x % THREADS;
+  const unsigned row = blockIdx.x / CLUSTER * ROWS + (ROWS == 1 ? 0 : threadIdx.x / THREADS);
+  let_next_kernel_start();
+#if CLUSTER > 1
+  warp_sums.prepare();
+#endif
+  if (WIDTH > 1 && HELD && blockIdx.x == 0 && threadIdx.x == 0) {
+    fetch_into_l2(arguments.weight, kAccesses * sizeof(Access));
+  }
+  wait_for_earlier_kernels();
   if (ROWS > 1 && row >= arguments.rows) return;
   const Access* x = arguments.x + 1ULL * row * arguments.x_stride;
   Access* residual = arguments.residual + 1ULL * row * arguments.residual_stride;
@@ -119,7 +152,7 @@ extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
   constexpr bool kWeightsFirst = !FUSED || RESIDENT == 1;
   Packed values[HELD], residuals[HELD], weights[HELD];
   const auto load_weight = [&](int slot, int access) {
-    weights[slot] = packed(__ldg(arguments.weight + access));
+    weights[slot] = packed(__ldca(arguments.weight + access));
   };
 
   // Rows pass through once, so they are marked as streaming and leave the weights in the caches.
@@ -165,7 +198,7 @@ extern "C" __global__ void __launch_bounds__(THREADS* ROWS, RESIDENT)
 #pragma unroll 4
   for (int access = lane; access < kAccesses; access += THREADS) {
     const Packed value = packed(FUSED ? residual[access] : x[access]);
-    out[access] = normalised(value, packed(__ldg(arguments.weight + access)), scale);
+    out[access] = normalised(value, packed(__ldca(arguments.weight + access)), scale);
   }
 #endif
 }

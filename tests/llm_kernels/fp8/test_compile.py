@@ -11,7 +11,13 @@ from llm_kernels.fp8 import _cuda_gemm, _cuda_quantize
 from llm_kernels.fp8._problems import Gemm, Quantization, Shape
 from llm_kernels.fp8._tiles import even_tiles
 from tests.llm_kernels.fp8.operands import CUDA_CONFIGS, H100, TRITON_CONFIGS
-from tests.llm_kernels.offline import ELF, TRITON_TYPES, compile_triton, run_with_compiler
+from tests.llm_kernels.offline import (
+    ELF,
+    TRITON_TYPES,
+    assert_waits_first,
+    compile_triton,
+    run_with_compiler,
+)
 
 GPU = torch.device("cuda", 0)
 # Scalar and vector access; several rows to a block, one, and a row too long for registers.
@@ -55,6 +61,8 @@ def test_the_cuda_quantizer_compiles(arch):
     tilings = [_cuda_quantize.tiling(problem, 132) for problem in QUANTIZATIONS]
     cubins = {compile_cubin(_cuda_quantize.SOURCE, arch, defines_of(each)) for each in tilings}
     assert len(cubins) == len(QUANTIZATIONS) and all(cubin.startswith(ELF) for cubin in cubins)
+    for cubin in cubins if arch == "sm_90a" else ():
+        assert_waits_first(cubin)
 
 
 @pytest.mark.parametrize(("capability", "arch"), [(89, "sm_89"), (90, "sm_90a")])

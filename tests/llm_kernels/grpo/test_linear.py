@@ -5,7 +5,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from llm_kernels import fused_linear_grpo_loss
-from llm_kernels.grpo import _linear
+from llm_kernels.grpo import _sweep
 from tests.llm_kernels.grpo.reference import (
     DTYPES,
     VARIANTS,
@@ -22,7 +22,7 @@ LEVELS = ["token", "sequence"]
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
     """So that chunks end inside sequences, and the last is shorter."""
-    monkeypatch.setattr(_linear, "_MOST_ROWS", 4)
+    monkeypatch.setattr(_sweep, "_MOST_ROWS", 4)
 
 
 def case(backend, dtype=torch.float32, sequences=3, length=3, width=8, vocabulary=75):
@@ -150,7 +150,8 @@ def test_the_logits_never_exist_whole_nor_are_made_needlessly(level, grad, produ
         if grad:
             loss.backward()
     assert watch.largest == weight.numel()
-    assert watch.multiplications == products * 60 * weight.numel()
+    valid = inputs["completion_mask"].count_nonzero()
+    assert 8 < valid < 60 and watch.multiplications == products * valid * weight.numel()
 
 
 def compiled():

@@ -15,7 +15,7 @@ from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.graphs import CaptureFailed
 from kernelwatch.worker.cuda.launches import launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
-from kernelwatch.worker.repeated_calls import RepeatedCalls
+from kernelwatch.worker.repeated_calls import RepeatedCalls, is_a_fault_of_the_gpu
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, WrongOutput, verify_timed
 from kernelwatch.worker.timers.device import Device, FirstCalls, record_of_work
 from kernelwatch.worker.timers.timer import Unsuitable, without_collection
@@ -158,9 +158,9 @@ def _fill(
     rotation, before = Rotation(), requested_bytes()
     try:
         first = another()
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
-        raise
     except Exception as error:
+        if is_a_fault_of_the_gpu(error):
+            raise
         raise _OnlyOneInstance from error
     input_bytes = requested_bytes() - before
     rotation.add(first)
