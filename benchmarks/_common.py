@@ -41,6 +41,24 @@ def gradients(
         return torch.autograd.grad(output, inputs, upstream, retain_graph)
 
 
+class WithoutOverlap:
+    """Goes before a benchmark class, whose kernels then each wait for the last to end."""
+
+    def setup(self, *params: object) -> None:
+        import llm_kernels
+
+        if not hasattr(llm_kernels, "set_launch_overlap"):
+            raise NotImplementedError("this commit's kernels never overlap")
+        super().setup(*params)
+        llm_kernels.set_launch_overlap(False)
+
+    def teardown(self, *params: object) -> None:
+        import llm_kernels
+
+        if hasattr(llm_kernels, "set_launch_overlap"):
+            llm_kernels.set_launch_overlap(True)
+
+
 def import_peer(module: str) -> ModuleType:
     """Skips the case if the peer is not installed. One that is installed but broken fails it."""
     package = module.partition(".")[0]

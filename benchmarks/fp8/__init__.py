@@ -2,7 +2,7 @@
 
 import torch
 
-from .._common import FULL_SWEEP, device, require_gpu
+from .._common import FULL_SWEEP, WithoutOverlap, device, require_gpu
 from . import _oracle, _providers
 
 # N x K
@@ -79,6 +79,24 @@ class Gemm(_Gemm):
     track_error_against_bf16.rounds = 2
 
 
+class OffTile(_Gemm):
+    """The product with fast accumulation, on shapes that no table lists and no tile divides.
+
+    provider: our cuda backend, or a peer.
+    tokens: M, the rows of the activations.
+    weights: N x K.
+    """
+
+    params = [
+        ["cuda", "torch._scaled_mm", "vllm"],
+        [48, 300, 1000, 3000] if FULL_SWEEP else [300],
+        ["4096x14336", "13312x6656"],
+    ]
+
+    def setup(self, provider: str, tokens: int, weights: str) -> None:
+        self.prepare(provider, tokens, weights, fast_accum=True)
+
+
 class PreciseGemm(_Gemm):
     """The product with precise accumulation, which vLLM's kernels do not offer.
 
@@ -153,3 +171,12 @@ class Copy:
 
     def time_copy(self, *params: object) -> None:
         self.target.copy_(self.source)
+
+
+if FULL_SWEEP:
+
+    class GemmWithoutOverlap(WithoutOverlap, Gemm):
+        """Gemm without programmatic dependent launch, which the peers do not use."""
+
+    class QuantizeWithoutOverlap(WithoutOverlap, Quantize):
+        """Quantize without programmatic dependent launch, which the peer does not use."""

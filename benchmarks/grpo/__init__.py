@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
+from torch.nn import functional
 
 from .._common import FULL_SWEEP, gradients, require_gpu
 from . import _batches, _oracle, _providers
+from ._policy import Rollout
 
 _MODES = ["forward", "backward", "full"]
 _SWEEPS = [
@@ -109,6 +111,49 @@ class Linear(_Loss):
         products = {"forward": 1, "backward": 0, "full": 3}[mode]
         self.flops = products * 2 * int(self.expected.rollout.mask.sum()) * self.weight.numel()
         self.prepare(mode, self.hidden, self.weight)
+
+
+class Padded:
+    """Linear's forward and backward pass outside a CUDA graph, where padding needs no products.
+
+    provider: our backends.
+    masked: the share of the tokens that is padding, at the end of each sequence.
+    batch: the model, then sequences x length.
+    """
+
+    param_names = ["provider", "masked", "batch"]
+    # On a GPU each case needs a process of its own, which the default gate cannot spare.
+    params = [
+        [*["cuda", "triton"] * FULL_SWEEP, "torch"],
+        [0.0, 0.5],
+        ["toy 4x64", *["Llama-3-8B 4x1024"] * FULL_SWEEP],
+    ]
+    threshold = 0.03
+    mutates = ()
+
+    def setup(self, provider: str, masked: float, batch: str) -> None:
+        whole = _batches.named(batch)
+        self.function = _providers.on_hidden_states(provider, whole.level)
+        shape = whole._replace(length=round(whole.length * (1 - masked)))
+        self.expected, padding = _oracle.of_linear(shape), (0, whole.length - shape.length)
+        self.rollout = Rollout(
+            *(functional.pad(t, padding) if t.dim() == 2 else t for t in self.expected.rollout)
+        )
+        hidden = functional.pad(_batches.hidden(shape), (0, 0, *padding), value=1.0)
+        self.hidden, self.weight = hidden.requires_grad_(), _batches.weight(shape).requires_grad_()
+        self.flops = 6 * shape.tokens * self.weight.numel()
+
+    def time_loss(self, *params: object) -> None:
+        loss = self.function(self.hidden, self.weight, self.rollout)
+        self.gradients = gradients(loss, (self.hidden, self.weight))
+        # As a trainer logs it. That also keeps the call out of a graph.
+        self.loss = loss.cpu()
+
+    def check(self) -> None:
+        (of_hidden, of_weight), length = self.gradients, self.expected.rollout.ids.shape[1]
+        self.expected.check(self.loss, (of_hidden[:, :length], of_weight))
+        if of_hidden[:, length:].any():
+            raise AssertionError("the padding has a gradient")
 
 
 class Products:

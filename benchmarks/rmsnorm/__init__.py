@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from .._common import FULL_SWEEP, device, gradients, require_gpu
+from .._common import FULL_SWEEP, WithoutOverlap, device, gradients, require_gpu
 from . import _gradient_oracle, _oracle, _providers
 
 _EPS = 1e-5
@@ -18,6 +18,7 @@ _FULL_SHAPES = [
     "bf16 1x4096",
     "bf16 256x8192",
     "bf16 16384x8192",
+    "bf16 2048x65536",
     "fp16 4096x128",
     "bf16 131072x128",
 ]
@@ -152,3 +153,30 @@ class Copy:
 
     def time_copy(self, *params: object) -> None:
         self.target.copy_(self.source)
+
+
+if FULL_SWEEP:
+
+    class CopyOfShape(Copy):
+        """A bare copy that moves the same bytes as the large cases of Shapes: their yardstick.
+
+        residual: whether it stands for the fused form, which moves twice as much.
+        shape: the dtype, then tokens x hidden size.
+        """
+
+        param_names = Shapes.param_names
+        params = [*Copy.params[:2], ["bf16 16384x8192", "bf16 2048x65536"]]
+
+        def setup(self, provider: str, residual: bool, shape: str) -> None:
+            require_gpu("the copy yardstick")
+            tokens, hidden = map(int, shape.split()[1].split("x"))
+            rows = tokens * (2 if residual else 1)
+            self.source = torch.randn(rows, hidden, dtype=torch.bfloat16, device="cuda")
+            self.target = torch.empty_like(self.source)
+            self.bytes_moved = 2 * self.source.nbytes
+
+    class TokensWithoutOverlap(WithoutOverlap, Tokens):
+        """Tokens without programmatic dependent launch, which the peers do not use."""
+
+    class ShapesWithoutOverlap(WithoutOverlap, Shapes):
+        """Shapes without programmatic dependent launch, which the peers do not use."""

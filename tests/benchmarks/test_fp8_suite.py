@@ -5,7 +5,10 @@ import math
 import pytest
 import torch
 
+from benchmarks._common import WithoutOverlap
 from benchmarks.fp8 import Gemm, Quantize
+from benchmarks.fp8.decode import Chain
+from llm_kernels import _overlap
 
 ON_GPU = torch.cuda.is_available()
 OURS = "triton" if ON_GPU else "torch"
@@ -61,6 +64,33 @@ def test_the_check_rejects_a_wrong_quantization(spoil):
         case.check()
 
 
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda case: case.w_scale.mul_(1.02), lambda case: case.x[-1, :128].zero_()],
+    ids=["two percent larger", "a step of one row"],
+)
+def test_the_check_rejects_a_wrong_chain(spoil):
+    case = Chain()
+    case.setup(OURS, 32, "8192x1024" if ON_GPU else "256x512")
+    case.time_chain()
+    case.check()
+    spoil(case)
+    case.time_chain()
+    with pytest.raises(AssertionError, match="times the tolerance"):
+        case.check()
+
+
+def test_a_case_without_overlap_leaves_it_on_for_the_next():
+    case = type("Case", (WithoutOverlap, Quantize), {})()
+    with pytest.raises(NotImplementedError):
+        case.setup("torch" if ON_GPU else "cuda", 1, 128)
+    assert _overlap._is_enabled
+    case.setup(OURS, 1, 128)
+    assert not _overlap._is_enabled
+    case.teardown()
+    assert _overlap._is_enabled
+
+
 def test_a_cpu_times_the_torch_path_and_says_what_it_skips(our_suite):
     project, commit = our_suite()
     output = project.asv("run", "--bench", r"fp8\.")
@@ -68,5 +98,6 @@ def test_a_cpu_times_the_torch_path_and_says_what_it_skips(our_suite):
     for series in ("time_gemm", "track_gemm_tflops", "track_gemm_bandwidth", "track_error"):
         assert (f"fp8.Gemm.{series}", "'torch'", "128", "'256x512'") in measured
     assert ("fp8.Quantize.time_quantize", "'torch'", "128", "8192") in measured
+    assert ("fp8.decode.Chain.time_chain", "'torch'", "32", "'256x512'") in measured
     assert {provider for _, provider, *_ in measured} == {"'torch'", "'bf16 matmul'"}
     assert "the cuda backend needs a GPU" in output and "vLLM needs a GPU" in output

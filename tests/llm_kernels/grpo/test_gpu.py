@@ -84,9 +84,10 @@ def test_more_than_2_to_the_31_logits(path):
 
 @pytest.mark.parametrize("level", ["token", "sequence"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_fused_linear_over_several_chunks(dtype, level):
+@pytest.mark.parametrize("length", [101, 500], ids=["one chunk", "several"])
+def test_fused_linear_in_chunks(dtype, level, length):
     torch.manual_seed(0)
-    hidden = torch.randint(-1, 2, (3, 500, 256), device="cuda").to(dtype).requires_grad_()
+    hidden = torch.randint(-1, 2, (3, length, 256), device="cuda").to(dtype).requires_grad_()
     weight = torch.randint(-1, 2, (5003, 256), device="cuda").to(dtype).div(8).requires_grad_()
     inputs = token_inputs(hidden @ weight.T) | {"importance_sampling_level": level}
     wide = [each.detach().double().requires_grad_() for each in (hidden, weight)]
@@ -96,6 +97,29 @@ def test_fused_linear_over_several_chunks(dtype, level):
     (1000 * (exact[0] + got[0])).backward()
     for ours, theirs in zip((hidden, weight), wide, strict=True):
         assert (ours.grad - theirs.grad).norm() < torch.finfo(dtype).eps * theirs.grad.norm()
+
+
+@pytest.mark.parametrize("length", [101, 500], ids=["one chunk", "several"])
+def test_fused_linear_in_a_graph_follows_a_new_mask(length):
+    torch.manual_seed(0)
+    hidden = torch.randint(-1, 2, (3, length, 256), device="cuda").bfloat16().requires_grad_()
+    weight = torch.randint(-1, 2, (5003, 256), device="cuda").bfloat16().div(8).requires_grad_()
+    inputs = token_inputs(hidden.detach() @ weight.detach().T)
+
+    def step():
+        loss, _ = fused_linear_grpo_loss(hidden, weight, **inputs)
+        return loss.detach(), *torch.autograd.grad(0.3 * loss, (hidden, weight))
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        got = step()
+    inputs["completion_mask"].copy_(torch.rand(3, length) < 0.8)
+    graph.replay()
+    wide = [each.detach().double().requires_grad_() for each in (hidden, weight)]
+    exact = exact_loss(wide[0] @ wide[1].T, **inputs, reduce=True)[0]
+    for ours, theirs in zip(got, (exact, *torch.autograd.grad(0.3 * exact, wide)), strict=True):
+        assert (ours - theirs).norm() < torch.finfo(torch.bfloat16).eps * theirs.norm()
 
 
 @pytest.mark.parametrize("path", PATHS)

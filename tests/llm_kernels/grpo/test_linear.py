@@ -58,8 +58,25 @@ def test_every_type_and_level(backend, loss_type, level):
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("dtype", DTYPES[:2])
-def test_half_precision(backend, dtype, level):
-    compare(backend, *case(backend, dtype), 3.0, importance_sampling_level=level)
+@pytest.mark.parametrize("length", [2, 6], ids=["one chunk", "several"])
+def test_half_precision(backend, dtype, level, length):
+    compare(backend, *case(backend, dtype, length=length), 3.0, importance_sampling_level=level)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("valid", [[], [4], [0, 2, 3, 8], range(9), None], ids=str)
+def test_any_tokens_may_be_masked(backend, level, valid):
+    hidden, weight, inputs = case(backend)
+    mask = torch.zeros(9, device=backend[1])
+    mask[list(valid or ())] = 1
+    inputs["completion_mask"] = None if valid is None else mask.view(3, 3)
+    options = {"importance_sampling_level": level, "loss_type": "grpo"}
+    if valid == []:
+        loss, _ = fused_linear_grpo_loss(hidden, weight, **inputs, **options, backend=backend[0])
+        assert not any(each.any() for each in (loss, *torch.autograd.grad(loss, (hidden, weight))))
+    else:
+        per_sequence = 1 + inputs["advantages"] / 9
+        compare(backend, hidden, weight, inputs, 0.37, vllm_is_ratio=per_sequence, **options)
 
 
 def test_a_loss_scale_rescues_a_float16_gradient(backend):
@@ -185,6 +202,22 @@ def test_compiled_it_follows_new_lengths_and_counts_and_names_a_mistake():
     hidden, weight, inputs = case(backend)
     with pytest.raises(ValueError, match="temperature must be positive"):
         loss(hidden, weight, **inputs, temperature=-1)
+
+
+def test_a_single_chunk_needs_no_sum_in_fp32():
+    hidden, weight, inputs = case(("torch", "cpu"), torch.bfloat16, length=2)
+    made = set()
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            if torch.is_tensor(result) and result.shape == weight.shape:
+                made.add(result.dtype)
+            return result
+
+    with Spy():
+        fused_linear_grpo_loss(hidden, weight, **inputs)[0].backward()
+    assert made == {torch.bfloat16}
 
 
 @pytest.mark.parametrize("level", LEVELS)
