@@ -32,7 +32,7 @@ class Work(NamedTuple):
     split_outputs: float
 
 
-# Microseconds for one of each, from `scripts/trials/fp8_sample.py fit`.
+# Microseconds for one of each, from `scripts/trials/fp8_cost.py fit`.
 RATES = Work(
     products=1.77e-05,
     loaded_rows=0.000758,

@@ -81,6 +81,15 @@ class Trials:
         worst = errors.max().where(y.sum().isfinite(), torch.nan).item()
         if not worst <= 1:
             raise Rejected(f"its result is off by {worst:.3g} times the tolerance")
+        return self._seconds_per_copy(call_each)
+
+    def seconds_of_peer(self, multiply: Callable[..., object]) -> float:
+        """On the same inputs, and like ours with an output for each call."""
+        copies = [operands for _, *operands in self._copies]
+        multiply(*copies[0])
+        return self._seconds_per_copy(lambda: [multiply(*each) for each in copies])
+
+    def _seconds_per_copy(self, call_each: Callable[[], object]) -> float:
         span = self._timer.seconds(call_each, len(self._copies) * self._call_bytes)
         if self._problem.shape.m > MOST_DECODE_ROWS:
             # Otherwise the power limit would lower the clock for the next configuration.
