@@ -39,7 +39,7 @@ def for_fitting(count: int = 450) -> list[Shape]:
     draw, taken, shapes = random.Random(2), set(projections()), list[Shape]()
     while len(shapes) < count:
         n, k = 128 * _log_uniform(draw, 8, 400), 256 * _log_uniform(draw, 4, 112)
-        m = _log_uniform(draw, *draw.choice([(4, 8192), (33, 2048)]))
+        m = _log_uniform(draw, *draw.choice([(4, 8192), (33, 2048), (1024, 8192)]))
         if n * k <= _MOST_WEIGHTS and (n, k) not in taken:
             shapes.append(Shape(m, n, k))
     return shapes

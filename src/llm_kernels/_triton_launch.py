@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from triton import knobs
 
 from llm_kernels import _torch_internals
 from llm_kernels._devices import made_current
@@ -13,7 +14,7 @@ from llm_kernels._triton_options import LAUNCH_OPTIONS
 
 
 def with_overlap(options: Mapping[str, Any], device: torch.device) -> dict[str, Any]:
-    """All that a kernel is compiled with, if it calls `follow_earlier_kernels`."""
+    """All that a kernel is compiled with, if it calls `wait_for_earlier_kernels`."""
     overlaps = overlaps_on(device)
     return {**options, **LAUNCH_OPTIONS, "OVERLAP": overlaps, "launch_pdl": overlaps}
 
@@ -33,17 +34,26 @@ def launcher(
     options, index = with_overlap(options, device), device.index
     rest = *fixed, *(options[name] for name in kernel.arg_names if name in options)
     run: Callable[..., None] | None = None
+    handles: tuple[Any, ...] = ()
 
     def launch(*first: Any) -> None:
-        nonlocal run
-        if run is not None and _torch_internals.current_device() == index:
+        nonlocal run, handles
+        if run is not None and _torch_internals.current_device() == index and not _is_profiled():
             # Given a tensor, Triton would ask the driver where it lies.
             plain = [each.data_ptr() if isinstance(each, Tensor) else each for each in first]
-            run(*plain, *rest, stream=_torch_internals.current_raw_stream(index))
+            run(*grid, 1, _torch_internals.current_raw_stream(index), *handles, *plain, *rest)
             return
         with made_current(device):
             compiled = kernel[grid](*first, *fixed, **options)
             if device.type == "cuda" and compiled is not None:
-                run = compiled[*grid, 1]
+                # The three that are left out are for hooks.
+                handles = compiled.function, compiled.packed_metadata, None, None, None
+                run = compiled.run
 
     return launch
+
+
+def _is_profiled() -> bool:
+    """Through Triton's hooks, as Proton does. A hook is a function, or a chain of them."""
+    enter, leave = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
+    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))

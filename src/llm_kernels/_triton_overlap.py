@@ -6,8 +6,12 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def follow_earlier_kernels(OVERLAP: tl.constexpr) -> None:
-    """Comes before a kernel's first load or store."""
+def wait_for_earlier_kernels(OVERLAP: tl.constexpr) -> None:
+    if OVERLAP:
+        gdc_wait()
+
+
+@triton.jit
+def let_next_kernel_start(OVERLAP: tl.constexpr) -> None:
     if OVERLAP:
         gdc_launch_dependents()
-        gdc_wait()

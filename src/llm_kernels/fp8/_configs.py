@@ -8,6 +8,7 @@ from llm_kernels.fp8._problems import Shape
 
 STEP = 128  # columns of K in one of the CUDA kernel's stages
 MOST_STAGES = 16
+MOST_GROUP = 64
 _SHARED_BYTES = 227 * 1024
 _MOST_SUM_REGISTERS = 208
 _FRAGMENT_BYTES = 512
@@ -121,8 +122,8 @@ class CudaConfig:
         # The consumers hold one stage until the next has arrived.
         if not 1 <= self.burst < self.stages:
             return "burst must be positive, and less than stages"
-        if self.fetch not in (128, 256) or not 1 <= self.group <= 64:
-            return "fetch must be 128 or 256, and group from 1 to 64"
+        if self.fetch not in (128, 256) or not 1 <= self.group <= MOST_GROUP:
+            return f"fetch must be 128 or 256, and group from 1 to {MOST_GROUP}"
         return None
 
     def _scratch_bytes(self, chunks: int) -> int:

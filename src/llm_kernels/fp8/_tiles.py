@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from llm_kernels._integers import ceil_div
-from llm_kernels.fp8._configs import STEP, CudaConfig
+from llm_kernels.fp8._configs import MOST_GROUP, STEP, CudaConfig
 from llm_kernels.fp8._problems import Gpu, Shape
 
 _WANTED_STAGES = 8
@@ -16,6 +16,8 @@ _NARROWEST = 16
 # A tile with more sums than this for each thread spills, and takes four times as long.
 _MOST_SUMS_WITHOUT_SPILLS = 192
 _LONG_ROW = 3072
+_CACHED_BYTES_OF_X = 14 * 2**20
+_FEWEST_ROWS_OF_A_GROUP = 1536
 MOST_DECODE_ROWS = 128
 
 
@@ -47,7 +49,7 @@ def _layouts(shape: Shape) -> Iterator[CudaConfig]:
     for height in heights:
         tile, rows = CudaConfig(height, _NARROWEST, swap=height < 64), ceil_div(m, height)
         yield tile
-        if height >= 32 and rows == 1:
+        if (height >= 32 and rows == 1) or (height == 256 and m > 1024):
             yield replace(tile, cluster_n=2)
         # With an odd number of rows of tiles, a block of the last pair has nothing to do.
         if rows % 2 == 0 or rows > 8:
@@ -60,13 +62,20 @@ def _layouts(shape: Shape) -> Iterator[CudaConfig]:
 def _with_hints(shape: Shape, tile: CudaConfig) -> CudaConfig:
     """On how to read w, which for a short x is nearly all of the traffic."""
     if shape.m > MOST_DECODE_ROWS:
-        return tile
+        return replace(tile, group=_group(shape, tile))
     # Staggered tiles that share rows of w would each read them from memory.
     reads_once = tile.tiles(shape)[0] == 1 and tile.cluster_k == 1
     # At a height of 32, these were measured to cost as much as they gain elsewhere.
     if reads_once and shape.k >= _LONG_ROW and tile.block_m != 32:
         return replace(tile, evict_first=shape.m <= 16, fetch=256, stagger=True)
     return replace(tile, evict_first=shape.m <= tile.block_m)
+
+
+def _group(shape: Shape, tile: CudaConfig) -> int:
+    """Each group reads all of w. So they are few and even, with rows of x that stay in L2."""
+    height, down = tile.block_m * tile.cluster_m, tile.tiles(shape)[0]
+    most = max(_CACHED_BYTES_OF_X // shape.k, _FEWEST_ROWS_OF_A_GROUP) // height
+    return ceil_div(down, ceil_div(down, min(most, MOST_GROUP)))
 
 
 @functools.cache

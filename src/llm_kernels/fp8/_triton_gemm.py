@@ -12,7 +12,7 @@ from llm_kernels._devices import made_current
 from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._triton_interpreter import round_to, runtime_range
-from llm_kernels._triton_overlap import follow_earlier_kernels
+from llm_kernels._triton_overlap import let_next_kernel_start, wait_for_earlier_kernels
 from llm_kernels.fp8._configs import TritonConfig
 from llm_kernels.fp8._problems import FP8, Gemm, GemmLauncher
 from llm_kernels.fp8._triton_e4m3 import for_dot
@@ -81,7 +81,7 @@ def fp8_gemm(
     w_at = wq + columns[:, None] * w_stride * 16 + depth
     # Tensor cores take their first operand 64 rows at a time, which a short x would waste.
     sums = tl.zeros([BLOCK_N, BLOCK_M] if SWAP else [BLOCK_M, BLOCK_N], tl.float32)
-    follow_earlier_kernels(OVERLAP)
+    wait_for_earlier_kernels(OVERLAP)
     for step in runtime_range(begin, tl.minimum(begin + steps_each, steps)):
         in_x, in_w = rows[:, None] < m, columns[:, None] < n
         if not WHOLE_STEPS:
@@ -93,6 +93,7 @@ def fp8_gemm(
             sums = tl.dot(w, x.T, sums, max_num_imprecise_acc=IMPRECISE_COLUMNS)
         else:
             sums = tl.dot(x, w.T, sums, max_num_imprecise_acc=IMPRECISE_COLUMNS)
+    let_next_kernel_start(OVERLAP)
     if SWAP:
         sums = sums.T
 
@@ -126,7 +127,8 @@ def add_parts(
     columns = tl.program_id(0) % per_row * BLOCK + tl.arange(0, BLOCK)
     column = tl.minimum(columns, n - 1)
     sums = tl.zeros([BLOCK], tl.float32)
-    follow_earlier_kernels(OVERLAP)
+    wait_for_earlier_kernels(OVERLAP)
+    let_next_kernel_start(OVERLAP)
     for part in tl.static_range(PARTS):
         sums += tl.load(parts + (part * m + row) * n + column)
     tl.store(y + row * n + columns, _scaled(sums, row, column, x_scale, w_scale, bias), columns < n)

@@ -8,7 +8,7 @@ import triton.language as tl
 from llm_kernels import _triton_launch
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import INTERPRETED, runtime_range
-from llm_kernels._triton_overlap import follow_earlier_kernels
+from llm_kernels._triton_overlap import let_next_kernel_start, wait_for_earlier_kernels
 from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher
 from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
 
@@ -63,7 +63,8 @@ def quantize_rowwise(
 
     Sizes count accesses of WIDTH elements, which tells the compiler that rows are aligned.
     """
-    follow_earlier_kernels(OVERLAP)
+    wait_for_earlier_kernels(OVERLAP)
+    let_next_kernel_start(OVERLAP)
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns, length = tl.arange(0, BLOCK)[None, :], accesses * WIDTH
     x += row * stride * WIDTH + columns

@@ -212,6 +212,8 @@ __device__ inline void produce(const Arguments& p) {
       at = at.after(1, p.stages);
     }
   }
+  // Only now, or the next kernel's early fetches would take bandwidth from these loads.
+  let_next_kernel_start();
   if constexpr (SHARERS > 1) {
     // The block must outlive the other blocks' arrivals at its barriers.
 #pragma unroll 1
@@ -557,7 +559,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #endif
         fp8_gemm(const __grid_constant__ Arguments p) {
   const int warp = warp_index();
-  let_next_kernel_start();
   if (warp == WARPS && is_elected()) set_up_loading(p);
   if (warp == 0 && is_elected()) set_up_multiplying(p);
   __syncthreads();

@@ -22,6 +22,10 @@ _WARP = 32
 _MOST_THREADS = 1024
 _MOST_HELD_ACCESSES = 4 * _MOST_THREADS
 _LARGEST_CLUSTER = 8
+_ACCESSES_OF_A_SMALL_BLOCK = 512
+_LONG_ROW_BYTES = 24 * 1024
+# Beyond this, marking the rows as streaming was measured to cost more than it gains.
+_MOST_STREAMED_BYTES = 24 * 2**20
 _SHORT_ROW_BLOCK = 256
 _REGISTERS_PER_MULTIPROCESSOR = 65536
 
@@ -38,6 +42,7 @@ class Tiling(NamedTuple):
     held: int
     resident: int
     fused: int
+    streaming: int
 
 
 def tiling(problem: Problem) -> Tiling:
@@ -47,9 +52,9 @@ def tiling(problem: Problem) -> Tiling:
     """
     accesses = problem.hidden // problem.width
     rows_each = problem.rows / problem.multiprocessors
-    cluster = _blocks_per_row(accesses) if problem.has_clusters else 1
+    cluster = _blocks_per_row(problem, rows_each)
     share, rows_each = ceil_div(accesses, cluster), rows_each * cluster
-    threads = _threads_per_row(share, rows_each, problem.fused)
+    threads = _threads_per_row(share, rows_each, problem.fused, is_shared=cluster > 1)
     rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
     held = ceil_div(share, threads) if share <= _MOST_HELD_ACCESSES else 0
 
@@ -59,20 +64,27 @@ def tiling(problem: Problem) -> Tiling:
         registers = 32 if held <= 2 else 64
         resident = _REGISTERS_PER_MULTIPROCESSOR // (threads * registers)
     row = ELEMENTS[problem.dtype], problem.hidden, problem.width
-    return Tiling(*row, threads * cluster, rows, cluster, held, resident, int(problem.fused))
+    is_small = problem.rows * problem.hidden * problem.dtype.itemsize <= _MOST_STREAMED_BYTES
+    flags = int(problem.fused), int(is_small)
+    return Tiling(*row, threads * cluster, rows, cluster, held, resident, *flags)
 
 
-def _blocks_per_row(accesses: int) -> int:
-    if accesses <= _MOST_HELD_ACCESSES or accesses > _LARGEST_CLUSTER * _MOST_HELD_ACCESSES:
+def _blocks_per_row(problem: Problem, rows_each: float) -> int:
+    """Many small blocks on a multiprocessor keep memory busier than a few large ones."""
+    accesses = problem.hidden // problem.width
+    if not problem.has_clusters or accesses > _LARGEST_CLUSTER * _MOST_HELD_ACCESSES:
         return 1
-    return _LARGEST_CLUSTER
+    is_long = problem.hidden * problem.dtype.itemsize > _LONG_ROW_BYTES
+    if accesses > _MOST_HELD_ACCESSES or (is_long and rows_each > 1):
+        return 4 if accesses <= 4 * _ACCESSES_OF_A_SMALL_BLOCK else _LARGEST_CLUSTER
+    return 1
 
 
-def _threads_per_row(accesses: int, rows_each: float, fused: bool) -> int:
+def _threads_per_row(accesses: int, rows_each: float, fused: bool, is_shared: bool) -> int:
     if accesses <= _WARP:
         return 1 << (accesses - 1).bit_length()
     per_thread = 2
-    if fused and accesses > 640 and rows_each > 1:
+    if is_shared or (fused and accesses > 640 and rows_each > 1):
         per_thread = 4
     elif fused and accesses > 512 and rows_each > 2:
         # Only with four warps, each thread holding five accesses, do eight such rows fit at once.

@@ -10,7 +10,7 @@ from torch import Tensor
 from llm_kernels import _triton_launch
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to
-from llm_kernels._triton_overlap import follow_earlier_kernels
+from llm_kernels._triton_overlap import let_next_kernel_start, wait_for_earlier_kernels
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536
@@ -68,7 +68,8 @@ def rms_norm_held(
     OVERLAP: tl.constexpr,
 ) -> None:
     """ROWS rows stay in registers between the sum and the scaling: one read, one write."""
-    follow_earlier_kernels(OVERLAP)
+    wait_for_earlier_kernels(OVERLAP)
+    let_next_kernel_start(OVERLAP)
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     columns = tl.arange(0, BLOCK)[None, :]
     mask = columns < HIDDEN
@@ -112,7 +113,8 @@ def rms_norm_streamed(
     OVERLAP: tl.constexpr,
 ) -> None:
     """A row too long for registers is read twice, the second time mostly from L2."""
-    follow_earlier_kernels(OVERLAP)
+    wait_for_earlier_kernels(OVERLAP)
+    let_next_kernel_start(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
     out += row * out_stride * WIDTH
     x += row * x_stride * WIDTH

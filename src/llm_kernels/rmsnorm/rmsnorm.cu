@@ -10,6 +10,7 @@
 //   HELD      accesses that a thread keeps in registers; 0 reads a long row twice instead
 //   RESIDENT  blocks that must fit on a multiprocessor, which caps the registers; 1 for no cap
 //   FUSED     1 adds the residual
+//   STREAMING 1 marks the rows to leave the caches first, so that the weights stay
 
 #include "exchange.cuh"
 #include "overlap.cuh"
@@ -45,6 +46,11 @@ struct Arguments {
   int rows;
   float eps;
 };
+
+__device__ Access load_row(const Access* from) { return STREAMING ? __ldcs(from) : __ldcg(from); }
+__device__ void store_row(Access* to, Access value) {
+  STREAMING ? __stcs(to, value) : __stwb(to, value);
+}
 
 __device__ Packed add(Packed x, const Packed& residual) {
 #pragma unroll
@@ -131,7 +137,6 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   const int lane =
       ROWS == 1 ? blockIdx.x % CLUSTER * kBlockThreads + threadIdx.x : threadIdx.x % THREADS;
   const unsigned row = blockIdx.x / CLUSTER * ROWS + (ROWS == 1 ? 0 : threadIdx.x / THREADS);
-  let_next_kernel_start();
 #if CLUSTER > 1
   warp_sums.prepare();
 #endif
@@ -139,6 +144,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
     fetch_into_l2(arguments.weight, kAccesses * sizeof(Access));
   }
   wait_for_earlier_kernels();
+  let_next_kernel_start();
   if (ROWS > 1 && row >= arguments.rows) return;
   const Access* x = arguments.x + 1ULL * row * arguments.x_stride;
   Access* residual = arguments.residual + 1ULL * row * arguments.residual_stride;
@@ -155,10 +161,9 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
     weights[slot] = packed(__ldca(arguments.weight + access));
   };
 
-  // Rows pass through once, so they are marked as streaming and leave the weights in the caches.
   for_each_load(lane, [&](int slot, int access) {
-    values[slot] = packed(__ldcs(x + access));
-    if (FUSED) residuals[slot] = packed(__ldcs(residual + access));
+    values[slot] = packed(load_row(x + access));
+    if (FUSED) residuals[slot] = packed(load_row(residual + access));
   });
   if (kWeightsFirst) {
     for_each_load(lane, load_weight);
@@ -170,7 +175,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   for_each_held(lane, [&](int slot, int access) {
     if (FUSED) {
       values[slot] = add(values[slot], residuals[slot]);
-      __stcs(residual + access, stored(values[slot]));
+      store_row(residual + access, stored(values[slot]));
     }
     sum += sum_of_squares(values[slot]);
   });
@@ -181,7 +186,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   const unsigned after_scale = RESIDENT > 1 ? __float_as_uint(scale) & zero : 0;
   for_each_held(lane, [&](int slot, int access) {
     for (unsigned& word : values[slot].words) word |= after_scale;
-    __stcs(out + access, normalised(values[slot], weights[slot], scale));
+    store_row(out + access, normalised(values[slot], weights[slot], scale));
   });
 #else
 #pragma unroll 4

@@ -39,7 +39,7 @@ def knobs(key: Key) -> list[Knob]:
         return [_setting("group", 4, 8, 16)] if is_tall else []
     if is_tall:
         return [
-            _setting("group", 2, 4, 8, 16),
+            _setting("group", 4, 8, 16, 32),
             _setting("stagger", False, True),
             _setting("evict_first", False, True),
         ]
