@@ -38,7 +38,15 @@ def measure(file: Path) -> None:
     device, stopwatch = torch.device("cuda", 0), Stopwatch()
     shapes = [(shape, i % 10 != 9) for i, shape in enumerate(fp8_shapes.for_fitting())]
     variants = {
-        (tile.block_m, tile.block_n, tile.cluster_m, tile.cluster_n, tile.cluster_k, fast): (
+        (
+            tile.block_m,
+            tile.block_n,
+            tile.cluster_m,
+            tile.cluster_n,
+            tile.cluster_k,
+            tile.turns,
+            fast,
+        ): (
             Gemm(shape, shape.k, shape.k, None, fast, device),
             tile,
         )

@@ -18,6 +18,7 @@ os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 import torch
 
 from llm_kernels import fused_add_rms_norm, grpo_loss, quantize_rowwise, rms_norm
+from llm_kernels.fp8._configs import CudaConfig
 from llm_kernels.fp8._dispatch import gemm_launcher
 from llm_kernels.fp8._problems import Gemm, Shape
 
@@ -30,12 +31,16 @@ FEW_ROWS = [(5, hidden) for hidden in (1, 8, 123, 128, 1000, 3584, 5120, 8191, 3
 SHAPES = [*FEW_ROWS, (140, 5120), (270, 2560), (270, 5120), (270, 601), (140, 8192)]
 # Enough turns for the backward pass to reuse its stages.
 SHAPES += [(700, 4096), (30000, 128), (140, 16384)]
+# Rows that two blocks share.
+SHAPES += [(3200, 8200)]
 # One block, clusters, and a row that no cluster holds.
 LOGITS = [(torch.bfloat16, size) for size in (1, 1001, 50257, 128256, 500009)]
 LOGITS += [(torch.float32, 32000)]
 QUANTIZED = [(5, 123), (5, 128), (5, 3584), (3, 65536), (270, 1032)]
 # Ragged on every side, and long enough for every ring to go around, also where K is split.
 PRODUCT = Shape(70, 264, 3216)
+# At least three tiles for each block, so that its warpgroups take turns.
+MANY_TILES = Shape(3100, 2504, 272)
 
 
 def rmsnorm() -> int:
@@ -73,17 +78,22 @@ def fp8() -> int:
         xq, scale = quantize_rowwise(x.cuda(), backend="cuda")
         assert torch.equal(xq.cpu().float(), quantize_rowwise(x)[0].float()) and scale.cpu().all()
 
-    m, n, k = PRODUCT
+    in_turns = [config for config in CUDA_CONFIGS if config.turns > 1]
+    return len(QUANTIZED) + _products(PRODUCT, CUDA_CONFIGS) + _products(MANY_TILES, in_turns)
+
+
+def _products(shape: Shape, configs: list[CudaConfig]) -> int:
+    m, n, k = shape
     (xq, x_scale), (wq, w_scale) = (quantize_rowwise(torch.randn(rows, k)) for rows in (m, n))
     operands = xq, wq, x_scale, w_scale, torch.randn(n)
     exact = xq.float() @ wq.float().T * x_scale[:, None] * w_scale + operands[-1]
     on_gpu = [each.cuda() for each in operands]
-    for config, fast_accum in itertools.product(CUDA_CONFIGS, (True, False)):
+    for config, fast_accum in itertools.product(configs, (True, False)):
         # initcheck does not see the copy engine's stores, so a missed element shows as NaN instead.
         y = torch.full((m, n), torch.nan, dtype=torch.bfloat16).cuda()
-        gemm_launcher(Gemm(PRODUCT, k, k, torch.float32, fast_accum, y.device), config)(y, *on_gpu)
+        gemm_launcher(Gemm(shape, k, k, torch.float32, fast_accum, y.device), config)(y, *on_gpu)
         assert (y.cpu() - exact).norm() < 0.01 * exact.norm(), config
-    return len(QUANTIZED) + 2 * len(CUDA_CONFIGS)
+    return 2 * len(configs)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 // arrives too. Loads must never be non-coherent, as `__ldg` is: those can move above the wait.
 #pragma once
 
-// Not before this kernel's own wait: blocks of many kernels would pile up on a few multiprocessors.
+// Mostly after this kernel's own wait, or blocks of many kernels pile up on a few multiprocessors.
 __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -79,6 +79,18 @@ def test_every_backward_tiling_covers_its_row_and_fits_a_block(dtype):
         assert _cuda_backward.shared_bytes(problem, tiles) + 512 <= MOST_SHARED_BYTES
 
 
+@pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.parametrize("rows", [1, 200, 5000])
+def test_every_forward_tiling_covers_its_row_and_fits_a_multiprocessor(rows, fused):
+    for hidden in [*range(1, 9000, 7), *range(8, 300000, 136)]:
+        problem = replace(PROBLEMS[0], rows=rows, hidden=hidden, fused=fused, has_clusters=True)
+        tiles = _cuda.tiling(problem)
+        threads = tiles.threads // tiles.cluster * tiles.rows
+        assert threads % 32 == 0 and threads <= 1024 and 1 <= tiles.resident * threads <= 2048
+        assert not tiles.held or tiles.held * tiles.threads * tiles.width >= hidden
+        assert tiles.cluster == 1 or (tiles.held and tiles.rows == 1)
+
+
 @pytest.mark.parametrize(("capability", "arch"), TARGETS)
 def test_triton_kernels_compile(capability, arch):
     assert run_with_compiler(__file__, capability) == [arch] * (

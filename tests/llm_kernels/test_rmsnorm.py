@@ -152,6 +152,16 @@ def test_batches_that_crowd_the_gpu(backend, dtype, shape):
     assert_both_forms(x, residual, normal(shape[1], dtype=dtype), backend)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3301, 8200), (3301, 5120), (141, 12296), (141, 20001), (141, 65544), (2, 300008)]
+)
+def test_rows_that_a_cluster_shares_or_cannot_hold(dtype, shape):
+    x, residual = (normal(*shape, dtype=dtype, seed=seed) for seed in (1, 2))
+    assert_both_forms(x, residual, normal(shape[1], dtype=dtype), "cuda")
+
+
 @every_backend
 def test_calls_of_one_shape_do_not_share_a_wrong_plan(backend):
     for _ in range(2):

@@ -10,6 +10,7 @@ STEP = 128  # columns of K in one of the CUDA kernel's stages
 MOST_STAGES = 16
 MOST_GROUP = 64
 _SHARED_BYTES = 227 * 1024
+HALF_SHARED_BYTES = 113 * 1024  # the most at which two blocks fit on a multiprocessor
 _MOST_SUM_REGISTERS = 208
 _FRAGMENT_BYTES = 512
 
@@ -24,6 +25,7 @@ class CudaConfig:
     cluster_m: int = 1
     cluster_n: int = 1
     cluster_k: int = 1
+    turns: int = 1
     stages: int = 2
     burst: int = 1
     evict_first: bool = False
@@ -45,11 +47,16 @@ class CudaConfig:
 
     @property
     def consumers(self) -> int:
-        return 1 if self.a_rows <= 64 else 2
+        return 1 if self.a_rows <= 64 and self.turns == 1 else 2
 
     @property
     def slabs(self) -> int:
-        return ceil_div(self.a_rows, 64 * self.consumers)
+        return ceil_div(self.a_rows * self.turns, 64 * self.consumers)
+
+    @property
+    def multiplied_rows(self) -> int:
+        """Of the A operand, in whole slabs."""
+        return 64 * self.slabs * self.consumers // self.turns
 
     @property
     def stage_bytes(self) -> int:
@@ -71,7 +78,7 @@ class CudaConfig:
 
     @property
     def scratch_offset(self) -> int:
-        return ceil_div(512 + 8 * self.block_n + 4 * self.block_m, 1024) * 1024
+        return ceil_div(512 + self.turns * (8 * self.block_n + 4 * self.block_m), 1024) * 1024
 
     def tiles(self, shape: Shape) -> tuple[int, int]:
         """Along M and N, counted in whole clusters."""
@@ -106,8 +113,10 @@ class CudaConfig:
     def obstacle(self, fast_accum: bool) -> str | None:
         if any(size % 8 or not 8 <= size <= 256 for size in (self.block_m, self.block_n)):
             return "block_m and block_n must be multiples of 8, up to 256"
-        if not self.swap and self.block_m not in (64, 128, 256):
-            return "without swap, block_m must be 64, 128 or 256"
+        if self.turns != 1 and (self.turns != 2 or self.swap or self.cluster_k > 1):
+            return "turns must be 1, or else 2 without swap and cluster_k"
+        if not self.swap and self.block_m != self.multiplied_rows:
+            return "without swap, block_m must be 64, 128 or 256, or with turns 192"
         sizes = sorted((self.cluster_m, self.cluster_n, self.cluster_k))
         if sizes[:2] != [1, 1] or sizes[2] > 8:
             return "a cluster has up to 8 blocks, along one of m, n and k"
@@ -135,7 +144,7 @@ class CudaConfig:
 
     def _ring_bytes(self, stages: int) -> int:
         # The tensor cores read whole slabs. Rows past the tile are ignored, but must exist.
-        overrun = max(0, 64 * self.consumers * self.slabs * STEP - self.stage_bytes)
+        overrun = max(0, self.multiplied_rows * STEP - self.stage_bytes)
         return stages * self.stage_bytes + overrun
 
 

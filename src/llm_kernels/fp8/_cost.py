@@ -55,7 +55,7 @@ def work_of(shape: Shape, tile: CudaConfig, fast_accum: bool, gpu: Gpu) -> Work:
     (m, n, k), (down, across) = shape, tile.tiles(shape)
     waves = ceil_div(down * across, max(1, gpu.multiprocessors // tile.cluster))
     steps = waves * ceil_div(ceil_div(k, STEP), tile.cluster_k)
-    area = 64 * tile.consumers * tile.slabs * tile.width
+    area = tile.multiplied_rows * tile.width
     # Without a cluster, neighbouring blocks load the same rows of w at once, at half the cost.
     loads_of_w = down / 2 if tile.cluster == 1 and down > 1 else down
     is_alone = tile.consumers == 1

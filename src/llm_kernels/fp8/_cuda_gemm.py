@@ -10,7 +10,7 @@ from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._devices import multiprocessors
 from llm_kernels._nvrtc import compile_cubin
 from llm_kernels._overlap import overlaps_on
-from llm_kernels.fp8._configs import STEP, CudaConfig
+from llm_kernels.fp8._configs import HALF_SHARED_BYTES, STEP, CudaConfig
 from llm_kernels.fp8._problems import Gemm, GemmLauncher
 from llm_kernels.fp8._tensor_maps import NO_MAP, operand_maps, tensor_maps
 from llm_kernels.fp8._tiles import MOST_DECODE_ROWS
@@ -27,7 +27,7 @@ _MOST_BUSY_WITHOUT_TRADING = 112
 _MOST_BUSY_REGISTERS = 192
 # Of w, fetched into L2 by all blocks together while earlier kernels run.
 _EARLY_BYTES = 12 * 2**20
-_EARLY_BYTES_PER_CYCLE = 3000
+_EARLY_BYTES_PER_CYCLE = 6000
 
 
 def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str]:
@@ -42,7 +42,9 @@ def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str
     # The copy engine needs rows that start on 16 bytes.
     chunk = 0 if n % 8 else config.chunk
     busy, per_box = config.sum_registers(fast_accum), chunk // 4
-    held = max(0, min(config.boxes, (_MOST_BUSY_REGISTERS - busy) // per_box)) if chunk else 0
+    held = 0
+    if chunk and config.turns == 1:
+        held = max(0, min(config.boxes, (_MOST_BUSY_REGISTERS - busy) // per_box))
     crowded = busy + held * per_box > _MOST_BUSY_WITHOUT_TRADING
     return {
         "BLOCK_M": config.block_m,
@@ -50,6 +52,7 @@ def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str
         "SWAP": int(config.swap),
         "CONSUMERS": config.consumers,
         "SLABS": config.slabs,
+        "TURNS": config.turns,
         "CLUSTER_M": config.cluster_m,
         "CLUSTER_N": config.cluster_n,
         "CLUSTER_K": config.cluster_k,
@@ -73,8 +76,12 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     clusters = tiles_m * tiles_n
     if config.cluster_k == 1:
         clusters = min(clusters, max(1, multiprocessors(problem.device) // config.cluster))
-    kernel = _kernel(tuple(definitions.items()), device, config.shared_bytes())
     blocks, overlaps = clusters * config.cluster, overlaps_on(problem.device)
+    shared_bytes = config.shared_bytes()
+    if overlaps and n * k > _EARLY_BYTES and blocks <= multiprocessors(problem.device):
+        # Beside this block, one of the next product would fetch early at this one's expense.
+        shared_bytes = max(shared_bytes, HALF_SHARED_BYTES + 1024)
+    kernel = _kernel(tuple(definitions.items()), device, shared_bytes)
     launch_kernel = kernel.launcher(blocks, int(definitions["THREADS"]), overlaps)
 
     x_box, w_box = config.block_m // config.cluster_n, config.block_n // config.cluster_m

@@ -33,13 +33,13 @@ def even_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
     """For each height and kind of cluster, the widths whose last wave is nearly full."""
     found = (
         _with_hints(shape, replace(layout, block_n=width).with_stages(_WANTED_STAGES))
-        for layout in _layouts(shape)
+        for layout in _layouts(shape, fast_accum)
         for width in _widths(shape, layout, fast_accum, gpu)
     )
     return [t for t in dict.fromkeys(found) if t.sum_registers(True) <= _MOST_SUMS_WITHOUT_SPILLS]
 
 
-def _layouts(shape: Shape) -> Iterator[CudaConfig]:
+def _layouts(shape: Shape, fast_accum: bool) -> Iterator[CudaConfig]:
     """Configurations that lack only their width. The others that were timed gain under 2%."""
     m = shape.m
     if m <= 32:
@@ -57,6 +57,12 @@ def _layouts(shape: Shape) -> Iterator[CudaConfig]:
         for parts in (2, 3, 4, 8) if min(m, 128) <= height <= 128 else ():
             if shape.k >= _FEWEST_STEPS_OF_A_PART * STEP * parts:
                 yield replace(tile, cluster_k=parts)
+    # Precise sums keep both warpgroups busy as it is.
+    for height in (128, 192) if fast_accum and m > MOST_DECODE_ROWS else ():
+        tile, rows = CudaConfig(height, _NARROWEST, turns=2), ceil_div(m, height)
+        yield from (tile, replace(tile, cluster_n=2))
+        if rows % 2 == 0 or rows > 8:
+            yield replace(tile, cluster_m=2)
 
 
 def _with_hints(shape: Shape, tile: CudaConfig) -> CudaConfig:
@@ -102,6 +108,10 @@ def _widths(shape: Shape, layout: CudaConfig, fast_accum: bool, gpu: Gpu) -> lis
     if layout.cluster_k > 1:
         # Blocks that split K serve one tile each, so they must all run at once.
         chosen = [narrowest[1]] if 1 in narrowest else []
+    elif layout.turns > 1:
+        # Only the last tile's end shows, but narrow tiles wait for their operands.
+        several = [width for count, width in narrowest.items() if count > 1 and width >= 96]
+        chosen = sorted(several, key=lambda width: waves(width) * (width + 8))[:2]
     else:
         # A tile's start and end cost about as much as 24 more columns.
         chosen = sorted(narrowest.values(), key=lambda width: waves(width) * (width + 24))[:2]

@@ -7,6 +7,8 @@
 // SWAP              w is the tensor cores' A operand, which comes in slabs of 64 rows, and x is B,
 //                   which may be as narrow as 8. Otherwise x is A.
 // CONSUMERS, SLABS  warpgroups that multiply, and slabs for each
+// TURNS             2 gives each warpgroup whole tiles, so that one stores while the other
+//                   multiplies. With 1 they share each tile.
 // CLUSTER_M, _N     blocks that share a tile of w, or of x. Each fetches a part for all.
 // CLUSTER_K         blocks that split K, and add their sums in a fixed order
 // PRECISE           sums leave the tensor cores' short accumulators after every stage
@@ -44,6 +46,7 @@ constexpr int A_ROWS = SWAP ? BLOCK_N : BLOCK_M;
 constexpr int WIDTH = SWAP ? BLOCK_M : BLOCK_N;
 constexpr int STAGE_BYTES = (BLOCK_M + BLOCK_N) * STEP;
 constexpr int WARPS = 4 * CONSUMERS;
+constexpr int WARPS_OF_A_TILE = WARPS / TURNS;
 constexpr int CONSUMER_THREADS = 32 * WARPS;
 constexpr bool TRADES_REGISTERS = THREADS == CONSUMER_THREADS + 128;
 
@@ -56,21 +59,35 @@ constexpr int FRAGMENTS_PER_OWNER = (FRAGMENTS + CLUSTER_K - 1) / CLUSTER_K;
 
 using Sums = float[SLABS][WIDTH / 2];
 
-// The start of shared memory. Scratch for the epilogue follows, and then the ring.
-struct Control {
-  Word64 full[MOST_STAGES], empty[MOST_STAGES], sums_arrived, factors_full, factors_empty;
-  Word64 may_load;
+struct Factors {
   alignas(16) float2 w_scale_and_bias[BLOCK_N];
   float x_scale[BLOCK_M];
 };
-static_assert(sizeof(Control) <= 512 + 8 * BLOCK_N + 4 * BLOCK_M, "the host reserves this much");
+
+// The start of shared memory. Scratch for the epilogue follows, and then the ring.
+struct Control {
+  Word64 full[MOST_STAGES], empty[MOST_STAGES], sums_arrived, may_load;
+  Word64 factors_full[TURNS], factors_empty[TURNS], may_multiply[TURNS];
+  Factors factors[TURNS];
+};
+static_assert(sizeof(Control) <= 512 + TURNS * (8 * BLOCK_N + 4 * BLOCK_M), "as the host reserves");
 
 __device__ inline Control& control() { return *reinterpret_cast<Control*>(shared_memory()); }
 __device__ inline Address full(int stage) { return address_of(control().full) + 8 * stage; }
 __device__ inline Address empty(int stage) { return address_of(control().empty) + 8 * stage; }
-__device__ inline Address factors_full() { return address_of(&control().factors_full); }
-__device__ inline Address factors_empty() { return address_of(&control().factors_empty); }
+__device__ inline Address factors_full(int turn) {
+  return address_of(control().factors_full) + 8 * turn;
+}
+__device__ inline Address factors_empty(int turn) {
+  return address_of(control().factors_empty) + 8 * turn;
+}
+__device__ inline Address may_multiply(int turn) {
+  return address_of(control().may_multiply) + 8 * turn;
+}
 __device__ inline Address may_load() { return address_of(&control().may_load); }
+__device__ inline int turn_of(int warp) { return TURNS > 1 ? warp / WARPS_OF_A_TILE : 0; }
+__device__ inline int first_slab_of(int warp) { return TURNS > 1 ? 0 : warp / 4 * SLABS; }
+__device__ inline const Factors& factors_of(int warp) { return control().factors[turn_of(warp)]; }
 __device__ inline int cluster_rank() { return blockIdx.x % CLUSTER; }
 __device__ inline int first_tile() { return blockIdx.x / CLUSTER; }
 __device__ inline int tile_stride() { return gridDim.x / CLUSTER; }
@@ -80,6 +97,9 @@ struct Cursor {
   __device__ Cursor after(int steps, int stages) const {
     const bool wraps = stage + steps >= stages;
     return {stage + steps - (wraps ? stages : 0), parity ^ wraps};
+  }
+  __device__ Cursor far_after(unsigned steps, unsigned stages) const {
+    return {int((stage + steps) % stages), parity ^ int((stage + steps) / stages % 2)};
   }
 };
 
@@ -156,7 +176,7 @@ struct Operand {
 using OfX = Operand<BLOCK_M, CLUSTER_N>;
 using OfW = Operand<BLOCK_N, CLUSTER_M>;
 
-// At about the pace of memory, so that the loads of a kernel that is still running do not queue
+// Spaced out, so that the loads of a kernel that is still running do not queue
 // behind these. It stops as soon as this block may load.
 __device__ inline void fetch_weights_early(const Arguments& p) {
   const Steps steps = own_steps(p);
@@ -179,6 +199,7 @@ __device__ inline void produce(const Arguments& p) {
   Cursor at;
   // The consumers store only after the factors have come, so they need no wait of their own.
   wait_for_earlier_kernels();
+  let_next_kernel_start();
   barrier_arrive(may_load());
   for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride()) {
     const Corner corner = corner_of(p, tile);
@@ -212,8 +233,6 @@ __device__ inline void produce(const Arguments& p) {
       at = at.after(1, p.stages);
     }
   }
-  // Only now, or the next kernel's early fetches would take bandwidth from these loads.
-  let_next_kernel_start();
   if constexpr (SHARERS > 1) {
     // The block must outlive the other blocks' arrivals at its barriers.
 #pragma unroll 1
@@ -224,7 +243,7 @@ __device__ inline void produce(const Arguments& p) {
 }
 
 // All loads first, so that they cost one trip to memory.
-__device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int first) {
+__device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int first, Factors& to) {
   float x_scale[4], w_scale[4];
   unsigned bias[4] = {};
 #pragma unroll
@@ -241,8 +260,8 @@ __device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int 
   for (int i = 0; i < 4; ++i) {
     const int row = first + 32 * i;
     const float wide_bias = __uint_as_float(bias[i] << (p.bias_bytes == 2 ? 16 : 0));
-    if (row < BLOCK_M) control().x_scale[row] = x_scale[i];
-    if (row < BLOCK_N) control().w_scale_and_bias[row] = {w_scale[i], wide_bias};
+    if (row < BLOCK_M) to.x_scale[row] = x_scale[i];
+    if (row < BLOCK_N) to.w_scale_and_bias[row] = {w_scale[i], wide_bias};
   }
 }
 
@@ -251,15 +270,16 @@ __device__ inline void fetch_factors(const Arguments& p) {
   if (p.early_steps && is_elected()) fetch_weights_early(p);
   __syncwarp();
   wait_for_earlier_kernels();
-  int parity = 1;
-  for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride(), parity ^= 1) {
+  unsigned count = 0;
+  for (int tile = first_tile(); tile < p.tiles_m * p.tiles_n; tile += tile_stride(), ++count) {
     const Corner corner = corner_of(p, tile);
-    barrier_wait(factors_empty(), parity);
+    const int turn = count % TURNS;
+    barrier_wait(factors_empty(turn), count / TURNS % 2 ^ 1);
 #pragma unroll 1
     for (int top = 0; top < BLOCK_M || top < BLOCK_N; top += 128) {
-      fetch_128_factors(p, corner, top + threadIdx.x % 32);
+      fetch_128_factors(p, corner, top + threadIdx.x % 32, control().factors[turn]);
     }
-    barrier_arrive(factors_full());
+    barrier_arrive(factors_full(turn));
   }
 }
 
@@ -274,6 +294,13 @@ __device__ inline void release(int stage) {
   }
 }
 
+// The other warpgroup may go once this one has its last stage, so the tensor cores never idle.
+// Before that it could not tell the phases of the stages' barriers apart.
+__device__ inline void await_stage(Cursor at, int warp, bool is_last) {
+  barrier_wait(full(at.stage), at.parity);
+  if (TURNS > 1 && is_last) barrier_arrive(may_multiply(turn_of(warp) ^ 1));
+}
+
 __device__ inline void multiply_slab(float (&sums)[WIDTH / 2], Address stage, int slab, bool add) {
   const Word64 a = operand_at(stage + slab * 64 * STEP), b = operand_at(stage + A_ROWS * STEP);
 #pragma unroll
@@ -285,13 +312,13 @@ template <typename Work>
 __device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp, Cursor& at,
                                      Sums& sums, Work meanwhile) {
   const Address ring = address_of(shared_memory()) + p.ring_offset;
-  const int first_slab = warp / 4 * SLABS;
+  const int first_slab = first_slab_of(warp);
   Steps steps = own_steps(p);
   // A warpgroup whose rows lie past the end of x leaves the tensor cores to the other.
   if (!SWAP && CONSUMERS > 1 && corner.m + 64 * first_slab >= p.m) {
 #pragma unroll 1
     for (; steps.begin < steps.end; ++steps.begin, at = at.after(1, p.stages)) {
-      barrier_wait(full(at.stage), at.parity);
+      await_stage(at, warp, steps.begin + 1 == steps.end);
       __syncwarp();
       release(at.stage);
     }
@@ -308,7 +335,7 @@ __device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp
 #pragma unroll 1
   for (int step = steps.begin; step < steps.end; ++step, at = at.after(1, p.stages)) {
     const Address stage = ring + at.stage * STAGE_BYTES;
-    barrier_wait(full(at.stage), at.parity);
+    await_stage(at, warp, step + 1 == steps.end);
     if constexpr (PRECISE) {
 #pragma unroll
       for (int slab = 0; slab < SLABS; ++slab) {
@@ -348,7 +375,7 @@ __device__ inline void multiply_tile(const Arguments& p, Corner corner, int warp
 // Storing
 
 __device__ inline int top_row(int warp, int slab) {
-  return (warp / 4 * SLABS + slab) * 64 + warp % 4 * 16;
+  return (first_slab_of(warp) + slab) * 64 + warp % 4 * 16;
 }
 
 __device__ inline float scaled(float sum, float x_scale, float2 w) {
@@ -356,8 +383,8 @@ __device__ inline float scaled(float sum, float x_scale, float2 w) {
 }
 
 // Straight to global memory, for any size and alignment of the output.
-__device__ inline void store_fragment(const Arguments& p, Corner corner, int top, int across,
-                                      const float* sums) {
+__device__ inline void store_fragment(const Arguments& p, const Factors& factors, Corner corner,
+                                      int top, int across, const float* sums) {
   const int lane = threadIdx.x % 32, column = 8 * across + lane % 4 * 2;
   const int rows = min(BLOCK_M, p.m - corner.m), columns = min(BLOCK_N, p.n - corner.n);
   unsigned short* tile = p.y + (long long)corner.m * p.n + corner.n;
@@ -367,7 +394,6 @@ __device__ inline void store_fragment(const Arguments& p, Corner corner, int top
     const int m = SWAP ? column : row, n = SWAP ? row : column;
     if (m >= rows || n >= columns) continue;
     const int next_m = m + SWAP, next_n = n + !SWAP;
-    const Control& factors = control();
     const float values[] = {
         scaled(sums[2 * half], factors.x_scale[m], factors.w_scale_and_bias[n]),
         scaled(sums[2 * half + 1], factors.x_scale[next_m], factors.w_scale_and_bias[next_n])};
@@ -422,11 +448,11 @@ struct Boxes {
 
   __device__ void round(int box, const Sums& sums) {
     const int lane = threadIdx.x % 32, slab = box / ACROSS, left = box % ACROSS * CHUNK;
-    const float* x_scale = control().x_scale + top_row(warp, slab) + lane / 4;
+    const float* x_scale = factors_of(warp).x_scale + top_row(warp, slab) + lane / 4;
 #pragma unroll
     for (int i = 0; i < PIECES; ++i) {
       const float4 w = *reinterpret_cast<const float4*>(
-          &control().w_scale_and_bias[left + 8 * i + lane % 4 * 2]);
+          &factors_of(warp).w_scale_and_bias[left + 8 * i + lane % 4 * 2]);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const float* two = &sums[slab][left / 2 + 4 * i + 2 * half];
@@ -490,20 +516,25 @@ __device__ inline void reduce_and_store(const Arguments& p, Corner corner, int w
       total[0] += part.x, total[1] += part.y, total[2] += part.z, total[3] += part.w;
     }
     const unsigned fragment = slot * CLUSTER_K + cluster_rank(), i = fragment / WARPS;
-    store_fragment(p, corner, top_row(fragment % WARPS, i / FRAGMENTS_ACROSS), i % FRAGMENTS_ACROSS,
-                   total);
+    const int top = top_row(fragment % WARPS, i / FRAGMENTS_ACROSS);
+    store_fragment(p, factors_of(warp), corner, top, i % FRAGMENTS_ACROSS, total);
   }
 }
 
 __device__ inline void consume(const Arguments& p, int warp) {
-  const int tiles = p.tiles_m * p.tiles_n;
+  const int tiles = p.tiles_m * p.tiles_n, turn = turn_of(warp), stride = TURNS * tile_stride();
   Cursor at;
 #if CHUNK
   Boxes boxes(p, warp);
 #endif
   // With CLUSTER_K there is a cluster for every tile, because the inbox serves only once.
-  for (int tile = first_tile(), parity = 0; tile < tiles; tile += tile_stride(), parity ^= 1) {
+  int parity = 0;
+  for (int tile = first_tile() + turn * tile_stride(); tile < tiles; tile += stride, parity ^= 1) {
     const Corner corner = corner_of(p, tile);
+    if (TURNS > 1 && tile != first_tile()) {
+      at = at.far_after(own_steps(p).end, p.stages);
+      barrier_wait(may_multiply(turn), parity ^ turn ^ 1);
+    }
     Sums sums;
     multiply_tile(p, corner, warp, at, sums, [&] {
 #if HELD
@@ -512,19 +543,20 @@ __device__ inline void consume(const Arguments& p, int warp) {
     });
     // Not before multiplying: racecheck holds these warps here until the producer has come too.
     if constexpr (CLUSTER_K > 1) cluster_wait();
-    barrier_wait(factors_full(), parity);
+    barrier_wait(factors_full(turn), parity);
 #if CLUSTER_K > 1
     reduce_and_store(p, corner, warp, sums);
 #elif CHUNK
-    boxes.take(corner, sums, tile + tile_stride() >= tiles);
+    boxes.take(corner, sums, tile + stride >= tiles);
 #else
 #pragma unroll
     for (int i = 0; i < SLABS * FRAGMENTS_ACROSS; ++i) {
       const int slab = i / FRAGMENTS_ACROSS, across = i % FRAGMENTS_ACROSS;
-      store_fragment(p, corner, top_row(warp, slab), across, &sums[slab][4 * across]);
+      const int top = top_row(warp, slab);
+      store_fragment(p, factors_of(warp), corner, top, across, &sums[slab][4 * across]);
     }
 #endif
-    barrier_arrive(factors_empty());
+    barrier_arrive(factors_empty(turn));
   }
   if (CHUNK && threadIdx.x % 32 == 0) wait_until_boxes_are_read();
 }
@@ -541,9 +573,15 @@ __device__ inline void set_up_loading(const Arguments& p) {
 
 __device__ inline void set_up_multiplying(const Arguments& p) {
 #pragma unroll
-  for (int stage = 0; stage < MOST_STAGES; ++stage) barrier_init(empty(stage), WARPS * SHARERS);
-  barrier_init(factors_full(), 32);
-  barrier_init(factors_empty(), CONSUMER_THREADS);
+  for (int stage = 0; stage < MOST_STAGES; ++stage) {
+    barrier_init(empty(stage), WARPS_OF_A_TILE * SHARERS);
+  }
+#pragma unroll
+  for (int turn = 0; turn < TURNS; ++turn) {
+    barrier_init(factors_full(turn), 32);
+    barrier_init(factors_empty(turn), 32 * WARPS_OF_A_TILE);
+    if (TURNS > 1) barrier_init(may_multiply(turn), 32 * WARPS_OF_A_TILE);
+  }
   if constexpr (CLUSTER_K > 1) {
     const Address arrived = address_of(&control().sums_arrived);
     barrier_init(arrived, 1);

@@ -98,8 +98,9 @@ __device__ inline void store(unsigned char* row, unsigned index, const Access& a
 
 extern "C" __global__ void __launch_bounds__(THREADS* ROWS) quantize_rowwise(const Arguments p) {
   const long long row = (long long)blockIdx.x * ROWS + (ROWS > 1 ? threadIdx.x / THREADS : 0);
-  wait_for_earlier_kernels();
+  // At once, since a product follows, which then has longer to fetch its weights.
   let_next_kernel_start();
+  wait_for_earlier_kernels();
   if (ROWS > 1 && row >= p.rows) return;
   const unsigned thread = threadIdx.x % THREADS, accesses = p.accesses;
   const Scalar* x = p.x + row * p.stride;

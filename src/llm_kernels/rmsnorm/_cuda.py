@@ -9,6 +9,7 @@ from torch import Tensor
 
 from llm_kernels._cuda_kernel import CudaKernel
 from llm_kernels._integers import ceil_div
+from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels._overlap import overlaps_on
 from llm_kernels.rmsnorm._problem import Launcher, Problem
@@ -22,8 +23,8 @@ _WARP = 32
 _MOST_THREADS = 1024
 _MOST_HELD_ACCESSES = 4 * _MOST_THREADS
 _LARGEST_CLUSTER = 8
-_ACCESSES_OF_A_SMALL_BLOCK = 512
-_LONG_ROW_BYTES = 24 * 1024
+_BYTES_OF_A_SMALL_BLOCK = 8192
+_LONG_QUEUE = 24  # rows for each multiprocessor
 # Beyond this, marking the rows as streaming was measured to cost more than it gains.
 _MOST_STREAMED_BYTES = 24 * 2**20
 _SHORT_ROW_BLOCK = 256
@@ -54,7 +55,7 @@ def tiling(problem: Problem) -> Tiling:
     rows_each = problem.rows / problem.multiprocessors
     cluster = _blocks_per_row(problem, rows_each)
     share, rows_each = ceil_div(accesses, cluster), rows_each * cluster
-    threads = _threads_per_row(share, rows_each, problem.fused, is_shared=cluster > 1)
+    threads = _threads_per_row(share, rows_each, problem.fused, cluster)
     rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
     held = ceil_div(share, threads) if share <= _MOST_HELD_ACCESSES else 0
 
@@ -74,19 +75,23 @@ def _blocks_per_row(problem: Problem, rows_each: float) -> int:
     accesses = problem.hidden // problem.width
     if not problem.has_clusters or accesses > _LARGEST_CLUSTER * _MOST_HELD_ACCESSES:
         return 1
-    is_long = problem.hidden * problem.dtype.itemsize > _LONG_ROW_BYTES
-    if accesses > _MOST_HELD_ACCESSES or (is_long and rows_each > 1):
-        return 4 if accesses <= 4 * _ACCESSES_OF_A_SMALL_BLOCK else _LARGEST_CLUSTER
-    return 1
+    row_bytes = problem.hidden * problem.dtype.itemsize
+    if accesses > _MOST_HELD_ACCESSES or (
+        row_bytes > 3 * _BYTES_OF_A_SMALL_BLOCK and rows_each > 1
+    ):
+        return 4 if accesses * VECTOR_BYTES <= 4 * _BYTES_OF_A_SMALL_BLOCK else _LARGEST_CLUSTER
+    return 2 if row_bytes >= 2 * _BYTES_OF_A_SMALL_BLOCK and rows_each > _LONG_QUEUE else 1
 
 
-def _threads_per_row(accesses: int, rows_each: float, fused: bool, is_shared: bool) -> int:
+def _threads_per_row(accesses: int, rows_each: float, fused: bool, cluster: int) -> int:
     if accesses <= _WARP:
         return 1 << (accesses - 1).bit_length()
     per_thread = 2
-    if is_shared or (fused and accesses > 640 and rows_each > 1):
+    # In a long queue, more loads in flight only cost memory its locality.
+    fits_soon = fused and rows_each <= _LONG_QUEUE
+    if cluster > 2 or (fits_soon and accesses > 640 and rows_each > 1):
         per_thread = 4
-    elif fused and accesses > 512 and rows_each > 2:
+    elif fits_soon and accesses > 512 and rows_each > 2:
         # Only with four warps, each thread holding five accesses, do eight such rows fit at once.
         return 4 * _WARP
     elif not fused and accesses <= 512 and rows_each <= 1:

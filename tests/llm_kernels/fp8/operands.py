@@ -31,6 +31,9 @@ CUDA_CONFIGS = [
     CudaConfig(128, 160, cluster_n=2, stages=5, group=2),
     CudaConfig(128, 208, cluster_m=2, stages=4, evict_first=True),
     CudaConfig(256, 128, cluster_m=2, stages=4, group=3),
+    CudaConfig(128, 128, cluster_m=2, turns=2, stages=6),
+    CudaConfig(192, 96, cluster_n=2, turns=2, stages=5, group=3),
+    CudaConfig(64, 40, turns=2, stages=3),
 ]
 TRITON_CONFIGS = [
     TritonConfig(16, 64, 256, swap=True),

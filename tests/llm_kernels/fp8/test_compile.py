@@ -49,8 +49,8 @@ def test_the_cuda_gemm_compiles():
 def test_the_largest_tiles_that_the_cost_model_may_choose_do_not_spill(fast_accum):
     shapes = (Shape(m, n, 4096) for m in (300, 2000) for n in range(1024, 30000, 512))
     tiles = [tile for shape in shapes for tile in even_tiles(shape, fast_accum, H100)]
-    for height in 64, 128, 256:
-        tile = max((t for t in tiles if t.block_m == height), key=lambda t: t.block_n)
+    for layout in {(t.block_m, t.turns) for t in tiles}:
+        tile = max((t for t in tiles if (t.block_m, t.turns) == layout), key=lambda t: t.block_n)
         defines = _cuda_gemm.defines(tile, 4096, fast_accum)
         cubin = Cubin(compile_cubin(_cuda_gemm.SOURCE, "sm_90a", defines))
         assert cubin.stack_bytes("fp8_gemm") == 0, tile

@@ -7,13 +7,12 @@ from typing import Any
 
 from llm_kernels._integers import ceil_div
 from llm_kernels.fp8 import _rules
-from llm_kernels.fp8._configs import STEP, Config, CudaConfig, TritonConfig
+from llm_kernels.fp8._configs import HALF_SHARED_BYTES, STEP, Config, CudaConfig, TritonConfig
 from llm_kernels.fp8._problems import Gpu, Shape
 from llm_kernels.fp8._tables import Key
 from llm_kernels.fp8._tiles import MOST_DECODE_ROWS, most_clustered_blocks
 
 _MODELLED_TILES = 12
-_HALF_SHARED_BYTES = 113 * 1024
 _MOST_NARROW_ROWS = 512
 _TRITON_RING_BYTES = 200 * 1024
 
@@ -62,7 +61,7 @@ def _suits_every_card(config: Config, shape: Shape, gpu: Gpu) -> bool:
     if not isinstance(config, CudaConfig) or config.cluster <= 2:
         return True
     blocks = config.cluster * math.prod(config.tiles(shape))
-    resident = 2 if config.cluster_k > 1 and config.shared_bytes() <= _HALF_SHARED_BYTES else 1
+    resident = 2 if config.cluster_k > 1 and config.shared_bytes() <= HALF_SHARED_BYTES else 1
     return blocks <= resident * most_clustered_blocks(gpu)
 
 

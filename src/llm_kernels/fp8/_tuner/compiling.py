@@ -24,7 +24,7 @@ def variants(keys: Iterable[Key], gpu: Gpu, device: torch.device) -> list[Varian
             binary: Hashable = tile
             if isinstance(tile, CudaConfig):
                 clusters = tile.cluster_m, tile.cluster_n, tile.cluster_k
-                binary = tile.block_m, tile.block_n, tile.swap, clusters
+                binary = tile.block_m, tile.block_n, tile.swap, tile.turns, clusters
             found[binary, key.fast_accum, key.shape.n % 8 == 0] = problem_for(key, device), tile
     return list(found.values())
 
