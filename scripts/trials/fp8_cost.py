@@ -6,6 +6,7 @@ fit       prints the cost model's rates
 
 import argparse
 import json
+import random
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,7 +36,7 @@ class Row(NamedTuple):
 def measure(file: Path) -> None:
     # The model is of a kernel that runs alone.
     set_launch_overlap(False)
-    device, stopwatch = torch.device("cuda", 0), Stopwatch()
+    device, stopwatch, chance = torch.device("cuda", 0), Stopwatch(), random.Random(0)
     shapes = [(shape, i % 10 != 9) for i, shape in enumerate(fp8_shapes.for_fitting())]
     variants = {
         (
@@ -57,7 +58,10 @@ def measure(file: Path) -> None:
     with file.open("w") as lines:
         for shape, fast in shapes:
             trials = Trials(Key("cuda", fast, shape), device, stopwatch)
-            times = [[to_data(t), trials.seconds(t)] for t in _tiles.even_tiles(shape, fast, H100)]
+            tiles = _tiles.even_tiles(shape, fast, H100)
+            # Whichever goes first meets a cooler GPU.
+            chance.shuffle(tiles)
+            times = [[to_data(tile), trials.seconds(tile)] for tile in tiles]
             print(
                 json.dumps({"shape": shape, "fast": fast, "times": times}), file=lines, flush=True
             )

@@ -42,6 +42,9 @@ def test_liger_agrees(loss_type, level):
     liger = pytest.importorskip("liger_kernel.transformers.grpo_loss").triton_grpo_loss
     logits = random_logits((4, 9, 5003), torch.float32, "cuda")
     inputs = token_inputs(logits[:, :-1])
+    if loss_type == "luspo":
+        # With padding, Liger's form on logits departs from TRL, which we follow.
+        inputs["completion_mask"].fill_(1)
     for reduce in (False, True):
         options = {"loss_type": loss_type, "importance_sampling_level": level, "reduce": reduce}
         ours, theirs = (results(f, logits, inputs, **options) for f in (grpo_loss, liger))
