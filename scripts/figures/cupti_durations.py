@@ -17,7 +17,7 @@ _PASSES = 7
 def kernel_seconds(
     make: Callable[[], Any], call: Callable[[Any], Any], eager: bool = False
 ) -> float:
-    """Summed kernel durations per call, back to back over distinct inputs; the median pass."""
+    """How long kernels run per call, back to back over distinct inputs; the median pass."""
     instances = [make()]
     count = min(_MOST_CALLS, max(4, int(_ROTATION_BYTES / instances[0].bytes_moved)))
     instances += [make() for _ in range(count - 1)]
@@ -43,7 +43,13 @@ def kernel_seconds(
         for _ in range(_PASSES):
             one_pass()
         torch.cuda.synchronize()
-    durations = [event.duration_ns() for event in _on_the_gpu(profiler) if not _is_pause(event)]
+    kernels = [event for event in _on_the_gpu(profiler) if not _is_pause(event)]
+    # A kernel that overlaps the one before it counts from that one's end.
+    ends = itertools.accumulate((event.end_ns() for event in kernels), max, initial=0)
+    durations = [
+        max(event.end_ns() - max(event.start_ns(), end), 0)
+        for event, end in zip(kernels, ends, strict=False)
+    ]
     size, lost = divmod(len(durations), _PASSES)
     if lost or not size:
         raise RuntimeError(f"CUPTI reported {len(durations)} kernels for {_PASSES} equal passes")

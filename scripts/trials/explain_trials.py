@@ -9,7 +9,7 @@ from pathlib import Path
 from scratch_clone import KERNEL, REGISTER_CAP, Clone, before_launch
 
 CASE = "rmsnorm.Tokens.time_forward('cuda', {}, 1024)"
-LOAD = "    values[slot] = packed(__ldcs(x + access));"
+LOAD = "    values[slot] = packed(load_row(x + access));"
 NARROW_LOAD = """    for (int word = 0; word < kWords; ++word)
       values[slot].words[word] = __ldcs((const unsigned*)(x + access) + word);"""
 SUM = "  const float scale = row_scale(sum, arguments.eps);\n  // Otherwise"

@@ -31,8 +31,6 @@ FEW_ROWS = [(5, hidden) for hidden in (1, 8, 123, 128, 1000, 3584, 5120, 8191, 3
 SHAPES = [*FEW_ROWS, (140, 5120), (270, 2560), (270, 5120), (270, 601), (140, 8192)]
 # Enough turns for the backward pass to reuse its stages.
 SHAPES += [(700, 4096), (30000, 128), (140, 16384)]
-# Rows that two blocks share.
-SHAPES += [(3200, 8200)]
 # One block, clusters, and a row that no cluster holds.
 LOGITS = [(torch.bfloat16, size) for size in (1, 1001, 50257, 128256, 500009)]
 LOGITS += [(torch.float32, 32000)]

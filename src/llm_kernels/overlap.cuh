@@ -2,7 +2,7 @@
 //
 // Until `wait_for_earlier_kernels` returns, a thread must neither load nor store. That includes
 // weights, which the kernel before may have made. It may fetch them into L2, where every write
-// arrives too. Loads must never be non-coherent, as `__ldg` is: those can move above the wait.
+// arrives too. No load may be non-coherent, as `__ldg` is: those can move above the wait.
 #pragma once
 
 // Mostly after this kernel's own wait, or blocks of many kernels pile up on a few multiprocessors.

@@ -30,9 +30,14 @@ class Work(NamedTuple):
     unswizzled_outputs: float
     outputs_of_one_warpgroup: float
     split_outputs: float
+    # With turns, these stand for `outputs` and `unswizzled_outputs`.
+    hidden_outputs: float
+    hidden_unswizzled_outputs: float
+    last_outputs: float
 
 
-# Microseconds for one of each, from `scripts/trials/fp8_cost.py fit`.
+# Microseconds for one of each, from `scripts/trials/fp8_cost.py fit`. The last three were fitted
+# on an H200, which has the same multiprocessors.
 RATES = Work(
     products=1.77e-05,
     loaded_rows=0.000758,
@@ -48,6 +53,9 @@ RATES = Work(
     unswizzled_outputs=2.48e-05,
     outputs_of_one_warpgroup=3.39e-05,
     split_outputs=0.000261,
+    hidden_outputs=2.8e-05,
+    hidden_unswizzled_outputs=6.29e-06,
+    last_outputs=3.01e-05,
 )
 
 
@@ -58,7 +66,8 @@ def work_of(shape: Shape, tile: CudaConfig, fast_accum: bool, gpu: Gpu) -> Work:
     area = tile.multiplied_rows * tile.width
     # Without a cluster, neighbouring blocks load the same rows of w at once, at half the cost.
     loads_of_w = down / 2 if tile.cluster == 1 and down > 1 else down
-    is_alone = tile.consumers == 1
+    is_alone, has_turns = tile.consumers == 1, tile.turns > 1
+    unswizzled = waves * area * (tile.chunk not in (0, 32, 64))
     return Work(
         products=steps * area,
         loaded_rows=steps * (min(tile.block_m, m) + tile.block_n),
@@ -70,10 +79,13 @@ def work_of(shape: Shape, tile: CudaConfig, fast_accum: bool, gpu: Gpu) -> Work:
         multicasts=tile.cluster > tile.cluster_k,
         tall_products=steps * area * (tile.block_m > 128),
         unhidden_promotions=steps * area * (is_alone and not fast_accum),
-        outputs=waves * area,
-        unswizzled_outputs=waves * area * (tile.chunk not in (0, 32, 64)),
+        outputs=waves * area * (not has_turns),
+        unswizzled_outputs=unswizzled * (not has_turns),
         outputs_of_one_warpgroup=waves * area * is_alone,
         split_outputs=area * (tile.cluster_k > 1),
+        hidden_outputs=waves * area * has_turns,
+        hidden_unswizzled_outputs=unswizzled * has_turns,
+        last_outputs=area * has_turns,
     )
 
 

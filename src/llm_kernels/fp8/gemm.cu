@@ -243,7 +243,8 @@ __device__ inline void produce(const Arguments& p) {
 }
 
 // All loads first, so that they cost one trip to memory.
-__device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int first, Factors& to) {
+__device__ inline void fetch_128_factors(const Arguments& p, Corner corner, int first,
+                                         Factors& to) {
   float x_scale[4], w_scale[4];
   unsigned bias[4] = {};
 #pragma unroll

@@ -239,6 +239,30 @@ def test_a_graph_replays_on_new_values(backend):
 
 @pytest.mark.gpu
 @kernel_backends
+def test_a_plan_serves_factors_at_any_address(backend):
+    xq, wq, *factors = exact_operands(24, n=256, k=2048)
+    for shift in 0, 0, 1, 3:
+        moved = [torch.cat([each[:shift], each])[shift:] for each in factors]
+        assert_exact(fp8_gemm(xq, wq, *moved, backend=backend), xq, wq, *factors)
+
+
+@pytest.mark.gpu
+def test_a_profiler_that_hooks_into_triton_sees_every_launch():
+    from triton import knobs
+
+    operands, seen = exact_operands(24, n=256, k=128), []
+    fp8_gemm(*operands, backend="triton")
+    knobs.runtime.launch_enter_hook.add(seen.append)
+    try:
+        for _ in range(2):
+            assert_exact(fp8_gemm(*operands, backend="triton"), *operands)
+    finally:
+        knobs.runtime.launch_enter_hook.remove(seen.append)
+    assert [each.get()["name"] for each in seen] == ["fp8_gemm"] * 2
+
+
+@pytest.mark.gpu
+@kernel_backends
 def test_another_stream_and_thread(backend):
     xq, *others = exact_operands(9, n=72, k=256)
     late, stream, results = torch.zeros_like(xq), torch.cuda.Stream(), []
