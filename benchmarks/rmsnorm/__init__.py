@@ -157,7 +157,7 @@ class Copy:
 
 if FULL_SWEEP:
 
-    class CopyOfShape(Copy):
+    class CopyOfShape:
         """A bare copy that moves the same bytes as the large cases of Shapes: their yardstick.
 
         residual: whether it stands for the fused form, which moves twice as much.
@@ -166,14 +166,19 @@ if FULL_SWEEP:
 
         param_names = Shapes.param_names
         params = [*Copy.params[:2], ["bf16 16384x8192", "bf16 2048x65536"]]
+        peers = Copy.peers
 
         def setup(self, provider: str, residual: bool, shape: str) -> None:
             require_gpu("the copy yardstick")
             tokens, hidden = map(int, shape.split()[1].split("x"))
-            rows = tokens * (2 if residual else 1)
-            self.source = torch.randn(rows, hidden, dtype=torch.bfloat16, device="cuda")
-            self.target = torch.empty_like(self.source)
-            self.bytes_moved = 2 * self.source.nbytes
+            # Two copies for the fused form: a single one of 512 MiB runs a fifth slower.
+            self.sources = torch.randn(1 + residual, tokens, hidden, device="cuda").bfloat16()
+            self.targets = torch.empty_like(self.sources)
+            self.bytes_moved = 2 * self.sources.nbytes
+
+        def time_copy(self, *params: object) -> None:
+            for target, source in zip(self.targets, self.sources, strict=True):
+                target.copy_(source)
 
     class TokensWithoutOverlap(WithoutOverlap, Tokens):
         """Tokens without programmatic dependent launch, which the peers do not use."""

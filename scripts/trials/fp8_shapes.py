@@ -30,7 +30,7 @@ def projections() -> list[tuple[int, int]]:
 
 
 def held_out(count: int = 200) -> list[Shape]:
-    draw, weights = random.Random(3), projections()
+    draw, weights = random.Random(4), projections()
     return [Shape(_log_uniform(draw, 1, 8192), *draw.choice(weights)) for _ in range(count)]
 
 

@@ -28,6 +28,7 @@ _MOST_BUSY_REGISTERS = 192
 # Of w, fetched into L2 by all blocks together while earlier kernels run.
 _EARLY_BYTES = 12 * 2**20
 _EARLY_BYTES_PER_CYCLE = 6000
+_MOST_ROWS_BOUND_BY_LOADS = 1024
 
 
 def defines(config: CudaConfig, n: int, fast_accum: bool) -> dict[str, int | str]:
@@ -76,7 +77,7 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
     clusters = tiles_m * tiles_n
     if config.cluster_k == 1:
         clusters = min(clusters, max(1, multiprocessors(problem.device) // config.cluster))
-    blocks, overlaps = clusters * config.cluster, overlaps_on(problem.device)
+    blocks, overlaps = clusters * config.cluster, _overlaps(problem, config)
     shared_bytes = config.shared_bytes()
     if overlaps and n * k > _EARLY_BYTES and blocks <= multiprocessors(problem.device):
         # Beside this block, one of the next product would fetch early at this one's expense.
@@ -110,6 +111,17 @@ def launcher(problem: Gemm, config: CudaConfig) -> GemmLauncher:
         launch_kernel(arguments)
 
     return launch
+
+
+def _overlaps(problem: Gemm, config: CudaConfig) -> bool:
+    """Not where neighbouring blocks gain from loading the same rows of a large w at once.
+
+    Blocks that start one by one, as others end, were measured to take up to 30% longer there.
+    """
+    m, n, k = problem.shape
+    share_through_l2 = config.cluster == 1 and max(MOST_DECODE_ROWS, config.block_m) < m
+    loses = share_through_l2 and m <= _MOST_ROWS_BOUND_BY_LOADS and n * k > _EARLY_BYTES
+    return overlaps_on(problem.device) and not loses
 
 
 @functools.cache

@@ -87,11 +87,10 @@ def _threads_per_row(accesses: int, rows_each: float, fused: bool, cluster: int)
     if accesses <= _WARP:
         return 1 << (accesses - 1).bit_length()
     per_thread = 2
-    # In a long queue, more loads in flight only cost memory its locality.
-    fits_soon = fused and rows_each <= _LONG_QUEUE
-    if cluster > 2 or (fits_soon and accesses > 640 and rows_each > 1):
+    is_crowded = fused and cluster == 1 and rows_each > 1
+    if cluster > 2 or (is_crowded and accesses > (512 if rows_each > _LONG_QUEUE else 640)):
         per_thread = 4
-    elif fits_soon and accesses > 512 and rows_each > 2:
+    elif is_crowded and accesses > 512 and rows_each > 2:
         # Only with four warps, each thread holding five accesses, do eight such rows fit at once.
         return 4 * _WARP
     elif not fused and accesses <= 512 and rows_each <= 1:

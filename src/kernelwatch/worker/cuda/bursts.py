@@ -14,7 +14,7 @@ Action = Callable[[], Any]
 _WARM_SECONDS = 0.003
 TIMED_SECONDS = 0.012
 FEWEST_REPETITIONS, _MOST_REPETITIONS = 5, 25
-REST_SECONDS = 0.1
+REST_SECONDS, _REST_MULTIPLE = 0.1, 3
 _HOST_CALLS, _HOST_BATCH, _HOST_SECONDS = 192, 64, 0.015
 
 
@@ -22,6 +22,12 @@ def rest() -> None:
     """Lets the power drawn by earlier work drain away, so that every burst starts alike."""
     accelerators.gpu_wait()()
     time.sleep(REST_SECONDS)
+
+
+def pause_before_each(estimate: float) -> float:
+    """For compute-bound calls too long to share one burst, which would run into the power limit."""
+    is_long = estimate * FEWEST_REPETITIONS > TIMED_SECONDS
+    return min(_REST_MULTIPLE * estimate, REST_SECONDS) if is_long else 0.0
 
 
 def repetitions(estimate: float) -> tuple[int, int]:

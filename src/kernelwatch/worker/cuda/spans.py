@@ -11,7 +11,6 @@ from kernelwatch.worker.cuda.bursts import Action
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import l2_bytes
 
-_REST_MULTIPLE = 3
 _CYCLES_PER_SECOND = 2e9
 # Even on an idle GPU, the first wait after a call can take tens of microseconds.
 _CLEARLY_BUSY_SECONDS = 1e-4
@@ -60,13 +59,12 @@ def median_span(
     prepare()
     estimate = span_seconds(timed)
     warm, count = bursts.repetitions(estimate)
-    # Spans too long to share one burst would run into the power limit, each process differently.
-    rests = is_compute_bound and estimate * bursts.FEWEST_REPETITIONS > bursts.TIMED_SECONDS
+    pause = bursts.pause_before_each(estimate) if is_compute_bound else 0.0
     hold_stream(2e-4)
     spans = []
     for _ in range(warm + count):
-        if rests:
-            hold_stream(min(_REST_MULTIPLE * estimate, bursts.REST_SECONDS))
+        if pause:
+            hold_stream(pause)
         prepare()
         spans.append(_between_events(timed))
     state = monitor.state()

@@ -1,6 +1,7 @@
 """Times single calls from CUPTI's records of all streams, whichever library launched the work."""
 
 import statistics
+import time
 from functools import cached_property
 from typing import Protocol
 
@@ -46,8 +47,10 @@ class CuptiTimer:
         return timed_alone(record, "cupti", seconds, host_seconds, state)
 
     def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool) -> float:
-        def time_one_call() -> float:
+        def time_one_call(pause: float = 0.0) -> float:
             call = calls.ready().call
+            if pause:
+                time.sleep(pause)
             flush_cache()
             return busy_seconds(work_of(self._cupti, call)[0])
 
@@ -55,9 +58,11 @@ class CuptiTimer:
             if not (estimate := time_one_call() or time_one_call()):
                 return 0.0
             warm, count = bursts.repetitions(estimate)
+            pause = 0.0
             if is_compute_bound:
                 bursts.rest()
-            return statistics.median([time_one_call() for _ in range(warm + count)][warm:])
+                pause = bursts.pause_before_each(estimate)
+            return statistics.median([time_one_call(pause) for _ in range(warm + count)][warm:])
         except CuptiError as error:
             raise NotTimeable(
                 f"only CUPTI sees all of this call's work on the GPU ({error})"

@@ -1,5 +1,6 @@
 """The configurations that are worth timing for a shape."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -114,12 +115,13 @@ def _triton_tiles(shape: Shape, gpu: Gpu) -> Iterator[TritonConfig]:
         return
     for block_m in sorted({max(16, shape.m), max(16, shape.m // 2)}):
         for block_n, block_k in ((64, 256), (64, 128), (128, 128)):
-            stages = min(6, _TRITON_RING_BYTES // ((block_m + block_n) * block_k))
-            tile = TritonConfig(block_m, block_n, block_k, swap=block_m <= 64, stages=stages)
+            most_stages = _TRITON_RING_BYTES // ((block_m + block_n) * block_k)
+            tile = TritonConfig(block_m, block_n, block_k, swap=block_m <= 64)
+            tile = replace(tile, warps=8 if block_n == 128 else 4)
             blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n)
-            for split in (1, 2, 4, 8):
+            for split, stages in itertools.product((1, 2, 4, 6, 8), (6, 10)):
                 if split == 1 or blocks * split <= 2 * gpu.multiprocessors:
-                    yield replace(tile, split_k=split, warps=8 if block_n == 128 else 4)
+                    yield replace(tile, split_k=split, stages=min(stages, most_stages))
 
 
 def _setting(name: str, *values: Any) -> Knob:
