@@ -1,95 +1,64 @@
-"""Prints the tables of docs/fp8.md from the last `asv run` of HEAD, in microseconds."""
+"""Prints the tracker's tables in docs/fp8.md from each case's last `asv run` at HEAD."""
 
 from collections import defaultdict
 from statistics import geometric_mean
 from statistics import median as middle
 from typing import Any
 
-from stored_run import all_records, last_run, median, params_of
+from stored_run import ALONE, latest_records, median, params_of, provider_of
 from tabulate import tabulate
 
-from kernelwatch.model.record import Record
+OURS = ("cuda", ALONE)
+GEMM_PEERS = ("torch._scaled_mm", "vllm")
 
-OURS = ("cuda", "triton")
-PEERS = ("torch._scaled_mm", "vllm")
-COPY = "Tensor.copy_"
-MOST_DECODE_TOKENS = 128
-
-# By size, then by provider.
+# By size and tokens, then by provider.
 Figures = dict[tuple[Any, int], dict[str, float]]
 
 
-def figures(records: list[Record], *benchmarks: str, metric: str = "value") -> Figures:
+def figures(*benchmarks: str, metric: str = "value") -> Figures:
     found: Figures = defaultdict(dict)
-    for record in records:
-        if record.benchmark in benchmarks and record.status == "ok":
-            provider, tokens, size = params_of(record)
-            found[size, tokens][provider] = median(record, metric)
+    for record in latest_records(*(f"fp8.{name}" for name in benchmarks)):
+        _, tokens, size = params_of(record)
+        found[size, tokens][provider_of(record)] = median(record, metric)
     return found
 
 
-def best_peer(by_provider: dict[str, float]) -> str:
-    return min((name for name in PEERS if name in by_provider), key=by_provider.__getitem__)
+def print_times(benchmark: str, ours: tuple[str, ...], peers: tuple[str, ...]) -> None:
+    """In microseconds, with our speed-up over the best peer and our share of the limit."""
+    times, limits = figures(benchmark), figures(benchmark, metric="limit_time")
+    rows, leads = [], defaultdict(list)
+    for size, each in sorted(times.items()):
+        best = min(each[name] for name in peers if name in each)
+        for name in each.keys() & ours:
+            leads[name].append(best / each[name])
+        own = [each[name] * 1e6 if name in each else None for name in (*ours, *peers)]
+        rows.append(
+            [*size, *own, best / each["cuda"], f"{limits[size]['cuda'] / each['cuda']:.0%}"]
+        )
+    headers = ["Size", "M", *ours, *peers, "best peer / cuda", "of the limit"]
+    print(f"\n{benchmark}\n\n{tabulate(rows, headers, 'github', floatfmt='.2f')}\n")
+    for name, own in sorted(leads.items()):
+        print(f"{name}: mean {geometric_mean(own):.3f}x, lowest {min(own):.3f}x")
+    hosts = figures(benchmark, metric="host_time").values()
+    for name in sorted({name for each in hosts for name in each}):
+        own = [each[name] * 1e6 for each in hosts if name in each]
+        print(f"{name}, host: {middle(own):.1f}, from {min(own):.1f} to {max(own):.1f}")
 
 
-def print_table(rows: list[list[object]], headers: list[str]) -> None:
-    print(f"\n{tabulate(rows, headers, 'github', floatfmt='.2f')}\n")
-
-
-def microseconds(by_provider: dict[str, float], *providers: str) -> list[float | None]:
-    return [by_provider[each] * 1e6 if each in by_provider else None for each in providers]
-
-
-def print_gemms(records: list[Record]) -> None:
-    fast, precise = (figures(records, f"fp8.{name}.time_gemm") for name in ("Gemm", "PreciseGemm"))
-    providers, rows = [*OURS, *PEERS, "bf16 matmul"], []
-    for weights, m in sorted(fast, key=lambda size: (*map(int, size[0].split("x")), size[1])):
-        (n, k), own, other = map(int, weights.split("x")), fast[weights, m], precise[weights, m]
-        rates = 2 * m * n * k / 1e12, ((m + n) * (k + 4) + 2 * m * n) / 1e9
-        row = [weights, m, *microseconds(own, *providers), own[best_peer(own)] / own["cuda"]]
-        row += [round(rate / own["cuda"]) for rate in rates]
-        rows.append(row + microseconds(other, "cuda", PEERS[0]))
-    headers = ["NxK", "M", *providers, "best peer / cuda", "TFLOP/s", "GB/s"]
-    print_table(rows, [*headers, "precise cuda", "precise torch"])
-
-
-def print_summary(records: list[Record], name: str) -> None:
-    times = figures(records, f"fp8.{name}.time_gemm")
-    errors = figures(records, f"fp8.{name}.track_error")
-    print(name)
-    for ours in OURS:
-        gains = {s: t[best_peer(t)] / t[ours] for s, t in times.items() if ours in t}
-        for label, is_decode in (("decode", True), ("prefill", False)):
-            if own := [g for (_, m), g in gains.items() if (m <= MOST_DECODE_TOKENS) == is_decode]:
-                print(f"{ours}, {label}: mean {geometric_mean(own):.3f}x, lowest {min(own):.3f}x")
-        ratios = [e[ours] / e[best_peer(times[s])] for s, e in errors.items() if ours in e]
-        if ratios:
-            own = [each[ours] for each in errors.values() if ours in each]
-            print(f"{ours}, error: {min(own):.5f} to {max(own):.5f}, {max(ratios):.3f}x the peer's")
-    hosts = figures(records, f"fp8.{name}.time_gemm", metric="host_time").values()
-    for provider in sorted({provider for each in hosts for provider in each}):
-        print(f"{provider}, host: {middle(h[provider] for h in hosts if provider in h) * 1e6:.1f}")
-
-
-def print_quantizer(records: list[Record]) -> None:
-    providers, rows = [*OURS, "vllm", COPY], []
-    times = figures(records, "fp8.Quantize.time_quantize", "fp8.Copy.time_copy")
-    for (hidden, tokens), each in sorted(times.items()):
-        ratios = [each[p] / each["cuda"] if p in each else None for p in ("vllm", COPY)]
-        rows.append([hidden, tokens, *microseconds(each, *providers), *ratios])
-    print_table(rows, ["Hidden", "Tokens", *providers, "vllm / cuda", "copy / cuda"])
-
-
-def main() -> None:
-    latest = last_run()[0]
-    # Errors are not timed, so they are not among `last_run`'s records.
-    records = [record for record in all_records() if record.run == latest.run]
-    print(latest.system)
-    print_gemms(records)
-    print_summary(records, "Gemm")
-    print_summary(records, "PreciseGemm")
-    print_quantizer(records)
+def print_errors(name: str) -> None:
+    errors = figures(f"{name}.track_error").values()
+    for ours in "cuda", "triton":
+        if own := [each for each in errors if ours in each]:
+            worst = max(each[ours] / each[GEMM_PEERS[0]] for each in own)
+            print(
+                f"{name}, {ours}: error up to {max(e[ours] for e in own):.5f}, {worst:.3f}x torch's"
+            )
 
 
 if __name__ == "__main__":
-    main()
+    print_times("Gemm.time_gemm", OURS, GEMM_PEERS)
+    print_times("OffTile.time_gemm", OURS[:1], GEMM_PEERS)
+    print_times("decode.Chain.time_chain", OURS, ("vllm", "vllm fused"))
+    print_times("Quantize.time_quantize", (*OURS, "triton"), ("vllm",))
+    print_errors("Gemm")
+    print_errors("PreciseGemm")

@@ -17,7 +17,7 @@ Cases = dict[tuple[str, ...], Record]
 
 
 def cases_of(benchmark: str) -> Cases:
-    records = timed_records("graph", "events")
+    records = timed_records("graph", "events", "cupti")
     return {params_of(r): r for r in records if r.benchmark.startswith(f"grpo.{benchmark}.")}
 
 
@@ -74,8 +74,21 @@ def print_linear(cases: Cases, products: Cases) -> None:
     print_table("Linear, forward and backward, ms", rows, headers, 1)
 
 
+def print_padded(cases: Cases) -> None:
+    rows = []
+    for provider, masked, batch in cases:
+        own, whole = (figure(cases, (provider, share, batch), 1e-3) for share in (masked, 0.0))
+        memory = round(median(cases[provider, masked, batch], "peak_memory") / 2**20)
+        rows.append([batch, provider, f"{masked:.0%}", own, ratio(own, whole), memory])
+    print_table(
+        "Padded, ms", rows, ["Batch", "Backend", "Masked", "ms", "of none masked", "MiB"], 1
+    )
+
+
 if __name__ == "__main__":
     if logits := cases_of("Logits"):
         print_logits(logits)
     if linear := cases_of("Linear"):
         print_linear(linear, cases_of("Products"))
+    if padded := cases_of("Padded"):
+        print_padded(padded)

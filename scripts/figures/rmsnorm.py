@@ -1,10 +1,9 @@
-"""Prints the tables of docs/rmsnorm.md from the last `asv run` of HEAD."""
+"""Prints the tables of docs/rmsnorm.md from each case's last `asv run` at HEAD."""
 
 from collections import defaultdict
-from statistics import geometric_mean
 from statistics import median as middle
 
-from stored_run import last_run, median, params_of
+from stored_run import ALONE, latest_records, median, params_of, provider_of
 from tabulate import tabulate
 
 from kernelwatch.model.record import Record
@@ -12,17 +11,13 @@ from kernelwatch.model.record import Record
 OURS = ("cuda", "triton")
 PEERS = ("vllm", "liger", "torch.compile", "F.rms_norm")
 COPY = "Tensor.copy_"
-REFERENCE_SWEEP = range(128, 1025, 128)
 
 
 def main() -> None:
-    records = [record for record in last_run() if record.benchmark.startswith("rmsnorm.")]
-    training = [record for record in records if ".Training." in record.benchmark]
-    for system in {repr(record.system) for record in records}:
-        print(system)
-    if training:
+    if training := latest_records("rmsnorm.Training.time_full"):
         print_training(training)
-    if forward := [record for record in records if record not in training]:
+    names = "Tokens.time_forward", "Shapes.time_forward", "Copy.time_copy", "CopyOfShape.time_copy"
+    if forward := latest_records(*(f"rmsnorm.{name}" for name in names)):
         print_forward(forward)
 
 
@@ -48,33 +43,25 @@ def print_training(records: list[Record]) -> None:
 def print_forward(records: list[Record]) -> None:
     times, host_times = defaultdict(dict), defaultdict(list)
     for record in records:
-        provider, residual, size = params_of(record)
+        provider, (_, residual, size) = provider_of(record), params_of(record)
         times[residual, size][provider] = median(record) * 1e6
-        if size in REFERENCE_SWEEP:
-            host_times[residual, provider].append(median(record, "host_time") * 1e6)
+        host_times[residual, provider].append(median(record, "host_time") * 1e6)
 
-    providers = (*OURS, *PEERS, COPY)
+    in_order = sorted(times.items(), key=lambda item: (isinstance(item[0][1], str), item[0][1]))
     for residual in (False, True):
+        names = ("cuda", ALONE, "triton", *PEERS, COPY)
+        providers = [name for name in names if host_times[residual, name]]
         rows = []
-        for (form, size), by_provider in sorted(
-            times.items(), key=lambda item: isinstance(item[0][1], str)
-        ):
-            if form == residual and OURS[0] in by_provider:
-                best_peer = min(time for name, time in by_provider.items() if name in PEERS)
-                rows.append(
-                    [size, *map(by_provider.get, providers), best_peer / by_provider[OURS[0]]]
-                )
-        rows.append(
-            ["host time", *(middle(host_times[residual, p] or [float("nan")]) for p in providers)]
-        )
+        for (form, size), each in in_order:
+            if form == residual and "cuda" in each:
+                best_peer = min(time for name, time in each.items() if name in PEERS)
+                leads = [best_peer / each[name] if name in each else None for name in names[:2]]
+                rows.append([size, *map(each.get, providers), *leads])
+        rows.append(["host time", *(middle(host_times[residual, name]) for name in providers)])
         print(f"\nResidual: {residual}. Microseconds.\n")
-        headers = ["Shape", *providers, "best peer / cuda"]
-        print(tabulate(rows, headers, tablefmt="github", floatfmt=[".2f"] * 8 + [".3f"]))
-        for name in OURS:
-            sweep = [times[residual, tokens] for tokens in REFERENCE_SWEEP]
-            speed_up = geometric_mean(each["vllm"] / each[name] for each in sweep)
-            largest = times[residual, 16384]
-            print(f"{name}: {speed_up:.3f}x vLLM; {largest[COPY] / largest[name]:.1%} of the copy")
+        headers = ["Shape", *providers, "best peer / cuda", f"best peer / {ALONE}"]
+        digits = [".2f"] * (1 + len(providers)) + [".3f"] * 2
+        print(tabulate(rows, headers, tablefmt="github", floatfmt=digits))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,9 @@ from kernelwatch.model.record import Record
 from kernelwatch.store.evidence import Evidence
 
 PROJECT = Path(__file__).resolve().parents[2]
+# Our cuda backend without launch overlap.
+ALONE = "cuda alone"
+_WITHOUT_OVERLAP = "WithoutOverlap"
 
 
 def _head() -> str:
@@ -37,6 +40,16 @@ def timed_records(*methods: str) -> list[Record]:
 def last_run(method: str = "graph") -> list[Record]:
     records = timed_records(method)
     return [record for record in records if record.run == records[-1].run]
+
+
+def latest_records(*benchmarks: str) -> list[Record]:
+    """The last of each case of these benchmarks, and of their twins without launch overlap."""
+    wanted = (r for r in all_records() if r.benchmark.replace(_WITHOUT_OVERLAP, "") in benchmarks)
+    return list({r.key: r for r in wanted if r.status == "ok" and not r.quick}.values())
+
+
+def provider_of(record: Record) -> str:
+    return params_of(record)[0] + " alone" * (_WITHOUT_OVERLAP in record.benchmark)
 
 
 def median(record: Record, metric: str = "value") -> float:

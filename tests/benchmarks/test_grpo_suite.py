@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.grpo import Linear, Logits
+from benchmarks.grpo import Linear, Logits, Padded
 
 OURS = "triton" if torch.cuda.is_available() else "torch"
 
@@ -64,6 +64,16 @@ def test_the_check_rejects_a_slightly_wrong_result(form, spoil):
     with torch.no_grad():
         spoil(case)
     with pytest.raises(AssertionError, match="times the tolerance"):
+        case.check()
+
+
+def test_the_check_rejects_a_gradient_in_the_padding():
+    case = Padded()
+    case.setup(OURS, 0.5, "toy 4x64")
+    case.time_loss()
+    case.check()
+    case.gradients[0][0, -1, 0] = 1e-9
+    with pytest.raises(AssertionError, match="the padding has a gradient"):
         case.check()
 
 

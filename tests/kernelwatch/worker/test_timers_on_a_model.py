@@ -132,6 +132,20 @@ def test_work_on_other_streams_is_noticed_and_timed(gpu, launches, microseconds,
     assert record.values["host_time"] == pytest.approx([2 * len(launches) / 1e6])
 
 
+@pytest.mark.parametrize(
+    ("bound", "microseconds", "pauses"),
+    [("compute", 10_000, [0.03] * 5), ("compute", 400, []), ("memory", 10_000, [])],
+)
+def test_long_compute_bound_calls_each_get_a_rest(gpu, monkeypatch, bound, microseconds, pauses):
+    slept = []
+    monkeypatch.setattr(bursts, "rest", lambda: None)
+    monkeypatch.setattr(activities, "time", SimpleNamespace(sleep=slept.append))
+    make = factory(gpu, (1, microseconds))
+    record = activities.CuptiTimer(gpu.device).measure(make, replace(REQUEST, bound=bound))
+    assert slept == pytest.approx(pauses)
+    assert record.values["value"] == pytest.approx([microseconds / 1e6])
+
+
 def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
     instance = factory(gpu, (CURRENT, 400))()
     each_call, calls = instance.call, itertools.count()

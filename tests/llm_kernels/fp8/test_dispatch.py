@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llm_kernels import explain_fp8_gemm, fp8_gemm
-from llm_kernels.fp8 import _dispatch, _rules, _tables, tune
+from llm_kernels.fp8 import _cuda_gemm, _dispatch, _rules, _tables, tune
 from llm_kernels.fp8._configs import CudaConfig, TritonConfig
-from llm_kernels.fp8._problems import Gpu, Shape
+from llm_kernels.fp8._problems import Gemm, Gpu, Shape
 from llm_kernels.fp8._tables import Key
 from tests.llm_kernels.fp8.operands import DEVICE, H100, assert_exact, exact_operands
 
@@ -123,3 +123,21 @@ def test_a_wrong_entry_is_an_error_that_names_it(tmp_path, section, shape, chang
     path.write_text(json.dumps({section: {shape: {"block_m": 128, "block_n": 256} | change}}))
     with pytest.raises(ValueError, match=rf"table\.json is wrong.*{message}"):
         _tables.read(path)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cluster_m", "overlaps"),
+    [
+        ("300x4096x14336", 1, False),
+        ("300x4096x14336", 2, True),
+        ("300x4096x1024", 1, True),
+        ("128x4096x14336", 1, True),
+        ("2000x4096x14336", 1, True),
+    ],
+)
+def test_tiles_that_overlap_would_slow_are_launched_without(
+    pretend_gpu, shape, cluster_m, overlaps
+):
+    shape = Shape.parse(shape)
+    problem = Gemm(shape, shape.k, shape.k, None, True, pretend_gpu(H100))
+    assert _cuda_gemm._overlaps(problem, CudaConfig(64, 160, cluster_m=cluster_m)) == overlaps
