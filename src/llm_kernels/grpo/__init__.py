@@ -108,8 +108,8 @@ def fused_linear_grpo_loss(
     """The reduced `grpo_loss` of the logits `hidden @ weight.T`, made a few rows at a time.
 
     `hidden` is `[B, L, H]` and `weight` `[V, H]`. Returns `(loss, [kl, clip])`, without kl when
-    `beta` is 0. The loss is differentiable in `hidden` and `weight`. With a mask, and outside a CUDA
-    graph, the host waits for the device to count the valid tokens.
+    `beta` is 0. The loss is differentiable in `hidden` and `weight`. With a mask, and outside a
+    CUDA graph, the host waits for the device to count the valid tokens.
     """
     inputs = Inputs(old_logp, ref_logp, completion_ids, advantages, completion_mask, vllm_is_ratio)
     options = Options(
