@@ -58,6 +58,9 @@ def compile_triton(kernel, pointers, constants, capability, **options):
     assert compiled.asm["cubin"].startswith(ELF)
     ptx = compiled.asm["ptx"]
     if constants.get("OVERLAP"):
-        assert_waits_first(compiled.asm["cubin"])
+        # In the PTX, since disassembling takes a second. Coherent loads stay where they are.
+        before, wait, _ = ptx.partition("griddepcontrol.wait")
+        assert wait and not re.search(r"(ld|st)\.global|cp\.async", before)
+        assert "ld.global.nc" not in ptx
     print(ptx.partition(".target ")[2].split()[0].rstrip(","))
     return ptx

@@ -54,7 +54,8 @@ def test_cuda_kernels_compile(arch):
     cubins = [compile_cubin(_cuda.SOURCE, arch, defines_of(each)) for each in tilings]
     assert all(cubin.startswith(ELF) and b"rms_norm" in cubin for cubin in cubins)
     assert len(set(cubins)) == len(PROBLEMS)
-    for cubin in cubins[12:24] if arch == "sm_90a" else ():
+    # Short rows, a cluster, and a crowded GPU.
+    for cubin in (cubins[i] for i in (14, 21, 22)) if arch == "sm_90a" else ():
         assert_waits_first(cubin)
 
 

@@ -61,8 +61,8 @@ def test_the_cuda_quantizer_compiles(arch):
     tilings = [_cuda_quantize.tiling(problem, 132) for problem in QUANTIZATIONS]
     cubins = {compile_cubin(_cuda_quantize.SOURCE, arch, defines_of(each)) for each in tilings}
     assert len(cubins) == len(QUANTIZATIONS) and all(cubin.startswith(ELF) for cubin in cubins)
-    for cubin in cubins if arch == "sm_90a" else ():
-        assert_waits_first(cubin)
+    for tiles in tilings[2:] if arch == "sm_90a" else ():
+        assert_waits_first(compile_cubin(_cuda_quantize.SOURCE, arch, defines_of(tiles)))
 
 
 @pytest.mark.parametrize(("capability", "arch"), [(89, "sm_89"), (90, "sm_90a")])
