@@ -18,11 +18,11 @@ from scipy.optimize import minimize
 from llm_kernels import set_launch_overlap
 from llm_kernels.fp8 import _cost, _tiles
 from llm_kernels.fp8._configs import CudaConfig, to_data
-from llm_kernels.fp8._problems import Gemm, Gpu, Shape
+from llm_kernels.fp8._problems import Gpu, Shape
 from llm_kernels.fp8._tables import Key
 from llm_kernels.fp8._tuner import compiling
 from llm_kernels.fp8._tuner.stopwatch import Stopwatch
-from llm_kernels.fp8._tuner.trials import Trials
+from llm_kernels.fp8._tuner.trials import Trials, problem_for
 
 H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
 
@@ -38,23 +38,12 @@ def measure(file: Path) -> None:
     set_launch_overlap(False)
     device, stopwatch, chance = torch.device("cuda", 0), Stopwatch(), random.Random(0)
     shapes = [(shape, i % 10 != 9) for i, shape in enumerate(fp8_shapes.for_fitting())]
-    variants = {
-        (
-            tile.block_m,
-            tile.block_n,
-            tile.cluster_m,
-            tile.cluster_n,
-            tile.cluster_k,
-            tile.turns,
-            fast,
-        ): (
-            Gemm(shape, shape.k, shape.k, None, fast, device),
-            tile,
-        )
+    variants = compiling.distinct(
+        (problem_for(Key("cuda", fast, shape), device), tile)
         for shape, fast in shapes
         for tile in _tiles.even_tiles(shape, fast, H100)
-    }
-    list(compiling.compile_all(list(variants.values()), jobs=16))
+    )
+    list(compiling.compile_all(variants, jobs=16))
     with file.open("w") as lines:
         for shape, fast in shapes:
             trials = Trials(Key("cuda", fast, shape), device, stopwatch)

@@ -18,14 +18,20 @@ Variant = tuple[Gemm, Config]
 
 def variants(keys: Iterable[Key], gpu: Gpu, device: torch.device) -> list[Variant]:
     """One for each binary that the search needs."""
+    return distinct(
+        (problem_for(key, device), tile) for key in keys for tile in candidates.tiles(key, gpu)
+    )
+
+
+def distinct(wanted: Iterable[Variant]) -> list[Variant]:
+    """Without those that differ only in what needs no compilation."""
     found: dict[Hashable, Variant] = {}
-    for key in keys:
-        for tile in candidates.tiles(key, gpu):
-            binary: Hashable = tile
-            if isinstance(tile, CudaConfig):
-                clusters = tile.cluster_m, tile.cluster_n, tile.cluster_k
-                binary = tile.block_m, tile.block_n, tile.swap, tile.turns, clusters
-            found[binary, key.fast_accum, key.shape.n % 8 == 0] = problem_for(key, device), tile
+    for problem, tile in wanted:
+        binary: Hashable = tile
+        if isinstance(tile, CudaConfig):
+            clusters = tile.cluster_m, tile.cluster_n, tile.cluster_k
+            binary = tile.block_m, tile.block_n, tile.swap, tile.turns, clusters
+        found[binary, problem.fast_accum, problem.shape.n % 8 == 0] = problem, tile
     return list(found.values())
 
 
