@@ -5,7 +5,7 @@ from statistics import geometric_mean
 from statistics import median as middle
 from typing import Any
 
-from stored_run import ALONE, latest_records, median, params_of, provider_of
+from stored_run import ALONE, latest_records, median, params_of, print_systems, provider_of
 from tabulate import tabulate
 
 OURS = ("cuda", ALONE)
@@ -56,6 +56,7 @@ def print_errors(name: str) -> None:
 
 
 if __name__ == "__main__":
+    print_systems()
     print_times("Gemm.time_gemm", OURS, GEMM_PEERS)
     print_times("OffTile.time_gemm", OURS[:1], GEMM_PEERS)
     print_times("decode.Chain.time_chain", OURS, ("vllm", "vllm fused"))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from statistics import median as middle
 
-from stored_run import ALONE, latest_records, median, params_of, provider_of
+from stored_run import ALONE, latest_records, median, params_of, print_systems, provider_of
 from tabulate import tabulate
 
 from kernelwatch.model.record import Record
@@ -14,6 +14,7 @@ COPY = "Tensor.copy_"
 
 
 def main() -> None:
+    print_systems()
     if training := latest_records("rmsnorm.Training.time_full"):
         print_training(training)
     names = "Tokens.time_forward", "Shapes.time_forward", "Copy.time_copy", "CopyOfShape.time_copy"

@@ -42,6 +42,11 @@ def last_run(method: str = "graph") -> list[Record]:
     return [record for record in records if record.run == records[-1].run]
 
 
+def print_systems() -> None:
+    """More than one line means that the figures may mix cards or software."""
+    print(*sorted({repr(record.system) for record in all_records()}), sep="\n")
+
+
 def latest_records(*benchmarks: str) -> list[Record]:
     """The last of each case of these benchmarks, and of their twins without launch overlap."""
     wanted = (r for r in all_records() if r.benchmark.replace(_WITHOUT_OVERLAP, "") in benchmarks)
