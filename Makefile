@@ -9,7 +9,7 @@ IDLE_GPU_TESTS = tests/kernelwatch/gate/test_on_idle_gpu.py
 
 bench:
 	@$(SET_UP)
-	@$(RUN) kernelwatch.plugin.config
+	@$(RUN) kernelwatch.project.config
 	@# Exit code 2 means that some cases failed: the others are still worth publishing.
 	@$(RUN) asv run; status=$$?; \
 	if [ $$status -ne 0 ] && [ $$status -ne 2 ]; then exit $$status; fi; \

@@ -16,8 +16,8 @@ from scipy.signal import lfilter
 from tabulate import tabulate
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.changes import find_changes
-from kernelwatch.judge.steps.noise import Floats, Indices
+from kernelwatch.history.changes import find_changes
+from kernelwatch.history.steps.noise import Floats, Indices
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.store.history import History, Result, Track
 from kernelwatch.store.stored_result import StoredResult

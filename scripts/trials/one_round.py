@@ -9,9 +9,9 @@ from collections.abc import Iterable
 
 from tabulate import tabulate
 
+from kernelwatch.compare.pair import Comparison, compare
 from kernelwatch.config.settings import Settings
 from kernelwatch.gate.rounds import Rounds
-from kernelwatch.judge.pair import Comparison, compare
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import CaseKey, Record, TimerName
 from kernelwatch.report.progress import Progress

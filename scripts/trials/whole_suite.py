@@ -20,7 +20,7 @@ from tabulate import tabulate
 from kernelwatch.model.case import all_series, cases_of
 from kernelwatch.model.record import Record
 from kernelwatch.model.subject import Subject
-from kernelwatch.plugin.project.project import open_project
+from kernelwatch.project.project import open_project
 from kernelwatch.store.evidence import Evidence
 
 GATES = {

@@ -10,7 +10,7 @@ from tests.scratch import Scratch
 
 SCRIPT = """
 import importlib, pkgutil, sys
-for package in ("store", "judge", "report"):
+for package in ("store", "compare", "history", "report"):
     module = importlib.import_module(f"kernelwatch.{package}")
     for found in pkgutil.walk_packages(module.__path__, f"{module.__name__}."):
         importlib.import_module(found.name)
@@ -20,7 +20,7 @@ print(sorted({"torch", "llm_kernels"} & set(sys.modules)))
 """
 
 
-def test_only_workers_import_torch_and_only_the_plugin_asv():
+def test_only_workers_import_torch_and_judging_needs_no_asv():
     assert subprocess.check_output([sys.executable, "-c", SCRIPT], text=True) == "[]\n[]\n"
 
 

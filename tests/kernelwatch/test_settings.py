@@ -53,7 +53,7 @@ def test_a_wrong_setting(project, options, message):
 def test_a_broken_file(project, text, message):
     project.configure(**text) if isinstance(text, dict) else project.write({"asv.conf.json": text})
     for output in [
-        project.run("kernelwatch.plugin.config", expect=1),
+        project.run("kernelwatch.project.config", expect=1),
         project.gate("HEAD", "HEAD", expect=2)["output"],
         # A real start, at which Python reads kernelwatch.pth.
         project.asv("compare", "HEAD", "HEAD", expect=1, PYTHONUTF8="1"),

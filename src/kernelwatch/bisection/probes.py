@@ -7,12 +7,12 @@ from typing import cast
 
 from kernelwatch.bisection.journal import Journal, digest
 from kernelwatch.bisection.readings import Reading, Standing, trouble_of
+from kernelwatch.compare.agreement import ran_the_same_code
+from kernelwatch.compare.pair import Comparison, compare
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.identity import identity
 from kernelwatch.gate.procedure import Request, gate
-from kernelwatch.judge.agreement import ran_the_same_code
-from kernelwatch.judge.pair import Comparison, compare
-from kernelwatch.measure.scheduler import GpuBusy, Scheduler
+from kernelwatch.host.scheduler import GpuBusy, Scheduler
 from kernelwatch.model.case import Case, Series
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.patterns import CasePatterns

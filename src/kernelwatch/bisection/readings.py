@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kernelwatch.judge.causes import causes
-from kernelwatch.judge.pair import REGRESSIONS, Comparison
-from kernelwatch.judge.verdicts import Verdict
+from kernelwatch.compare.causes import causes
+from kernelwatch.compare.pair import REGRESSIONS, Comparison
+from kernelwatch.compare.verdicts import Verdict
 from kernelwatch.model.case import case_name
 from kernelwatch.model.record import CaseKey, Params, Record
 from kernelwatch.report.findings import status_of

@@ -18,7 +18,7 @@ from kernelwatch.commands.sides import Pairs, ended_like_an_interrupt, options_f
 from kernelwatch.errors import UsageError
 from kernelwatch.git.ancestry import subject_of
 from kernelwatch.model.patterns import CasePatterns
-from kernelwatch.plugin.project.project import Project, open_project
+from kernelwatch.project.project import Project, open_project
 from kernelwatch.report.progress import Progress
 from kernelwatch.report.terminal import show
 from kernelwatch.store.rechecks import add_rechecks

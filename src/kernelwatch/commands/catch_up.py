@@ -14,7 +14,7 @@ from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.ci.catch_up.summary import Summary
 from kernelwatch.commands.common import add_project_arguments, write_report
 from kernelwatch.errors import UsageError
-from kernelwatch.plugin.project.project import open_project
+from kernelwatch.project.project import open_project
 from kernelwatch.report.terminal import show
 
 

@@ -13,14 +13,14 @@ from kernelwatch.doctor import checkout, gpu, peers, timing
 from kernelwatch.doctor.check import Check, conclusion
 from kernelwatch.doctor.probing import probe
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.host.scheduler import Scheduler
 from kernelwatch.model.case import all_series, cases_of
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.record import System
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.model.units import counted
-from kernelwatch.plugin.config import load_conf
-from kernelwatch.plugin.project.project import Project, open_project
+from kernelwatch.project.config import load_conf
+from kernelwatch.project.project import Project, open_project
 from kernelwatch.report.terminal import show
 
 _NOISE_PROCESSES = 5

@@ -10,9 +10,9 @@ from kernelwatch.ci.results_branch.copies import Copy, news, updates
 from kernelwatch.ci.results_branch.folder import Folder
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
-from kernelwatch.measure.locks import results_turn
+from kernelwatch.host.locks import results_turn
 from kernelwatch.model.units import counted
-from kernelwatch.plugin.config import load_conf
+from kernelwatch.project.config import load_conf
 from kernelwatch.report.terminal import show, warn
 
 # Each message once: a push that is tried again merges again.

@@ -15,7 +15,7 @@ from kernelwatch.gate.setups import Setups, read_setups
 from kernelwatch.git.trees import Revision
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.subject import Environment, Subject
-from kernelwatch.plugin.project.project import Project, Variation, open_project
+from kernelwatch.project.project import Project, Variation, open_project
 from kernelwatch.report.progress import Progress
 
 

@@ -9,9 +9,9 @@ from kernelwatch.commands.common import writing
 from kernelwatch.commands.history_arguments import add_history_arguments, timelines_of
 from kernelwatch.errors import UsageError
 from kernelwatch.git.history import commit_named, descendants
-from kernelwatch.judge.change import Change
-from kernelwatch.judge.regressions import worst_first
-from kernelwatch.judge.states import STATE_AFTER
+from kernelwatch.history.change import Change
+from kernelwatch.history.regressions import worst_first
+from kernelwatch.history.states import STATE_AFTER
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.units import counted, listed
 from kernelwatch.report.changes import size_of

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.doctor.check import Check
-from kernelwatch.measure.run import Run
+from kernelwatch.host.run import Run
 from kernelwatch.model.case import Case
 from kernelwatch.model.record import Record
 

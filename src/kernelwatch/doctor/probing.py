@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.host.scheduler import Scheduler
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.record import Record
 from kernelwatch.model.subject import Environment, Subject

@@ -2,9 +2,9 @@
 
 import statistics
 
+from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.config.settings import Settings
 from kernelwatch.doctor.check import Check
-from kernelwatch.judge.thresholds import threshold_for
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import counted, format_value

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernelwatch.explain.tools import copies_of
-from kernelwatch.measure.station import Job
-from kernelwatch.measure.wrapped import run_under
+from kernelwatch.host.worker_slot import Job
+from kernelwatch.host.wrapped import run_under
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Environment
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from kernelwatch.compare.launches import shape_differences
 from kernelwatch.explain.counters import STALLED
 from kernelwatch.explain.diff import Diff
 from kernelwatch.explain.kernels import Kernel, KernelPair
 from kernelwatch.explain.sass import Instruction
-from kernelwatch.judge.launches import shape_differences
 from kernelwatch.model.units import counted
 
 _KINDS = {

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernelwatch.compare.launches import Match, extent
 from kernelwatch.explain.counters import STALLED
 from kernelwatch.explain.diff import Diff
 from kernelwatch.explain.kernels import Explanation, Kernel, KernelPair
 from kernelwatch.explain.summary import summary
-from kernelwatch.judge.launches import Match, extent
 from kernelwatch.model.record import Launch
 from kernelwatch.model.units import counted, format_change, format_value
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from kernelwatch.compare.launches import Match, matched
 from kernelwatch.explain.banks import bank_conflicts
 from kernelwatch.explain.diff import Diff, diff
 from kernelwatch.explain.occupancy import Occupancy, occupancy
 from kernelwatch.explain.sass import Instruction, NotDisassembled, disassemble
 from kernelwatch.explain.sources import Sources
-from kernelwatch.judge.launches import Match, matched
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import Launch, Record

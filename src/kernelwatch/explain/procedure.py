@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kernelwatch.compare.causes import system_differences
 from kernelwatch.errors import UsageError
 from kernelwatch.explain.counters import NoCounters, read_counters
 from kernelwatch.explain.kernels import Explanation, Kernel, Side
@@ -11,8 +12,7 @@ from kernelwatch.explain.sources import Sources
 from kernelwatch.gate.attempts import Attempts
 from kernelwatch.gate.procedure import Request, on_the_gpu
 from kernelwatch.gate.sides import MeasuredSide, Sides
-from kernelwatch.judge.causes import system_differences
-from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.host.scheduler import Scheduler
 from kernelwatch.model.case import Case, Series, cases_of
 from kernelwatch.model.messages import Detail, Failure, Inspect
 from kernelwatch.model.patterns import CasePatterns

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from kernelwatch.compare.launches import Match
 from kernelwatch.explain.diagnosis import diagnosis
 from kernelwatch.explain.kernels import Explanation
-from kernelwatch.judge.launches import Match
 from kernelwatch.model.units import counted, format_change, format_value, listed
 
 _KERNELS_IN_SUMMARY = 3

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 from kernelwatch.gate.suites import Suite
-from kernelwatch.measure.run import Run
-from kernelwatch.measure.scheduler import GpuBusy
+from kernelwatch.host.run import Run
+from kernelwatch.host.scheduler import GpuBusy
 from kernelwatch.model.case import Case
 from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.report.progress import Progress

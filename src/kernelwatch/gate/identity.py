@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kernelwatch.gate.setups import Setup, Setups
-from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.host.scheduler import Scheduler
 from kernelwatch.model.subject import Subject
 
 

@@ -4,9 +4,9 @@ import json
 import math
 from typing import Any
 
+from kernelwatch.compare.findings import worst_first
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.outcome import Outcome
-from kernelwatch.judge.findings import worst_first
-from kernelwatch.judge.pair import Comparison
 
 
 def as_json(outcome: Outcome) -> str:

@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.suites import Suites
 from kernelwatch.git.trees import ACCEPT_TRAILER
-from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.case import Benchmark, Case, cases_of
 from kernelwatch.model.units import counted, listed
 

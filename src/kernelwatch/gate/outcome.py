@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelwatch.judge.findings import Finding, findings
-from kernelwatch.judge.pair import Comparison
+from kernelwatch.compare.findings import Finding, findings
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.model.record import System
 from kernelwatch.model.units import counted, listed
 from kernelwatch.report.terminal import shell_word

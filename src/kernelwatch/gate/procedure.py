@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.errors import UsageError
-from kernelwatch.gate.circumstances import with_circumstances
+from kernelwatch.gate.classify_status import with_circumstances
 from kernelwatch.gate.identity import are_identical
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
@@ -16,8 +17,7 @@ from kernelwatch.gate.rules import Rules
 from kernelwatch.gate.setups import Setups
 from kernelwatch.gate.sides import Sides
 from kernelwatch.gate.suites import Suites, open_suites
-from kernelwatch.judge.pair import Comparison
-from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.host.scheduler import Scheduler
 from kernelwatch.model.case import Series, cases_of
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.patterns import CasePatterns

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from kernelwatch.compare.findings import Finding, worst_first
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.outcome import Outcome
-from kernelwatch.judge.findings import Finding, worst_first
-from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report import findings as words
 from kernelwatch.report.markdown import markdown

@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Protocol
 
+from kernelwatch.compare.agreement import is_a_shorter_tail, ran_the_same_code
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.trials import Trials
-from kernelwatch.judge.agreement import is_a_shorter_tail, ran_the_same_code
-from kernelwatch.judge.pair import Comparison
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.record import DEVICE_TIMERS, CaseKey, Record
 from kernelwatch.model.units import counted

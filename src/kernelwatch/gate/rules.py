@@ -4,10 +4,10 @@ import math
 from collections import defaultdict
 from dataclasses import replace
 
+from kernelwatch.compare.pair import Comparison, compare
+from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.gate.setups import Setups
 from kernelwatch.gate.suites import Suites
-from kernelwatch.judge.pair import Comparison, compare
-from kernelwatch.judge.thresholds import threshold_for
 from kernelwatch.model.case import Case, Series
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import listed

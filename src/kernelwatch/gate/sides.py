@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from kernelwatch.gate.attempts import Attempts
 from kernelwatch.gate.suites import Suite, Suites
-from kernelwatch.measure.run import Run
-from kernelwatch.measure.scheduler import Scheduler
-from kernelwatch.measure.side_by_side import rehearsed, sign_side_by_side
+from kernelwatch.host.run import Run
+from kernelwatch.host.scheduler import Scheduler
+from kernelwatch.host.side_by_side import rehearsed, sign_side_by_side
 from kernelwatch.model.case import Case
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.record import CaseKey, Record

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.setups import Setup, Setups
-from kernelwatch.measure.scheduler import Scheduler
+from kernelwatch.host.scheduler import Scheduler
 from kernelwatch.model.case import Benchmark, Case, Series, all_series
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.renames import Renames

@@ -7,8 +7,8 @@ and however often screening looked.
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from kernelwatch.judge.pair import Comparison
-from kernelwatch.judge.verdicts import SUITE_ALPHA, judge
+from kernelwatch.compare.pair import Comparison
+from kernelwatch.compare.verdicts import SUITE_ALPHA, judge
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import process_values
 

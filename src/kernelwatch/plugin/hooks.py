@@ -18,7 +18,7 @@ from asv.machine import Machine, iter_machine_files
 from asv.results import Results
 
 from kernelwatch.errors import UsageError, drop_output
-from kernelwatch.measure.locks import results_turn
+from kernelwatch.host.locks import results_turn
 from kernelwatch.model.patterns import as_expression
 from kernelwatch.model.scripts import is_stand_in
 from kernelwatch.model.subject import Environment
@@ -27,9 +27,9 @@ from kernelwatch.plugin import results
 from kernelwatch.plugin.commands import preview, publish
 from kernelwatch.plugin.commands.run import BenchmarkLoop
 from kernelwatch.plugin.patching import replaced
-from kernelwatch.plugin.project.branches import known_name
-from kernelwatch.plugin.project.environment import CallerEnvironment
-from kernelwatch.plugin.project.project import Project
+from kernelwatch.project.branches import known_name
+from kernelwatch.project.environment import CallerEnvironment
+from kernelwatch.project.project import Project
 from kernelwatch.report.terminal import printable_lines, tolerate_encoding
 
 Original = Callable[..., Any]

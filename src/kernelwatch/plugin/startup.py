@@ -10,7 +10,7 @@ from pathlib import Path
 from types import TracebackType
 
 from kernelwatch.errors import UsageError
-from kernelwatch.plugin.config import check_file
+from kernelwatch.project.config import check_file
 from kernelwatch.report.terminal import show
 
 

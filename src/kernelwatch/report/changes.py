@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
-from kernelwatch.judge.change import Change
-from kernelwatch.judge.changes import with_rates
-from kernelwatch.judge.explanations import explain
+from kernelwatch.history.change import Change
+from kernelwatch.history.changes import with_rates
+from kernelwatch.history.explanations import explain
 from kernelwatch.model.units import counted, format_change, format_value
 from kernelwatch.report.csv.cells import utc_time
 from kernelwatch.report.findings import assumed_direction

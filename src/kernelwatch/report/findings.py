@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from kernelwatch.judge.findings import Finding
-from kernelwatch.judge.pair import Comparison
+from kernelwatch.compare.findings import Finding
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import counted, format_change, listed

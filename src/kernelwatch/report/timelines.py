@@ -9,12 +9,12 @@ from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.git.history import Commit, Mainline
 from kernelwatch.git.trees import accepted_patterns
-from kernelwatch.judge.change import Change
-from kernelwatch.judge.changes import find_changes
-from kernelwatch.judge.rechecked import Rechecks
-from kernelwatch.judge.regressions import Regression, regressions_in
-from kernelwatch.judge.sources import UNKNOWN_SOURCES, Sources, read_sources
-from kernelwatch.judge.states import Triage, with_states
+from kernelwatch.history.change import Change
+from kernelwatch.history.changes import find_changes
+from kernelwatch.history.rechecked import Rechecks
+from kernelwatch.history.regressions import Regression, regressions_in
+from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources, read_sources
+from kernelwatch.history.states import Triage, with_states
 from kernelwatch.store.files import Warn
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.locations import Locations

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.git.remote import commit_url
-from kernelwatch.judge.change import Change
+from kernelwatch.history.change import Change
 from kernelwatch.report.timelines import judged
 from kernelwatch.site.data import DataWriter
 from kernelwatch.site.feed import Event, events_of, write_feed

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.thresholds import threshold_for
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Record
 from kernelwatch.site.tracks import Tracks

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.change import Change
+from kernelwatch.history.change import Change
 from kernelwatch.model.case import Series
 from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.catalogue import Catalogue

@@ -14,7 +14,7 @@ from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded
 from kernelwatch.site.parts import Parts
 from kernelwatch.site.tracks import NumberedCase, Tracks
-from kernelwatch.store.glances import records_behind
+from kernelwatch.store.record_index import records_behind
 from kernelwatch.store.stored_result import StoredResult
 
 # What many records of a result have in common.

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelwatch.judge.change import Change
-from kernelwatch.judge.explanations import explain, records_around
-from kernelwatch.judge.regressions import worst_first
+from kernelwatch.history.change import Change
+from kernelwatch.history.explanations import explain, records_around
+from kernelwatch.history.regressions import worst_first
 from kernelwatch.model.case import Series
 from kernelwatch.report.changes import sweeps_the_suite
 from kernelwatch.report.findings import assumed_direction

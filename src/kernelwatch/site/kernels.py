@@ -3,7 +3,7 @@
 import statistics
 from typing import Any
 
-from kernelwatch.judge.launches import Match, matched, resource_differences
+from kernelwatch.compare.launches import Match, matched, resource_differences
 from kernelwatch.model.record import Launch, Record
 from kernelwatch.site.packing import finite
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from kernelwatch.judge.causes import causes, setup_differences, system_differences
-from kernelwatch.judge.launches import matched
+from kernelwatch.compare.causes import causes, setup_differences, system_differences
+from kernelwatch.compare.launches import matched
 from kernelwatch.model.record import Record
 from kernelwatch.store.history import History
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from kernelwatch.model.record import CaseKey, Origin, System
-from kernelwatch.store.glances import Glance, gave, glance_at, glances_of
+from kernelwatch.store.record_index import Glance, gave, glance_at, glances_of
 from kernelwatch.store.stored_result import StoredResult
 
 if TYPE_CHECKING:

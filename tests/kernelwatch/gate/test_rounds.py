@@ -4,14 +4,14 @@ import random
 
 import pytest
 
+from kernelwatch.compare.pair import compare
 from kernelwatch.config.settings import Settings
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.report import as_markdown
 from kernelwatch.gate.rounds import Rounds
-from kernelwatch.judge.pair import compare
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.record import Record, System
-from tests.kernelwatch.judge.made_up import series_of
+from tests.kernelwatch.made_up import series_of
 
 
 class Simulated:

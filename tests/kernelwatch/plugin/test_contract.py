@@ -13,7 +13,7 @@ from asv.machine import Machine
 from kernelwatch.plugin import results as our_results
 from kernelwatch.plugin.commands import compare as our_compare
 from kernelwatch.plugin.commands.run import BenchmarkLoop
-from kernelwatch.plugin.project.environment import CallerEnvironment
+from kernelwatch.project.environment import CallerEnvironment
 
 
 def parameters(function):

@@ -217,11 +217,11 @@ def test_a_damaged_result_is_set_aside_and_measured_again(project, damage):
 
 
 def test_two_runs_on_one_gpu_take_turns():
-    from kernelwatch.measure.locks import gpu_turn
+    from kernelwatch.host.locks import gpu_turn
 
     uuid = f"test-{os.getpid()}"
     script = (
-        "from kernelwatch.measure.locks import gpu_turn\n"
+        "from kernelwatch.host.locks import gpu_turn\n"
         f"with gpu_turn({uuid!r}, lambda text: print(text, flush=True)): print('mine')"
     )
     with gpu_turn(uuid, pytest.fail):

@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 from kernelwatch import site
+from kernelwatch.compare.causes import system_differences
+from kernelwatch.compare.pair import compare, nothing_changed
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.causes import system_differences
-from kernelwatch.judge.pair import compare, nothing_changed
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import Launch, Point, Record, System, as_dict
 

@@ -8,9 +8,9 @@ from kernelwatch.model.record import Launch
 from kernelwatch.model.renames import Renames
 from kernelwatch.store import evidence, shared_parts
 from kernelwatch.store.evidence import Evidence, rewrite_run
-from kernelwatch.store.glances import records_behind
 from kernelwatch.store.history import read_histories
 from kernelwatch.store.merge import merge_group
+from kernelwatch.store.record_index import records_behind
 from tests.kernelwatch.store.random_runs import CASES, SYSTEMS, random_record, save_run, suite
 
 pytestmark = pytest.mark.usefixtures("no_fsync")

@@ -10,7 +10,7 @@ from kernelwatch.ci.alerts.culprits import Culprit, Sighting
 from kernelwatch.ci.alerts.marker import Content, Marker, tag
 from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, Runner
 from kernelwatch.gate.report import table_row
-from kernelwatch.judge.explanations import explain
+from kernelwatch.history.explanations import explain
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report.changes import size_of
 from kernelwatch.report.markdown import markdown

@@ -16,7 +16,7 @@ from kernelwatch.git.history import newest_first, read_branch, rewritten
 from kernelwatch.model.case import all_series, cases_of
 from kernelwatch.model.subject import Environment, Subject
 from kernelwatch.plugin.commands.neighbour import NEWER, OLDER
-from kernelwatch.plugin.project.project import Project, result_name
+from kernelwatch.project.project import Project, result_name
 from kernelwatch.report.terminal import show
 from kernelwatch.store.locations import Locations
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.ci.catch_up.child import Commands, run_until
+from kernelwatch.compare.pair import REGRESSIONS
+from kernelwatch.compare.verdicts import BLOCKING_MULTIPLE
 from kernelwatch.errors import UsageError
 from kernelwatch.git.history import Mainline
-from kernelwatch.judge.change import Change
-from kernelwatch.judge.pair import REGRESSIONS
-from kernelwatch.judge.steps.detector import FEWEST_RESULTS
-from kernelwatch.judge.verdicts import BLOCKING_MULTIPLE
+from kernelwatch.history.change import Change
+from kernelwatch.history.steps.detector import FEWEST_RESULTS
 from kernelwatch.model.case import Series
 from kernelwatch.report.timelines import Timeline, judged
 from kernelwatch.store.history import read_histories

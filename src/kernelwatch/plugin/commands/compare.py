@@ -11,21 +11,21 @@ from asv.commands.compare import _is_result_better
 from asv.console import log
 from asv.results import get_filename, get_result_hash_from_prefix
 
-from kernelwatch.config.layout import Layout
-from kernelwatch.config.settings import Settings
-from kernelwatch.git.command import Git
-from kernelwatch.git.history import commit_named
-from kernelwatch.judge.causes import system_differences
-from kernelwatch.judge.findings import findings
-from kernelwatch.judge.pair import Comparison, compare, nothing_changed
-from kernelwatch.judge.sources import NOTHING_CHANGED, read_sources
-from kernelwatch.judge.timer_revisions import (
+from kernelwatch.compare.causes import system_differences
+from kernelwatch.compare.findings import findings
+from kernelwatch.compare.pair import Comparison, compare, nothing_changed
+from kernelwatch.compare.timer_revisions import (
     TIMER_REPLACED,
     TIMER_REVISED,
     timer_was_replaced,
     timer_was_revised,
 )
-from kernelwatch.judge.verdicts import alpha_among
+from kernelwatch.compare.verdicts import alpha_among
+from kernelwatch.config.layout import Layout
+from kernelwatch.config.settings import Settings
+from kernelwatch.git.command import Git
+from kernelwatch.git.history import commit_named
+from kernelwatch.history.sources import NOTHING_CHANGED, read_sources
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Point
 from kernelwatch.model.units import format_value

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelwatch.compare.agreement import is_a_shorter_tail, ran_the_same_code
+from kernelwatch.compare.pair import compare
 from kernelwatch.config.settings import Settings
-from kernelwatch.judge.agreement import is_a_shorter_tail, ran_the_same_code
-from kernelwatch.judge.pair import compare
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Record
 from kernelwatch.store.stored_result import StoredResult

@@ -8,7 +8,7 @@ from asv.console import log
 
 from kernelwatch.config.layout import Layout
 from kernelwatch.errors import UsageError
-from kernelwatch.plugin.project.project import Project
+from kernelwatch.project.project import Project
 
 _ASV_PAGE = "asv.html"
 

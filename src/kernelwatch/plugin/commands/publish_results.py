@@ -15,7 +15,7 @@ from asv.console import log
 from asv.machine import iter_machine_files
 from asv.plugins import regressions
 
-from kernelwatch.judge.change import Change
+from kernelwatch.history.change import Change
 from kernelwatch.model.record import CaseKey
 from kernelwatch.plugin.commands.publish_graphs import Column, Graphs, Source
 from kernelwatch.plugin.patching import replaced

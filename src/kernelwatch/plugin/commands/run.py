@@ -12,15 +12,15 @@ from asv import runner, util
 from asv.console import log
 
 from kernelwatch.errors import UsageError
-from kernelwatch.measure.run import Measured
-from kernelwatch.measure.side_by_side import sign_side_by_side
+from kernelwatch.host.run import Measured
+from kernelwatch.host.side_by_side import sign_side_by_side
 from kernelwatch.model.case import Benchmark, Case, Series, all_series, by_world_size, case_name
 from kernelwatch.model.messages import Failure
 from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted
 from kernelwatch.plugin.commands.neighbour import Neighbour
-from kernelwatch.plugin.project.project import Project
 from kernelwatch.plugin.results import ResultsInMemory
+from kernelwatch.project.project import Project
 from kernelwatch.report import run as report
 from kernelwatch.report.doubts import beyond_the_limit
 from kernelwatch.store.recorder import Recorder

@@ -1,4 +1,4 @@
-// How far apart two sets of per-process values are. It follows judge/intervals.py.
+// How far apart two sets of per-process values are. It follows compare/intervals.py.
 "use strict";
 
 const TRIM_FROM = 6;

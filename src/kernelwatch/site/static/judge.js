@@ -1,4 +1,4 @@
-// The judge's verdict on one series at two commits. It follows judge/pair.py and the files that
+// The judge's verdict on one series at two commits. It follows compare/pair.py and the files that
 // it imports, which give the reasons, and a test holds the two together.
 "use strict";
 
@@ -74,7 +74,7 @@ function judge(before, after, threshold, higherIsBetter, alpha) {
   return ratio > 1 ? "slower" : "faster";
 }
 
-/** As in judge/causes.py. A library that only one lists is no difference. */
+/** As in compare/causes.py. A library that only one lists is no difference. */
 function systemDifferences(before, after) {
   const differing = (name, key, absent) =>
     before[key] !== after[key] && `${name} ${before[key] || absent} -> ${after[key] || absent}`;
@@ -103,7 +103,7 @@ function ranAlike(before, after) {
   return !launchesDiffer(before.launches ?? [], after.launches ?? []);
 }
 
-/** As in judge/launches.py, where a kernel that was only renamed is no difference. */
+/** As in compare/launches.py, where a kernel that was only renamed is no difference. */
 function launchesDiffer(before, after) {
   if (!before.length || !after.length) return false;
   if (before.length !== after.length) return true;

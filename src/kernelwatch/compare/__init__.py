@@ -1,0 +1,1 @@
+"""Judges two results: thresholds, intervals, causes and peers."""

@@ -1,0 +1,84 @@
+"""Faster, slower, same or undecided: one metric of one case, between two commits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from kernelwatch.compare.intervals import Interval, ratio_interval
+
+Kind = Literal["faster", "slower", "same", "undecided"]
+
+# The chance that identical code is called slower anywhere in a suite.
+SUITE_ALPHA = 0.01
+# Each side of the 99% interval that is shown, and on which "same" rests.
+CASE_ALPHA = 0.005
+# An undecided case blocks a verdict while a change of this many thresholds fits its interval.
+BLOCKING_MULTIPLE = 3
+
+_FEWEST_APART = 5
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind
+    change: Interval  # after / before
+    threshold: float
+    higher_is_better: bool = False
+    is_settled: bool = False  # by the same machine code and the medians, not by the interval
+
+    @property
+    def cost(self) -> Interval:
+        """The change, turned so that above 1 is worse."""
+        return self.change.inverse() if self.higher_is_better else self.change
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the estimate reaches the threshold, in either direction."""
+        return not 1 / (1 + self.threshold) < self.cost.ratio < 1 + self.threshold
+
+    @property
+    def direction(self) -> Kind:
+        return "slower" if self.cost.ratio > 1 else "faster"
+
+    @property
+    def blocks(self) -> bool:
+        is_open = self.kind == "undecided" and not self.is_settled
+        return is_open and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
+
+
+def judge(
+    before: Sequence[float],
+    after: Sequence[float],
+    threshold: float,
+    higher_is_better: bool = False,
+    alpha: float = CASE_ALPHA,
+) -> Verdict:
+    """A change must be certain at `alpha` and reach the threshold. "same" must rule one out."""
+    shown = Verdict(
+        "undecided", ratio_interval(before, after, CASE_ALPHA), threshold, higher_is_better
+    )
+    strict = shown
+    if alpha != CASE_ALPHA:
+        strict = replace(shown, change=ratio_interval(before, after, alpha))
+    is_certain = not strict.cost.low <= 1 <= strict.cost.high or _lie_apart(
+        before, after, threshold
+    )
+    if is_certain and shown.is_large:
+        return replace(shown, kind=shown.direction)
+    is_same = 1 / (1 + threshold) < shown.cost.low and shown.cost.high < 1 + threshold
+    return replace(shown, kind="same") if is_same else shown
+
+
+def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
+    """Whether a wide gap separates all processes of one side from all of the other.
+
+    With few processes, one outlier is enough to hide even that from the interval.
+    """
+    low, high = sorted((before, after), key=min)
+    enough = min(len(before), len(after)) >= _FEWEST_APART
+    return enough and 0 < max(low) * (1 + BLOCKING_MULTIPLE * threshold) <= min(high)
+
+
+def alpha_among(tests: int) -> float:
+    """For one look at this many series at once."""
+    return min(CASE_ALPHA, SUITE_ALPHA / max(tests, 1))

@@ -1,0 +1,1 @@
+"""Judges many results: steps, their attribution, and the states of regressions."""

@@ -1,0 +1,88 @@
+"""What happened to one series at one place in its history."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelwatch.history.steps.detector import Step
+from kernelwatch.model.case import Series
+from kernelwatch.store.history import Result, Track
+from kernelwatch.store.rechecks import Recheck
+
+Kind = Literal["step", "drift", "failure"]
+State = Literal["open", "accepted", "noise", "fixed"]
+# Why a move is no commit's doing: other hardware, another card of the same model, a revision of
+# kernelwatch's timer, or that nothing changed at all.
+Excuse = Literal["machine", "card", "timer", "unchanged"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A failure's new level is NaN. A drift runs from the best level to where it became clear."""
+
+    track: Track  # at one version of its benchmark
+    step: Step
+    threshold: float
+    before: Result
+    after: Result
+    span: tuple[Result, Result]  # `before` and `after`, or wider where noise blurs the place
+    places: int = 1  # how many within `span` are credible
+    kind: Kind = "step"
+    peer_ratio: float | None = None  # how the peers moved, if they moved alike
+    excuse: Excuse | None = None
+    sources_differ: bool | None = None
+    rechecks: tuple[Recheck, ...] = ()  # within `span`, oldest first
+    proof: Recheck | None = None  # the narrowest of them that confirms it
+    state: State | None = None  # None unless it is a regression
+    note: str = ""
+    decided_at: float | None = None  # by `kernelwatch triage`
+    fixed_at: Result | None = None
+    quarantined: bool = False
+
+    @property
+    def series(self) -> Series:
+        return self.track.series
+
+    @property
+    def commit(self) -> str:
+        """The culprit, or the last of the commits that may be it. It need not have a result."""
+        return self.proof.after if self.proof else self.after.commit
+
+    @property
+    def since(self) -> str:
+        """The last commit that is known to be free of it."""
+        return self.proof.before if self.proof else self.before.commit
+
+    @property
+    def bounds(self) -> tuple[str, str]:
+        """`since` and `commit`, or wider where noise blurs the place."""
+        first, last = self.span
+        return (self.since, self.commit) if self.proof else (first.commit, last.commit)
+
+    @property
+    def confirmed(self) -> bool:
+        return self.step.confirmed or self.proof is not None
+
+    @property
+    def worse(self) -> bool:
+        fell = self.step.new < self.step.old
+        return self.kind == "failure" or fell == self.series.benchmark.higher_is_better
+
+    @property
+    def is_regression(self) -> bool:
+        return self.worse and not self.excuse and not self.series.case.is_peer
+
+    @property
+    def wants_recheck(self) -> bool:
+        """Whether only the gate, on one card, can tell if the commit is to blame."""
+        if self.kind == "drift" or self.rechecks or self.sources_differ is False:
+            return False
+        if self.excuse:
+            return self.excuse == "card" and self.worse and not self.series.case.is_peer
+        return not self.confirmed and self.state in ("open", None)
+
+    @property
+    def size(self) -> float:
+        # Rounded, so that equal changes keep the order of their parameters.
+        ratio = self.step.ratio
+        return round(abs(math.log(ratio)), 6) if ratio and ratio > 0 else math.inf

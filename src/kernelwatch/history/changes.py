@@ -1,0 +1,187 @@
+"""Turns the series of a history into changes: at which commit, and whose doing."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kernelwatch.compare.thresholds import threshold_for
+from kernelwatch.compare.verdicts import alpha_among
+from kernelwatch.config.settings import Settings
+from kernelwatch.history.attribution import Peers, excuse_for
+from kernelwatch.history.background import Background
+from kernelwatch.history.change import Change
+from kernelwatch.history.clear_moves import judged_jump, jumps_worth_a_look, with_jumps
+from kernelwatch.history.failures import find_failures
+from kernelwatch.history.normalized import Evened
+from kernelwatch.history.places import credible_places
+from kernelwatch.history.rechecked import Rechecks
+from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources
+from kernelwatch.history.steps.detector import DEFAULT_THRESHOLD, Place, Step
+from kernelwatch.history.steps.drift import find_drift
+from kernelwatch.history.steps.outlier_runs import steps_despite_strays, stray_runs
+from kernelwatch.store.history import History, Track
+
+
+def find_changes(
+    history: History,
+    settings: Settings,
+    sources: Sources = UNKNOWN_SOURCES,
+    rechecks: Rechecks | None = None,
+) -> list[Change]:
+    """Steps, drifts and failures, oldest commit first, and as yet without their states."""
+    series = list(_evened(history, settings, sources))
+    steps = _steps(history, series, settings, rechecks)
+    peers = Peers(series)
+    changes = find_failures(history, sources)
+    placed = credible_places(steps, len(history.results))
+    for evened in series:
+        own = list(_as_changes(history, evened, steps[evened], placed[evened], peers))
+        changes += [*own, *_drift(history, evened, own, peers)]
+    if rechecks:
+        changes = list(map(rechecks.applied, changes))
+    return sorted(changes, key=lambda change: history.positions[change.after])
+
+
+def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
+    """Each change, and after those of its commit the same ones in the rates that restate them."""
+    rates = defaultdict(list)
+    for track in history.tracks:
+        if track.series.judged_by != track.series:
+            rates[track.series.judged_by].append(track)
+    by_result = defaultdict(list)
+    for change in changes:
+        by_result[change.after].append(change)
+    for result, own in by_result.items():
+        yield from own
+        index = history.positions[result]
+        for change in (each for each in own if each.step.old and each.step.new):
+            for rate in rates[change.series]:
+                # A script's own metric may be a time itself.
+                power = -1 if rate.series.benchmark.higher_is_better else 1
+                value, time = rate.values[index], change.track.values[index]
+                if math.isfinite(value) and time > 0:
+                    levels = change.step.old, change.step.new
+                    old, new = (float(value * (each / time) ** power) for each in levels)
+                    yield replace(change, track=rate, step=replace(change.step, old=old, new=new))
+
+
+def _evened(history: History, settings: Settings, sources: Sources) -> Iterator[Evened]:
+    """A rate is left to the time that it restates."""
+    stored = {track.series for track in history.tracks}
+    for whole in history.tracks:
+        if whole.series.judged_by != whole.series and whole.series.judged_by in stored:
+            continue
+        background = Background(history, whole.series, sources)
+        for track in whole.by_version():
+            latest = background.origins[track.measured[-1]]
+            threshold = threshold_for(track.series, latest, settings, DEFAULT_THRESHOLD)
+            yield Evened.of(track, threshold, background)
+
+
+def _steps(
+    history: History, series: list[Evened], settings: Settings, rechecks: Rechecks | None
+) -> dict[Evened, list[Step]]:
+    times = [each.values for each in series if each.track.series.benchmark.unit == "seconds"]
+    strays = stray_runs(np.reshape(times, (len(times), len(history.results))))
+    jumps = _judged_jumps(history, series, settings)
+    superseded = _superseded([each.track for each in series])
+    found = {}
+    for each in series:
+        steps = steps_despite_strays(each.values, each.threshold, strays)
+        proven = rechecks.jumps(each) if rechecks else []
+        steps = with_jumps(each, with_jumps(each, steps, jumps[each]), proven)
+        # No later result will ever confirm a step at the end of an old version.
+        found[each] = [step for step in steps if step.confirmed or each.track not in superseded]
+    return found
+
+
+def _judged_jumps(
+    history: History, series: list[Evened], settings: Settings
+) -> Mapping[Evened, list[Step]]:
+    present = np.array([t.present for t in history.tracks if t.series.can_regress], bool)
+
+    @functools.cache
+    def alpha(*pair: int) -> float:
+        """As `asv compare` has it."""
+        return alpha_among(int(present[:, list(pair)].any(axis=1).sum()) if len(present) else 0)
+
+    jumps = [jump for each in series for jump in jumps_worth_a_look(each)]
+    judged = defaultdict(list)
+    # In order of result, so that each file is read once.
+    for jump in sorted(jumps, key=lambda each: (each.after, each.before)):
+        if step := judged_jump(jump, settings, alpha):
+            judged[jump.evened].append(step)
+    return judged
+
+
+def _superseded(tracks: Sequence[Track]) -> set[Track]:
+    """Those whose benchmark has since been measured in another version."""
+    ends = {track: int(np.flatnonzero(np.isfinite(track.values))[-1]) for track in tracks}
+    newest = {t.series.benchmark: t.versions[ends[t]] for t in sorted(ends, key=ends.__getitem__)}
+    return {t for t in tracks if t.versions[ends[t]] != newest[t.series.benchmark]}
+
+
+def _as_changes(
+    history: History, evened: Evened, steps: list[Step], placed: list[list[Place]], peers: Peers
+) -> Iterator[Change]:
+    results = history.results
+    bounds = [0, len(results), *(step.places[0].after for step in steps)]
+    for step, places in zip(steps, placed, strict=True):
+        split = step.places[0].after
+        old = slice(max(bound for bound in bounds if bound < split), split)
+        new = slice(split, min(bound for bound in bounds if bound > split))
+        peer_ratio = peers.moved_alike(evened, step, old, new)
+        before, after = places[0].before, places[0].after
+        first, last = min(each.before for each in places), max(each.after for each in places)
+        yield Change(
+            evened.track,
+            step,
+            evened.threshold,
+            results[before],
+            results[after],
+            (results[first], results[last]),
+            len(places),
+            peer_ratio=peer_ratio,
+            excuse=excuse_for(evened, step, places, peer_ratio is not None, old, new),
+            sources_differ=evened.background.between(before, after).sources,
+        )
+
+
+def _drift(
+    history: History, evened: Evened, steps: Sequence[Change], peers: Peers
+) -> Iterator[Change]:
+    measured, series = evened.measured, evened.track.series
+    values = evened.values[measured]
+    if series.case.is_peer or values.min() <= 0 or any(not c.step.ratio for c in steps):
+        return
+    sign = -1 if series.benchmark.higher_is_better else 1
+    costs = sign * np.log(values)
+    for change in steps:
+        costs[measured >= change.step.places[0].after] -= sign * math.log(change.step.ratio or 1)
+    if (drift := find_drift(costs, evened.threshold)) is None:
+        return
+    best, clear, latest = (int(measured[at]) for at in (drift.best, drift.clear, -1))
+    old = float(np.median(values[drift.best - 1 : drift.best + 2]))
+    step = Step(
+        (Place(best, clear),), old, old * math.exp(sign * drift.loss), old * drift.error, True
+    )
+    peer_ratio = peers.moved_alike(
+        evened, step, slice(0, best + 1), slice(int(measured[-3]), latest + 1)
+    )
+    difference = evened.background.between(best, latest)
+    around = history.results[best], history.results[clear]
+    yield Change(
+        evened.track,
+        step,
+        evened.threshold,
+        *around,
+        (around[0], history.results[latest]),
+        kind="drift",
+        peer_ratio=peer_ratio,
+        excuse="unchanged" if difference.is_nothing else "machine" if peer_ratio else None,
+        sources_differ=difference.sources,
+    )

@@ -1,0 +1,158 @@
+"""Steps that two neighbouring results prove, by their processes and by a change of the code."""
+
+import bisect
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from kernelwatch.compare.agreement import is_host_timed
+from kernelwatch.compare.pair import compare
+from kernelwatch.config.settings import Settings
+from kernelwatch.history.normalized import Evened
+from kernelwatch.history.steps.cards import LARGEST_DIFFERENCE
+from kernelwatch.history.steps.detector import FEWEST_RESULTS, Place, Step
+from kernelwatch.history.steps.noise import OUTLIER_SIGMAS, Floats
+from kernelwatch.model.metrics import process_values
+from kernelwatch.model.record import Point
+
+_LEVEL_WINDOW = 9
+_JUMPS_FOR_NOISE = 7
+_MEDIAN_JUMP_IN_SIGMAS = 0.6745 * math.sqrt(2)
+_NEARBY = 100
+# Most commits change the package, so without a new signature a move must be larger to be clear.
+_THRESHOLDS_WITHOUT_SIGNATURE, _LEAST_WITHOUT_SIGNATURE = 2, 0.03
+
+
+@dataclass(frozen=True)
+class Jump:
+    """Between neighbouring results, and at least as large as the threshold."""
+
+    evened: Evened
+    before: int
+    after: int
+    size: float  # the logarithm of the ratio
+    is_habit: bool  # whether results nearby jump that way, and straight back
+
+
+def jumps_worth_a_look(evened: Evened) -> Iterator[Jump]:
+    """Those that the numbers and the origins leave possible. No evidence is read yet."""
+    measured = evened.measured
+    sizes = _log_ratios(evened.values[measured])
+    least = max(math.log1p(evened.threshold), OUTLIER_SIGMAS * _noise(evened, sizes))
+    for at in np.flatnonzero(np.abs(sizes) >= least).tolist():
+        before, after = measured[at : at + 2].tolist()
+        difference = evened.background.between(before, after)
+        has_evidence = all(evened.background.origins[index] for index in (before, after))
+        may_be_code = difference.sources is not False and difference.signature is not False
+        if len(measured) < FEWEST_RESULTS or (has_evidence and may_be_code):
+            yield Jump(evened, before, after, float(sizes[at]), _is_habit(sizes, at))
+
+
+def judged_jump(jump: Jump, settings: Settings, alpha: Callable[[int, int], float]) -> Step | None:
+    """Confirmed if it is clear. A series too short to show its noise gets a suspected one too."""
+    evened, ends = jump.evened, (jump.before, jump.after)
+    before, after = map(evened.background.point, ends)
+    verdict = compare(evened.track.series, before, after, settings, alpha(*ends)).verdict
+    if verdict is None or verdict.kind not in ("slower", "faster"):
+        return None
+    is_clear = _is_clear(jump, before, after)
+    if not is_clear and len(evened.measured) >= FEWEST_RESULTS:
+        return None
+    old, new = evened.values[list(ends)].tolist()
+    return Step((Place(*ends),), old, new, error=0.0, confirmed=is_clear)
+
+
+def with_jumps(evened: Evened, steps: Sequence[Step], jumps: Sequence[Step]) -> list[Step]:
+    """A jump confirms and places the step that it explains. Any other is added if it lasted."""
+    if not jumps:
+        return list(steps)
+    found = list(steps)
+    added = []
+    for jump in jumps:
+        if (step := next((each for each in found if _explains(jump, each)), None)) is None:
+            added.append(jump)
+        elif jump.confirmed:
+            found[found.index(step)] = Step(jump.places, step.old, step.new, step.error, True)
+    bounds = sorted({0, len(evened.values), *(each.places[0].after for each in found + added)})
+    taken = {each.places[0].after for each in found}
+    lasting = (_as_levels(evened, jump, bounds) for jump in added)
+    found += (step for step in lasting if step and step.places[0].after not in taken)
+    return sorted(found, key=lambda step: step.places[0].after)
+
+
+def _log_ratios(values: Floats) -> Floats:
+    if values.min() > 0:
+        return np.diff(np.log(values))
+    scale = np.minimum(np.abs(values[:-1]), np.abs(values[1:])).clip(min=1e-300)
+    with np.errstate(over="ignore"):
+        relative = (np.abs(np.diff(values)) / scale).clip(max=1e300)
+    return np.asarray(np.sign(np.diff(values)) * np.log1p(relative))
+
+
+def _noise(evened: Evened, sizes: Floats) -> float:
+    """Jumps at a new signature are left out, or a kernel that is edited often would seem noisy."""
+    origins = (evened.background.origins[index] for index in evened.measured.tolist())
+    signatures = [origin and origin.signature for origin in origins]
+    quiet = sizes[[not (old and new) or old == new for old, new in pairwise(signatures)]]
+    if len(quiet) < _JUMPS_FOR_NOISE:
+        return 0.0
+    return float(np.median(np.abs(quiet))) / _MEDIAN_JUMP_IN_SIGMAS
+
+
+def _is_habit(sizes: Floats, at: int) -> bool:
+    nearby = np.arange(max(at - _NEARBY, 0), min(at + _NEARBY, len(sizes) - 1))
+    nearby = nearby[(nearby != at) & (nearby != at - 1)]
+    there, back = sizes[nearby], sizes[nearby + 1]
+    is_spike = (there * back < 0) & (np.minimum(np.abs(there), np.abs(back)) > abs(sizes[at]) / 2)
+    return bool(is_spike.any())
+
+
+def _is_clear(jump: Jump, before: Point, after: Point) -> bool:
+    evened, series = jump.evened, jump.evened.track.series
+    difference = evened.background.between(jump.before, jump.after)
+    if difference.sources is False or difference.hardware or not (before.record and after.record):
+        return False
+    processes = [
+        process_values(each.record, series.metric) for each in (before, after) if each.record
+    ]
+    if not (before.is_whole and after.is_whole and max(map(len, processes)) > 1):
+        return False
+    is_other_card = evened.cards[jump.before] != evened.cards[jump.after]
+    if is_other_card and abs(jump.size) < LARGEST_DIFFERENCE:
+        return False
+    code_changed = evened.background.code_changed(jump.before, jump.after)
+    if code_changed and not is_host_timed(series, after.record):
+        return True
+    if not (code_changed or (code_changed is None and difference.sources)):
+        return False
+    if all(len(set(each)) == 1 < len(each) for each in processes):
+        return True
+    least = max(_THRESHOLDS_WITHOUT_SIGNATURE * evened.threshold, _LEAST_WITHOUT_SIGNATURE)
+    return abs(jump.size) >= math.log1p(least) and not jump.is_habit
+
+
+def _explains(jump: Step, step: Step) -> bool:
+    same_way = (jump.new > jump.old) == (step.new > step.old)
+    return same_way and any(place.after == jump.places[0].after for place in step.places)
+
+
+def _as_levels(evened: Evened, jump: Step, bounds: list[int]) -> Step | None:
+    """Sized by the results on either side, which may show that one of the two was an outlier."""
+    split = jump.places[0].after
+    at = bisect.bisect_left(bounds, split)
+    earlier, later = (
+        [value for value in evened.values[start:end].tolist() if math.isfinite(value)]
+        for start, end in ((bounds[at - 1], split), (split, bounds[at + 1]))
+    )
+    # Of two middle values, each level takes the one nearer to the other level.
+    high, low = statistics.median_high, statistics.median_low
+    rises = jump.new > jump.old
+    old = (high if rises else low)(earlier[-_LEVEL_WINDOW:])
+    new = (low if rises else high)(later[:_LEVEL_WINDOW])
+    if (new > old) != rises or abs(new - old) < evened.threshold * min(abs(old), abs(new)):
+        return None
+    return Step(jump.places, old, new, 0.0, jump.confirmed)

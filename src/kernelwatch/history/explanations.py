@@ -1,0 +1,49 @@
+"""Why a change in a history happened, in words."""
+
+from kernelwatch.compare.causes import NO_CAUSE, causes, setup_differences
+from kernelwatch.compare.peers import peers_cause
+from kernelwatch.history.change import Change, Excuse
+from kernelwatch.history.sources import NOTHING_CHANGED
+from kernelwatch.model.record import Record
+from kernelwatch.store.history import History
+
+_EXCUSES: dict[Excuse, str] = {
+    "card": "another card accounts for a move this small",
+    "timer": "the change to kernelwatch's timer accounts for this move",
+    "unchanged": NOTHING_CHANGED,
+}
+
+
+def records_around(change: Change, history: History) -> tuple[Record | None, Record | None]:
+    """Slow, since it reads the evidence of two results."""
+    is_wide = change.excuse in ("machine", "card") or change.kind == "drift"
+    before, after = change.span if is_wide else (change.before, change.after)
+    return history.point(change.series, before).record, history.point(change.series, after).record
+
+
+def explain(change: Change, history: History) -> list[str]:
+    old, new = records_around(change, history)
+    if change.kind == "failure":
+        notes = [new.reason.partition("\n")[0]] if new and new.reason else []
+    elif old and new:
+        notes = causes(old, new)
+    else:
+        before, after = change.span if change.excuse else (change.before, change.after)
+        notes = setup_differences(before.setup, after.setup)
+    if change.excuse:
+        notes.append(f"{_excuse(change, change.excuse)}: not a regression")
+    elif change.peer_ratio is not None and not change.series.case.is_peer:
+        notes.append(peers_cause(change.peer_ratio))
+    if not change.excuse and change.sources_differ is False:
+        notes.append("the package and the suite are the same at both commits")
+    return notes or ([NO_CAUSE] if old and new else [])
+
+
+def _excuse(change: Change, excuse: Excuse) -> str:
+    if excuse != "machine":
+        return _EXCUSES[excuse]
+    if change.kind == "drift":
+        return "the peers drifted alike"
+    if change.peer_ratio is None:
+        return "the hardware changed and the code did not"
+    return "the machine changed and the peers moved alike"

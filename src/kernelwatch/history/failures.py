@@ -1,0 +1,57 @@
+"""The commits at which a case that used to run began to fail."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelwatch.history.background import Background
+from kernelwatch.history.change import Change
+from kernelwatch.history.sources import Sources
+from kernelwatch.history.steps.detector import Place, Step
+from kernelwatch.store.history import History, Track
+
+
+def find_failures(history: History, sources: Sources) -> list[Change]:
+    found = [
+        (after, track, before, end, count)
+        for track in history.tracks
+        if track.series.metric == "value" and track.series.can_regress and track.failed.any()
+        for before, after, end, count in _episodes(track)
+    ]
+    changes = []
+    # In order of result, so that each file is read once.
+    for after, track, before, end, count in sorted(found, key=lambda each: each[0]):
+        background = Background(history, track.series, sources)
+        difference = background.between(before, after)
+        confirmed = count > 1 or bool(difference.sources or difference.signature)
+        if not confirmed and (record := background.point(after).record):
+            confirmed = record.is_wrong
+        step = Step((Place(before, after),), float(track.values[before]), math.nan, 0.0, confirmed)
+        around = history.results[before], history.results[after]
+        changes.append(
+            Change(
+                track,
+                step,
+                0.0,
+                *around,
+                around,
+                kind="failure",
+                excuse="unchanged" if difference.is_nothing else None,
+                sources_differ=difference.sources,
+                fixed_at=None if end is None else history.results[end],
+            )
+        )
+    return changes
+
+
+def _episodes(track: Track) -> Iterator[tuple[int, int, int | None, int]]:
+    """The last value, the first failure, the next value if there is one, and the failures."""
+    tried = np.flatnonzero(track.present)
+    failed = track.failed[tried]
+    values = np.flatnonzero(~failed)
+    for start in (np.flatnonzero(failed[1:] & ~failed[:-1]) + 1).tolist():
+        following = np.searchsorted(values, start)
+        end = int(values[following]) if following < len(values) else len(tried)
+        recovery = int(tried[end]) if end < len(tried) else None
+        yield int(tried[start - 1]), int(tried[start]), recovery, end - start

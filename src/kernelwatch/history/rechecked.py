@@ -1,0 +1,95 @@
+"""What the gate's verdicts on pairs of commits say about a history."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from kernelwatch.history.change import Change
+from kernelwatch.history.normalized import Evened
+from kernelwatch.history.steps.detector import Place, Step
+from kernelwatch.model.record import CaseKey
+from kernelwatch.model.renames import Renames
+from kernelwatch.store.history import History
+from kernelwatch.store.rechecks import Recheck
+
+# The detector sets a level this short aside as a spike.
+_LONGEST_SPIKE = 2
+
+
+class Rechecks:
+    def __init__(
+        self,
+        history: History,
+        rechecks: Iterable[Recheck],
+        order: Mapping[str, int],
+        renames: Renames,
+    ) -> None:
+        """`order` has the commits of the history's branch, measured or not."""
+        self._order = order
+        self._places = [order[result.commit] for result in history.results]
+        self._by_series: defaultdict[CaseKey, list[Recheck]] = defaultdict(list)
+        for each in sorted(rechecks, key=lambda each: each.checked_at):
+            if (
+                each.environment == history.environment
+                and {each.before, each.after} <= order.keys()
+            ):
+                self._by_series[renames.current(each.benchmark), each.params].append(each)
+
+    def jumps(self, evened: Evened) -> list[Step]:
+        """A slowdown that the gate proved stays in the history, however soon it was undone."""
+        proven = [
+            e for e in self._by_series.get(evened.track.series.key, ()) if e.verdict == "slower"
+        ]
+        measured, values = evened.measured.tolist() if proven else [], evened.values
+        jumps = {}
+        for recheck in proven:
+            at = sum(self._places[index] <= self._order[recheck.before] for index in measured)
+            if (
+                not 0 < at < len(measured)
+                or self._places[measured[at]] < self._order[recheck.after]
+            ):
+                continue
+            old, new = values[measured[at - 1 : at + 1]].tolist()
+            if (new < old) != evened.track.series.benchmark.higher_is_better:
+                continue
+            jumps[at] = Step((Place(*measured[at - 1 : at + 1]),), old, new, 0.0, confirmed=False)
+            for end in range(at + 1, min(at + 1 + _LONGEST_SPIKE, len(measured))):
+                if abs((later := float(values[measured[end]])) - old) < abs(new - old) / 2:
+                    place = Place(*measured[end - 1 : end + 1])
+                    jumps[end] = Step((place,), new, later, 0.0, confirmed=True)
+                    break
+        return list(jumps.values())
+
+    def applied(self, change: Change) -> Change:
+        own = self._by_series.get(change.series.key)
+        if not own or change.kind == "drift":
+            return change
+        first, last = (self._order[result.commit] for result in change.span)
+        within = tuple(
+            e for e in own if first <= self._order[e.before] < self._order[e.after] <= last
+        )
+        proving = "failing" if change.kind == "failure" else "slower" if change.worse else "faster"
+        proofs = [each for each in _latest(within) if each.verdict == proving]
+        if not proofs:
+            return replace(change, rechecks=within)
+        # A bisection may find several culprits in one step. The largest stands for it.
+        proof = min(
+            reversed(proofs),
+            key=lambda e: (self._order[e.after] - self._order[e.before], -abs((e.ratio or 1) - 1)),
+        )
+        return replace(change, rechecks=within, proof=proof, excuse=None)
+
+
+def is_refuted(change: Change) -> bool:
+    """Whether the gate looked at the whole of it, and found no such change."""
+    ends = change.span if change.step.confirmed else (change.before, change.after)
+    opposite = "faster" if change.worse else "slower"
+    return change.proof is None and any(
+        (each.before, each.after) == (ends[0].commit, ends[1].commit)
+        and each.verdict in ("same", opposite, *["slower"] * (change.kind == "failure"))
+        for each in _latest(change.rechecks)
+    )
+
+
+def _latest(oldest_first: Iterable[Recheck]) -> list[Recheck]:
+    return list({(each.before, each.after): each for each in oldest_first}.values())

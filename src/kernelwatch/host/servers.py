@@ -1,0 +1,109 @@
+"""The fork servers of one environment, and what they preload."""
+
+import json
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from kernelwatch.host.processes import ForkServer
+from kernelwatch.model.imports import Imports, Refusal
+
+# Each costs a new server, which imports everything again.
+_MOST_REFUSALS = 4
+
+
+class Servers:
+    """Several threads may ask for one. Each is started when it is first needed."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        environ: Mapping[str, str],
+        preload: Sequence[str] | None,
+        measured: Sequence[str],
+        warn: Callable[[str], None],
+    ) -> None:
+        """Without `preload`, it takes torch and then whatever workers turn out to import."""
+        self._command, self._environ, self._measured, self._warn = command, environ, measured, warn
+        self._named, self._learns = ["torch"] if preload is None else preload, preload is None
+        self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-imports-")
+        self._turn = threading.RLock()
+        self._started: list[ForkServer] = []
+        self._bare: ForkServer | None = None
+        self._plain: ForkServer | None = None
+        self._usual: ForkServer | None = None
+        self._wanted = Imports([], {}, [])
+        self._loaded = Imports([], {}, [])  # by the usual server
+        self._notes_read = 0
+        self._refused: list[str] = []
+
+    def bare(self) -> ForkServer:
+        """Without any library, for the benchmarks that measure their whole process."""
+        with self._turn:
+            self._bare = self._bare or self._start([])
+            return self._bare
+
+    def plain(self) -> ForkServer:
+        """With nothing that was not asked for. A rank has variables that libraries look for."""
+        with self._turn:
+            self._plain = self._plain or self._start(self._named)
+            return self._plain
+
+    def usual(self) -> ForkServer:
+        with self._turn:
+            while True:
+                if self._usual is None:
+                    self._usual, self._notes_read = self.plain(), 0
+                    self._loaded = Imports([], {}, [])
+                if (refusal := self._read_notes(self._usual) or self._load(self._usual)) is None:
+                    return self._usual
+                self._refuse(refusal)
+
+    def close(self) -> None:
+        with self._folder:
+            while self._started:
+                self._started.pop().close()
+
+    def _start(self, modules: Sequence[str]) -> ForkServer:
+        notes = None
+        if modules and self._learns:
+            (notes := Path(self._folder.name, str(len(self._started)))).touch()
+        server = ForkServer(
+            self._command, self._environ, modules, self._measured, self._warn, notes
+        )
+        self._started.append(server)
+        return server
+
+    def _read_notes(self, server: ForkServer) -> Refusal | None:
+        new = server.notes.read_bytes()[self._notes_read :] if server.notes else b""
+        *lines, unfinished = new.split(b"\n")
+        self._notes_read += len(new) - len(unfinished)
+        for note in map(json.loads, lines):
+            if "refusal" in note:
+                return Refusal(**note["refusal"])
+            if len(self._refused) < _MOST_REFUSALS:
+                self._wanted = self._wanted.joined(Imports(**note["imports"]))
+        return None
+
+    def _load(self, server: ForkServer) -> Refusal | None:
+        wanted = self._wanted.without(self._refused)
+        if not wanted.modules or wanted == self._loaded:
+            return None
+        if self._plain is server:
+            self._plain = None
+        self._loaded = wanted
+        try:
+            return server.preload(wanted)
+        except (EOFError, ConnectionError):
+            self._wanted = Imports([], {}, [])
+            self._refused += [name.partition(".")[0] for name in wanted.modules]
+            return Refusal("any library", "one of them crashed the fork server")
+
+    def _refuse(self, refusal: Refusal) -> None:
+        self._warn(f"Not preloading {refusal.package}: {refusal.reason}")
+        self._refused.append(refusal.package)
+        self._usual = None
+        if len(self._refused) > _MOST_REFUSALS:
+            self._warn('Only torch is preloaded. List more in "kernelwatch.preload" to save time')
+            self._wanted = Imports([], {}, [])

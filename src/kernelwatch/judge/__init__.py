@@ -1,1 +1,0 @@
-"""Verdicts, change points and causes: pure functions over numbers. Never imports torch."""

@@ -1,0 +1,94 @@
+"""Installs a commit, or the working tree, into one of asv's environments."""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asv import util
+from asv.environment import ExistingEnvironment
+
+from kernelwatch.git.command import Git
+from kernelwatch.git.trees import Revision, has_edits
+from kernelwatch.model.messages import Failure, Target
+from kernelwatch.project.environment import (
+    CallerEnvironment,
+    package_paths,
+    working_tree_pins,
+)
+from kernelwatch.project.working_tree import WorkingTree
+
+
+@dataclass
+class Installer:
+    """Lasts for one command, in which a build that failed is not tried again."""
+
+    conf: Any
+    packages: list[str]
+    open_repo: Callable[[], Any]  # an existing environment needs no repository
+    warn: Callable[[str], None]
+    cleanup: contextlib.ExitStack
+    _failures: dict[tuple[str | None, str], Failure] = field(default_factory=dict)
+    _working_trees: dict[Any, WorkingTree] = field(default_factory=dict)
+
+    def install(self, env: Any, commit: str | None) -> Target | Failure:
+        if isinstance(env, ExistingEnvironment):
+            is_own = env._executable == sys.executable
+            pins = working_tree_pins(self.conf, self.packages, self.warn) if is_own else {}
+            return Target(pins=pins, environ=dict(env._global_env_vars))
+        if failure := self._failures.get(_build_key(env, commit)):
+            return failure
+        try:
+            if commit is None:
+                tree = self._working_tree(env)
+                env.install_project(self.conf, tree, tree.hash)
+            else:
+                env.install_project(self.conf, self.open_repo(), commit)
+        except util.ProcessError as error:
+            reason = getattr(env, "copy_failure", None) or f"the commit does not build: {error}"
+            return self.note_failure(env, commit, Failure(reason))
+        pins = env.pins() if isinstance(env, CallerEnvironment) else {}
+        return Target(pins=pins, environ=dict(env._global_env_vars))
+
+    def note_failure(self, env: Any, commit: str | None, failure: Failure) -> Failure:
+        return self._failures.setdefault(_build_key(env, commit), failure)
+
+    def has_uncommitted_edits(self) -> bool:
+        """To the measured code, where a user may expect them to be measured."""
+        return has_edits(self._git, self._sources(self.packages, self.conf.build_command))
+
+    @property
+    def _git(self) -> Git:
+        return Git(Path(self.open_repo()._path))
+
+    def _working_tree(self, env: Any) -> WorkingTree:
+        """As it is when first asked for. Its copies last only as long as the command."""
+        if env not in self._working_trees:
+            folder = tempfile.TemporaryDirectory(prefix="kernelwatch-tree-")
+            scratch = self.cleanup.enter_context(folder)
+            env._build_root = str(Path(scratch, "project"))
+            is_copied = isinstance(env, CallerEnvironment) and not env._build_command
+            if isinstance(env, CallerEnvironment):
+                env.commits_dir = Path(scratch, "installed")
+            sources = self._sources(env.measured_packages if is_copied else (), not is_copied)
+            self._working_trees[env] = WorkingTree(Revision(self._git, None), sources)
+        return self._working_trees[env]
+
+    def _sources(self, packages: Sequence[str], is_built: object) -> list[str]:
+        """Pathspecs for the files that installing reads."""
+        if not is_built:
+            return package_paths(self.conf.repo_subdir, packages)
+        root = self._git.folder.resolve()
+        outputs = (
+            Path(getattr(self.conf, f"{kind}_dir")).resolve() for kind in ("env", "results", "html")
+        )
+        return [".", *(f":(exclude){path}" for path in outputs if path.is_relative_to(root))]
+
+
+def _build_key(env: Any, commit: str | None) -> tuple[str | None, str]:
+    """Two interpreters share an environment's name, but a commit may build for only one."""
+    python = env.python_path if isinstance(env, CallerEnvironment) else sys.executable
+    return commit, f"{env.name} {python}"
