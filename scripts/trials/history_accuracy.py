@@ -15,10 +15,10 @@ from asv.step_detect import detect_regressions, detect_steps
 from scipy.signal import lfilter
 from tabulate import tabulate
 
-from kernelwatch.config.settings import Settings
 from kernelwatch.history.changes import find_changes
 from kernelwatch.history.steps.noise import Floats, Indices
 from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Result, Track
 from kernelwatch.store.stored_result import StoredResult
 

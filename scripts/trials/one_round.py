@@ -5,54 +5,32 @@ The gate's real procedure judges one case, whose processes are drawn from a norm
 
 import random
 import statistics
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from tabulate import tabulate
 
-from kernelwatch.compare.pair import Comparison, compare
-from kernelwatch.config.settings import Settings
-from kernelwatch.gate.rounds import Rounds
-from kernelwatch.model.case import Benchmark, Case, Series
-from kernelwatch.model.record import CaseKey, Record, TimerName
-from kernelwatch.report.progress import Progress
+from kernelwatch.model.record import TimerName
+from tests.kernelwatch.runner.simulated import simulated_gate
 
 GATES = 1000
-SERIES = Series.of("b.time_it", (), {"b.time_it": Benchmark("b.time_it", "seconds")})
 # The timer, its threshold, and standard deviations between processes that an H100 has shown.
 CLOCKS: list[tuple[TimerName, float, float]] = [
     ("graph", 0.01, 0.001),
     ("graph", 0.01, 0.003),
-    ("host", 0.1, 0.03),
-    ("host", 0.1, 0.05),
+    ("steps", 0.1, 0.03),
+    ("steps", 0.1, 0.05),
 ]
 THRESHOLDS = [0, 1.5, 2, 3]
 
 
-class DrawnSide:
-    def __init__(self, timer: TimerName, mean: float, noise: float, chance: random.Random) -> None:
-        self.records: dict[CaseKey, Record] = {}
-        self._timer, self._draw = timer, lambda: mean * chance.gauss(1, noise)
-
-    def measure(self, cases: Iterable[Case]) -> None:
-        for key in (case.key for case in cases):
-            new = Record(*key, values={"value": [self._draw()]}, method=self._timer, signature="a")
-            self.records[key] = self.records[key].joined(new) if key in self.records else new
-
-
-class Silence(Progress):
-    def expect(self, measurements: int, stage: str) -> None:
-        pass
-
-
-def judged(series: Series, before: Record | None, after: Record | None) -> Comparison:
-    return compare(series, series.point(before), series.point(after), Settings())
-
-
 def gate(timer: TimerName, slowdown: float, noise: float, chance: random.Random) -> tuple[str, int]:
-    base, head = (DrawnSide(timer, mean, noise, chance) for mean in (1, 1 + slowdown))
-    rounds = Rounds(base, head, [SERIES], judged, Settings().gate_rounds, Silence())
-    rounds.first()
-    return rounds.finish()[0].status, rounds.count
+    def drawn(mean: float) -> Callable[..., float]:
+        return lambda *_: mean * chance.gauss(1, noise)
+
+    (comparison,), processes = simulated_gate(
+        drawn(1), drawn(1 + slowdown), cases=1, signatures="aa", method=timer
+    )
+    return comparison.status, len(processes) // 2
 
 
 def main() -> None:

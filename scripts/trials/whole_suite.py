@@ -17,10 +17,13 @@ from pathlib import Path
 from scratch_clone import COMMENT, REGISTER_CAP, TRITON, Clone
 from tabulate import tabulate
 
-from kernelwatch.model.case import all_series, cases_of
+from kernelwatch.model.case import Case, all_series, cases_of
 from kernelwatch.model.record import Record
-from kernelwatch.model.subject import Subject
+from kernelwatch.project.discovery import discover
+from kernelwatch.project.environments import Environments
 from kernelwatch.project.project import open_project
+from kernelwatch.runner.rules import FixedRounds
+from kernelwatch.runner.runner import Runner
 from kernelwatch.store.evidence import Evidence
 
 GATES = {
@@ -62,17 +65,20 @@ def catch_up(clone: Clone) -> None:
 def independence(clone: Clone, commit: str, in_suite: dict[object, Record]) -> None:
     """The first process of each, since catch-up's later rounds hold only some of the suite."""
     with contextlib.chdir(clone.folder), open_project(None, print) as project:
-        (environment,) = project.environments(None, "trial")
-        suite = cases_of(all_series(project.discover([environment], [commit])))
+        environment = Environments(project, None, "trial").get()
+        suite = cases_of(all_series(discover(project, [environment], [commit])))
         cases = [c for c in suite if re.search(EIGHTEEN, c.name) and c.key in in_suite]
-        subject = Subject(commit, environment, project.suite)
-        together, alone = (project.scheduler.start(subject) for _ in range(2))
-        list(together.round(cases))
-        for case in cases:
-            list(alone.round([case]))
+        build = project.build(commit, environment)
+
+        def one_process(cases: list[Case]) -> dict[object, Record | None]:
+            samples = Runner(project.host).measure([build], cases, FixedRounds(last=1))
+            return {case.key: samples.record(build, case) for case in cases}
+
+        together = one_process(cases)
+        alone = {case.key: one_process([case])[case.key] for case in cases}
     rows = []
     for case in cases:
-        each = (records[case.key] for records in (alone.records, together.records, in_suite))
+        each = (records[case.key] for records in (alone, together, in_suite))
         times = [1e6 * record.values["value"][0] for record in each]
         rows.append([*case.params, *times, 100 * (max(times) / min(times) - 1)])
     headers = ["provider", "residual", "tokens", "alone", "among 18", "in the suite", "spread %"]

@@ -44,7 +44,7 @@ class Journal:
         return answer
 
     def discard(self) -> None:
-        """Along with those of bisections that nobody came back to."""
+        """Also deletes the journals of bisections that nobody came back to."""
         self._path.unlink(missing_ok=True)
         for other in self._path.parent.glob(".bisect-*.jsonl"):
             with contextlib.suppress(FileNotFoundError):

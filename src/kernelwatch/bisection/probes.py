@@ -1,7 +1,6 @@
-"""The measurements of a bisection. All of them share one scheduler, whose workers stay warm."""
+"""The measurements of a bisection. All of them share one host, whose fork servers stay warm."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -10,31 +9,35 @@ from kernelwatch.bisection.readings import Reading, Standing, trouble_of
 from kernelwatch.compare.agreement import ran_the_same_code
 from kernelwatch.compare.pair import Comparison, compare
 from kernelwatch.errors import UsageError
-from kernelwatch.gate.identity import identity
-from kernelwatch.gate.procedure import Request, gate
-from kernelwatch.host.scheduler import GpuBusy, Scheduler
+from kernelwatch.gate.procedure import Options, gate
+from kernelwatch.host.host import GpuBusy
+from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, Series
-from kernelwatch.model.messages import Failure
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.project.commit_range import CommitRange
+from kernelwatch.project.project import Project
 from kernelwatch.report.progress import Progress
+from kernelwatch.runner.rules import FixedRounds
+from kernelwatch.runner.runner import Runner
 
 
 class Measurements:
     def __init__(
         self,
-        scheduler: Scheduler,
-        request_for: Callable[[str, str], Request],
+        project: Project,
+        commits: CommitRange,
+        bench: CasePatterns,
         journal: Journal,
         progress: Progress,
     ) -> None:
-        self._scheduler, self._request_for = scheduler, functools.cache(request_for)
+        self._project, self._commits, self._bench = project, commits, bench
         self._journal, self._progress = journal, progress
         self._series: dict[CaseKey, Series] = {}
         self._records: dict[tuple[str, Case], Record] = {}  # the gate's, by commit
 
     def ends(self, good: str, bad: str) -> list[Reading]:
-        """Of all series that the user chose."""
+        """Compares the two in all series that the user chose."""
         readings = self._journal.ask("ends", list[Reading], lambda: self._gate(good, bad))
         if not self._journal.get((good, bad, readings[-1].key), Reading):
             for each in readings:
@@ -68,74 +71,71 @@ class Measurements:
 
     def _gate(self, before: str, after: str, only: Sequence[CaseKey] = ()) -> list[Reading]:
         self._progress.say(f"Comparing {after[:8]} with {before[:8]}")
-        request = replace(self._request_for(before, after), only=frozenset(only))
-        outcome = gate(self._scheduler, request, self._progress)
+        options = Options(self._bench, always=True, only=frozenset(only), has_quarantine=False)
+        with self._commits.pair(before, after) as pair:
+            outcome = gate(self._project, pair, options, self._progress)
         if outcome.interrupted:
             raise KeyboardInterrupt
         own = [each for each in outcome.comparisons if not each.series.case.is_peer]
         # A rate is judged by its time, which is then all that there is to show for its name.
-        named = [each for each in own if only or request.bench.matches(each.series)]
+        named = [each for each in own if only or self._bench.matches(each.series)]
         named = named or [each for each in own if each.series.metric == "value"]
         for each in named:
             self._series[each.series.key] = each.series
             for commit, point in ((before, each.before), (after, each.after)):
                 if point.record:
                     self._records[commit, each.series.case] = point.record
-        telling = [each for each in named if only or _is_telling(each, request.bench)]
+        telling = [each for each in named if only or _is_telling(each, self._bench)]
         return [Reading.of(each, before, after) for each in telling or named]
 
     def _identity(self, commit: str) -> str:
         try:
-            request = self._request_for(commit, commit)
+            build = self._commits.build(commit)
         except UsageError:
             return commit
-        if isinstance(request.head.environment.install(commit), Failure):
-            return ""
-        setups = request.setups
-        return digest(
-            identity(self._scheduler, setups.head, request.head, setups.packages) or commit
-        )
+        return "" if build.tree.failure else digest(self._commits.identity(build) or commit)
 
     def _presume(self, commit: str, known: Mapping[str, Standing], target: Reading) -> Standing:
         """The same machine code is not enough, since arguments and data can change a time too."""
-        # A glance runs the checkout's benchmarks, so it cannot see a kernel that lies in a script.
+        # This runs the checkout's benchmarks, so it cannot see a kernel that lies in a script.
         if (series := self._series.get(target.key)) is None or series.case.benchmark.holds_kernel:
             return "unknown"
         judged = {each: r for each in known if (r := self._records.get((each, series.case)))}
         if target.cost and not any(record.signature for record in judged.values()):
             return "unknown"
         try:
-            request = self._request_for(commit, commit)
+            build = self._commits.build(commit)
         except UsageError:
             return "unknown"
-        record = self._glance(request, series.case, judged.get(target.before), bool(target.cost))
+        record = self._sample(build, series.case, judged.get(target.before), bool(target.cost))
         if target.cost is None:
             return target.standing_of(replace(target, troubles=(None, trouble_of(record))))
-        settings = request.setups.checkout.settings
         alike = {
             known[each]
             for each, other in judged.items()
             if ran_the_same_code(other, record)
-            and compare(series, series.point(other), series.point(record), settings).status
+            and compare(series, series.point(other), series.point(record), build.settings).status
             == "same"
         }
         return alike.pop() if len(alike) == 1 else "unknown"
 
-    def _glance(self, request: Request, case: Case, model: Record | None, signed: bool) -> Record:
-        """One process, with as many calls as `model` had."""
-        environment = request.head.environment
-        with self._scheduler.turn(environment):
-            self._scheduler.require_idle_gpu(environment)
-            run = self._scheduler.start(request.head)
-            run.follow({case.key: model} if model else {})
-            list(run.round([case]))
-            if signed and run.records[case.key].status == "ok":
-                list(run.inspect([case]))
-        return run.records[case.key]
+    def _sample(
+        self, build: Build, case: Case, model: Record | None, signed: bool
+    ) -> Record | None:
+        """Takes one process, with as many calls as `model` had."""
+        runner = Runner(host := self._project.host)
+        if model is not None:
+            runner.samples.calibrate_like(case, model)
+        with host.turn(build.environment):
+            host.require_idle_gpu(build.environment)
+            samples = runner.measure([build], [case], FixedRounds(last=1))
+            if signed:
+                runner.sign(samples)
+        return samples.record(build, case)
 
 
 def _is_telling(comparison: Comparison, bench: CasePatterns) -> bool:
-    """A derived series is if it may have got worse, or was asked for by its own name."""
+    """A derived series is telling if it may have got worse, or was asked for by its own name."""
     series = comparison.series
     if series.metric == "value" or comparison.status == "slower" or comparison.blocks:
         return True

@@ -3,13 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from kernelwatch.bisection.journal import Journal
 from kernelwatch.bisection.probes import Measurements
 from kernelwatch.bisection.readings import Reading
-from kernelwatch.bisection.search import Finding, Search
-from kernelwatch.errors import UsageError
+from kernelwatch.bisection.search import Contribution, Search
+from kernelwatch.errors import UsageError, writing
 from kernelwatch.git.ancestry import fork_point
 from kernelwatch.git.command import Git
+from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.suite import Suite
+from kernelwatch.project.commit_range import CommitRange
+from kernelwatch.project.project import Project
 from kernelwatch.report.progress import Progress
+from kernelwatch.store.rechecks import add_rechecks
 
 FOUND, NOT_WORSE, NO_VERDICT, INTERRUPTED = 0, 1, 2, 130
 _WHY_NO_CULPRIT = {
@@ -26,7 +32,7 @@ class Bisection:
     good: str
     bad: str
     ends: Sequence[Reading] = ()
-    findings: Sequence[Finding] = ()  # oldest first
+    findings: Sequence[Contribution] = ()  # oldest first
     seconds: float = 0.0
     error: str | None = None
     interrupted: bool = False
@@ -37,13 +43,13 @@ class Bisection:
 
     @property
     def remaining(self) -> list[str]:
-        """The commits that may hold a part of the regression which has no culprit."""
+        """These commits may hold a part of the regression which has no culprit."""
         unsettled = (each for each in self.findings if each.kind != "culprit")
         return list(dict.fromkeys(commit for each in unsettled for commit in each.commits))
 
     @property
     def to_keep(self) -> list[Reading]:
-        """The narrowest that is known of each series."""
+        """These are the narrowest readings that are known of each series."""
         placed = list(_placed(self.findings))
         series = {each.key for each in placed}
         return placed + [each for each in self.ends if each.key not in series]
@@ -77,7 +83,7 @@ class Bisection:
 def start_of_search(git: Git, good: str, bad: str) -> str:
     """Raises UsageError for two commits that have nothing to search between them."""
     if (start := fork_point(git, good, bad)) is None:
-        hint = "; `git fetch --unshallow` gets the rest of the history" * git.is_shallow()
+        hint = "; `git fetch --unshallow` gets the rest of the history" if git.is_shallow() else ""
         raise UsageError(f"GOOD and BAD have no common ancestor{hint}")
     if start == bad != good:
         raise UsageError("BAD is an ancestor of GOOD: name the older commit first")
@@ -85,14 +91,42 @@ def start_of_search(git: Git, good: str, bad: str) -> str:
 
 
 def bisect(
-    git: Git, probes: Measurements, start: str, good: str, bad: str, progress: Progress
+    project: Project,
+    environment_name: str | None,
+    good: str,
+    bad: str,
+    bench: CasePatterns,
+    progress: Progress,
 ) -> Bisection:
-    ends = probes.ends(good, bad)
-    worse = [each.key for each in ends if each.is_worse]
-    return Bisection(good, bad, ends, Search(git, probes, progress.say).between(start, bad, worse))
+    """Searches, or goes on with an interrupted search, and stores what it finds as rechecks."""
+    start = start_of_search(project.git, good, bad)
+    folder = project.results_dir / str(project.machine().machine)
+    with (
+        CommitRange(project, environment_name, (good, bad), progress.say) as commits,
+        writing(folder),
+    ):
+        environment = commits.environment(bad)
+        system, suite = project.host.system(environment), _contents(project.suite)
+        conditions = good, bad, bench.texts, environment.name, system, project.settings, suite
+        if journal := Journal(folder, conditions):
+            progress.say("Going on from an interrupted bisection")
+        probes = Measurements(project, commits, bench, journal, progress)
+        ends = probes.ends(good, bad)
+        worse = [each.key for each in ends if each.is_worse]
+        parts = Search(project.git, probes, progress.say).between(start, bad, worse)
+        found = Bisection(good, bad, ends, parts)
+        add_rechecks(folder, (each.as_recheck(environment.name) for each in found.to_keep))
+        journal.discard()
+    return found
 
 
-def _first_bad(findings: Sequence[Finding]) -> str | None:
+def _contents(suite: Suite) -> list[bytes]:
+    scripts = map(suite.scripts.root.joinpath, suite.scripts.files())
+    paths = [*sorted(suite.folder.rglob("*.py")), *scripts]
+    return [path.read_bytes() for path in paths if path.is_file()]
+
+
+def _first_bad(findings: Sequence[Contribution]) -> str | None:
     for finding in findings:
         if finding.kind == "culprit":
             return _first_bad(finding.within) or finding.commits[0]
@@ -102,7 +136,7 @@ def _first_bad(findings: Sequence[Finding]) -> str | None:
     return None
 
 
-def _placed(findings: Sequence[Finding]) -> Iterator[Reading]:
+def _placed(findings: Sequence[Contribution]) -> Iterator[Reading]:
     for finding in findings:
         if finding.kind in ("culprit", "blocked"):
             yield from (*finding.readings, *_placed(finding.within))

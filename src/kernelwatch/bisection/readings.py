@@ -74,11 +74,11 @@ class Reading:
 
     @property
     def clarity(self) -> float:
-        """In thresholds. The clearest series needs the fewest processes to be told apart."""
+        """It is the change in thresholds. The clearest series needs the fewest processes."""
         return math.log(self.cost) / max(self.threshold, 1e-6) if self.cost else math.inf
 
     def standing_of(self, part: "Reading") -> Standing:
-        """Whether this regression is already there at a commit that `part` leads to."""
+        """Says whether this regression is already there at a commit that `part` leads to."""
         if self.cost is None:
             was, now = part.troubles
             if now is None or now == was != self.troubles[1]:
@@ -95,11 +95,11 @@ class Reading:
         return part.is_worse and self.standing_of(part) == "bad"
 
     def left_by(self, part: "Reading") -> float:
-        """The cost that remains of this regression beyond `part` of it."""
+        """Returns the cost that remains of this regression beyond `part` of it."""
         return self.cost / part.cost if self.cost and part.cost else 1.0
 
     def is_mostly(self, part: "Reading") -> bool:
-        """Whether `part` leaves too little of this regression to look for."""
+        """Says whether `part` leaves too little of this regression to look for."""
         if self.cost is None or part.cost is None:
             return self.recurs_in(part)
         return self.left_by(part) < min(1 + self.threshold, part.cost)

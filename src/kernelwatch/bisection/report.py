@@ -6,7 +6,7 @@ from typing import Any
 
 from kernelwatch.bisection.procedure import NO_VERDICT, Bisection
 from kernelwatch.bisection.readings import Reading
-from kernelwatch.bisection.search import MOST_HUNTS, Finding
+from kernelwatch.bisection.search import MOST_HUNTS, Contribution
 from kernelwatch.model.units import counted, format_change
 from kernelwatch.report.terminal import shell_word
 
@@ -55,7 +55,7 @@ def as_json(found: Bisection) -> str:
 
 
 def _finding_lines(
-    finding: Finding, subject_of: Callable[[str], str], explain_options: str
+    finding: Contribution, subject_of: Callable[[str], str], explain_options: str
 ) -> Iterator[str]:
     last = finding.commits[-1]
     if finding.kind == "culprit":
@@ -99,7 +99,7 @@ def _notes(found: Bisection) -> Iterator[str]:
             )
 
 
-def _finding_json(finding: Finding) -> dict[str, Any]:
+def _finding_json(finding: Contribution) -> dict[str, Any]:
     return {
         "kind": finding.kind,
         "before": finding.before,

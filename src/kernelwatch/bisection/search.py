@@ -20,24 +20,24 @@ MOST_HUNTS = 5
 
 class Probes(Protocol):
     def gate(self, before: str, after: str, series: Sequence[CaseKey]) -> Mapping[CaseKey, Reading]:
-        """A reading for each of the series."""
+        """Returns a reading for each of the series."""
 
     def identity(self, commit: str) -> str | None:
-        """Equal for commits that install and run the same files. None if it does not build."""
+        """It is equal for commits that run the same files, and None if it does not build."""
 
     def presume(self, commit: str, known: Mapping[str, Standing], target: Reading) -> Standing:
-        """From a glance at the commit, which is cheaper than the gate but proves nothing."""
+        """Guesses from one process, which is cheaper than the gate but proves nothing."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class Contribution:
     """A part of the regression, and the commits that it comes from."""
 
     kind: Literal["culprit", "blocked", "spread", "undecided", "unsearched"]
     before: str
     commits: tuple[str, ...]  # oldest first; just one for a culprit
     readings: tuple[Reading, ...]  # from `before` to the last of the commits
-    within: tuple["Finding", ...] = ()  # in the branch that the culprit merges
+    within: tuple["Contribution", ...] = ()  # in the branch that the culprit merges
 
 
 class Search:
@@ -45,8 +45,8 @@ class Search:
         self._git, self._probes, self._say = git, probes, say
         self._hunts_left = MOST_HUNTS
 
-    def between(self, good: str, bad: str, series: Sequence[CaseKey]) -> list[Finding]:
-        """Oldest first. `good` is an ancestor of `bad`. Empty if no series is worse there."""
+    def between(self, good: str, bad: str, series: Sequence[CaseKey]) -> list[Contribution]:
+        """Returns the regression's parts, oldest first. `good` is an ancestor of `bad`."""
         line = line_between(self._git, good, bad)
         findings, queue = [], [self._worse(good, bad, series)]
         while queue:
@@ -56,7 +56,7 @@ class Search:
             if len(rest) == 2:
                 findings.append(self._culprit(rest[0], bad, worse))
             elif not self._hunts_left:
-                findings.append(Finding("unsearched", rest[0], tuple(rest[1:]), tuple(worse)))
+                findings.append(Contribution("unsearched", rest[0], tuple(rest[1:]), tuple(worse)))
             else:
                 self._hunts_left -= 1
                 finding, others, later = self._hunt(rest, worse)
@@ -66,7 +66,7 @@ class Search:
 
     def _hunt(
         self, line: list[str], worse: list[Reading]
-    ) -> tuple[Finding, list[Reading], list[Reading]]:
+    ) -> tuple[Contribution, list[Reading], list[Reading]]:
         """Also returns the series that it does not touch, and what is left after the finding."""
         target, series = max(worse, key=lambda each: each.clarity), [each.key for each in worse]
         for presumes in (True, False):
@@ -83,7 +83,7 @@ class Search:
         if high - low == 1:
             finding = self._culprit(line[low], line[high], readings)
         else:
-            finding = Finding(
+            finding = Contribution(
                 "blocked", line[low], tuple(line[low + 1 : high + 1]), tuple(readings)
             )
         left = [each for each in worse if not each.is_mostly(across[each.key])]
@@ -92,19 +92,19 @@ class Search:
 
     def _without_culprit(
         self, line: list[str], high: int, worse: list[Reading], target: Reading, last: Reading
-    ) -> tuple[Finding, list[Reading], list[Reading]]:
+    ) -> tuple[Contribution, list[Reading], list[Reading]]:
         """`line[high]` is worse than the start, but the gate cannot tell it from its neighbour."""
         later = self._worse(line[high], line[-1], [target.key])
         line = line[: high + 1] if later else line
         reading = self._probes.gate(line[0], line[-1], [target.key])[target.key]
         is_unclear = last.cost is None or last.cost >= 1 + last.threshold
-        finding = Finding(
+        finding = Contribution(
             "undecided" if is_unclear else "spread", line[0], (*line[1:],), (reading,)
         )
         return finding, [each for each in worse if each is not target], later
 
     def _narrow(self, line: list[str], target: Reading, presumes: bool) -> tuple[int, int]:
-        """The last good commit and the first bad one. None of those between them can be judged."""
+        """Finds the last good commit and the first bad one. None between them can be judged."""
         known: dict[str, Standing] = {line[0]: "good", line[-1]: "bad"}
         low, high = 0, len(line) - 1
         while True:
@@ -136,9 +136,9 @@ class Search:
         why = f" ({reading.causes[0]})" if standing == "unknown" and reading.causes else ""
         return standing, f"the gate says {reading.word}{why}"
 
-    def _culprit(self, parent: str, commit: str, readings: Sequence[Reading]) -> Finding:
+    def _culprit(self, parent: str, commit: str, readings: Sequence[Reading]) -> Contribution:
         """A merge stays the culprit unless a branch that it brings in is worse by itself."""
-        finding = Finding("culprit", parent, (commit,), tuple(readings))
+        finding = Contribution("culprit", parent, (commit,), tuple(readings))
         for tip in parents(self._git, commit):
             start = fork_point(self._git, parent, tip)
             if start and start != tip:

@@ -9,11 +9,11 @@ import time
 from pathlib import Path
 
 from kernelwatch.ci.catch_up.backlog import CatchUp
-from kernelwatch.ci.catch_up.child import Commands
 from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.ci.catch_up.summary import Summary
 from kernelwatch.commands.common import add_project_arguments, write_report
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import UsageError, no_room_as_usage_error
+from kernelwatch.project.environments import Environments
 from kernelwatch.project.project import open_project
 from kernelwatch.report.terminal import show
 
@@ -40,12 +40,12 @@ def run(args: argparse.Namespace) -> int:
         write_report(markdown, "")
     summary = Summary(shard)
     try:
-        commands = Commands(args.config, args.environment)
-        with open_project(args.config, show) as project:
-            # The commands that it starts do the measuring.
-            project.scheduler.only_look()
-            (environment,) = project.environments(args.environment, "catch-up")
-            catch_up = CatchUp(project, environment, commands, args.strict, shard, summary)
+        with (
+            no_room_as_usage_error(),
+            open_project(args.config, show) as project,
+            Environments(project, args.environment, "catch-up") as environments,
+        ):
+            catch_up = CatchUp(project, environments.get(), args.environment, args.strict, summary)
             catch_up.run(started, 60 * args.minutes)
     except UsageError as error:
         summary.error = str(error)

@@ -1,23 +1,13 @@
 """What several subcommands do alike with their arguments and output."""
 
 import argparse
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import writing
 from kernelwatch.store.files import write_atomically
 
 _Render = TypeVar("_Render")
-
-
-@contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
 def write_report(path: Path, text: str) -> None:

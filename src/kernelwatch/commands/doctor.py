@@ -8,18 +8,20 @@ from pathlib import Path
 
 from kernelwatch.commands.common import add_project_arguments
 from kernelwatch.config.file import configs_in
-from kernelwatch.config.settings import Settings, load_settings
 from kernelwatch.doctor import checkout, gpu, peers, timing
 from kernelwatch.doctor.check import Check, conclusion
 from kernelwatch.doctor.probing import probe
 from kernelwatch.errors import UsageError
-from kernelwatch.host.scheduler import Scheduler
+from kernelwatch.host.host import Host
+from kernelwatch.host.local import LocalHost
+from kernelwatch.model.build import Environment
 from kernelwatch.model.case import all_series, cases_of
-from kernelwatch.model.messages import Failure
 from kernelwatch.model.record import System
-from kernelwatch.model.subject import Environment, Subject
+from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import counted
-from kernelwatch.project.config import load_conf
+from kernelwatch.project.config import load_conf, settings_of
+from kernelwatch.project.discovery import discover
+from kernelwatch.project.environments import Environments
 from kernelwatch.project.project import Project, open_project
 from kernelwatch.report.terminal import show
 
@@ -45,19 +47,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _checks(args: argparse.Namespace) -> Iterator[Check]:
-    with Scheduler(Settings(), show) as scheduler:
+    with LocalHost(Settings(), show) as host:
         try:
-            system = scheduler.system(Environment())
+            system = host.system(Environment())
         except UsageError as error:
             reason = str(error).partition("\n")[0]
             yield Check("torch", "problem", f"does not start: {reason}", "Install it again.")
             return
-        with scheduler.turn(Environment()):
-            yield from _machine(scheduler, system, args.strict)
+        with host.turn(Environment()):
+            yield from _machine(host, system, args.strict)
             yield from _project(args)
 
 
-def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Check]:
+def _machine(host: Host, system: System, strict: bool) -> Iterator[Check]:
     versions = system.libraries.items()
     yield Check(
         "libraries",
@@ -65,19 +67,19 @@ def _machine(scheduler: Scheduler, system: System, strict: bool) -> Iterator[Che
         ", ".join(f"{name} {v}" for name, v in versions if _LIBRARIES_SHOWN.fullmatch(name)),
     )
     driver = gpu.installed_driver()
-    build = probe(scheduler, "track_torch_cuda")
+    build = probe(host, "track_torch_cuda")
     torch_cuda = None if build.status == "skipped" else int(sum(build.values.get("value", [])))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     yield gpu.check_gpu(system, driver, torch_cuda, visible, strict)
     if system.gpu and torch_cuda:
         yield gpu.check_driver(driver, torch_cuda)
     elif system.gpu:
-        yield gpu.check_timer(system, probe(scheduler, "track_cupti"))
+        yield gpu.check_timer(system, probe(host, "track_cupti"))
     if system.gpu and torch_cuda and "torch" in system.libraries:
         yield from gpu.check_torch(system.libraries["torch"])
     if torch_cuda or (torch_cuda == 0 and not system.gpu):
-        yield gpu.check_nvrtc(probe(scheduler, "track_nvrtc"), system)
-    addition = probe(scheduler, "Add.time_add", _NOISE_PROCESSES)
+        yield gpu.check_nvrtc(probe(host, "track_nvrtc"), system)
+    addition = probe(host, "Add.time_add", _NOISE_PROCESSES)
     if addition.gpu_states:
         yield timing.check_other_processes(addition)
         yield timing.check_throttling(addition)
@@ -97,7 +99,7 @@ def _project(args: argparse.Namespace) -> Iterator[Check]:
         yield checkout.check_disk(Path(conf.results_dir))
         # "repo" may also be an address, of which asv keeps a mirror.
         if Path(conf.repo).is_dir():
-            packages = load_settings(vars(conf)).packages
+            packages = settings_of(conf).packages
             branches = [branch for branch in conf.branches if branch]
             found = list(checkout.check_git(Path(conf.repo), branches, packages))
             yield from found
@@ -110,12 +112,12 @@ def _project(args: argparse.Namespace) -> Iterator[Check]:
 
 
 def _suite(project: Project, environment_name: str | None, strict: bool) -> Iterator[Check]:
-    (environment,) = project.environments(environment_name, "doctor")
-    head = Subject(project.commit("HEAD"), environment, project.suite)
-    cases = cases_of(all_series(project.discover([environment], [head.commit])))
-    if isinstance(failure := environment.install(head.commit), Failure):
-        raise UsageError(failure.reason)
-    if not cases:
-        raise UsageError(f"there is no benchmark in {project.suite}")
-    yield Check("project", "ok", f"{counted(len(cases), 'case')} in the suite")
-    yield from peers.check_peers(peers.try_peers(cases, project.scheduler.start(head)), strict)
+    with Environments(project, environment_name, "doctor") as environments:
+        commit, environment = project.commit("HEAD"), environments.get()
+        cases = cases_of(all_series(discover(project, [environment], [commit])))
+        if (head := project.build(commit, environment)).tree.failure:
+            raise UsageError(head.tree.failure.reason)
+        if not cases:
+            raise UsageError(f"there is no benchmark in {project.conf.benchmark_dir}")
+        yield Check("project", "ok", f"{counted(len(cases), 'case')} in the suite")
+        yield from peers.check_peers(peers.try_peers(project.host, head, cases), strict)

@@ -12,6 +12,7 @@ from kernelwatch.explain.json_report import as_json
 from kernelwatch.explain.page import as_html
 from kernelwatch.explain.procedure import explained
 from kernelwatch.explain.text import as_text
+from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.report.progress import Progress
 from kernelwatch.report.terminal import show
 
@@ -28,12 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     files = report_files((args.html, as_html), (args.json, as_json))
+    bench = CasePatterns(args.bench, "--bench")
     with (
         ended_like_an_interrupt(),
         Progress() as progress,
-        open_sides(args, progress, progress.say) as (project, request),
+        open_sides(args, progress, progress.say) as (project, pair),
         # The source lines are read from each side's files, which last only as long as this.
-        explained(project.scheduler, request, args.counters, progress) as found,
+        explained(project, pair, bench, args.counters, progress) as found,
     ):
         show(as_text(found))
         for path, render in files:

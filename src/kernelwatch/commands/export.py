@@ -8,8 +8,8 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kernelwatch.commands.common import add_results_argument, writing
-from kernelwatch.errors import UsageError
+from kernelwatch.commands.common import add_results_argument
+from kernelwatch.errors import UsageError, writing
 from kernelwatch.git.command import Git
 from kernelwatch.git.history import commit_named
 from kernelwatch.model.patterns import CasePatterns

@@ -19,7 +19,7 @@ from kernelwatch.commands.sides import (
 from kernelwatch.errors import UsageError
 from kernelwatch.gate import json_report, report
 from kernelwatch.gate.outcome import Outcome
-from kernelwatch.gate.procedure import gate
+from kernelwatch.gate.procedure import Options, gate
 from kernelwatch.git.trees import ACCEPT_TRAILER, accepted_patterns
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.report.progress import Progress
@@ -60,17 +60,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _judge(args: argparse.Namespace, progress: Progress) -> Outcome:
-    accept, notes = CasePatterns(args.accept, "--accept"), list[str]()
-    with open_sides(args, progress, notes.append) as (project, request):
-        git, base, head = project.git, str(request.base.commit), request.head.commit
+    bench, accept = CasePatterns(args.bench, "--bench"), CasePatterns(args.accept, "--accept")
+    notes: list[str] = []
+    with open_sides(args, progress, notes.append) as (project, pair):
+        git, base, head = project.git, str(pair.base.commit), pair.head.commit
         tip = head or project.commit("HEAD")
         trailers = CasePatterns(accepted_patterns(git, base, tip), f"{ACCEPT_TRAILER}:")
         left_out = None
         if head == git.ask("rev-parse", "HEAD") and project.installer.has_uncommitted_edits():
             command = f"kernelwatch gate {shlex.quote(args.base)}"
             left_out = f"Uncommitted edits were left out: `{command}` without HEAD includes them"
-        request = replace(request, accepted=[accept, trailers], always=args.always)
-        outcome = gate(project.scheduler, request, progress)
+        outcome = gate(project, pair, Options(bench, [accept, trailers], args.always), progress)
         if outcome.findings and not git.succeeds("merge-base", "--is-ancestor", base, tip):
             notes.append("BASE has commits that HEAD lacks, and their absence counts as a change.")
     return replace(

@@ -5,9 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import get_args
 
-from kernelwatch.commands.common import writing
 from kernelwatch.commands.history_arguments import add_history_arguments, timelines_of
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import UsageError, writing
 from kernelwatch.git.history import commit_named, descendants
 from kernelwatch.history.change import Change
 from kernelwatch.history.regressions import worst_first

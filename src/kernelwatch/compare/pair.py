@@ -14,10 +14,10 @@ from kernelwatch.compare.launches import launches_differ
 from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.compare.timer_revisions import may_be_the_timers
 from kernelwatch.compare.verdicts import BLOCKING_MULTIPLE, CASE_ALPHA, Kind, Verdict, judge
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED, process_values
 from kernelwatch.model.record import Point, Record
+from kernelwatch.model.settings import Settings
 
 Status = Kind | Literal["failing", "missing", "new", "fixed", "broken", "skipped", "flaky"]
 REGRESSIONS: tuple[Status, ...] = ("failing", "missing", "slower")

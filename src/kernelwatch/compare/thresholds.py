@@ -2,10 +2,10 @@
 
 import re
 
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED
 from kernelwatch.model.record import DEVICE_TIMERS, Origin, Record
+from kernelwatch.model.settings import Settings
 
 _MEMORY_BOUND, _COMPUTE_BOUND = 0.01, 0.03
 

@@ -31,7 +31,7 @@ def configs_in(folder: Path) -> list[Path]:
 
 
 def read_config(path: Path) -> tuple[str, dict[str, Any]]:
-    """The text, with any byte-order mark and line ends as they are, and what it says."""
+    """Returns the text, with any byte-order mark and line ends as they are, and what it says."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -69,7 +69,7 @@ def check_asv_keys(config: Mapping[str, Any]) -> None:
 
 
 def for_other_environments(config: Mapping[str, Any]) -> list[str]:
-    """The keys that ask for packages or interpreters, which only asv's own types can install."""
+    """Lists the keys that ask for packages or interpreters, which only asv's types can install."""
     matrix = config.get("matrix") or {}
     # Packages stand under "req", or beside the two kinds of environment variable.
     has_packages = not isinstance(matrix, dict) or matrix.keys() - {"req", "env", "env_nobuild"}

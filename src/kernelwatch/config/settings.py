@@ -1,42 +1,17 @@
-"""The "kernelwatch" section of asv.conf.json."""
+"""Reads and checks the "kernelwatch" section of asv.conf.json."""
 
 import difflib
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from kernelwatch.config.file import check_asv_keys
 from kernelwatch.errors import UsageError
 from kernelwatch.model.metrics import is_threshold
-from kernelwatch.model.patterns import CasePatterns
-from kernelwatch.model.renames import Renames
+from kernelwatch.model.settings import Settings
 
 _DOTTED = r"\w+(\.\w+)*"
-
-
-@dataclass(frozen=True)
-class Settings:
-    packages: list[str] = field(default_factory=list)
-    machine: str | None = None
-    rounds: int = 5
-    gate_rounds: int = 12
-    full: bool = False
-    preload: list[str] | None = None  # None: torch, and whatever else proves safe
-    thresholds: dict[str, float] = field(default_factory=dict)
-    quarantine: list[str] = field(default_factory=list)
-    renamed: dict[str, str] = field(default_factory=dict)
-    scripts: list[str] = field(default_factory=list)
-
-    @cached_property
-    def quarantined(self) -> CasePatterns:
-        return CasePatterns(self.quarantine, '"kernelwatch.quarantine":')
-
-    @cached_property
-    def renames(self) -> Renames:
-        return Renames(self.renamed)
 
 
 def load_settings(config: Mapping[str, Any]) -> Settings:

@@ -23,7 +23,9 @@ class Check:
 
     def __str__(self) -> str:
         head = f"{self.level:<{_LEVEL_WIDTH}}{self.topic:<{_TOPIC_WIDTH}}"
-        paragraphs = [*self.finding.splitlines(), *[f"Remedy: {self.remedy}"] * bool(self.remedy)]
+        paragraphs = self.finding.splitlines()
+        if self.remedy:
+            paragraphs.append(f"Remedy: {self.remedy}")
         lines = [
             line
             for paragraph in paragraphs

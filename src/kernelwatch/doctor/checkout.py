@@ -6,10 +6,9 @@ from pathlib import Path
 
 from kernelwatch.doctor.check import Check
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.model.units import format_value
+from kernelwatch.model.units import format_value, listed
 
 _LITTLE_DISK_BYTES = 10**9
-_FILES_NAMED = 3
 
 
 def check_git(
@@ -45,8 +44,7 @@ def check_git(
     if changed := [
         line[3:] for line in (git("status", "--short", "--", *places) or "").splitlines()
     ]:
-        names = ", ".join(changed[:_FILES_NAMED]) + " and more" * (len(changed) > _FILES_NAMED)
-        finding = f"uncommitted changes are not measured: {names}"
+        finding = f"uncommitted changes are not measured: {listed(changed)}"
         yield Check("git", "warning", finding, "Commit them.")
 
 

@@ -21,7 +21,7 @@ class Driver:
 
 
 def installed_driver() -> Driver | str:
-    """Or NVML's reason why there is none."""
+    """Without a driver, it returns NVML's reason."""
     try:
         pynvml.nvmlInit()
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
@@ -71,7 +71,7 @@ def check_gpu(
 
 
 def check_timer(system: System, cupti: Record) -> Check:
-    """For a GPU that no CUDA build of torch reaches."""
+    """Checks a GPU that no CUDA build of torch reaches."""
     if cupti.status == "ok" and system.driver:
         return Check("timer", "ok", "calls on this GPU are timed from CUPTI's records")
     if system.driver:
@@ -82,7 +82,7 @@ def check_timer(system: System, cupti: Record) -> Check:
 
 
 def check_torch(version: str) -> Iterator[Check]:
-    """For a GPU that torch can use. Nothing else sees to its version."""
+    """Checks the version of a torch that can use the GPU, which nothing else sees to."""
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TORCH:
         oldest = "{}.{}".format(*_OLDEST_TORCH)
         finding = f"the GPU's timers are made for torch {oldest} or newer, and this is {version}"
@@ -90,7 +90,6 @@ def check_torch(version: str) -> Iterator[Check]:
 
 
 def check_driver(driver: Driver | str, torch_cuda: int) -> Check:
-    """For a GPU that torch can use."""
     if isinstance(driver, str):
         finding = f"NVML says: {driver}. Throttling and other processes would go unnoticed"
         remedy = "Make nvidia-smi work: reboot after a driver update; in a container, add "
@@ -103,7 +102,7 @@ def check_driver(driver: Driver | str, torch_cuda: int) -> Check:
 def check_nvrtc(probe: Record, system: System) -> Check:
     if probe.status == "ok":
         release = _release(int(probe.values["value"][0]))
-        loaded = " that the GPU loads" * bool(system.gpu)
+        loaded = " that the GPU loads" if system.gpu else ""
         return Check("NVRTC", "ok", f"{release} compiles a kernel{loaded}")
     if not system.gpu:
         return Check("NVRTC", "ok", "not usable, and not needed without a GPU")

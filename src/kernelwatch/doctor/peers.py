@@ -1,38 +1,43 @@
 """Tries one case of each peer that the suite names."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.doctor.check import Check
-from kernelwatch.host.run import Run
+from kernelwatch.host.host import Host
+from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case
 from kernelwatch.model.record import Record
+from kernelwatch.runner.rules import FixedRounds
+from kernelwatch.runner.runner import Runner
+from kernelwatch.runner.samples import Samples
 
 
 def is_not_installed(record: Record) -> bool:
-    """How a suite says that a peer is absent: it skips with "<package> is not installed"."""
+    """A suite says that a peer is absent by skipping with "<package> is not installed"."""
     return record.status == "skipped" and bool(re.search(r"\bnot installed\b", record.reason or ""))
 
 
-def try_peers(cases: Sequence[Case], run: Run) -> dict[str, Record]:
-    """For each peer, the first of its cases that runs, fails or finds it absent; else the last."""
-    candidates = defaultdict(list)
-    for case in cases:
-        if case.is_peer:
-            candidates[str(case.provider).strip("'\"")].append(case)
-    tried: dict[str, Record] = {}
+class _UntilEachIsKnown(FixedRounds):
+    """A peer is known by the first of its cases that runs, fails or finds it absent."""
 
-    def until_each_is_known() -> Iterator[Case]:
-        for peer, own in candidates.items():
-            for case in own:
-                yield case
-                tried[peer] = record = run.records[case.key]
-                if record.status != "skipped" or is_not_installed(record):
-                    break
+    def __init__(self) -> None:
+        super().__init__(last=1)
+        self.latest: dict[str, Case] = {}
 
-    list(run.round(until_each_is_known()))
-    return tried
+    def still_wants(self, case: Case, samples: Samples) -> bool:
+        peer = str(case.provider).strip("'\"")
+        (record,) = samples.records(self.latest.get(peer, case))
+        if record and (record.status != "skipped" or is_not_installed(record)):
+            return False
+        self.latest[peer] = case
+        return True
+
+
+def try_peers(host: Host, build: Build, cases: Sequence[Case]) -> dict[str, Record]:
+    rule = _UntilEachIsKnown()
+    samples = Runner(host).measure([build], [case for case in cases if case.is_peer], rule)
+    return {peer: r for peer, case in rule.latest.items() if (r := samples.record(build, case))}
 
 
 def check_peers(tried: Mapping[str, Record], required: bool) -> Iterator[Check]:

@@ -3,10 +3,10 @@
 import statistics
 
 from kernelwatch.compare.thresholds import threshold_for
-from kernelwatch.config.settings import Settings
 from kernelwatch.doctor.check import Check
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Record
+from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import counted, format_value
 
 _THROTTLE_REMEDIES = {
@@ -39,7 +39,8 @@ def check_throttling(probe: Record) -> Check:
     if not clocks:
         remedy = "Watch nvidia-smi -q -d PERFORMANCE during a run."
         return Check("throttling", "warning", "NVML does not tell the GPU's clock", remedy)
-    clock = f"SM clock {clocks[0]}{f' to {clocks[-1]}' * (len(clocks) > 1)} MHz"
+    span = f"{clocks[0]} to {clocks[-1]}" if len(clocks) > 1 else clocks[0]
+    clock = f"SM clock {span} MHz"
     reasons = sorted({reason for state in probe.gpu_states for reason in state.throttle_reasons})
     if not reasons:
         return Check("throttling", "ok", f"none under a light load, {clock}")

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kernelwatch.explain.tools import copies_of
-from kernelwatch.host.worker_slot import Job
-from kernelwatch.host.wrapped import run_under
-from kernelwatch.model.messages import Failure
-from kernelwatch.model.subject import Environment
+from kernelwatch.host.host import Host
+from kernelwatch.model.build import Build
+from kernelwatch.model.case import Case
+from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.tasks import Trace
 
 _DURATION = "gpu__time_duration.sum"
 _OF_PEAK = "throughput.avg.pct_of_peak_sustained_elapsed"
@@ -41,9 +42,9 @@ class NoCounters(Exception):
 
 
 def read_counters(
-    environment: Environment, job: Job, symbols: Iterable[str]
+    host: Host, build: Build, case: Case, symbols: Iterable[str]
 ) -> dict[str, dict[str, float]]:
-    """For each kernel, the figures of its longest launch."""
+    """Returns the figures of each kernel's longest launch."""
     if not (programs := copies_of("ncu")):
         raise NoCounters("ncu was not found. Install Nsight Compute and put ncu on the PATH")
     with tempfile.TemporaryDirectory(prefix="kernelwatch-ncu-") as folder:
@@ -61,11 +62,12 @@ def read_counters(
             *("--csv", "--page=raw", "--print-units=base", "--print-kernel-base=mangled"),
             f"--log-file={log}",
         ]
-        failure = run_under(command, environment, job)
+        (result,) = host.run(build, [Trace(case, profiler=tuple(command))])
+        failure = result.answer if isinstance(result.answer, NoAnswer) else None
         return parse_counters(log.read_text(errors="replace"), failure)
 
 
-def parse_counters(log: str, failure: Failure | None = None) -> dict[str, dict[str, float]]:
+def parse_counters(log: str, failure: NoAnswer | None = None) -> dict[str, dict[str, float]]:
     if "ERR_NVGPUCTRPERM" in log + (failure.reason if failure else ""):
         raise NoCounters(
             "this host lets only administrators read the GPU's counters. Run as root, or load the "

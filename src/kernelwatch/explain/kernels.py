@@ -21,7 +21,9 @@ _MEMORY_ACCESSES = {"LDG", "STG", "LDGSTS", "LD", "ST", "LDS", "STS", "LDL", "ST
 
 
 @dataclass(frozen=True)
-class Side:
+class Observation:
+    """What one side showed of the case."""
+
     record: Record  # of one timed process
     inspection: Inspection
     sources: Sources
@@ -36,13 +38,13 @@ class Kernel:
     """One kernel on one side."""
 
     launch: Launch
-    side: Side
+    side: Observation
     listing: list[Instruction] = field(default_factory=list)
     unlisted: str | None = None  # why there is no listing
     counters: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, launch: Launch, side: Side) -> "Kernel":
+    def of(cls, launch: Launch, side: Observation) -> "Kernel":
         if (code := side.inspection.machine_code.get(str(launch.code))) is None:
             return cls(launch, side, unlisted="its machine code could not be identified")
         try:
@@ -62,7 +64,7 @@ class Kernel:
 
     @cached_property
     def mix(self) -> Counter[str]:
-        """How often each operation stands in the code. Loads and stores go by their width."""
+        """Counts each operation in the code. Loads and stores go by their width."""
         return Counter(
             f"{each.operation}.{each.bits}"
             if each.operation in _MEMORY_ACCESSES
@@ -92,7 +94,7 @@ class KernelPair:
 
     @cached_property
     def diff(self) -> Diff | None:
-        """None unless the code changed and both sides could be listed."""
+        """There is one only if the code changed and both sides could be listed."""
         old, new = (kernel.listing if kernel else [] for kernel in self.sides)
         return diff(old, new) if self.match.code_changed and old and new else None
 
@@ -103,8 +105,8 @@ class Explanation:
     base: str
     head: str | None  # None: the working tree
     gpu: str
-    before: Side
-    after: Side
+    before: Observation
+    after: Observation
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -113,14 +115,14 @@ class Explanation:
 
     @cached_property
     def differing(self) -> list[Match]:
-        """One launch of each kernel that differs, the greatest change in time first."""
+        """Returns one launch of each kernel that differs, the greatest change in time first."""
         return _one_each(
             sorted((m for m in self.matches if m.differs), key=lambda each: -abs(each.growth))
         )
 
     @cached_property
     def kernels(self) -> list[KernelPair]:
-        """Those worth a closer look: the ones that differ, or else the one that moved most."""
+        """The kernels that differ are worth a closer look, or else the one that moved most."""
         kernels = [each for each in self.matches if not each.launch.is_transfer]
         chosen = [each for each in self.differing if not each.launch.is_transfer]
         chosen = chosen or sorted(kernels, key=lambda each: -abs(each.growth))[:1]

@@ -1,51 +1,49 @@
-"""Adds to a comparison what its two records alone do not tell."""
+"""Corrects a comparison's status by what its two records alone do not tell."""
 
 from dataclasses import replace
 
 from kernelwatch.compare.pair import Comparison, Status
-from kernelwatch.gate.sides import Sides
-from kernelwatch.model.messages import Failure
+from kernelwatch.gate.pairing import BASE, HEAD, LABELS, Pairing
 from kernelwatch.model.record import Point, Record
 
 _OF_A_NEW_CASE: dict[str, Status] = {"ok": "new", "failed": "failing", "skipped": "skipped"}
 
 
-def with_circumstances(comparison: Comparison, sides: Sides) -> Comparison:
+def classify_status(comparison: Comparison, pairing: Pairing) -> Comparison:
     case, before, after = comparison.series.case, comparison.before.record, comparison.after.record
     if case.is_peer or before is None or after is None:
         return comparison
-    at_base = sides.base.own.suite
+    at_base = pairing.own[BASE].suite
     may_be_new = at_base.lacks(case) or (at_base.failure and after.status == "failed")
     if before.status == "failed" and may_be_new:
         # It never ran at BASE, so its failure there excuses nothing.
         comparison = replace(comparison, status=_OF_A_NEW_CASE[after.status], before=Point())
-    elif comparison.status == "failing" and _benchmark_is_at_fault(comparison, after, sides):
+    elif comparison.status == "failing" and _benchmark_is_at_fault(comparison, after, pairing):
         comparison = replace(comparison, status="missing")
     elif comparison.verdict:
-        comparison = _with_suites(comparison, sides)
-    if sides.head.is_flaky(case) and comparison.series.metric == "value":
-        attempts, is_new = sides.head.attempts(case), sides.is_newly_flaky(case)
-        failures = attempts.failures[case]
-        share = f"{len(failures)} of {len(failures) + attempts.successes[case]} processes"
+        comparison = _with_suites(comparison, after, pairing)
+    if (head := pairing.tally(HEAD, case)).is_flaky and comparison.series.metric == "value":
+        failures, is_new = head.failures, pairing.is_newly_flaky(case)
+        share = f"{len(failures)} of {len(failures) + head.processes} processes"
         there = "but never at BASE" if is_new else "and at BASE too"
         comparison = comparison.flaky(f"failed in {share}, {there}: {failures[-1].reason}", is_new)
     return comparison
 
 
-def _benchmark_is_at_fault(comparison: Comparison, after: Record, sides: Sides) -> bool:
+def _benchmark_is_at_fault(comparison: Comparison, after: Record, pairing: Pairing) -> bool:
     """If an edited benchmark fails alike on BASE's code, the edit has as good as removed it."""
-    case = comparison.series.case
-    tried = sides.base.shared.records.get(case.key)
+    case, samples = comparison.series.case, pairing.runner.samples
+    tried = samples.record(pairing.shared[BASE], case)
     is_alike = tried is not None and tried.reason == after.reason
-    return is_alike and sides.base.own.is_ok(case) and not after.is_wrong
+    return is_alike and samples.tally(pairing.own[BASE], case).is_ok and not after.is_wrong
 
 
-def _with_suites(comparison: Comparison, sides: Sides) -> Comparison:
-    series, labelled = comparison.series, {"BASE": sides.base, "HEAD": sides.head}
-    used = {label: side.attempts(series.case) for label, side in labelled.items()}
-    old, new = (attempts.suite.own_series(series).benchmark.unit for attempts in used.values())
+def _with_suites(comparison: Comparison, after: Record, pairing: Pairing) -> Comparison:
+    series, builds = comparison.series, pairing.builds_of(comparison.series.case)
+    old, new = (build.suite.own_series(series).benchmark.unit for build in builds)
     if old != new:
-        record = Failure(f"its unit changed from {old} to {new}", absent=True).record(series.case)
+        reason = f"its unit changed from {old} to {new}"
+        record = Record(*series.case.key, after.version, status="skipped", reason=reason)
         return replace(comparison, status="missing", verdict=None, after=series.point(record))
-    own = tuple(label for label, side in labelled.items() if used[label] is not side.shared)
+    own = tuple(LABELS[side] for side in (BASE, HEAD) if builds[side] is not pairing.shared[side])
     return replace(comparison, own_suites=own)

@@ -6,18 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernelwatch.compare.pair import Comparison
-from kernelwatch.gate.suites import Suites
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.model.case import Benchmark, Case, cases_of
 from kernelwatch.model.units import counted, listed
+from kernelwatch.project.pair import Pair
 
 _MOST_BENCHMARKS = 3
 _MOST_CASES_SPELT_OUT = 12
 
 
-def suite_notes(comparisons: Sequence[Comparison], suites: Suites) -> Iterator[str]:
+def suite_notes(comparisons: Sequence[Comparison], pair: Pair) -> Iterator[str]:
     moved = cases_of(each.series for each in comparisons if each.own_suites)
-    if scripted := dict.fromkeys(filter(suites.has_kernel_in_script, moved)):
+    if scripted := dict.fromkeys(filter(pair.has_kernel_in_script, moved)):
         names = listed(dict.fromkeys(str(case.benchmark.script) for case in scripted))
         yield f"Each side ran its own {names}, since the kernel is in the script."
     for side in ("BASE", "HEAD"):
@@ -28,43 +28,45 @@ def suite_notes(comparisons: Sequence[Comparison], suites: Suites) -> Iterator[s
                 f"{side} could not run {counted(len(cases), 'case')} under the checkout's "
                 f"benchmarks, so it used its own commit's suite for {names}."
             )
-    at_base = suites.base.benchmarks.items()
+    at_base = pair.base.suite.benchmarks.items()
     if renamed := [(old, new) for new, old in at_base if new != old and not new.derived_from]:
         yield f"Followed as renamed: {listed(f'{old.name} -> {new.name}' for old, new in renamed)}."
-    if failure := suites.base.failure:
+    if failure := pair.base.suite.failure:
         yield f"A removal would go unnoticed, as BASE's suite cannot be imported: {failure.summary}"
 
 
-def how_to_declare(comparisons: Iterable[Comparison], suites: Suites) -> Iterator[str]:
+def how_to_declare(comparisons: Iterable[Comparison], pair: Pair) -> Iterator[str]:
     gone: defaultdict[Benchmark, dict[Case, None]] = defaultdict(dict)
     for each in comparisons:
         if each.status == "missing" and each.is_regression:
             gone[each.series.case.benchmark][each.series.case] = None
-    advice = {_advice(benchmark, list(cases), suites): None for benchmark, cases in gone.items()}
+    advice = {_advice(benchmark, list(cases), pair): None for benchmark, cases in gone.items()}
     yield from list(advice)[:_MOST_BENCHMARKS]
 
 
-def _advice(benchmark: Benchmark, cases: list[Case], suites: Suites) -> str:
-    old, new = (suite.benchmarks.get(benchmark) for suite in (suites.base, suites.head))
+def _advice(benchmark: Benchmark, cases: list[Case], pair: Pair) -> str:
+    old, new = (suite.benchmarks.get(benchmark) for suite in (pair.base.suite, pair.head.suite))
     accept = f"add this line to a commit message: {ACCEPT_TRAILER}: {_pattern(benchmark, cases)}"
     if old and new and len(old.params) != len(new.params):
         return (
             f"{benchmark.name} has other parameters than before, so its old cases count as "
             f"removed. To let them go, {accept}"
         )
-    if new is not None or suites.head.failure:
+    if new is not None or pair.head.suite.failure:
         return f"If the removal is intended, {accept}"
-    setting = json.dumps(dict([_likely_rename(old or benchmark, suites)]), ensure_ascii=False)
+    setting = json.dumps(dict([_likely_rename(old or benchmark, pair)]), ensure_ascii=False)
     return (
         f'If it was renamed, add "renamed": {setting} under "kernelwatch" in asv.conf.json. '
         f"If it is meant to go, {accept}"
     )
 
 
-def _likely_rename(old: Benchmark, suites: Suites) -> tuple[str, str]:
-    """Of the class or module if the rest of the name stayed, so that one entry covers it all."""
+def _likely_rename(old: Benchmark, pair: Pair) -> tuple[str, str]:
+    """Names the class or module if the rest of the name stayed, so that one entry covers it."""
     added = [
-        b for b in suites.head.benchmarks if b not in suites.base.benchmarks and not b.derived_from
+        b
+        for b in pair.head.suite.benchmarks
+        if b not in pair.base.suite.benchmarks and not b.derived_from
     ]
     own_name = old.name.rpartition(".")[2]
     alike = [b for b in added if b.version == old.version or b.name.endswith(f".{own_name}")]
@@ -77,7 +79,7 @@ def _likely_rename(old: Benchmark, suites: Suites) -> tuple[str, str]:
 
 
 def _pattern(benchmark: Benchmark, cases: list[Case]) -> str:
-    """As narrow as it can be, since it would also accept a slowdown."""
+    """The pattern is as narrow as it can be, since it would also accept a slowdown."""
     name = f"^{re.escape(benchmark.name)}"
     if not cases[0].params:
         return f"{name}$"

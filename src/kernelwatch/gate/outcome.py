@@ -37,13 +37,13 @@ class Outcome:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Everything that a reader should look at: regressions first."""
+        """These are all that a reader should look at, with regressions first."""
         return findings(
             [c for c in self.comparisons if self.is_notable(c) or c.series.case.is_peer]
         )
 
     def how_to_explain(self, finding: Finding) -> str | None:
-        """None unless both sides can call the case, since there is then nothing to compare."""
+        """There is something to explain only if both sides can call the case."""
         worst = finding.worst
         records = worst.before.record, worst.after.record
         if self.explain_command and all(r and (r.status == "ok" or r.is_wrong) for r in records):

@@ -1,4 +1,4 @@
-"""From two subjects to an outcome. Every case that ran at BASE is compared, or let go by name."""
+"""From two builds to an outcome. Every case that ran at BASE is compared, or let go by name."""
 
 import contextlib
 import re
@@ -7,26 +7,25 @@ from dataclasses import dataclass, replace
 
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.errors import UsageError
-from kernelwatch.gate.classify_status import with_circumstances
-from kernelwatch.gate.identity import are_identical
+from kernelwatch.gate.classify_status import classify_status
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
+from kernelwatch.gate.pairing import BASE, Pairing
 from kernelwatch.gate.requirements import environment_differences, untried_requirements
-from kernelwatch.gate.rounds import Rounds
 from kernelwatch.gate.rules import Rules
-from kernelwatch.gate.setups import Setups
-from kernelwatch.gate.sides import Sides
-from kernelwatch.gate.suites import Suites, open_suites
-from kernelwatch.host.scheduler import Scheduler
-from kernelwatch.model.case import Series, cases_of
-from kernelwatch.model.messages import Failure
+from kernelwatch.host.host import Host
+from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey, Record
-from kernelwatch.model.subject import Subject
 from kernelwatch.model.units import counted, listed
+from kernelwatch.project.pair import Pair
+from kernelwatch.project.project import Project
 from kernelwatch.report.doubts import doubtful_times
 from kernelwatch.report.findings import assumed_directions, missing_signatures
 from kernelwatch.report.progress import Progress
+from kernelwatch.runner.rules import StoppingRule
+from kernelwatch.runner.samples import Samples
+from kernelwatch.runner.sequential import Sequential
 
 # BASE gets this many times `gate_rounds` to show a failure that comes and goes at HEAD.
 _FLAKY_ROUNDS = 3
@@ -34,106 +33,111 @@ _MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
 @dataclass(frozen=True)
-class Request:
-    base: Subject
-    head: Subject
-    setups: Setups
+class Options:
     bench: CasePatterns
     accepted: Sequence[CasePatterns] = ()
-    interpreters: Sequence[str | None] = (None, None)  # as the user chose them for each side
     always: bool = False  # measure even two identical sides
     only: frozenset[CaseKey] = frozenset()  # these very series, in place of `bench`
+    has_quarantine: bool = True
 
 
-def gate(scheduler: Scheduler, request: Request, progress: Progress) -> Outcome:
-    setups, base, head = request.setups, request.base, request.head
-    is_one_environment = not any(request.interpreters) or (
-        base.environment.python == head.environment.python
-    )
-    if is_one_environment and not request.always and are_identical(scheduler, setups, base, head):
-        scheduler.only_look()
-        with open_suites(scheduler, setups, base, head) as suites:
-            return _Gate(scheduler, request, suites, progress).without_measuring()
-    with on_the_gpu(scheduler, request, progress) as suites:
-        return _Gate(scheduler, request, suites, progress).run()
+def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> Outcome:
+    if not options.always and pair.is_identical(project.host):
+        return _Gate(project.host, pair.described(project), options, progress).without_measuring()
+    with on_the_gpu(project, pair, progress) as described:
+        return _Gate(project.host, described, options, progress).run()
 
 
 @contextlib.contextmanager
-def on_the_gpu(scheduler: Scheduler, request: Request, progress: Progress) -> Iterator[Suites]:
-    """Holds the GPU, which both sides must see and nobody else may use."""
-    before, after = (scheduler.system(each.environment) for each in (request.base, request.head))
+def on_the_gpu(project: Project, pair: Pair, progress: Progress) -> Iterator[Pair]:
+    """Holds the GPU, which both sides must see and nobody else may use, and imports the suites."""
+    host = project.host
+    before, after = (host.system(each.environment) for each in (pair.base, pair.head))
     if before.gpu_uuid != after.gpu_uuid:
         seen = f"{before.gpu or 'none'} before, {after.gpu or 'none'} after"
         raise UsageError(f"the two interpreters do not see the same GPU: {seen}")
-    with scheduler.turn(request.head.environment):
-        scheduler.require_idle_gpu(request.head.environment)
+    with host.turn(pair.head.environment):
+        host.require_idle_gpu(pair.head.environment)
         progress.say(f"Measuring on {after.gpu or after.cpu}")
-        with open_suites(scheduler, request.setups, request.base, request.head) as suites:
-            yield suites
+        yield pair.described(project)
+
+
+class _UntilBaseFailsToo(StoppingRule):
+    """Gives BASE the chance to show a failure that so far comes and goes at HEAD alone."""
+
+    def __init__(self, pairing: Pairing, rounds: int, progress: Progress) -> None:
+        self._pairing, self._rounds_left, self._progress = pairing, rounds, progress
+
+    def pending(self, samples: Samples) -> list[Case]:
+        flaky = filter(self._pairing.is_newly_flaky, by_world_size(samples.cases))
+        cases = [case for case in flaky if self._pairing.tally(BASE, case).is_ok]
+        if not (cases and self._rounds_left):
+            return []
+        self._rounds_left -= 1
+        self._progress.expect(len(cases), f"Trying {counted(len(cases), 'flaky case')} at BASE")
+        return cases
 
 
 class _Gate:
-    def __init__(
-        self, scheduler: Scheduler, request: Request, suites: Suites, progress: Progress
-    ) -> None:
-        self._scheduler, self._request, self._suites = scheduler, request, suites
-        self._progress = progress
-        self._most_rounds = request.setups.checkout.settings.gate_rounds
-        self._rules = Rules(request.setups, suites)
-        self._sides = Sides(scheduler, suites, self._most_rounds, progress)
-        series = self._selected()
-        self._cases = [case for case in cases_of(series) if not case.is_peer]
-        sides = self._sides.base, self._sides.head
-        self._rounds = Rounds(
-            *sides, series, self._rules.compare, self._most_rounds, progress, self._sides.rehearsed
-        )
+    def __init__(self, host: Host, pair: Pair, options: Options, progress: Progress) -> None:
+        self._host, self._pair, self._options, self._progress = host, pair, options, progress
+        self._rules = Rules(pair, options.has_quarantine)
+        self._pairing = Pairing(host, pair, progress)
+        self._series = self._selected()
+        self._cases = [case for case in cases_of(self._series) if not case.is_peer]
 
     def run(self) -> Outcome:
+        pair, pairing, most_rounds = self._pair, self._pairing, self._pair.head.settings.gate_rounds
+        rule = Sequential(self._series, self._rules.compare, most_rounds, self._progress.expect)
         self._require_libraries()
-        self._sides.assign(self._cases)
         try:
-            self._rounds.first()
-            self._require_libraries()
-            self._sides.try_heads_own_suite(self._cases)
-            self._sides.sign(self._cases)
-            comparisons, interrupted = self._with_launch_times(self._rounds.finish()), False
-            self._look_for_flakiness_at_base()
+            comparisons, interrupted = self._measure(rule), False
+            flaky_rule = _UntilBaseFailsToo(pairing, _FLAKY_ROUNDS * most_rounds, self._progress)
+            pairing.measure(self._cases, flaky_rule, BASE)
         except KeyboardInterrupt:
-            comparisons, interrupted = self._rounds.so_far(), True
-        comparisons = [
-            self._accepted(with_circumstances(each, self._sides)) for each in comparisons
-        ]
+            comparisons, interrupted = rule.so_far(pairing.samples(self._cases)), True
+        comparisons = [self._accepted(classify_status(each, pairing)) for each in comparisons]
         records = [p.record for c in comparisons for p in (c.before, c.after) if p.record]
-        system = self._scheduler.system(self._request.head.environment)
+        system = self._host.system(pair.head.environment)
         loaded = {name for record in records for name in record.system.libraries}
-        broken = self._suites.head.failure
+        broken = pair.head.suite.failure
         return Outcome(
-            str(self._request.base.commit),
-            self._request.head.commit,
+            str(pair.base.commit),
+            pair.head.commit,
             comparisons,
             replace(system, libraries={k: v for k, v in system.libraries.items() if k in loaded}),
-            self._rounds.count,
+            rule.rounds,
             notes=list(self._notes(comparisons, records)),
-            unmeasured=len(self._cases)
-            - len({c.series.case for c in comparisons} & set(self._cases)),
+            unmeasured=len(set(self._cases) - {each.series.case for each in comparisons}),
             interrupted=interrupted,
-            broken_suite=broken.summary if broken and not self._suites.base.failure else None,
+            broken_suite=broken.summary if broken and not pair.base.suite.failure else None,
             doubt=self._doubt(comparisons),
         )
 
     def without_measuring(self) -> Outcome:
-        request = self._request
-        system = replace(self._scheduler.system(request.head.environment), libraries={})
-        return Outcome(
-            str(request.base.commit),
-            request.head.commit,
-            system=system,
-            notes=list(self._notes([], [])),
-            is_identical=True,
-        )
+        base, head = self._pair.base, self._pair.head
+        system = replace(self._host.system(head.environment), libraries={})
+        notes = list(self._notes([], []))
+        return Outcome(str(base.commit), head.commit, system=system, notes=notes, is_identical=True)
+
+    def _measure(self, rule: Sequential) -> list[Comparison]:
+        pairing, cases = self._pairing, self._cases
+        self._progress.expect(2 * len(cases), f"Round 1: {counted(len(cases), 'case')}")
+        pairing.first_round(cases)
+        self._require_libraries()
+        pairing.try_heads_own_suite(cases)
+        self._sign(cases, with_times=False)
+        return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))
+
+    def _sign(self, cases: Sequence[Case], with_times: bool) -> None:
+        runner = self._pairing.runner
+        if (samples := runner.signable(self._pairing.samples(cases))).cases:
+            what = "Timing the launches of" if with_times else "Reading the machine code of"
+            self._progress.expect(0, f"{what} {counted(len(samples.cases), 'case')}")
+            runner.sign(samples, with_times)
 
     def _with_launch_times(self, comparisons: list[Comparison]) -> list[Comparison]:
-        """Where they can show which of a case's launches made it slower or faster."""
+        """Adds them where they can show which of a case's launches made it slower or faster."""
         moved = [
             c for c in comparisons if c.status in ("slower", "faster") and c.series.can_regress
         ]
@@ -143,20 +147,20 @@ class _Gate:
             if each.series.metric == "value" and each.series.case.benchmark.is_timed
             if any(p.record and len(p.record.launches or ()) > 1 for p in (each.before, each.after))
         )
-        self._sides.sign(cases, with_times=True)
-        old, new = self._sides.base.records, self._sides.head.records
-        return [
-            replace(c, before=c.series.point(old[key]), after=c.series.point(new[key]))
-            if c.series.case in cases and (key := c.series.case.key)
-            else c
-            for c in comparisons
-        ]
+        self._sign(cases, with_times=True)
+
+        def with_new_records(comparison: Comparison) -> Comparison:
+            series = comparison.series
+            before, after = map(series.point, self._pairing.samples(cases).records(series.case))
+            return replace(comparison, before=before, after=after)
+
+        return [with_new_records(c) if c.series.case in cases else c for c in comparisons]
 
     def _selected(self) -> list[Series]:
-        """The series of the chosen cases, and of the peers that could be their controls."""
-        bench, checkout = self._request.bench, self._suites.checkout
-        series = [self._rules.strict(each) for each in self._suites.series]
-        if only := self._request.only:
+        """Returns the series of the chosen cases, and of the peers that could be their controls."""
+        bench, checkout = self._options.bench, self._pair.checkout.suite
+        series = [self._rules.strict(each) for each in self._pair.series]
+        if only := self._options.only:
             series = [each for each in series if each.key in only or each.case.is_peer]
         own = (each for each in series if not each.case.is_peer)
         chosen = {each.case for each in own if only or not bench or bench.matches(each)}
@@ -173,63 +177,49 @@ class _Gate:
 
     def _require_libraries(self) -> None:
         """A library that a chosen interpreter lacks is no fault of the commit."""
-        sides = zip(self._request.interpreters, (self._sides.base, self._sides.head), strict=True)
-        for python, side in sides:
-            failure = side.own.suite.failure
-            reasons = [failure.summary if failure else ""]
-            reasons += [str(r.reason) for c in self._cases if (r := side.records.get(c.key))]
+        pair, packages = self._pair, self._pair.checkout.settings.packages
+        for side, python in enumerate(pair.pythons):
+            failure = self._pairing.own[side].suite.failure
+            records = (self._pairing.tally(side, case).last for case in self._cases)
+            reasons = [failure.summary if failure else "", *(str(r.reason) for r in records if r)]
             for found in filter(None, map(_MISSING_MODULE.search, reasons)):
-                if python and found[1].partition(".")[0] not in self._request.setups.packages:
+                if python and found[1].partition(".")[0] not in packages:
                     raise UsageError(f"{python} lacks {found[1]}, which the benchmarks import")
 
-    def _look_for_flakiness_at_base(self) -> None:
-        base = self._sides.base
-        for _ in range(_FLAKY_ROUNDS * self._most_rounds):
-            cases = [c for c in self._cases if self._sides.is_newly_flaky(c)]
-            if not (cases := [c for c in cases if base.records[c.key].status == "ok"]):
-                return
-            self._progress.expect(len(cases), f"Trying {counted(len(cases), 'flaky case')} at BASE")
-            base.measure(cases)
-
     def _accepted(self, comparison: Comparison) -> Comparison:
-        """An intended slowdown or removal. A failure cannot be accepted."""
+        """A slowdown or a removal can be accepted, but a failure cannot."""
         is_acceptable = comparison.status in ("slower", "missing") or comparison.blocks
         return replace(comparison, accepted=is_acceptable and self._is_named(comparison.series))
 
     def _is_named(self, series: Series) -> bool:
-        return any(patterns.matches(series) for patterns in self._request.accepted)
+        return any(patterns.matches(series) for patterns in self._options.accepted)
 
     def _doubt(self, comparisons: Sequence[Comparison]) -> str | None:
-        """Why even no regression would earn no pass."""
-        base, request = self._request.base, self._request
-        unnamed = [
-            c for c in comparisons if not (c.series.case.is_peer or self._is_named(c.series))
-        ]
-        if unnamed and isinstance(failure := base.environment.install(base.commit), Failure):
+        """Says why even no regression would earn no pass."""
+        own = (each.series for each in comparisons if not each.series.case.is_peer)
+        if (failure := self._pair.base.tree.failure) and not all(map(self._is_named, own)):
             return f"nothing was compared, since at BASE {failure.summary}"
-        if any(request.interpreters) and not any(
-            c.verdict for c in comparisons if c.series.can_regress
-        ):
+        is_compared = any(each.verdict for each in comparisons if each.series.can_regress)
+        if any(self._pair.pythons) and not is_compared:
             reasons = (r.reason for c in comparisons if (r := c.before.record) and r.reason)
             return f"no case ran in both environments ({listed(dict.fromkeys(reasons))})"
         return None
 
     def _notes(self, comparisons: Sequence[Comparison], records: list[Record]) -> Iterator[str]:
-        request, suites = self._request, self._suites
+        pair = self._pair
         yield from self._rules.edits()
-        yield from suite_notes(comparisons, suites)
-        yield from how_to_declare(comparisons, suites)
+        yield from suite_notes(comparisons, pair)
+        yield from how_to_declare(comparisons, pair)
         yield from assumed_directions(comparisons)
         yield from doubtful_times(records)
         yield from missing_signatures(records)
-        for patterns in (*request.accepted, request.setups.checkout.settings.quarantined):
+        for patterns in (*self._options.accepted, pair.checkout.settings.quarantined):
             yield from (
                 f"{patterns.place} {text} matches no case."
-                for text in patterns.unmatched(suites.series)
+                for text in patterns.unmatched(pair.series)
             )
-        old, new = request.base.environment, request.head.environment
-        if any(request.interpreters) and old.python != new.python:
-            system_of = self._scheduler.system
-            yield from environment_differences(system_of(old), system_of(new), records)
+        if pair.is_one_environment:
+            yield from untried_requirements(*pair.configs)
         else:
-            yield from untried_requirements(request.setups)
+            before, after = (self._host.system(each.environment) for each in (pair.base, pair.head))
+            yield from environment_differences(before, after, records)

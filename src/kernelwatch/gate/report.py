@@ -114,6 +114,6 @@ def _counts(outcome: Outcome) -> str:
 
 
 def table_row(cells: Sequence[str]) -> str:
-    """In Markdown, where a bar ends a cell even within code."""
+    """In Markdown, a bar ends a cell even within code."""
     escaped = (cell.replace("|", "\\|") if cell.startswith("`") else cell for cell in cells)
     return f"| {' | '.join(escaped)} |"

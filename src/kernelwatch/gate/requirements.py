@@ -5,10 +5,10 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kernelwatch.gate.setups import Setups
 from kernelwatch.git.trees import Revision
 from kernelwatch.model.record import Record, System
 from kernelwatch.model.units import listed
+from kernelwatch.project.commit_config import CommitConfig
 
 _LISTS = re.compile(r"(^|/)([^/]*(requirements|constraints)[^/]*|requirements/[^/]*)\.(txt|in)$")
 _OTHERS = re.compile(
@@ -19,9 +19,9 @@ _SETUP = re.compile(r"(^|/)setup\.(py|cfg)$")
 _PIN = re.compile(r"[A-Za-z][\w.\[\]-]*\s*(?:[=~!<>]=|[<>])\s*\d[\w.*+,=<>!]*")
 
 
-def untried_requirements(setups: Setups) -> Iterator[str]:
-    """For two sides in one environment."""
-    base, head = setups.base.revision, setups.head.revision
+def untried_requirements(before: CommitConfig, after: CommitConfig) -> Iterator[str]:
+    """Names the edits that two sides in one environment cannot show."""
+    base, head = before.revision, after.revision
     edits = []
     for name in dict.fromkeys([*head.files(), *base.files()]):
         if any(kind.search(name) for kind in (_LISTS, _OTHERS, _PROJECT, _SETUP)):
@@ -29,7 +29,7 @@ def untried_requirements(setups: Setups) -> Iterator[str]:
             if old != new:
                 added = [] if _OTHERS.search(name) else sorted(new - old)
                 edits.append(f"{name} ({listed(added)})" if added else name)
-    if setups.base.config.get("matrix") != setups.head.config.get("matrix"):
+    if before.values.get("matrix") != after.values.get("matrix"):
         edits.append('"matrix" in asv.conf.json')
     if edits:
         yield (
@@ -41,7 +41,7 @@ def untried_requirements(setups: Setups) -> Iterator[str]:
 def environment_differences(
     before: System, after: System, records: Iterable[Record]
 ) -> Iterator[str]:
-    """For two environments, whose systems list all that is installed."""
+    """Compares two environments, whose systems list all that is installed."""
     loaded = {name for record in records for name in record.system.libraries}
     old, new = before.libraries, after.libraries
     differing = {

@@ -6,21 +6,20 @@ from dataclasses import replace
 
 from kernelwatch.compare.pair import Comparison, compare
 from kernelwatch.compare.thresholds import threshold_for
-from kernelwatch.gate.setups import Setups
-from kernelwatch.gate.suites import Suites
 from kernelwatch.model.case import Case, Series
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import listed
+from kernelwatch.project.pair import Pair
 
 
 class Rules:
-    def __init__(self, setups: Setups, suites: Suites) -> None:
-        self._setups, self._suites = setups, suites
+    def __init__(self, pair: Pair, has_quarantine: bool) -> None:
+        self._pair, self._has_quarantine = pair, has_quarantine
         self._edits: defaultdict[str, dict[str, None]] = defaultdict(dict)  # with their benchmarks
 
     def strict(self, series: Series) -> Series:
-        """Without a change of sides or of direction that would excuse it."""
-        suites = self._suites.base, self._suites.head
+        """Undoes a change of peers or of direction that would excuse the series."""
+        suites = self._pair.base.suite, self._pair.head.suite
         if not all(series in suite.series for suite in suites):
             return series
         was, now = (suite.own_series(series) for suite in suites)
@@ -40,8 +39,9 @@ class Rules:
     def compare(self, series: Series, before: Record | None, after: Record | None) -> Comparison:
         points = series.point(before), series.point(after)
         most = self._most_threshold(series, before or after)
-        comparison = compare(series, *points, self._setups.checkout.settings, most_threshold=most)
-        return replace(comparison, quarantined=self._is_quarantined(series))
+        comparison = compare(series, *points, self._pair.checkout.settings, most_threshold=most)
+        is_quarantined = self._has_quarantine and self._is_quarantined(series)
+        return replace(comparison, quarantined=is_quarantined)
 
     def edits(self) -> list[str]:
         return [
@@ -50,11 +50,13 @@ class Rules:
         ]
 
     def _most_threshold(self, series: Series, record: Record | None) -> float:
-        setups, suites = self._setups, self._suites
-        if suites.base.lacks(series.case):
+        base, head = self._pair.base, self._pair.head
+        if base.suite.lacks(series.case):
             return math.inf
-        was = threshold_for(suites.base.own_series(series), record, setups.base.settings)
-        now = threshold_for(suites.head.own_series(series), record, setups.head.settings)
+        was, now = (
+            threshold_for(each.suite.own_series(series), record, each.settings)
+            for each in (base, head)
+        )
         if now <= was:
             return math.inf
         sizes = f"from {100 * was:g}% to {100 * now:g}%"
@@ -62,13 +64,14 @@ class Rules:
         return was
 
     def _is_quarantined(self, series: Series) -> bool:
-        setups, suites = self._setups, self._suites
-        was = setups.base.settings.quarantined.matches(suites.base.own_series(series))
-        now = setups.head.settings.quarantined.matches(suites.head.own_series(series))
+        was, now = (
+            each.settings.quarantined.matches(each.suite.own_series(series))
+            for each in (self._pair.base, self._pair.head)
+        )
         if now and not was:
             self._note("adds {} to the quarantine", series.case.benchmark.name)
             return False
-        return setups.checkout.settings.quarantined.matches(series)
+        return self._pair.checkout.settings.quarantined.matches(series)
 
     def _note(self, edit: str, benchmark: str) -> None:
         self._edits[edit][benchmark] = None

@@ -10,7 +10,6 @@ import numpy as np
 
 from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.compare.verdicts import alpha_among
-from kernelwatch.config.settings import Settings
 from kernelwatch.history.attribution import Peers, excuse_for
 from kernelwatch.history.background import Background
 from kernelwatch.history.change import Change
@@ -23,6 +22,7 @@ from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources
 from kernelwatch.history.steps.detector import DEFAULT_THRESHOLD, Place, Step
 from kernelwatch.history.steps.drift import find_drift
 from kernelwatch.history.steps.outlier_runs import steps_despite_strays, stray_runs
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Track
 
 

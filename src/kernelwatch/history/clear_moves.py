@@ -11,13 +11,13 @@ import numpy as np
 
 from kernelwatch.compare.agreement import is_host_timed
 from kernelwatch.compare.pair import compare
-from kernelwatch.config.settings import Settings
 from kernelwatch.history.normalized import Evened
 from kernelwatch.history.steps.cards import LARGEST_DIFFERENCE
 from kernelwatch.history.steps.detector import FEWEST_RESULTS, Place, Step
 from kernelwatch.history.steps.noise import OUTLIER_SIGMAS, Floats
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import Point
+from kernelwatch.model.settings import Settings
 
 _LEVEL_WINDOW = 9
 _JUMPS_FOR_NOISE = 7

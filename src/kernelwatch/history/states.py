@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelwatch.config.settings import Settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
@@ -16,6 +15,7 @@ from kernelwatch.history.rechecked import is_refuted
 from kernelwatch.model.case import Series
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.triage import Decision
 

@@ -1,1 +1,1 @@
-"""Runs benchmark cases in fresh processes and returns their evidence."""
+"""Runs tasks in fresh processes: fork servers, workers, ranks and locks."""

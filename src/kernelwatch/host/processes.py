@@ -1,4 +1,4 @@
-"""The scheduler's handles on a fork server and its workers."""
+"""The host's handles on a fork server and its workers."""
 
 import contextlib
 import os
@@ -14,10 +14,22 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import IO, Any, Self
 
+import pynvml
+
+from kernelwatch import worker
 from kernelwatch.errors import UsageError
+from kernelwatch.model.build import Environment
 from kernelwatch.model.imports import Imports, Refusal
 from kernelwatch.model.limits import MOST_MESSAGE_CHARACTERS, MOST_OUTPUT_BYTES
-from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Target
+from kernelwatch.model.sample import Failure, NoAnswer
+from kernelwatch.model.tasks import Time, Trace
+from kernelwatch.worker.messages import Call, WorkerSpec
+
+ENTRY = str(Path(worker.__file__).with_name("entry.py"))
+
+
+def entry_command(environment: Environment, mode: str) -> list[str]:
+    return [environment.python, "-P", ENTRY, mode, pynvml.__file__]
 
 
 class WorkerLost(Exception):
@@ -25,30 +37,30 @@ class WorkerLost(Exception):
 
 
 class ForkServer:
-    """Several threads may have it start and stop workers."""
+    """A process that forks workers. Several threads may use it."""
 
     def __init__(
         self,
         command: Sequence[str],
         environ: Mapping[str, str],
-        preload: Sequence[str],
+        preload: Sequence[str] | None,
         measured: Sequence[str],
         warn: Callable[[str], None],
         notes: Path | None = None,
     ) -> None:
-        """`notes` is a file in which its workers say what they import."""
+        """With `preload` None, it stays small. Its workers note their imports in `notes`."""
         self.notes, self._turn = notes, threading.Lock()
-        modules = list(preload)
+        modules = None if preload is None else list(preload)
         while (unforkable := self._start(command, environ, modules, measured)) is not None:
             warn(f"Not preloading {unforkable}: it initialises CUDA or imports measured code")
             self.close()
-            modules.remove(unforkable)
+            modules = [each for each in modules or () if each != unforkable]
 
     def _start(
         self,
         command: Sequence[str],
         environ: Mapping[str, str],
-        modules: list[str],
+        modules: list[str] | None,
         measured: Sequence[str],
     ) -> Any:
         self._control, theirs = Pipe()
@@ -79,14 +91,14 @@ class ForkServer:
                 ) from None
 
     def fork(self, descriptors: Sequence[int]) -> list[int]:
-        """A worker for each pair of a connection and a log. Returns their process ids."""
+        """Starts a worker for each pair of a connection and a log, and returns their ids."""
         with self._turn, socket.socket(fileno=os.dup(self._control.fileno())) as channel:
             self._control.send(None)
             socket.send_fds(channel, [b"\0"], descriptors)
             return list(self._control.recv())
 
     def preload(self, imports: Imports) -> Refusal | None:
-        """After a refusal, it is only fit to stop the workers that it has."""
+        """After a refusal, the server is only fit to stop the workers that it has."""
         with self._turn:
             self._control.send(imports)
             refusal: Refusal | None = self._control.recv()
@@ -94,7 +106,7 @@ class ForkServer:
 
     @property
     def has_misled_a_worker(self) -> bool:
-        """With a library that the worker would have imported differently. Its job is void."""
+        """A worker that would have imported a preloaded library differently gave up its task."""
         return self.notes is not None and b'{"refusal"' in self.notes.read_bytes()
 
     def stop(self, workers: list[int]) -> list[int]:
@@ -109,15 +121,15 @@ class ForkServer:
 
 
 class Processes:
-    """Fresh processes, one for each target, that share a working folder and stop together."""
+    """Fresh processes, one for each spec, that share a working folder and stop together."""
 
-    def __init__(self, server: ForkServer, targets: Sequence[Target]) -> None:
+    def __init__(self, server: ForkServer, specs: Sequence[WorkerSpec]) -> None:
         self._server = server
         self._resources = contextlib.ExitStack()
         keep = self._resources.enter_context
         folder = keep(tempfile.TemporaryDirectory(prefix="kernelwatch-"))
-        self._logs = [keep(tempfile.TemporaryFile()) for _ in targets]  # noqa: SIM115
-        pipes = [Pipe() for _ in targets]
+        self._logs = [keep(tempfile.TemporaryFile()) for _ in specs]  # noqa: SIM115
+        pipes = [Pipe() for _ in specs]
         self.jobs = [keep(ours) for ours, _ in pipes]
         with contextlib.ExitStack() as sent:
             descriptors = []
@@ -125,8 +137,8 @@ class Processes:
                 descriptors += [sent.enter_context(theirs).fileno(), log.fileno()]
             self._pids = server.fork(descriptors)
         self._exit_codes: list[int] | None = None
-        for jobs, target in zip(self.jobs, targets, strict=True):
-            jobs.send((target, folder, server.notes and str(server.notes)))
+        for jobs, spec in zip(self.jobs, specs, strict=True):
+            jobs.send((spec, folder, server.notes and str(server.notes)))
 
     def crash(self, index: int) -> str:
         """Stops them all, and says how this one had ended."""
@@ -142,7 +154,7 @@ class Processes:
         self.stop()
 
     def new_output(self, index: int) -> str:
-        """What this one printed since the last call."""
+        """Returns what this process printed since the last call."""
         return take_output(self._logs[index])
 
     def stop(self) -> list[int]:
@@ -156,12 +168,12 @@ class Processes:
 
 
 class Worker:
-    """A fresh process that measures one target."""
+    """A fresh process that works on one build."""
 
-    def __init__(self, server: ForkServer, target: Target) -> None:
-        self._process = Processes(server, [target])
+    def __init__(self, server: ForkServer, spec: WorkerSpec) -> None:
+        self._process = Processes(server, [spec])
 
-    def ask(self, message: Measure | Inspect | Call, timeout: float) -> Any:
+    def ask(self, message: Time | Trace | Call, timeout: float) -> Any:
         (jobs,) = self._process.jobs
         try:
             jobs.send(message)
@@ -173,7 +185,6 @@ class Worker:
         raise WorkerLost(f"timed out after {timeout:g} s")
 
     def new_output(self) -> str:
-        """What the worker printed since the last call."""
         return self._process.new_output(0)
 
     def close(self) -> None:
@@ -186,23 +197,25 @@ class Worker:
         self.close()
 
 
-def call_once(servers: Callable[[], ForkServer], target: Target, call: Call, timeout: float) -> Any:
-    """The call's result in a worker of its own, or a Failure with the end of what it printed."""
-    with Worker(server := servers(), target) as worker:
+def call_once(
+    servers: Callable[[], ForkServer], spec: WorkerSpec, call: Call, timeout: float
+) -> Any:
+    """Makes the call in a worker of its own. A `NoAnswer` gets the end of what that printed."""
+    with Worker(server := servers(), spec) as process:
         try:
-            answer = worker.ask(call, timeout)
+            answer = process.ask(call, timeout)
         except WorkerLost as lost:
             answer = Failure(str(lost))
-        if isinstance(answer, Failure):
+        if isinstance(answer, NoAnswer):
             if server.has_misled_a_worker:
-                return call_once(servers, target, call, timeout)
-            output = worker.new_output()[-MOST_MESSAGE_CHARACTERS * 3 // 4 :]
+                return call_once(servers, spec, call, timeout)
+            output = process.new_output()[-MOST_MESSAGE_CHARACTERS * 3 // 4 :]
             return replace(answer, reason=f"{answer.reason}\n{output}".strip())
         return answer
 
 
 def take_output(log: IO[bytes]) -> str:
-    """The end of what a process has printed. Empties the file, whose position the two share."""
+    """Returns the end of what a process has printed, and empties the file that the two share."""
     size = os.fstat(log.fileno()).st_size
     left_out = max(size - MOST_OUTPUT_BYTES, 0)
     text = os.pread(log.fileno(), size - left_out, left_out).decode(errors="replace").strip()

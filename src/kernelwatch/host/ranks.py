@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -12,18 +11,19 @@ from pathlib import Path
 from kernelwatch.host.processes import ForkServer, Processes, WorkerLost
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
-from kernelwatch.model.messages import Failure, Inspect, Measure, Reply, Seat, Target
-from kernelwatch.model.record import GpuState, Ranks, Record
+from kernelwatch.model.record import GpuState, Ranks
+from kernelwatch.model.sample import Failure, NoAnswer, Sample, Skip
+from kernelwatch.model.tasks import Answer, Result, Time, Trace
 from kernelwatch.worker.forkserver import MOST_WORKERS
+from kernelwatch.worker.messages import RankInfo, Reply, WorkerSpec
 from kernelwatch.worker.system import usable_cores
 
-_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 # After one rank gives up, the others may be waiting for it in a collective and never answer.
 _GRACE_SECONDS = 1.0
 
 
-def place_ranks(world_size: int, gpus: int) -> Ranks | Failure:
-    """A core and, if there are any, a GPU for each. Otherwise ranks would time each other."""
+def place_ranks(world_size: int, gpus: int) -> Ranks | Skip:
+    """Each rank needs a core and, if there are any, a GPU. Otherwise they would time each other."""
     if 0 < gpus < world_size:
         lacking = f"{world_size} GPUs, and this machine has {gpus}"
     elif world_size > usable_cores():
@@ -32,40 +32,42 @@ def place_ranks(world_size: int, gpus: int) -> Ranks | Failure:
         lacking = f"more than the {MOST_WORKERS} processes that can be started together"
     else:
         return Ranks(world_size, "nccl" if gpus else "gloo")
-    return Failure(f"world size {world_size} needs {lacking}", absent=True)
+    return Skip(f"world size {world_size} needs {lacking}")
 
 
 class RankGroup:
     """Serves case after case: starting ranks and NCCL takes longer than measuring one."""
 
-    def __init__(self, server: ForkServer, target: Target, ranks: Ranks) -> None:
-        self._benchmark_dir = target.benchmark_dir
+    def __init__(self, server: ForkServer, spec: WorkerSpec, ranks: Ranks) -> None:
+        self._benchmark_dir = str(spec.build.suite.folder)
         self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-ranks-")
         self._ranks = range(ranks.world_size)
-        seats = [Seat(rank, ranks, str(Path(self._folder.name, "store"))) for rank in self._ranks]
-        self._processes = Processes(server, [seated(target, seat) for seat in seats])
+        store = str(Path(self._folder.name, "store"))
+        specs = [replace(spec, rank=RankInfo(rank, ranks, store)) for rank in self._ranks]
+        self._processes = Processes(server, specs)
         self._culprit: int | None = None
         self._stacks: dict[int, str] = {}
 
-    def ask(self, request: Measure | Inspect, timeout: float) -> Reply:
-        replies = self._collect(request, timeout)
-        for rank, reply in replies.items():
-            if reply.record.status == "failed":
+    def ask(self, task: Time | Trace, timeout: float) -> Reply:
+        replies = self._collect(task, timeout)
+        answers = {rank: reply.result.answer for rank, reply in replies.items()}
+        for rank, answer in answers.items():
+            if isinstance(answer, Failure):
                 self._culprit = rank
-                reason = f"rank {rank}: {reply.record.reason}"
-                return replace(reply, record=replace(reply.record, reason=reason))
-        if skips := [reply for reply in replies.values() if reply.record.status == "skipped"]:
+                return _answering(replies[rank], Failure(f"rank {rank}: {answer.reason}"))
+        if skips := [each for each in answers.values() if isinstance(each, Skip)]:
             # Unless all skipped alike, they may no longer agree on which collective comes next.
-            alike = [skip for skip in skips if skip.record.reason == skips[0].record.reason]
-            return replace(skips[0], retire=len(alike) < len(self._ranks))
+            return Reply(Result(skips[0]), retire=skips.count(skips[0]) < len(self._ranks))
         if len(replies) < len(self._ranks):
             raise WorkerLost(f"timed out after {timeout:g} s: {self._whereabouts(replies)}")
-        if found := [each for rank in self._ranks if (each := replies[rank].inspection)]:
-            return replace(replies[0], inspection=_of_all(found))
-        return Reply(_worst([replies[rank].record for rank in self._ranks], request.case))
+        in_order = [answers[rank] for rank in self._ranks]
+        if inspections := [each for each in in_order if isinstance(each, Inspection)]:
+            return _answering(replies[0], _of_all(inspections))
+        samples = [each for each in in_order if isinstance(each, Sample)]
+        return _answering(replies[0], _worst(samples, task.case))
 
     def new_output(self) -> str:
-        """A failed rank's comes last, since only the end is shown."""
+        """A failed rank's output comes last, since only the end is shown."""
         lines = []
         for rank in sorted(self._ranks, key=lambda rank: rank == self._culprit):
             text = self._stacks.pop(rank, "") + self._processes.new_output(rank)
@@ -76,13 +78,13 @@ class RankGroup:
         with self._folder:
             self._processes.close()
 
-    def _collect(self, request: Measure | Inspect, timeout: float) -> dict[int, Reply]:
-        """By rank, in order of arrival: the first failure is the cause of the others."""
+    def _collect(self, task: Time | Trace, timeout: float) -> dict[int, Reply]:
+        """The replies are in order of arrival, since the first failure causes the others."""
         waiting = dict(enumerate(self._processes.jobs))
         for jobs in waiting.values():
             # A dead rank shows when its answer is read.
             with contextlib.suppress(ConnectionError):
-                jobs.send(request)
+                jobs.send(task)
         replies: dict[int, Reply] = {}
         deadline = time.monotonic() + timeout
         while waiting and (ready := wait(waiting.values(), max(deadline - time.monotonic(), 0))):
@@ -92,7 +94,7 @@ class RankGroup:
                 except (EOFError, ConnectionError):
                     self._culprit = rank
                     raise WorkerLost(f"rank {rank} {self._processes.crash(rank)}") from None
-                if replies[rank].record.status != "ok":
+                if isinstance(replies[rank].result.answer, NoAnswer):
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
         return replies
 
@@ -112,15 +114,8 @@ class RankGroup:
         return ", ".join(places)
 
 
-def seated(target: Target, seat: Seat) -> Target:
-    """With what torchrun would tell a rank, and what keeps its traffic off the network."""
-    environ = {
-        **dict.fromkeys(("RANK", "LOCAL_RANK"), str(seat.rank)),
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(seat.ranks.world_size)),
-        **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _LOOPBACK),
-        "NCCL_NET": "Socket",
-    }
-    return replace(target, seat=seat, environ=target.environ | environ)
+def _answering(reply: Reply, answer: Answer) -> Reply:
+    return replace(reply, result=replace(reply.result, answer=answer))
 
 
 def _of_all(inspections: list[Inspection]) -> Inspection:
@@ -129,14 +124,14 @@ def _of_all(inspections: list[Inspection]) -> Inspection:
     return replace(first, unknown=unknown, other_ranks=tuple(each.launches for each in others))
 
 
-def _worst(records: list[Record], case: Case) -> Record:
+def _worst(samples: list[Sample], case: Case) -> Sample:
     """Step times are the same in all: the ranks have already agreed on each step's slowest."""
     values = {}
-    for name in records[0].values:
+    for name in samples[0].values:
         worst = min if name == "value" and case.benchmark.higher_is_better else max
-        values[name] = [worst(record.values[name][0] for record in records)]
-    states = [state for record in records for state in record.gpu_states]
-    return replace(records[0], values=values, gpu_states=(_worst_state(states),) if states else ())
+        values[name] = worst(sample.values[name] for sample in samples)
+    states = [sample.gpu_state for sample in samples if sample.gpu_state]
+    return replace(samples[0], values=values, gpu_state=_worst_state(states) if states else None)
 
 
 def _worst_state(states: list[GpuState]) -> GpuState:

@@ -14,7 +14,7 @@ _MOST_REFUSALS = 4
 
 
 class Servers:
-    """Several threads may ask for one. Each is started when it is first needed."""
+    """Each server is started when it is first needed. Several threads may ask for one."""
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Servers:
         measured: Sequence[str],
         warn: Callable[[str], None],
     ) -> None:
-        """Without `preload`, it takes torch and then whatever workers turn out to import."""
+        """Without `preload`, they take torch and then whatever workers turn out to import."""
         self._command, self._environ, self._measured, self._warn = command, environ, measured, warn
         self._named, self._learns = ["torch"] if preload is None else preload, preload is None
         self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-imports-")
@@ -39,13 +39,13 @@ class Servers:
         self._refused: list[str] = []
 
     def bare(self) -> ForkServer:
-        """Without any library, for the benchmarks that measure their whole process."""
+        """This one has no library, for the benchmarks that measure their whole process."""
         with self._turn:
-            self._bare = self._bare or self._start([])
+            self._bare = self._bare or self._start(None)
             return self._bare
 
     def plain(self) -> ForkServer:
-        """With nothing that was not asked for. A rank has variables that libraries look for."""
+        """This one has only what was asked for. A rank has variables that libraries look for."""
         with self._turn:
             self._plain = self._plain or self._start(self._named)
             return self._plain
@@ -65,7 +65,7 @@ class Servers:
             while self._started:
                 self._started.pop().close()
 
-    def _start(self, modules: Sequence[str]) -> ForkServer:
+    def _start(self, modules: Sequence[str] | None) -> ForkServer:
         notes = None
         if modules and self._learns:
             (notes := Path(self._folder.name, str(len(self._started)))).touch()

@@ -1,93 +1,93 @@
 """Keeps one worker, or one group of ranks, at work, and replaces it when it can go no further."""
 
-import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Self
 
 from kernelwatch.host.processes import ForkServer, Worker, WorkerLost
 from kernelwatch.host.ranks import RankGroup
 from kernelwatch.host.servers import Servers
-from kernelwatch.model.messages import Failure, Inspect, Measure, Reply, Target
 from kernelwatch.model.record import Ranks
+from kernelwatch.model.sample import Failure, Sample
+from kernelwatch.model.tasks import Result, Time, Trace
+from kernelwatch.worker.messages import Reply, WorkerSpec
 
 
-@dataclass(frozen=True)
-class Job:
-    request: Measure | Inspect
-    target: Target
-    ranks: Ranks | None
-
-
-class Station(contextlib.AbstractContextManager["Station"]):
-    def __init__(self, servers: Servers) -> None:
-        self._servers = servers
+class WorkerSlot:
+    def __init__(self, servers: Servers, open_slots: set["WorkerSlot"]) -> None:
+        """While one slot times a case, the workers of the other open slots are idle."""
+        self._servers, self._open_slots = servers, open_slots
         self._worker: Worker | RankGroup | None = None
         self._server: ForkServer | None = None  # of the worker
         self._serves: tuple[object, ...] = ()
-        self.neighbour: Station | None = None  # whose idle workers may be on the same GPUs
 
-    def do(self, job: Job) -> tuple[Reply, str]:
-        """Also returns what the worker printed."""
-        benchmark = job.request.case.benchmark
+    def __enter__(self) -> Self:
+        self._open_slots.add(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open_slots.remove(self)
+        self.retire()
+
+    def run(self, spec: WorkerSpec, task: Time | Trace, ranks: Ranks | None) -> Result:
+        benchmark = task.case.benchmark
         wants_own_process = benchmark.own_process or benchmark.measures_its_process
         while True:
             # CUPTI slows every launch of its process, so the other timers must not come after it.
-            loads_cupti = isinstance(job.request, Measure) and job.request.timer == "cupti"
-            needed = job.ranks, benchmark.script and benchmark.name, loads_cupti
+            loads_cupti = isinstance(task, Time) and task.calibration.timer == "cupti"
+            needed = ranks, benchmark.script and benchmark.name, loads_cupti
             if wants_own_process or needed != self._serves:
                 self.retire()
             self._serves = needed
-            had_run_others = self._worker is not None
-            reply, output = self._ask(job)
-            if (neighbour := self.neighbour) and neighbour._worker is not None:
-                reply = _with_one_process_fewer(reply)
-                if reply.out_of_memory:
-                    had_run_others = True
-                    neighbour.retire()
+            idle = self._idle_slots() if isinstance(task, Time) and not task.is_rehearsal else []
+            shared_the_memory = self._worker is not None or bool(idle)
+            reply = self._ask(spec, task, ranks)
             if reply.retire or wants_own_process:
                 self.retire()
-            if reply.ask_again_with and isinstance(job.request, Measure):
-                job = replace(job, request=replace(job.request, timer=reply.ask_again_with))
-            elif not (reply.out_of_memory and had_run_others):
-                # Otherwise once more: earlier cases may have been holding the memory.
-                return reply, output
+            if reply.ask_again_with and isinstance(task, Time):
+                task = replace(
+                    task, calibration=replace(task.calibration, timer=reply.ask_again_with)
+                )
+            elif reply.out_of_memory and shared_the_memory:
+                for slot in idle:
+                    slot.retire()
+            else:
+                return replace(_without_processes(reply.result, len(idle)), ranks=ranks)
 
     def retire(self) -> None:
         worker, self._worker = self._worker, None
         if worker is not None:
             worker.close()
 
-    def __exit__(self, *exception: object) -> None:
-        self.retire()
+    def _idle_slots(self) -> list["WorkerSlot"]:
+        return [slot for slot in self._open_slots if slot is not self and slot._worker is not None]
 
-    def _ask(self, job: Job) -> tuple[Reply, str]:
-        case = job.request.case
+    def _ask(self, spec: WorkerSpec, task: Time | Trace, ranks: Ranks | None) -> Reply:
+        benchmark = task.case.benchmark
         if self._worker is None:
-            if case.benchmark.measures_its_process:
+            if benchmark.measures_its_process:
                 server = self._servers.bare()
-            elif job.ranks or (case.benchmark.own_process and not case.benchmark.is_timed):
+            elif ranks or (benchmark.own_process and not benchmark.is_timed):
                 # The second may well be measuring an import.
                 server = self._servers.plain()
             else:
                 server = self._servers.usual()
             self._server = server
-            self._worker = (
-                RankGroup(server, job.target, job.ranks)
-                if job.ranks
-                else Worker(server, job.target)
-            )
+            self._worker = RankGroup(server, spec, ranks) if ranks else Worker(server, spec)
         try:
-            reply = self._worker.ask(job.request, case.benchmark.timeout)
+            reply: Reply = self._worker.ask(task, benchmark.timeout)
         except WorkerLost as lost:
-            if not job.ranks and self._server and self._server.has_misled_a_worker:
+            if not ranks and self._server and self._server.has_misled_a_worker:
                 self.retire()
-                return self._ask(job)
-            reply = Reply(Failure(str(lost)).record(case), retire=True)
-        return reply, self._worker.new_output()
+                return self._ask(spec, task, ranks)
+            reply = Reply(Result(Failure(str(lost))), retire=True)
+        return replace(reply, result=replace(reply.result, output=self._worker.new_output()))
 
 
-def _with_one_process_fewer(reply: Reply) -> Reply:
-    states = tuple(
-        replace(each, other_processes=each.other_processes and each.other_processes - 1)
-        for each in reply.record.gpu_states
-    )
-    return replace(reply, record=replace(reply.record, gpu_states=states))
+def _without_processes(result: Result, count: int) -> Result:
+    """Our own idle workers do not count as other users of the GPU."""
+    sample = result.answer
+    if not (isinstance(sample, Sample) and sample.gpu_state and sample.gpu_state.other_processes):
+        return result
+    others = max(sample.gpu_state.other_processes - count, 0)
+    state = replace(sample.gpu_state, other_processes=others)
+    return replace(result, answer=replace(sample, gpu_state=state))

@@ -57,7 +57,7 @@ class Benchmark:
 
     @classmethod
     def unlisted(cls, name: str) -> "Benchmark":
-        """What the name alone tells."""
+        """Describes a benchmark by what its name alone tells."""
         return cls(name, _UNIT_OF_PREFIX.get(name.rpartition(".")[2].partition("_")[0], ""))
 
     def __eq__(self, other: object) -> bool:
@@ -110,7 +110,7 @@ class Case:
 
     @cached_property
     def shape(self) -> Params:
-        """The parameters but for the provider."""
+        """These are the parameters but for the provider."""
         named = itertools.zip_longest(self.params, self.benchmark.param_names[: len(self.params)])
         return tuple(value for value, name in named if name != "provider")
 
@@ -149,7 +149,7 @@ class Series:
 
     @property
     def long_name(self) -> str:
-        """With the names of the parameters."""
+        """This one has the names of the parameters."""
         names, params = self.benchmark.param_names, self.case.params
         if len(names) != len(params):
             return self.name
@@ -160,7 +160,7 @@ class Series:
         return self.benchmark.metric
 
     def point(self, record: Record | None) -> Point:
-        """What storing the record would give."""
+        """Returns what storing the record would give."""
         if record is None:
             return Point()
         values = process_values(record, self.metric)
@@ -174,7 +174,7 @@ class Series:
 
     @property
     def can_regress(self) -> bool:
-        """False of peers, which are controls, and of rates, which would count a time twice."""
+        """Peers cannot, being controls, and nor can rates, which would count a time twice."""
         return not (self.case.is_peer or self.benchmark.restates_time)
 
 
@@ -190,10 +190,10 @@ def cases_of(series: Iterable[Series]) -> list[Case]:
 
 
 def by_world_size(cases: Iterable[Case]) -> list[Case]:
-    """In the order that starts the fewest processes, with the cases that need no ranks last."""
+    """Sorts them to start the fewest processes, with the cases that need no ranks last."""
     return sorted(cases, key=lambda case: -(case.world_size or 0))
 
 
 def case_name(benchmark: str, params: Iterable[str]) -> str:
-    """As it is printed, and as `--bench` matches it."""
+    """This is the name as it is printed, and as `--bench` matches it."""
     return f"{benchmark}({values})" if (values := ", ".join(params)) else benchmark

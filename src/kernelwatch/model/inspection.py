@@ -42,10 +42,11 @@ class Inspection:
     machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by a launch's `code`
     multiprocessor: Multiprocessor | None = None
     uses_other_streams: bool = False  # than torch's current one; known only for the events timer
+    overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
 
     @property
     def signature(self) -> str | None:
-        """Without names: a kernel that was only renamed is the same machine code."""
+        """It leaves names out, since a kernel that was only renamed is the same machine code."""
         if self.unknown or not self.launches:
             return None
         ranks = [
@@ -57,8 +58,10 @@ class Inspection:
 
 
 def signed(record: Record, inspection: Inspection) -> Record:
-    """The record with the signature, or with the reason why it has none."""
+    """Gives the record its signature, or the reason why it has none."""
     unknown, launches = inspection.unknown, inspection.launches
+    if inspection.overwrites and (record.method != "host" or launches):
+        record = replace(record, overwrites=inspection.overwrites)
     if _was_partly_timed(record, inspection):
         return replace(record, signature=None, no_signature=UNTIMED_LAUNCHES)
     if record.method is None:
@@ -89,7 +92,7 @@ def _was_partly_timed(record: Record, inspection: Inspection) -> bool:
 
 
 def _outline(launches: Sequence[Launch]) -> Counter[tuple[object, ...]]:
-    """What a graph tells of its launches."""
+    """Keeps only what a graph tells of its launches."""
     return Counter(
         (k.name, k.grid, k.block, max(k.registers, _FEWEST_REGISTERS), k.shared_bytes)
         for k in launches

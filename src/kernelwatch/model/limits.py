@@ -9,6 +9,8 @@ MOST_OUTPUT_BYTES = 100_000
 MOST_NESTING = 32
 MOST_LAUNCHES_IN_ORDER = 100
 MOST_NAME_CHARACTERS = 120
+# The failures in a row after which something that has never worked counts as failing.
+TRIES = 3
 
 _AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))

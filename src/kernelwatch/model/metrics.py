@@ -59,7 +59,7 @@ def derived_name(benchmark: str, metric: str) -> str:
 
 
 def process_values(record: Record, metric: str) -> list[float]:
-    """One number per process, or none if the record lacks the metric. "value" is its own."""
+    """Returns a number for each process, or none if the record lacks the metric."""
     times = record.values.get("value", [])
     if metric == "bandwidth":
         return [record.bytes_moved / t / 1e9 for t in times if t] if record.bytes_moved else []

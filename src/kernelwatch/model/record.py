@@ -128,6 +128,7 @@ class Record:
     no_signature: str | None = None  # why it could not be taken
     overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
     gpu_states: tuple[GpuState, ...] = ()
+    retried: tuple[str, ...] | None = None  # how each process failed that a later one stood in for
     rounds: int | None = None  # how many processes the run meant to give it
     system: System = field(default_factory=System)
 
@@ -149,7 +150,7 @@ class Record:
 
     @property
     def failure_kind(self) -> str:
-        """The reason without its details, which may hold numbers that differ between shapes."""
+        """This is the reason without its details, whose numbers may differ between shapes."""
         return re.sub(r"^rank \d+:? ", "", self.reason or "").partition(":")[0]
 
     @property
@@ -157,7 +158,7 @@ class Record:
         return self.failure_kind == WRONG_OUTPUT
 
     def joined(self, later: "Record") -> "Record":
-        """This record with a later process's added. One failure fails the case."""
+        """Adds a later process's record to this one. A failure or a skip leaves no values."""
         if self.status != "ok":
             return self
         if later.status != "ok":
@@ -181,7 +182,7 @@ _UNSAID_OF_LAUNCH = {"code": None, "attributes": (), "seconds": None, "count": 1
 
 
 def as_dict(part: object) -> dict[str, object]:
-    """A record, or a part of one, for JSON."""
+    """Prepares a record, or a part of one, for JSON."""
     if not isinstance(part, Launch):
         return vars(part)
     return {k: v for k, v in vars(part).items() if _UNSAID_OF_LAUNCH.get(k, ...) != v}
@@ -204,7 +205,7 @@ class Point:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """asv's 99% interval, if it had several samples."""
+        """This is asv's 99% interval, if it had several samples."""
         if self.stats.get("repeat") == 1 or not {"ci_99_a", "ci_99_b"} <= self.stats.keys():
             return None
         # Finite, since the site gets it as JSON.

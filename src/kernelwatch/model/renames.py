@@ -11,7 +11,7 @@ from kernelwatch.model.metrics import METRICS, derived_name
 
 class Renames:
     def __init__(self, renamed: Mapping[str, str]) -> None:
-        """From old names to new ones, each of a module, a class or a benchmark."""
+        """`renamed` maps old names to new ones, each of a module, a class or a benchmark."""
         self._rules = {
             derived_name(old, metric): derived_name(new, metric)
             for old, new in renamed.items()
@@ -36,7 +36,7 @@ class Renames:
         return name
 
     def _former(self, name: str) -> list[str]:
-        """Every name that leads to this one, the most recent first."""
+        """Lists every name that leads to this one, the most recent first."""
         names = [name]
         for later in names:
             for old, new in self._rules.items():
@@ -46,7 +46,7 @@ class Renames:
         return names[1:]
 
     def benchmarks(self, benchmarks: Iterable[Benchmark]) -> dict[Benchmark, Benchmark]:
-        """Each under its current name, with itself. One whose new name is taken keeps its own."""
+        """Maps each one's current name to it. One whose new name is taken keeps its own."""
         listed = {each.name: each for each in benchmarks}
         names = {name: name for name in listed}
         taken = set(listed)
@@ -80,7 +80,7 @@ class Renames:
 
 
 def _owners(name: str) -> list[str]:
-    """The name, then those of its class and modules."""
+    """Returns the name, then those of its class and modules."""
     parts = name.split(".")
     return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
 

@@ -19,7 +19,7 @@ class Scripts:
     patterns: tuple[str, ...] = ()
 
     def files(self) -> list[str]:
-        """Relative to the root."""
+        """They are relative to the root."""
         return sorted({file for pattern in self.patterns for file in self.matching(pattern)})
 
     def matching(self, pattern: str) -> list[str]:
@@ -34,18 +34,13 @@ class Scripts:
         ]
 
     def lie_in(self, folder: Path) -> list[PurePosixPath]:
-        """Those within the folder, relative to it."""
+        """Lists the scripts within the folder, relative to it."""
         paths, folder = ((self.root / name).resolve() for name in self.files()), folder.resolve()
         return [PurePosixPath(p.relative_to(folder)) for p in paths if p.is_relative_to(folder)]
 
 
-def has_classes(suite: Path, scripts: Scripts) -> bool:
-    """False if `benchmark_dir` is missing, or is just the folder that the scripts are in."""
-    return (suite / "__init__.py").is_file() or (suite.is_dir() and not scripts.lie_in(suite))
-
-
 def folder_of(pattern: str) -> str:
-    """The one that holds all its matches, and the files that they may import."""
+    """Returns the folder that holds all of its matches, and the files that they may import."""
     parents = PurePosixPath(pattern).parent.parts
     return str(PurePosixPath(*itertools.takewhile(lambda p: not re.search(r"[*?[]", p), parents)))
 
@@ -55,12 +50,12 @@ def as_name(text: str) -> str:
 
 
 def module_name(script: str) -> str:
-    """What the names of its benchmarks start with."""
+    """Returns what the names of the script's benchmarks start with."""
     return ".".join(filter(None, map(as_name, script.removesuffix(".py").split("/"))))
 
 
 def stand_in(script: str) -> Benchmark:
-    """For the plots that a script does not get to. Its one case runs it, and tells why."""
+    """It stands for the plots that a script does not get to. Its one case tells why."""
     name = f"{module_name(script)}.{_WHOLE}"
     entry = {"name": name, "type": "time", "unit": "seconds", "version": "", "script": script}
     return Benchmark.from_entry({**entry, "params": [], "param_names": [], "code": ""})

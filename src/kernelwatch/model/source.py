@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def parsed(path: Path) -> ast.Module:
-    """Empty if it cannot be read, which whoever imports it will report."""
+    """A file that cannot be read counts as empty. Whoever imports it will report it."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(path.read_bytes())

@@ -17,7 +17,8 @@ def counted(number: int, one: str, many: str | None = None) -> str:
 
 def listed(names: Iterable[str], most: int = 3) -> str:
     every = list(names)
-    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
+    shown = ", ".join(every[:most])
+    return f"{shown} and {len(every) - most} more" if len(every) > most else shown
 
 
 def format_value(value: float | None, unit: str | None, error: float | None = None) -> str:
@@ -36,7 +37,7 @@ def format_value(value: float | None, unit: str | None, error: float | None = No
 
 
 def format_change(ratio: float) -> str:
-    """A ratio of new to old, as a signed percentage or, when large, a factor."""
+    """Writes a ratio of new to old, as a signed percentage or, when large, a factor."""
     if math.isinf(ratio):
         return "+inf%" if ratio > 0 else "-inf%"
     return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.1%}"

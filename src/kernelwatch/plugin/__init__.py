@@ -2,7 +2,7 @@
 
 
 def setup() -> None:
-    """Called by asv when `"plugins"` names `".kernelwatch.plugin"`."""
+    """asv calls this when `"plugins"` names `".kernelwatch.plugin"`."""
     # Imported late: kernelwatch's own commands use this package without the hooks.
     from kernelwatch.plugin.hooks import install
 

@@ -1,7 +1,6 @@
 """Every replacement that the plugin makes in asv, in one place. They last for one command."""
 
 import contextlib
-import errno
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -17,25 +16,26 @@ from asv.console import log
 from asv.machine import Machine, iter_machine_files
 from asv.results import Results
 
-from kernelwatch.errors import UsageError, drop_output
+from kernelwatch.errors import UsageError, drop_output, no_room_as_usage_error
 from kernelwatch.host.locks import results_turn
+from kernelwatch.model.build import Environment
 from kernelwatch.model.patterns import as_expression
 from kernelwatch.model.scripts import is_stand_in
-from kernelwatch.model.subject import Environment
 from kernelwatch.model.units import format_value
 from kernelwatch.plugin import results
 from kernelwatch.plugin.commands import preview, publish
 from kernelwatch.plugin.commands.run import BenchmarkLoop
 from kernelwatch.plugin.patching import replaced
 from kernelwatch.project.branches import known_name
-from kernelwatch.project.environment import CallerEnvironment
+from kernelwatch.project.caller_environment import CallerEnvironment
+from kernelwatch.project.discovery import discover
 from kernelwatch.project.project import Project
+from kernelwatch.project.result_files import write_json
 from kernelwatch.report.terminal import printable_lines, tolerate_encoding
 
 Original = Callable[..., Any]
 
 _CASES_FAILED = 2
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @functools.cache
@@ -60,7 +60,7 @@ class _Hooks:
         self._loop = BenchmarkLoop(project)
 
     def replacements(self) -> Iterator[tuple[Any, str, Any]]:
-        yield util, "write_json", results.write_json
+        yield util, "write_json", write_json
         yield util, "long_path_open", results.open_file
         for command in (run, find):
             yield command, "run_benchmarks", self._loop.run_benchmarks
@@ -106,7 +106,9 @@ class _Hooks:
             and self._project.installer.has_uncommitted_edits()
         ):
             log.warning("Uncommitted changes to the measured packages are not measured")
-        found = self._project.discover(list(map(self._project.environment, envs)), commits)
+        found = discover(
+            self._project, list(map(self._project.installer.environment, envs)), commits
+        )
         if check and (broken := [str(each.script) for each in found if is_stand_in(each)]):
             raise UsageError(f"These scripts fail, or run no plot: {', '.join(broken)}")
         if check and any(not (each.script or each.derived_from) for each in found):
@@ -141,7 +143,7 @@ class _Hooks:
         unsaved = [(owner, "save", lambda *_: None) for owner in (Machine, Benchmarks)]
         with (
             results_turn(self._project.results_dir, _say_now) if saves else replaced(unsaved),
-            self._project.scheduler.turn(Environment()),
+            self._project.host.turn(Environment()),
         ):
             yield
         for trouble in self._loop.troubles:
@@ -174,7 +176,7 @@ class _Hooks:
 
 
 def _wrapped(original: Original, wrapper: Original) -> Any:
-    """`wrapper(original, ...)`, to put in the place of a function or a class method."""
+    """Makes `wrapper(original, ...)` fit in the place of a function or a class method."""
     if not inspect.ismethod(original):
         return functools.partial(wrapper, original)
 
@@ -187,17 +189,13 @@ def _wrapped(original: Original, wrapper: Original) -> Any:
 @contextlib.contextmanager
 def _as_user_errors() -> Iterator[None]:
     try:
-        yield
+        with no_room_as_usage_error():
+            yield
     except (UsageError, util.ProcessError) as error:
         raise util.UserError(str(error)) from error
     except BrokenPipeError:
         drop_output()
         raise SystemExit(1) from None
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
-            raise
-        advice = "The cases that finished are saved: make room, then run this again"
-        raise util.UserError(f"Cannot write: {error.strerror}. {advice}.") from error
     except KeyboardInterrupt:
         raise util.UserError("Interrupted. The cases that finished are saved.") from None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 @contextlib.contextmanager
 def replaced(replacements: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
-    """Each is a module or class, the name of something in it, and what takes its place."""
+    """Each replacement is a module or class, a name in it, and what takes that name's place."""
     with contextlib.ExitStack() as undo:
         for owner, name, replacement in replacements:
             undo.callback(setattr, owner, name, vars(owner)[name])

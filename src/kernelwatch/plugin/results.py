@@ -1,6 +1,5 @@
 """Stands in for the ways that asv reads and writes its files."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,22 +8,13 @@ from asv import util
 from asv.console import log
 from asv.results import Results, iter_results_for_machine_and_hash, iter_results_paths
 
-from kernelwatch.store.files import write_atomically
 from kernelwatch.store.result_file import FORMAT
 from kernelwatch.store.stored_result import read_result_file
 from kernelwatch.store.unfinished import read_unfinished
 
 
-def write_json(path: str, data: Any, api_version: int | None = None, compact: bool = False) -> None:
-    """In place of asv's, which truncates the file before it writes."""
-    if api_version is not None:
-        data = {**data, "version": api_version}
-    text = json.dumps(data) if compact else json.dumps(data, indent=4, sort_keys=True)
-    write_atomically(Path(path), text)
-
-
 def open_file(path: str, mode: str = "r", **options: Any) -> Any:
-    """In place of asv's, so that a file which an editor gave a byte-order mark still loads."""
+    """Stands in for asv's, so that a file which an editor gave a byte-order mark still loads."""
     if mode == "r":
         options["encoding"] = "utf-8-sig"
     return Path(path).open(mode, **options)
@@ -44,7 +34,7 @@ def finished_results_of(results_dir: str, machine: str, commit: str) -> list[Any
 
 
 def finished_commits(results_dir: str) -> list[str]:
-    """With our reader, since asv's takes twice as long."""
+    """Uses our reader, since asv's takes twice as long."""
     paths = (Path(folder, name) for folder, name, _ in iter_results_paths(results_dir))
     files = (read_result_file(p, log.warning) for p in paths if read_unfinished(p) is None)
     return list({file.header["commit_hash"] for file in files if file})

@@ -1,1 +1,1 @@
-"""An asv project as kernelwatch needs it: its commits, environments and suite."""
+"""From a commit to a build: an asv project with its environments, configurations and suites."""

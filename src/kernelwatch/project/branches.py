@@ -8,7 +8,7 @@ from asv.repo import NoSuchNameError, get_repo
 
 
 def known_name(repo: Any, name: str | None) -> str | None:
-    """`name`, or its remote-tracking branch where there is no local one."""
+    """Returns `name`, or its remote-tracking branch where there is no local one."""
     branch = str(repo.get_branch_name(name))
     for candidate in (branch, f"origin/{branch}"):
         with contextlib.suppress(NoSuchNameError, util.ProcessError):
@@ -18,7 +18,7 @@ def known_name(repo: Any, name: str | None) -> str | None:
 
 
 def known_branches(conf: Any) -> list[str]:
-    """The configured branches. HEAD stands in if the checkout has none of them."""
+    """HEAD stands in if the checkout has none of the configured branches."""
     repo = get_repo(conf)
     known = [known_name(repo, branch) for branch in conf.branches]
     if not any(known):

@@ -11,20 +11,31 @@ from asv.config import Config
 from kernelwatch.config.file import configs_in, read_config
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
+from kernelwatch.model.settings import Settings
 
 
-def check_file(path: Path | None) -> None:
-    for each in [path] if path else configs_in(Path()):
-        load_settings(read_config(each)[1])
+def check_file(path: Path | None) -> list[Settings]:
+    return [
+        load_settings(read_config(each)[1]) for each in ([path] if path else configs_in(Path()))
+    ]
+
+
+def settings_of(conf: Any) -> Settings:
+    """They are loaded once, and kept with asv's configuration, which its environments get too."""
+    if not hasattr(conf, "kernelwatch_settings"):
+        conf.kernelwatch_settings = load_settings(vars(conf))
+    settings: Settings = conf.kernelwatch_settings
+    return settings
 
 
 def load_conf(path: Path | None = None) -> Any:
-    """asv's configuration, settings checked. Changes into its folder, as asv does."""
-    check_file(path)
+    """Checks and loads asv's configuration. Changes into its folder, as asv does."""
+    checked = check_file(path)
     try:
         conf = Config.load(path)
     except util.UserError as error:
         raise UsageError(str(error)) from error
+    (conf.kernelwatch_settings,) = checked
     if path is not None:
         os.chdir(path.absolute().parent)
     return conf

@@ -1,6 +1,7 @@
 """Installs a commit, or the working tree, into one of asv's environments."""
 
 import contextlib
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
@@ -13,34 +14,60 @@ from asv.environment import ExistingEnvironment
 
 from kernelwatch.git.command import Git
 from kernelwatch.git.trees import Revision, has_edits
-from kernelwatch.model.messages import Failure, Target
-from kernelwatch.project.environment import (
+from kernelwatch.model.build import Environment, Tree
+from kernelwatch.model.sample import Failure
+from kernelwatch.project.caller_environment import (
     CallerEnvironment,
     package_paths,
     working_tree_pins,
 )
+from kernelwatch.project.config import settings_of
 from kernelwatch.project.working_tree import WorkingTree
 
 
 @dataclass
 class Installer:
-    """Lasts for one command, in which a build that failed is not tried again."""
+    """It lasts for one command, in which a build that failed is not tried again."""
 
     conf: Any
-    packages: list[str]
     open_repo: Callable[[], Any]  # an existing environment needs no repository
     warn: Callable[[str], None]
     cleanup: contextlib.ExitStack
+    _envs: dict[Environment, Any] = field(default_factory=dict)
     _failures: dict[tuple[str | None, str], Failure] = field(default_factory=dict)
     _working_trees: dict[Any, WorkingTree] = field(default_factory=dict)
 
-    def install(self, env: Any, commit: str | None) -> Target | Failure:
+    def environment(self, env: Any) -> Environment:
+        """Takes one of asv's environments in, and says how to run it."""
+        python, environ = sys.executable, {**os.environ, **env.env_vars}
         if isinstance(env, ExistingEnvironment):
-            is_own = env._executable == sys.executable
-            pins = working_tree_pins(self.conf, self.packages, self.warn) if is_own else {}
-            return Target(pins=pins, environ=dict(env._global_env_vars))
-        if failure := self._failures.get(_build_key(env, commit)):
-            return failure
+            python = env._executable
+        elif isinstance(env, CallerEnvironment):
+            if (python := env.python_path) != sys.executable:
+                environ["PATH"] = os.pathsep.join([str(Path(python).parent), *os.get_exec_path()])
+        else:
+            # As asv does for the environments it builds.
+            environ["PYTHONPATH"] = environ.get("ASV_PYTHONPATH", "")
+            python = env.find_executable("python")
+        self._envs[environment := Environment(env.name, python, environ)] = env
+        return environment
+
+    def env_of(self, environment: Environment) -> Any:
+        return self._envs[environment]
+
+    def install(self, environment: Environment, commit: str | None) -> Tree:
+        env, pins = self._envs[environment], {}
+        if isinstance(env, ExistingEnvironment):
+            if env._executable == sys.executable:
+                pins = working_tree_pins(self.conf, self._packages, self.warn)
+        elif failure := self._failures.get(_build_key(env, commit)) or self._install(env, commit):
+            return Tree(failure=failure)
+        elif isinstance(env, CallerEnvironment):
+            pins = env.pins()
+        repository = self._git.folder.resolve() if commit else None
+        return Tree(pins, dict(env._global_env_vars), repository)
+
+    def _install(self, env: Any, commit: str | None) -> Failure | None:
         try:
             if commit is None:
                 tree = self._working_tree(env)
@@ -50,22 +77,25 @@ class Installer:
         except util.ProcessError as error:
             reason = getattr(env, "copy_failure", None) or f"the commit does not build: {error}"
             return self.note_failure(env, commit, Failure(reason))
-        pins = env.pins() if isinstance(env, CallerEnvironment) else {}
-        return Target(pins=pins, environ=dict(env._global_env_vars))
+        return None
 
     def note_failure(self, env: Any, commit: str | None, failure: Failure) -> Failure:
         return self._failures.setdefault(_build_key(env, commit), failure)
 
     def has_uncommitted_edits(self) -> bool:
-        """To the measured code, where a user may expect them to be measured."""
-        return has_edits(self._git, self._sources(self.packages, self.conf.build_command))
+        """Only the measured code counts, where a user may expect edits to be measured."""
+        return has_edits(self._git, self._sources(self._packages, self.conf.build_command))
+
+    @property
+    def _packages(self) -> list[str]:
+        return settings_of(self.conf).packages
 
     @property
     def _git(self) -> Git:
         return Git(Path(self.open_repo()._path))
 
     def _working_tree(self, env: Any) -> WorkingTree:
-        """As it is when first asked for. Its copies last only as long as the command."""
+        """It is copied when it is first asked for, and the copy lasts as long as the command."""
         if env not in self._working_trees:
             folder = tempfile.TemporaryDirectory(prefix="kernelwatch-tree-")
             scratch = self.cleanup.enter_context(folder)
@@ -78,7 +108,7 @@ class Installer:
         return self._working_trees[env]
 
     def _sources(self, packages: Sequence[str], is_built: object) -> list[str]:
-        """Pathspecs for the files that installing reads."""
+        """Returns pathspecs for the files that installing reads."""
         if not is_built:
             return package_paths(self.conf.repo_subdir, packages)
         root = self._git.folder.resolve()

@@ -23,7 +23,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             show(f"[{self.seconds:4.0f} s] {message}", sys.stderr)
 
     def expect(self, measurements: int, stage: str) -> None:
-        """This many are now known to be left. Later stages may add more."""
+        """Notes that this many are now known to be left. Later stages may add more."""
         if not sys.stderr.isatty():
             self.say(stage)
             return

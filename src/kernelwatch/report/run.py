@@ -5,17 +5,17 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from kernelwatch.model.case import Benchmark
+from kernelwatch.model.case import Benchmark, case_name
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import Record
-from kernelwatch.model.units import counted, format_value
+from kernelwatch.model.units import counted, format_value, listed
 from kernelwatch.report.doubts import doubtful_times
 from kernelwatch.report.findings import missing_signatures
 from kernelwatch.report.table import table
 
 
 def benchmark_table(benchmarks: Iterable[Benchmark], records: Sequence[Record]) -> str:
-    """For a benchmark and those derived from it. Columns without a number are left out."""
+    """Has a column for a benchmark and for each derived one that has a number."""
     columns = {}
     for benchmark in sorted(benchmarks, key=lambda each: each.metric != "value"):
         metric = benchmark.metric
@@ -34,7 +34,7 @@ def benchmark_table(benchmarks: Iterable[Benchmark], records: Sequence[Record]) 
 
 
 def skip_summary(records: Sequence[Record]) -> list[str]:
-    """A line per reason. The benchmarks of one class count as one case."""
+    """Gives a line for each reason. The benchmarks of one class count as one case."""
     cases = {
         (r.benchmark.rpartition(".")[0], r.params, r.reason)
         for r in records
@@ -50,10 +50,20 @@ def warnings(records: Sequence[Record]) -> list[str]:
         found.append("Another process was using the GPU: these times may be too long")
     if warm := sorted({record.benchmark for record in records if record.cache == "warm"}):
         found.append(f"Warm cache, as setup does not make new inputs: {', '.join(warm)}")
-    found += [*doubtful_times(records), *missing_signatures(records)]
+    found += [*retries(records), *doubtful_times(records), *missing_signatures(records)]
     if all(record.status == "skipped" for record in records):
         found.append("Nothing was measured for this commit: every case was skipped")
     return found
+
+
+def retries(records: Iterable[Record]) -> list[str]:
+    return [
+        f"{case_name(*record.key)} is flaky: {len(record.retried)} of its "
+        f"{len(record.retried) + record.processes} processes failed "
+        f"({listed(dict.fromkeys(record.retried))}), and its value is from the others"
+        for record in records
+        if record.retried and record.status == "ok"
+    ]
 
 
 def _ranks(record: Record) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.compare.thresholds import threshold_for
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Record
+from kernelwatch.model.settings import Settings
 from kernelwatch.site.tracks import Tracks
 from kernelwatch.store.families import Family, are_numbers, label
 from kernelwatch.store.history import Track

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from kernelwatch.config.settings import Settings
 from kernelwatch.history.change import Change
 from kernelwatch.model.case import Series
+from kernelwatch.model.settings import Settings
 from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.catalogue import Catalogue
 from kernelwatch.site.evidence import STATISTIC_BITS, EvidencePacker

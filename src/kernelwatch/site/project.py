@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelwatch.config.layout import Layout
-from kernelwatch.config.settings import Settings
 from kernelwatch.git.command import Git
+from kernelwatch.model.settings import Settings
 
 
 @dataclass(frozen=True)

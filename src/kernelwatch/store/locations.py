@@ -8,10 +8,11 @@ from typing import Any
 
 from kernelwatch.config.file import configs_in, read_config
 from kernelwatch.config.layout import Layout
-from kernelwatch.config.settings import Settings, load_settings
+from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
 from kernelwatch.git.history import Mainline, read_mainline
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.files import Warn
 from kernelwatch.store.history import History, read_histories
 

@@ -99,7 +99,7 @@ class Recorder:
             self.save()
 
     def amend(self, record: Record, is_done: bool = False) -> None:
-        """A record that was added, with the same values. The end of the round writes it.
+        """Replaces a record by one with the same values. The end of the round writes it.
 
         `is_done` if the case gets no further process, whatever its benchmark's rounds.
         """

@@ -18,7 +18,7 @@ _ASYNCHRONOUS_JAX = "jax_cpu_enable_async_dispatch"
 
 @functools.cache
 def torch_build() -> Literal["cuda", "rocm", "cpu"] | None:
-    """Without initialising any GPU."""
+    """This initialises no GPU."""
     if importlib.util.find_spec("torch") is None:
         return None
     import torch
@@ -27,7 +27,7 @@ def torch_build() -> Literal["cuda", "rocm", "cpu"] | None:
 
 
 def torch_settings() -> tuple[object, ...]:
-    """Those that choose its kernels. Empty without torch, or with one too old to have them all."""
+    """Returns the settings that choose torch's kernels, or none if it is absent or too old."""
     with contextlib.suppress(KeyError, AttributeError):
         torch = sys.modules["torch"]
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
@@ -39,7 +39,7 @@ def torch_settings() -> tuple[object, ...]:
 
 
 def first_gpu() -> tuple[str, str] | None:
-    """Its name and UUID, if the benchmarks can use it. Initialises it, so never before a fork."""
+    """Returns a usable GPU's name and UUID. It initialises the GPU, so no fork may follow."""
     if (build := torch_build()) in ("cuda", "rocm"):
         import torch
 
@@ -51,7 +51,7 @@ def first_gpu() -> tuple[str, str] | None:
 
 
 def gpu_wait() -> Callable[[], None]:
-    """Returns once the GPU that `first_gpu` found is idle, whichever library gave it work."""
+    """Returns a function that waits until the GPU is idle, whichever library gave it work."""
     if torch_build() in ("cuda", "rocm"):
         import torch
 
@@ -60,7 +60,7 @@ def gpu_wait() -> Callable[[], None]:
 
 
 def unknown_gpu_in_use() -> str | None:
-    """For a process in which `first_gpu` finds none: what has used one all the same."""
+    """Names what has used a GPU in a process where `first_gpu` finds none."""
     if cuda_driver.is_in_use():
         return "CUDA"
     if (jax := sys.modules.get("jax")) and jax.default_backend() != "cpu":
@@ -73,7 +73,7 @@ def unknown_gpu_in_use() -> str | None:
 
 
 def keep_jax_from_reserving_memory() -> None:
-    """It would take three quarters of the card, which several processes may have to share."""
+    """JAX would take three quarters of the card, which several processes may have to share."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
@@ -83,7 +83,7 @@ def make_jax_synchronous() -> None:
 
 
 def jax_wait() -> Callable[[], None] | None:
-    """None if JAX is not in use, or if its calls do not return early."""
+    """Returns None if JAX is not in use, or if its calls do not return early."""
     jax: Any = sys.modules.get("jax")
     # Asking for its devices would start it, which takes seconds in a process that only imports it.
     bridge = sys.modules.get("jax._src.xla_bridge")

@@ -19,7 +19,7 @@ _MOST_ARRAYS, _MOST_ITEMS = 256, 32
 def arrays_in(
     value: Any, name: str = "", most: int | None = None, within: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """In the first `most` items of each list, tuple and dict, with the way to reach each."""
+    """Searches the first `most` items of each list, tuple and dict, and names each array's path."""
     # Of the type, since some objects compute an attribute when they are asked for it.
     if any(hasattr(type(value), each) for each in _PROTOCOLS):
         yield name, value
@@ -30,7 +30,7 @@ def arrays_in(
 
 
 def mutated_arrays(instance: Instance) -> list[Any]:
-    """Those that `mutates` names or holds. JAX's are left out, since no call can change them."""
+    """Lists those that `mutates` names or holds, but for JAX's, which no call can change."""
     declared = instance.attribute("mutates")
     is_several = isinstance(declared, list | tuple | set | frozenset)
     arrays = []
@@ -45,7 +45,7 @@ def mutated_arrays(instance: Instance) -> list[Any]:
 
 
 def as_tensor(array: Any) -> Any:
-    """A torch tensor on the same memory."""
+    """Returns a torch tensor on the same memory."""
     import torch
 
     if isinstance(array, torch.Tensor):
@@ -65,7 +65,7 @@ def may_overwrite_unsaid(instance: Instance) -> bool:
 
 
 def overwritten(make: InstanceFactory, wait: Callable[[], None]) -> tuple[str, ...] | None:
-    """The arrays that each call changes by what they held, as an input is and an output is not.
+    """Names the arrays whose new values depend on their old ones, as an output's do not.
 
     It calls an instance of its own, so it is for after the timing, or for another process.
     """
@@ -98,7 +98,7 @@ def _some_arrays_of(instance: Instance) -> Iterator[tuple[str, Any]]:
 
 
 def _held_by(instance: Instance) -> dict[str, Any]:
-    """Each once, as something that can be indexed and written to."""
+    """Lists each array once, as something that can be indexed and written to."""
     found: dict[int, tuple[str, Any]] = {}
     for name, array in _some_arrays_of(instance):
         if _library(array) in ("numpy", "cupy"):

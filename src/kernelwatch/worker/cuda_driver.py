@@ -20,7 +20,7 @@ def is_initialised() -> bool:
 
 
 def first_gpu() -> tuple[str, str] | None:
-    """Its name and UUID. Initialises CUDA if it can."""
+    """Returns its name and UUID. Initialises CUDA if it can."""
     try:
         device = _first_device()
     except OSError:
@@ -32,7 +32,7 @@ def first_gpu() -> tuple[str, str] | None:
 
 
 def is_in_use() -> bool:
-    """Whether any library of this process has a context on a GPU."""
+    """Says whether any library of this process has a context on a GPU."""
     return is_initialised() and any(True for _ in _contexts(_loaded()))
 
 
@@ -69,7 +69,7 @@ def call(function: str, *arguments: Any) -> None:
 
 
 def attribute(number: int) -> int:
-    """A CUdevice_attribute of the first GPU."""
+    """Reads a CUdevice_attribute of the first GPU."""
     call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), number, _first_device())
     return value.value
 
@@ -88,7 +88,7 @@ def _first_device() -> ctypes.c_int:
 
 
 def _contexts(driver: Any) -> Iterator[ctypes.c_void_p]:
-    """Each GPU's primary context, which libraries share, and any other that is current."""
+    """Lists each GPU's primary context, which libraries share, and any other that is current."""
     count, current = ctypes.c_int(), ctypes.c_void_p()
     driver.cuDeviceGetCount(ctypes.byref(count))
     driver.cuCtxGetCurrent(ctypes.byref(current))
@@ -113,7 +113,7 @@ _found: list[ctypes.CDLL] = []
 
 
 def _loaded() -> Any:
-    """The driver, if some library has loaded it."""
+    """Returns the driver, if some library has loaded it."""
     if not _found:
         with contextlib.suppress(OSError):
             _found.append(ctypes.CDLL(_LIBRARY, os.RTLD_NOLOAD))

@@ -35,9 +35,9 @@ def main() -> None:
         forkserver.serve(Connection(int(rest[0])), loop.work)
     elif mode == "once":
         file = Path(rest[0])
-        target, request = pickle.loads(file.read_bytes())
+        spec, task = pickle.loads(file.read_bytes())
         loop.serve(
-            target, str(file.parent), iter([request]), lambda r: file.write_bytes(pickle.dumps(r))
+            spec, str(file.parent), iter([task]), lambda r: file.write_bytes(pickle.dumps(r))
         )
     else:
         pinning.pin(json.loads(argument))

@@ -1,7 +1,7 @@
 """A process that imports the slow libraries once and forks fresh workers on demand.
 
 It never initialises CUDA or imports measured code, so each worker has a context of its own and
-one server serves every commit. When the scheduler dies, however it dies, the server sees its
+one server serves every commit. When the host dies, however it dies, the server sees its
 socket close and kills the workers with all their children.
 """
 
@@ -34,8 +34,8 @@ def serve(control: Connection, work: Callable[[Connection], None]) -> None:
     try:
         with contextlib.suppress(EOFError, ConnectionError):
             modules, measured = control.recv()
-            control.send(_preload(modules, measured))
-            if modules:
+            control.send(_preload(modules or [], measured))
+            if modules is not None:
                 # A bare server stays small, for the benchmarks that measure their whole process.
                 installed()
             gc.freeze()
@@ -76,7 +76,7 @@ def _start(control: Connection, work: Callable[[Connection], None], living: set[
 
 
 def _preload(modules: list[str], measured: list[str]) -> str | None:
-    """The first module that a fork cannot inherit, if any."""
+    """Returns the first module that a fork cannot inherit, if any."""
     for module in modules:
         # A missing or broken library is for the cases that need it to report.
         with contextlib.suppress(Exception):
@@ -88,7 +88,7 @@ def _preload(modules: list[str], measured: list[str]) -> str | None:
 
 
 def _hash_triton() -> None:
-    """A hash of all of Triton, which costs each worker's first launch half a second."""
+    """Hashing all of Triton would cost each worker's first launch half a second."""
     if sys.modules.get("triton") is not None:
         with contextlib.suppress(Exception):
             importlib.import_module("triton.runtime.cache").triton_key()

@@ -1,13 +1,13 @@
-"""Answers an `Inspect`: calls a case a few times, and reports what the calls launched."""
+"""Answers a `Trace`: calls a case a few times, and reports what the calls launched."""
 
 import statistics
 from dataclasses import replace
 
 from kernelwatch.model.inspection import Inspection, Multiprocessor
-from kernelwatch.model.messages import Inspect
+from kernelwatch.model.tasks import Trace
 from kernelwatch.worker import accelerators, cuda_driver
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
-from kernelwatch.worker.cuda.tracing import Trace, Tracer
+from kernelwatch.worker.cuda.tracing import TracedCall, Tracer
 from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.suites.instance import InstanceFactory, one_at_a_time
 
@@ -18,15 +18,15 @@ _KEPT_SHARE_OF_MEMORY = 0.03
 
 
 class Inspector:
-    """One per process, made before the process uses CUDA."""
+    """A process has one, which it makes before it uses CUDA."""
 
     def __init__(self) -> None:
         self._tracer = Tracer()
 
-    def inspect(self, make: InstanceFactory, request: Inspect) -> Inspection:
+    def inspect(self, make: InstanceFactory, task: Trace) -> Inspection:
         self._tracer.begin_case()
-        with_times = "times" in request.wanted and request.case.benchmark.is_timed
-        traces = self._traces(make, request, with_times)
+        with_times = "times" in task.wanted and task.case.benchmark.is_timed
+        traces = self._traces(make, task, with_times)
         last = traces[-1]
         untimed = [[replace(each, seconds=None) for each in trace.launches] for trace in traces]
         launches, unknown = untimed[-1], last.doubt
@@ -37,15 +37,15 @@ class Inspector:
                 replace(same[0], seconds=round(statistics.median(k.seconds or 0 for k in same), 9))
                 for same in zip(*(trace.launches for trace in traces), strict=True)
             ]
-        strays = request.timed_by == "events" and bool(last.streams - self._current_stream())
-        found = Inspection(tuple(launches), unknown, uses_other_streams=strays)
-        if "machine_code" not in request.wanted:
+        is_elsewhere = task.timed_by == "events" and bool(last.streams - self._current_stream())
+        found = Inspection(tuple(launches), unknown, uses_other_streams=is_elsewhere)
+        if "machine_code" not in task.wanted:
             return found
         code = {key: cubin.machine_code(symbol) for key, (symbol, cubin) in last.cubins.items()}
         return replace(found, machine_code=code, multiprocessor=_multiprocessor())
 
     def leave_the_default_stream(self) -> None:
-        """As the timers do. Otherwise work on it would pass for work on the current stream."""
+        """The timers do so too. Work on it would otherwise pass for the current stream's."""
         import torch
 
         torch.cuda.synchronize()
@@ -53,7 +53,7 @@ class Inspector:
             torch.cuda.set_stream(torch.cuda.Stream())
 
     def end_case(self) -> None:
-        """After its teardown."""
+        """Call this after the case's teardown."""
         if accelerators.torch_build() != "cuda":
             return
         import torch
@@ -63,15 +63,15 @@ class Inspector:
         if torch.cuda.memory_reserved() > _KEPT_SHARE_OF_MEMORY * memory_bytes():
             torch.cuda.empty_cache()
 
-    def _traces(self, make: InstanceFactory, request: Inspect, with_times: bool) -> list[Trace]:
-        if not request.case.benchmark.is_timed:
+    def _traces(self, make: InstanceFactory, task: Trace, with_times: bool) -> list[TracedCall]:
+        if not task.case.benchmark.is_timed:
             # A `track_` method may be slow. Its first call has one-off work, if it has any.
             make = one_at_a_time(make)
             first = self._tracer.trace(make().call)
-            is_done = not first.launches and request.case.world_size is None
+            is_done = not first.launches and task.case.world_size is None
             return [first if is_done else self._tracer.trace(make().call)]
         # All ranks must make the same number of calls. They are timed with a warm cache.
-        is_cold = with_times and request.case.world_size is None
+        is_cold = with_times and task.case.world_size is None
         calls, traces, seconds = _past_one_off_work(make), [], 0.0
         for _ in range(_MOST_CALLS if is_cold else _FEWEST_CALLS):
             call = calls.ready().call
@@ -84,7 +84,7 @@ class Inspector:
         return traces
 
     def _current_stream(self) -> set[int]:
-        """Under CUPTI's number for it."""
+        """Returns CUPTI's number for it."""
         from kernelwatch.worker.cuda.spans import hold_stream
 
         return self._tracer.trace(lambda: hold_stream(1e-6)).streams

@@ -12,7 +12,7 @@ _INCIDENTAL = {"RECORD", "direct_url.json"}
 
 
 def installed_hash(packages: Sequence[str], pins: Mapping[str, str]) -> str | None:
-    """None if there is no such package."""
+    """Returns None if there is no such package."""
     files: dict[str, Path] = {}
     for folder in pins.values():
         files.update(_within(Path(folder), ""))
@@ -29,7 +29,7 @@ def installed_hash(packages: Sequence[str], pins: Mapping[str, str]) -> str | No
 
 
 def _of_unpinned(package: str) -> Iterator[tuple[str, Path]]:
-    """In an environment of asv's, with whatever else the project's distribution installed."""
+    """In an environment of asv's, all that the project's distribution installed counts."""
     if (spec := importlib.util.find_spec(package)) is None:
         return
     for folder in spec.submodule_search_locations or ():

@@ -26,7 +26,7 @@ class Installed:
 
 @functools.cache
 def installed() -> Installed:
-    """Slow in a large environment, so the fork server asks before its workers do."""
+    """This is slow in a large environment, so the fork server asks before its workers do."""
     found = Installed({"python": platform.python_version()})
     for distribution in metadata.distributions():
         # The whole of METADATA takes much longer to parse than its first lines.
@@ -57,7 +57,7 @@ class LoadedLibraries:
         self._loads_seen = 0
 
     def versions(self) -> dict[str, str]:
-        """Whatever the process has imported, or has loaded as a shared library, such as cuBLAS."""
+        """Lists what the process has imported or loaded as a shared library, such as cuBLAS."""
         known = installed()
         new = sys.modules.keys() - self._modules_seen
         self._modules_seen |= new
@@ -86,7 +86,7 @@ def mapped_libraries() -> set[str]:
 
 
 def _shared_library_loads() -> int:
-    """`dlpi_adds`, the fifth word of what the dynamic linker tells of each library."""
+    """Reads `dlpi_adds`, the fifth word of what the dynamic linker tells of each library."""
     counts: list[int] = []
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_uint64))  # type: ignore[untyped-decorator]

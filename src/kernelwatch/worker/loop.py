@@ -16,20 +16,22 @@ from typing import TYPE_CHECKING, Any
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import cut_message
-from kernelwatch.model.messages import Call, Failure, Inspect, Measure, Reply, Target, new_record
-from kernelwatch.model.record import WRONG_OUTPUT, Record, System, TimerName
+from kernelwatch.model.record import WRONG_OUTPUT, System, TimerName
+from kernelwatch.model.sample import Failure, NoAnswer, Sample, Skip
+from kernelwatch.model.tasks import Result, Time, Trace
 from kernelwatch.worker import accelerators
 from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
 from kernelwatch.worker.installed_files import installed_hash
 from kernelwatch.worker.libraries import LoadedLibraries
+from kernelwatch.worker.messages import Call, Reply, WorkerSpec
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.preloading.watch import ImportWatch
-from kernelwatch.worker.suites.asv_classes import AsvSuite
+from kernelwatch.worker.suites.asv_classes import ClassLoader
 from kernelwatch.worker.suites.instance import (
     Instance,
     InstanceFactory,
+    Loader,
     Skipped,
-    Suite,
     WrongOutput,
 )
 from kernelwatch.worker.system import current_system
@@ -43,30 +45,30 @@ if TYPE_CHECKING:
 
 _LONGEST_EXTRA_CALL_SECONDS = 0.5
 
-Message = Call | Measure | Inspect
+Message = Call | Time | Trace
 
 
 def work(jobs: Connection) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    target, folder, notes = jobs.recv()
-    serve(target, folder, iter(jobs.recv, None), jobs.send, notes)
+    spec, folder, notes = jobs.recv()
+    serve(spec, folder, iter(jobs.recv, None), jobs.send, notes)
 
 
 def serve(
-    target: Target,
+    spec: WorkerSpec,
     folder: str,
     messages: Iterator[Message],
     send: Callable[[Any], object],
     notes: str | None = None,
 ) -> None:
-    """Turns this process into a worker for the target. Its imports go into the file `notes`."""
-    os.environ.update(target.environ)
+    """Turns this process into a worker. Its imports go into the file `notes`."""
+    os.environ.update(spec.environ)
     os.chdir(folder)
-    pin(target.pins)
+    pin(spec.build.tree.pins)
     accelerators.make_jax_synchronous()
-    imports = ImportWatch(notes, target) if notes else None
-    worker = _Worker(target, _open_suite(target))
+    imports = ImportWatch(notes, spec) if notes else None
+    worker = _Worker(spec, _loader_for(spec))
     first = next(messages)
 
     def answer_all() -> None:
@@ -85,12 +87,12 @@ def serve(
         worker.begin(first, answer_all)
 
 
-def _open_suite(target: Target) -> Suite:
-    if target.script is None:
-        return AsvSuite(target)
-    from kernelwatch.worker.suites.scripts.suite import ScriptSuite
+def _loader_for(spec: WorkerSpec) -> Loader:
+    if spec.script is None:
+        return ClassLoader(spec.build)
+    from kernelwatch.worker.suites.scripts.loader import ScriptLoader
 
-    return ScriptSuite(target)
+    return ScriptLoader(spec.build, spec.script)
 
 
 class UnknownGpu(Exception):
@@ -98,10 +100,10 @@ class UnknownGpu(Exception):
 
 
 class _Worker:
-    def __init__(self, target: Target, suite: Suite) -> None:
-        self._target = target
-        self._suite = suite
-        self._libraries = LoadedLibraries(target.pins)
+    def __init__(self, spec: WorkerSpec, loader: Loader) -> None:
+        self._spec = spec
+        self._loader = loader
+        self._libraries = LoadedLibraries(spec.build.tree.pins)
 
     def system(self) -> System:
         return current_system()
@@ -112,13 +114,13 @@ class _Worker:
         return torch.cuda.device_count()
 
     def describe(self) -> list[Benchmark]:
-        return self._suite.describe()
+        return self._loader.describe()
 
-    def installed_hash(self, packages: list[str]) -> str | None:
-        return installed_hash(packages, self._target.pins)
+    def installed_hash(self) -> str | None:
+        return installed_hash(self._spec.build.settings.packages, self._spec.build.tree.pins)
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
-        self._suite.fill_cache(benchmark, folder)
+        self._loader.fill_cache(benchmark, folder)
 
     def call(self, call: Call) -> Any:
         try:
@@ -126,99 +128,97 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return self._explain(error)
 
-    def begin(self, first: Measure | Inspect, serve: Callable[[], None]) -> None:
-        if isinstance(first, Inspect) and "counters" not in first.wanted:
+    def begin(self, first: Time | Trace, serve: Callable[[], None]) -> None:
+        if isinstance(first, Trace) and not first.profiler:
             # Before a script loads its kernels. Should it fail, the case will say so.
             with contextlib.suppress(Exception):
                 _ = self._inspector
-        self._suite.at_benchmark(first.case.benchmark, serve)
+        self._loader.at_benchmark(first.case.benchmark, serve)
 
-    def run(self, request: Measure | Inspect) -> Reply:
+    def run(self, task: Time | Trace) -> Reply:
         made: list[Instance] = []
+        answer: Sample | Unsuitable | NoAnswer
+        is_out_of_memory = False
         try:
-            if isinstance(request, Inspect):
-                return self._inspect(request, made)
-            reply = self._measure(request, made)
+            if isinstance(task, Trace):
+                return Reply(Result(self._inspect(task, made)))
+            answer = self._measure(task, made)
         except (Exception, SystemExit) as error:
             with contextlib.suppress(Exception):
                 _tear_down(made)
-            failure = self._explain(error)
-            # After a fault nothing in this process can be trusted, the CUDA context least of all.
-            reply = Reply(
-                failure.record(request.case),
-                retire=not failure.absent,
-                out_of_memory=type(error).__name__ == "OutOfMemoryError",
-            )
-        if reply.record.status == "skipped":
-            return reply
-        system = System(libraries=self._libraries.versions())
-        return replace(reply, record=replace(reply.record, system=system))
+            answer = self._explain(error)
+            is_out_of_memory = type(error).__name__ == "OutOfMemoryError"
+        if isinstance(answer, Unsuitable):
+            return Reply(Result(Sample()), retire=True, ask_again_with=answer.instead)
+        libraries = {} if isinstance(answer, Skip) else self._libraries.versions()
+        # After a fault nothing in this process can be trusted, the CUDA context least of all.
+        retire = isinstance(answer, Failure)
+        return Reply(Result(answer, libraries), retire, out_of_memory=is_out_of_memory)
 
-    def _measure(self, request: Measure, made: list[Instance]) -> Reply:
-        make = self._factory(request, made)
-        if self._distributed is None and self._is_on_gpu(request):
+    def _measure(self, task: Time, made: list[Instance]) -> Sample | Unsuitable:
+        make = self._factory(task, made)
+        if self._distributed is None and self._is_on_gpu(task):
             # Before a script makes its inputs, which must be on the timers' stream.
             _ = self._gpu_timers
 
-        def time() -> Record | Unsuitable:
-            record = self._time(make, request)
-            if not isinstance(record, Unsuitable) and _forbid_triton_interpreter():
+        def time() -> Sample | Unsuitable:
+            sample = self._time(make, task)
+            if not isinstance(sample, Unsuitable) and _forbid_triton_interpreter():
                 # The call itself loaded it.
-                record = self._time(make, request)
-            if isinstance(record, Record) and _reuses_inputs_on_the_host(record, request, made):
-                return replace(record, overwrites=self._overwritten(make, made))
-            return record
+                sample = self._time(make, task)
+            if isinstance(sample, Sample) and _reuses_inputs_on_the_host(sample, task, made):
+                return replace(sample, overwrites=self._overwritten(make, made))
+            return sample
 
-        record = self._suite.at_call(time)
-        if self._target.gpu_uuid is None and (user := accelerators.unknown_gpu_in_use()):
+        sample = self._loader.at_call(time)
+        if self._spec.gpu_uuid is None and (user := accelerators.unknown_gpu_in_use()):
             raise UnknownGpu(
                 f"the case uses {user}, which kernelwatch cannot wait for here, and its result "
                 "would be filed under the CPU"
             )
-        if isinstance(record, Unsuitable):
+        if isinstance(sample, Unsuitable):
             with contextlib.suppress(Exception):
                 _tear_down(made)
-            return Reply(new_record(request.case), retire=True, ask_again_with=record.instead)
+            return sample
         _tear_down(made)
-        return Reply(self._distributed.without_leftovers(record) if self._distributed else record)
+        return self._distributed.without_leftovers(sample) if self._distributed else sample
 
-    def _inspect(self, request: Inspect, made: list[Instance]) -> Reply:
-        record = new_record(request.case)
-        if "counters" in request.wanted:
+    def _inspect(self, task: Trace, made: list[Instance]) -> Inspection:
+        if task.profiler:
             from kernelwatch.worker.inspector import call_for_profiler
 
-            make = self._factory(request, made)
-            inspection = self._suite.at_call(lambda: call_for_profiler(make))
+            make = self._factory(task, made)
+            inspection = self._loader.at_call(lambda: call_for_profiler(make))
         elif isinstance(inspector := self._inspector, Inspection):
             inspection = inspector
         else:
-            if request.timed_by == "events":
+            if task.timed_by == "events":
                 inspector.leave_the_default_stream()
-            make = self._factory(request, made)
+            make = self._factory(task, made)
 
-            def look() -> tuple[Inspection, tuple[str, ...] | None]:
-                traced = inspector.inspect(make, request)
-                is_first_look = request.case.benchmark.is_timed and not request.wanted
-                return traced, self._overwritten(make, made) if is_first_look else None
+            def look() -> Inspection:
+                traced = inspector.inspect(make, task)
+                if task.case.benchmark.is_timed and not task.wanted:
+                    return replace(traced, overwrites=self._overwritten(make, made))
+                return traced
 
-            inspection, overwrites = self._suite.at_call(look)
-            record = replace(record, overwrites=overwrites)
+            inspection = self._loader.at_call(look)
             _tear_down(made)
             inspector.end_case()
         _tear_down(made)
-        return Reply(record, inspection=inspection)
+        return inspection
 
     def _overwritten(self, make: InstanceFactory, made: list[Instance]) -> tuple[str, ...] | None:
-        """Not for ranks, which must all make the same calls."""
-        if self._target.seat is not None or not may_overwrite_unsaid(made[-1]):
+        """Ranks are left out, since they must all make the same calls."""
+        if self._spec.rank is not None or not may_overwrite_unsaid(made[-1]):
             return None
         _tear_down(made)
-        return overwritten(make, accelerators.gpu_wait() if self._target.gpu_uuid else lambda: None)
+        return overwritten(make, accelerators.gpu_wait() if self._spec.gpu_uuid else lambda: None)
 
-    def _factory(self, request: Measure | Inspect, made: list[Instance]) -> InstanceFactory:
+    def _factory(self, task: Time | Trace, made: list[Instance]) -> InstanceFactory:
         # Before the benchmark is imported, which may already need its process group.
         _ = self._distributed
-        factory = self._suite.factory(request.case, request.cache_folder)
+        factory = self._loader.factory(task.case, task.cache_folder)
 
         def make() -> Instance:
             made.append(factory())
@@ -228,27 +228,27 @@ class _Worker:
 
         return make
 
-    def _time(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
-        """With the first timer that suits the case."""
+    def _time(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable:
+        """Uses the first timer that suits the case."""
         if self._distributed is not None:
-            return self._distributed.measure(make, request)
-        benchmark = request.case.benchmark
-        if not self._is_on_gpu(request):
-            return HostTimer(synchronize=None).measure(make, request)
-        first = request.timer or next(iter(self._gpu_timers))
+            return self._distributed.measure(make, task)
+        benchmark = task.case.benchmark
+        if not self._is_on_gpu(task):
+            return HostTimer(synchronize=None).measure(make, task)
+        first = task.calibration.timer or next(iter(self._gpu_timers))
         name = first if benchmark.is_timed else "host"
         while True:
-            answer = self._gpu_timers[name].measure(make, request)
+            answer = self._gpu_timers[name].measure(make, task)
             if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
                 return answer
             name = answer.instead
 
-    def _is_on_gpu(self, request: Measure) -> bool:
-        return self._target.gpu_uuid is not None and not request.case.benchmark.measures_its_process
+    def _is_on_gpu(self, task: Time) -> bool:
+        return self._spec.gpu_uuid is not None and not task.case.benchmark.measures_its_process
 
     @functools.cached_property
     def _inspector(self) -> "Inspector | Inspection":
-        """Or the answer for every case, where there can be none."""
+        """Where there can be no inspector, this is the answer for every case."""
         if accelerators.torch_build() == "rocm":
             return Inspection(unknown="reading it takes an NVIDIA GPU")
         from kernelwatch.worker.cuda.cupti import CuptiError
@@ -261,17 +261,17 @@ class _Worker:
 
     @functools.cached_property
     def _distributed(self) -> "DistributedTimer | None":
-        if self._target.seat is None:
+        if self._spec.rank is None:
             return None
         from kernelwatch.worker.timers.distributed import DistributedTimer
 
-        on_gpu = self._target.gpu_uuid is not None and accelerators.torch_build() != "cpu"
-        return DistributedTimer(self._target.seat, on_gpu)
+        on_gpu = self._spec.gpu_uuid is not None and accelerators.torch_build() != "cpu"
+        return DistributedTimer(self._spec.rank, on_gpu)
 
     @functools.cached_property
     def _gpu_timers(self) -> dict[TimerName, Timer]:
         """The first is tried first."""
-        assert self._target.gpu_uuid is not None
+        assert self._spec.gpu_uuid is not None
         host = HostTimer(accelerators.gpu_wait())
         if accelerators.torch_build() == "rocm":
             return {"host": host}
@@ -280,12 +280,12 @@ class _Worker:
         if accelerators.torch_build() != "cuda":
             from kernelwatch.worker.timers.plain_device import PlainDevice
 
-            return {"cupti": CuptiTimer(PlainDevice(self._target.gpu_uuid)), "host": host}
+            return {"cupti": CuptiTimer(PlainDevice(self._spec.gpu_uuid)), "host": host}
         from kernelwatch.worker.timers.device import Device
         from kernelwatch.worker.timers.events import EventsTimer
         from kernelwatch.worker.timers.graph import GraphTimer
 
-        device = Device(self._target.gpu_uuid)
+        device = Device(self._spec.gpu_uuid)
         return {
             "graph": GraphTimer(device),
             "events": EventsTimer(device),
@@ -293,11 +293,11 @@ class _Worker:
             "host": host,
         }
 
-    def _explain(self, error: BaseException) -> Failure:
-        if isinstance(error, Skipped | self._suite.skip_error):
-            return Failure(str(error) or "skipped by the benchmark", absent=True)
-        if absent := absent_from_commit(error, list(self._target.pins)):
-            return Failure(absent, absent=True)
+    def _explain(self, error: BaseException) -> NoAnswer:
+        if isinstance(error, Skipped | self._loader.skip_error):
+            return Skip(str(error) or "skipped by the benchmark")
+        if absent := absent_from_commit(error, list(self._spec.build.tree.pins)):
+            return Skip(absent)
         if isinstance(error, UnknownGpu):
             return Failure(f"unknown GPU: {error}")
         if isinstance(error, NotTimeable):
@@ -311,10 +311,10 @@ class _Worker:
         return Failure(f"{type(error).__name__}: {first_line}".rstrip(": "))
 
 
-def _reuses_inputs_on_the_host(record: Record, request: Measure, made: list[Instance]) -> bool:
-    """In a case's first process. asv's timer runs `setup` before every call, where there is one."""
-    is_first = record.method == "host" and request.timer is None
-    is_quick = is_first and record.values["value"][0] < _LONGEST_EXTRA_CALL_SECONDS
+def _reuses_inputs_on_the_host(sample: Sample, task: Time, made: list[Instance]) -> bool:
+    """Only a first process asks. asv's timer runs any `setup` before every call."""
+    is_first = sample.calibration.timer == "host" and task.calibration.timer is None
+    is_quick = is_first and sample.values["value"] < _LONGEST_EXTRA_CALL_SECONDS
     return is_quick and made[-1].attribute("setup") is None
 
 
@@ -324,7 +324,7 @@ def _tear_down(instances: list[Instance]) -> None:
 
 
 def _forbid_triton_interpreter() -> bool:
-    """Triton loads its interpreter only to use it. True if it was loaded and still allowed."""
+    """Triton loads its interpreter only to use it. Returns whether it was still allowed."""
     interpreter = sys.modules.get("triton.runtime.interpreter")
     if interpreter is None or interpreter.InterpretedFunction.run is _refuse_to_interpret:
         return False

@@ -26,7 +26,7 @@ class _PinnedFinder:
         return spec
 
     def find_distributions(self, context: Any) -> Iterable[Any]:
-        """For a package that asks importlib.metadata for its own version."""
+        """Serves a package that asks importlib.metadata for its own version."""
         # Imported late: whoever calls this has loaded it, and others need not pay for it.
         from importlib.metadata import DistributionFinder, MetadataPathFinder
 
@@ -47,7 +47,7 @@ def pin(pins: Mapping[str, str]) -> None:
 
 
 def absent_from_commit(error: BaseException, packages: Sequence[str]) -> str | None:
-    """What the benchmark asked of a measured package and did not find there.
+    """Names what the benchmark asked of a measured package and did not find there.
 
     None for every other error, a broken import within the package included.
     """

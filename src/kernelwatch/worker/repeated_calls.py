@@ -9,7 +9,7 @@ from kernelwatch.worker.suites.instance import Instance, InstanceFactory, Result
 
 
 def is_a_fault_of_the_gpu(error: Exception) -> bool:
-    """By name, since torch may be absent."""
+    """It goes by the error's name, since torch may be absent."""
     return type(error).__name__ in ("OutOfMemoryError", "AcceleratorError")
 
 
@@ -22,21 +22,21 @@ class RepeatedCalls:
         self._wait()
 
     def restore(self) -> None:
-        """Enough for a call that keeps to the current stream."""
+        """This is enough for a call that keeps to the current stream."""
         if self._restore is None:
             self.instance = self._make()
         else:
             self._restore()
 
     def ready(self) -> Instance:
-        """Restored, and with the GPU idle."""
+        """Returns the instance with its inputs restored, once the GPU is idle."""
         self._wait()
         self.restore()
         self._wait()
         return self.instance
 
     def second_call(self, watch: Callable[[Callable[[], Any]], Result]) -> Result | None:
-        """None if an instance allows only one call. Each later call then gets its own."""
+        """Returns None if an instance allows only one call. Each later call then gets its own."""
         call = self.ready().call
         try:
             return watch(call)
@@ -49,7 +49,7 @@ class RepeatedCalls:
 
 
 def _restorer(instance: Instance) -> Callable[[], None] | None:
-    """None if only another `setup` gives the inputs back."""
+    """Returns None if only another `setup` gives the inputs back."""
     if not mutated_arrays(instance):
         return lambda: None
     if accelerators.torch_build() != "cuda":

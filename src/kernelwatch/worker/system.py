@@ -12,7 +12,7 @@ from kernelwatch.worker.libraries import installed
 
 
 def current_system() -> System:
-    """With every installed library. Initialises CUDA if it can, so never call it before a fork."""
+    """Lists every installed library. It initialises CUDA if it can, so no fork may follow."""
     if (gpu := first_gpu()) is None:
         return System(_cpu_model(), libraries=installed().versions)
     from kernelwatch.worker.cuda.nvml import GpuMonitor

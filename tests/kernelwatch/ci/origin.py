@@ -4,7 +4,7 @@ import copy
 import json
 import subprocess
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 BENCHMARKS = """
     import os
@@ -44,7 +44,7 @@ class Origin:
         self._root, self._checkouts = root, 0
         self.path = root / "origin.git"
         subprocess.run(["git", "init", "-q", "--bare", "-b", "main", self.path], check=True)
-        self.author = WarmScratch(
+        self.author = FakeScratch(
             root / "author", preload=[], machine="box", rounds=1, gate_rounds=4
         )
         self.author.git("remote", "add", "origin", self.path.as_uri())

@@ -1,12 +1,10 @@
 import json
 import re
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from kernelwatch.ci.catch_up.child import run_until
 from tests.kernelwatch.ci.origin import BENCHMARKS
 
 OURS, THEIRS = ("cost.Cost.track_cost", "'ours'"), ("cost.Cost.track_cost", "'theirs'")
@@ -124,10 +122,28 @@ def test_a_killed_run_leaves_no_worker_and_its_commit_open(origin, tmp_path):
     assert checkout.values(commit)[OURS] == 10
 
 
-def test_the_deadline_stops_a_command():
-    sleep = [sys.executable, "-c", "import time; time.sleep(600)"]
-    assert run_until(sleep, time.monotonic() + 0.1) is None
-    assert run_until([sys.executable, "-c", "exit(3)"]) == 3
+def test_the_deadline_stops_a_case_that_hangs_and_the_next_run_goes_on_there(origin, tmp_path):
+    pid_file = tmp_path / "worker"
+    hanging, _ = origin.push("__import__('hang').now()", 10)
+    checkout = origin.checkout()
+    checkout.host = None
+    hang = f"""
+    import os, time
+    def now():
+        print(os.getpid(), file=open({str(pid_file)!r}, "w"), flush=True)
+        time.sleep(600 * bool(os.environ.get("HANG")))
+        return 20
+    """
+    origin.author.write({"notes/hang.py": hang})
+    catch_up(checkout, "--minutes=0")
+    # The first commit of a run has no deadline, so there must be another.
+    checkout.git("commit", "--quiet", "--allow-empty", "--message=Newer")
+    checkout.git("branch", "main")
+    output = catch_up(checkout, "--minutes=0.1", HANG="1")
+    assert f"Time ran out in {hanging[:8]}" in output and "1 commit left" in output
+    assert not Path("/proc", pid_file.read_text().strip()).exists()
+    assert measured(catch_up(checkout)) == short(hanging)
+    assert checkout.values(hanging)[OURS] == 20
 
 
 def test_suspected_steps_go_before_the_gate_once(origin):

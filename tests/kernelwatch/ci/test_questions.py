@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelwatch.ci.catch_up.rechecks import Rechecker
+from kernelwatch.ci.catch_up.rechecks import questions as find_questions
 from kernelwatch.git.command import Git
 from kernelwatch.git.history import read_branch
 from kernelwatch.model.case import Benchmark, all_series
@@ -12,9 +12,9 @@ from tests.kernelwatch.recorded import ENTRY, ENVIRONMENT, Recorded
 
 def questions(project):
     suite = list(all_series([Benchmark.from_entry(ENTRY)]))
-    rechecker = Rechecker(project.folder, ENVIRONMENT, suite, None)
     branch = read_branch(Git(project.root), "main")
-    found = rechecker.questions(Locations.of(project.conf, project.root), [branch])
+    places = Locations.of(project.conf, project.root)
+    found = find_questions(project.folder, ENVIRONMENT, suite, places, [branch])
     return [(project.hashes.index(q.before), project.hashes.index(q.after)) for q in found]
 
 

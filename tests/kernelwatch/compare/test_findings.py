@@ -5,9 +5,9 @@ import pytest
 from kernelwatch.compare.causes import causes
 from kernelwatch.compare.findings import findings
 from kernelwatch.compare.pair import compare
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import GpuState, Launch, Record, System
+from kernelwatch.model.settings import Settings
 
 NORM = Launch("norm", (128, 1, 1), (256, 1, 1), 64, 0, 32)
 SYSTEM = System("cpu", "H100", "GPU-a", "580", {"triton": "3.6"})

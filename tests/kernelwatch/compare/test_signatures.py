@@ -9,10 +9,10 @@ import pytest
 from kernelwatch.compare.causes import causes
 from kernelwatch.compare.launches import matched
 from kernelwatch.compare.pair import compare
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.inspection import Inspection, signed
 from kernelwatch.model.record import Launch, Ranks, Record
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.evidence import parse_line
 from tests.kernelwatch.made_up import series_of
 

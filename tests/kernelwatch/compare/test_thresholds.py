@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from kernelwatch.compare.thresholds import threshold_for
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import Record
+from kernelwatch.model.settings import Settings
 
 MEMORY, COMPUTE = (Record("b", method="graph", bound=bound) for bound in ("memory", "compute"))
 

@@ -118,4 +118,4 @@ def test_a_missing_ncu_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
     with pytest.raises(NoCounters, match="ncu was not found"):
-        read_counters(None, None, ["flip"])
+        read_counters(None, None, None, ["flip"])

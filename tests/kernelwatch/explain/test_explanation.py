@@ -9,7 +9,7 @@ import pytest
 
 from kernelwatch.explain.diff import diff, normalised
 from kernelwatch.explain.json_report import as_json
-from kernelwatch.explain.kernels import Explanation, Side
+from kernelwatch.explain.kernels import Explanation, Observation
 from kernelwatch.explain.occupancy import occupancy
 from kernelwatch.explain.sass import Instruction, disassemble
 from kernelwatch.explain.sources import Sources
@@ -37,7 +37,7 @@ def explained(tmp_path):
         launches = (*before, replace(launch, **facts))
         inspection = Inspection(launches, None, (), {code: cubin.machine_code("flip")}, H100)
         record = Record("b.time_it", method="events", values={"value": [6e-6]})
-        return Side(signed(record, inspection), inspection, Sources([tmp_path]))
+        return Observation(signed(record, inspection), inspection, Sources([tmp_path]))
 
     def explain(*options, **facts):
         case = Case(Benchmark("b.time_it"))
@@ -105,7 +105,7 @@ def test_a_comment_changes_nothing(explained):
 def test_unknown_code_is_never_called_unchanged(explained):
     found = explained(code=None)
     inspection = replace(found.after.inspection, unknown="it was ambiguous")
-    found.after = Side(signed(Record("b"), inspection), inspection, found.after.sources)
+    found.after = Observation(signed(Record("b"), inspection), inspection, found.after.sources)
     assert "What ran at HEAD is not fully known: it was ambiguous." in summary(found)
     assert "No kernel's machine code" not in as_text(found)
 

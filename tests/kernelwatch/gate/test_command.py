@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 # As in the history tests, the benchmark's timer reads the kernel's cost, with 0.2% of noise.
 KERNEL = """
@@ -45,7 +45,7 @@ def track_extra():
 
 @pytest.fixture
 def project(tmp_path):
-    project = WarmScratch(tmp_path)
+    project = FakeScratch(tmp_path)
     project.hide_torch()
     project.commit("Base", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": KERNEL})
     return project
@@ -102,11 +102,6 @@ def test_wrong_output_fails_and_cannot_be_accepted(project):
         ("ERROR = float('nan')", ("b.track_error",), "missing"),
         ("ERROR = 0.6", ("b.track_error",), "slower"),
         ("del kernel", ("b.Kernel.time_run", "'ours'", "1"), "missing"),
-        (
-            "kernel = lambda size: __import__('os').abort()",
-            ("b.Kernel.time_run", "'ours'", "1"),
-            "failing",
-        ),
         ("def syntax error", ("b.track_error",), "failing"),
         ("extra = lambda: 1 / 0", ("b.track_extra",), "failing"),
     ],
@@ -114,6 +109,13 @@ def test_wrong_output_fails_and_cannot_be_accepted(project):
 def test_what_counts_as_a_regression(project, code, key, verdict):
     change(project, code)
     assert verdicts(project.gate("HEAD~1", "HEAD", expect=1))[key] == verdict
+
+
+def test_real_workers_that_crash_fail_the_gate(project):
+    project.host = None
+    change(project, "kernel = lambda size: __import__('os').abort()")
+    report = project.gate("HEAD~1", "HEAD", "--bench", r"'ours', 1", expect=1)
+    assert report["findings"][0]["causes"] == ["crashed: killed by SIGABRT"]
 
 
 def test_new_and_already_broken_cases_are_reported_and_pass(project):

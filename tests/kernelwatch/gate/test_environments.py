@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.store.evidence import Evidence
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 pytestmark = pytest.mark.xdist_group("environments")
 
@@ -63,7 +63,9 @@ def pythons(tmp_path_factory):
 
 @pytest.fixture
 def project(start):
-    return start(SUITE, "COST = 10")
+    project = start(SUITE, "COST = 10")
+    project.host = None
+    return project
 
 
 def between(project, before, after, *commits, **options):
@@ -103,7 +105,7 @@ def test_an_unfit_interpreter_is_no_verdict(project, pythons, side, python, mess
 
 
 def test_a_history_says_when_other_versions_replace_a_result(tmp_path, pythons):
-    project = Scratch(tmp_path / "project", machine="box")
+    project = WarmScratch(tmp_path / "project", machine="box")
     project.hide_torch()
     commit = project.commit("Base", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": "COST = 1"})
     project.git("init", "--quiet", "--bare", str(tmp_path / "origin.git"))

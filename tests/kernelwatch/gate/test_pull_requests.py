@@ -3,11 +3,11 @@
 import pytest
 
 from scripts.trials.gate_pull_requests import judge
+from tests.kernelwatch.fake_host import InProcessHost
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_the_exit_code_is_the_models(seed, tmp_path, monkeypatch):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['torch'] = None")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+def test_the_exit_code_is_the_models(seed, monkeypatch):
+    monkeypatch.setattr("kernelwatch.project.project.LocalHost", InProcessHost)
     expected, actual, account = judge(seed)
     assert actual == expected, account

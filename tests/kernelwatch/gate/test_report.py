@@ -47,11 +47,12 @@ def gate(project, *options, stderr=subprocess.PIPE, **environ):
 
 
 def test_the_verdict_comes_first_and_unchanged_cases_only_on_request(project):
-    lines = gate(project, "--markdown", "notes/comment.md").communicate()[0].splitlines()
+    output = project.gate("HEAD", "--markdown", "notes/comment.md", expect=1)["output"]
+    lines = [line for line in output.splitlines() if not line.startswith("[")]
     assert lines[0] == "Failed: 1 regression" and len(lines) <= 11
     assert lines[2] == "b.Cases.track_cost(0): worse +100.0%, the most of 2 cases"
     assert lines[-1].endswith("Cases: 2 slower, 28 same")
-    assert "track_cost(29)" in gate(project, "--verbose").communicate()[0]
+    assert "track_cost(29)" in project.gate("HEAD", "--verbose", expect=1)["output"]
     shown, folded = (project.root / "notes/comment.md").read_text().split("<details>")
     assert "track_cost(29)" in folded and "track_cost(29)" not in shown and "28 same" in shown
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from kernelwatch.compare.pair import compare
-from kernelwatch.config.settings import Settings
 from kernelwatch.history.changes import find_changes, with_rates
 from kernelwatch.history.steps.detector import find_steps
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Point, Record
+from kernelwatch.model.settings import Settings
 from tests.kernelwatch.made_up import history_of, track_of
 
 NORM = Benchmark("time_norm", "seconds", param_names=("rows", "provider"), peers=("'vllm'",))

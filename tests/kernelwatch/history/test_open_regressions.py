@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from kernelwatch.config.settings import Settings
 from kernelwatch.history.changes import find_changes
 from kernelwatch.history.regressions import regressions_in
 from kernelwatch.history.states import Triage, with_states
 from kernelwatch.model.case import Benchmark
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import read_histories
 from tests.kernelwatch.made_up import history_of, track_of
 from tests.kernelwatch.site.sample import SLOWER_FROM, Sample

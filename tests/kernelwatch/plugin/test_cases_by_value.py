@@ -2,7 +2,7 @@
 
 import math
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 from tests.scratch import table_rows
 
 SUITE = """
@@ -32,7 +32,7 @@ class Calls:
 
 
 def project_of(tmp_path, suite, *packages):
-    project = WarmScratch(tmp_path)
+    project = FakeScratch(tmp_path)
     project.hide_torch()
     files = ({"benchmarks/b.py": suite, "src/toy/__init__.py": each} for each in packages)
     return project, [project.commit("Change", each) for each in files]

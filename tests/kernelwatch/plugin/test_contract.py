@@ -13,7 +13,8 @@ from asv.machine import Machine
 from kernelwatch.plugin import results as our_results
 from kernelwatch.plugin.commands import compare as our_compare
 from kernelwatch.plugin.commands.run import BenchmarkLoop
-from kernelwatch.project.environment import CallerEnvironment
+from kernelwatch.project.caller_environment import CallerEnvironment
+from kernelwatch.project.result_files import write_json
 
 
 def parameters(function):
@@ -29,7 +30,7 @@ def parameters(function):
             compare.Compare.print_table,
             functools.partial(our_compare.print_table, None, None, False),
         ),
-        (util.write_json, our_results.write_json),
+        (util.write_json, write_json),
         (Environment.install_project, CallerEnvironment.install_project),
         (results.Results.save, our_results.ResultsInMemory.save),
         (results.Results.load_data, our_results.ResultsInMemory.load_data),

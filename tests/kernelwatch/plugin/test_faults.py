@@ -17,7 +17,7 @@ NOTES = os.path.join(os.environ["ASV_CONF_DIR"], "notes")
 
 class Faults:
     params = ["first", "segfault", "exit", "hang", "memory", "raise", "wrong", "last"]
-    timeout = 3
+    timeout = 1
 
     def time_it(self, fault):
         self.output = 41 if fault == "wrong" else 42
@@ -139,7 +139,7 @@ def run(tmp_path_factory):
     [
         (("b.Faults.time_it", "'segfault'"), "crashed: killed by SIGSEGV"),
         (("b.Faults.time_it", "'exit'"), "crashed: exit code 3"),
-        (("b.Faults.time_it", "'hang'"), "timed out after 3 s"),
+        (("b.Faults.time_it", "'hang'"), "timed out after 1 s"),
         (("b.Faults.time_it", "'memory'"), "MemoryError"),
         (("b.Faults.time_it", "'raise'"), "ValueError: bad shape"),
         (("b.Faults.time_it", "'wrong'"), "wrong output: AssertionError: got 41"),
@@ -181,7 +181,7 @@ def test_the_cases_around_the_faults_are_measured(run):
 
 
 def test_a_hang_shows_where_and_leaves_no_child(run):
-    assert "in time_it" in run.output.partition("timed out after 3 s")[2][:400]
+    assert "in time_it" in run.output.partition("timed out after 1 s")[2][:400]
     status = Path("/proc", (run.root / "notes" / "child").read_text(), "status")
     assert not status.exists() or "zombie" in status.read_text()
 

@@ -13,12 +13,14 @@ import pytest
 import torch
 import triton.testing
 
+from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case
-from kernelwatch.model.messages import Target
 from kernelwatch.model.scripts import Scripts
+from kernelwatch.model.settings import Settings
+from kernelwatch.model.suite import Suite
+from kernelwatch.worker.suites.scripts.loader import ScriptLoader
 from kernelwatch.worker.suites.scripts.plots import Plots
 from kernelwatch.worker.suites.scripts.streams import HomeStream
-from kernelwatch.worker.suites.scripts.suite import ScriptSuite
 
 SCRIPT = """
 import torch, triton, triton.language as tl, numpy
@@ -77,7 +79,8 @@ def opened(tmp_path_factory):
             patch.setattr(sys, "path", list(sys.path))
             patch.setitem(sys.modules, "__main__", sys.modules["__main__"])
             patch.setattr(sys, "meta_path", list(sys.meta_path))
-            yield ScriptSuite(Target(scripts=Scripts(folder), script="s.py", packages=("numpy",)))
+            build = Build(suite=Suite(scripts=Scripts(folder)), settings=Settings(["numpy"]))
+            yield ScriptLoader(build, "s.py")
             del sys.modules["shapes"]
 
     return open_script

@@ -8,8 +8,8 @@ import zlib
 
 import pytest
 
-from kernelwatch.config.settings import Settings
 from kernelwatch.git.command import Git
+from kernelwatch.model.settings import Settings
 from kernelwatch.site.build import build_site
 from kernelwatch.site.project import ProjectInfo
 

@@ -13,9 +13,9 @@ from scipy import stats
 from kernelwatch import site
 from kernelwatch.compare.causes import system_differences
 from kernelwatch.compare.pair import compare, nothing_changed
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import Launch, Point, Record, System, as_dict
+from kernelwatch.model.settings import Settings
 
 pytestmark = pytest.mark.xdist_group("site")
 

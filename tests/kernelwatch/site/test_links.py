@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelwatch.config.settings import Settings
+from kernelwatch.model.settings import Settings
 from tests.kernelwatch.site import h100 as truth
 from tests.kernelwatch.site.h100 import TOKENS
 from tests.kernelwatch.site.published import build

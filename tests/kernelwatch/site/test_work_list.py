@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from kernelwatch.cli import main
-from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.rechecks import Recheck, add_rechecks
 from tests.kernelwatch.site import h100 as truth
 from tests.kernelwatch.site import sample as story

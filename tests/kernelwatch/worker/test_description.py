@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from kernelwatch.model.messages import Target
+from kernelwatch.model.build import Build
+from kernelwatch.model.suite import Suite
 from kernelwatch.worker.suites import description
-from kernelwatch.worker.suites.asv_classes import AsvSuite
+from kernelwatch.worker.suites.asv_classes import ClassLoader
 
 SUITE = '''
 from asv_runner.benchmarks.mark import parameterize
@@ -52,7 +53,7 @@ def describe(tmp_path, monkeypatch):
         (root / "__init__.py").write_text(source)
         sys.modules.pop("described", None)
         importlib.invalidate_caches()
-        return {each.name: each.entry for each in AsvSuite(Target(str(root))).describe()}
+        return {each.name: each.entry for each in ClassLoader(Build(suite=Suite(root))).describe()}
 
     return describe
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.model.case import Benchmark, Case
-from kernelwatch.model.messages import Measure
 from kernelwatch.model.record import GpuState
+from kernelwatch.model.sample import Calibration
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, call_work, spans
 from kernelwatch.worker.cuda.allocations import CallMemory
@@ -21,8 +21,11 @@ from kernelwatch.worker.suites.instance import WrongOutput
 from kernelwatch.worker.timers import activities, device, events, graph
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
 
-REQUEST = Measure(Case(Benchmark("b.time_it")), bound="memory")
 CURRENT = 0
+
+
+def task(timer=None, bound="memory"):
+    return Time(Case(Benchmark("b.time_it")), Calibration(timer, bound=bound))
 
 
 class Gpu:
@@ -122,14 +125,14 @@ def factory(gpu, *launches, only_once=False):
 )
 def test_work_on_other_streams_is_noticed_and_timed(gpu, launches, microseconds, only_once):
     found = graph.GraphTimer(gpu.device).measure(
-        factory(gpu, *launches, only_once=only_once), REQUEST
+        factory(gpu, *launches, only_once=only_once), task()
     )
     assert found == Unsuitable("cupti", spoiled_the_process=True)
     make = factory(gpu, *launches, only_once=only_once)
-    record = activities.CuptiTimer(gpu.device).measure(make, REQUEST)
-    assert (record.method, record.cache) == ("cupti", "cold")
-    assert record.values["value"] == pytest.approx([microseconds / 1e6])
-    assert record.values["host_time"] == pytest.approx([2 * len(launches) / 1e6])
+    sample = activities.CuptiTimer(gpu.device).measure(make, task())
+    assert (sample.calibration.timer, sample.cache) == ("cupti", "cold")
+    assert sample.values["value"] == pytest.approx(microseconds / 1e6)
+    assert sample.values["host_time"] == pytest.approx(2 * len(launches) / 1e6)
 
 
 @pytest.mark.parametrize(
@@ -141,25 +144,25 @@ def test_long_compute_bound_calls_each_get_a_rest(gpu, monkeypatch, bound, micro
     monkeypatch.setattr(bursts, "rest", lambda: None)
     monkeypatch.setattr(activities, "time", SimpleNamespace(sleep=slept.append))
     make = factory(gpu, (1, microseconds))
-    record = activities.CuptiTimer(gpu.device).measure(make, replace(REQUEST, bound=bound))
+    sample = activities.CuptiTimer(gpu.device).measure(make, task(bound=bound))
     assert slept == pytest.approx(pauses)
-    assert record.values["value"] == pytest.approx([microseconds / 1e6])
+    assert sample.values["value"] == pytest.approx(microseconds / 1e6)
 
 
 def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
     instance = factory(gpu, (CURRENT, 400))()
     each_call, calls = instance.call, itertools.count()
     instance.call = lambda: gpu.launch(1, 5000) if next(calls) == 0 else each_call()
-    found = graph.GraphTimer(gpu.device).measure(lambda: instance, REQUEST)
+    found = graph.GraphTimer(gpu.device).measure(lambda: instance, task())
     assert found.instead == "events"
 
 
 def test_a_slow_wait_for_the_gpu_does_not_cost_a_case_its_graph(gpu, monkeypatch):
     monkeypatch.setattr(spans, "outlasts_the_stream", lambda call: call() or gpu.wait() or True)
     timer = graph.GraphTimer(gpu.device)
-    found = timer.measure(factory(gpu, (CURRENT, 400)), REQUEST)
+    found = timer.measure(factory(gpu, (CURRENT, 400)), task())
     assert found == Unsuitable("graph", spoiled_the_process=True)
-    again = timer.measure(factory(gpu, (CURRENT, 400)), replace(REQUEST, timer="graph"))
+    again = timer.measure(factory(gpu, (CURRENT, 400)), task(timer="graph"))
     assert again.instead == "events", "it went on to the capture, which fails in this model"
 
 
@@ -171,7 +174,7 @@ def test_a_call_that_is_right_only_once_fails_if_its_class_says_that_nothing_car
     launch, instance.attribute = instance.call, {"mutates": ()}.get
     instance.call, instance.check = lambda: calls.append(launch()), lambda: 1 / (len(calls) == 1)
     with pytest.raises(WrongOutput):
-        timer(gpu.device).measure(lambda: instance, REQUEST)
+        timer(gpu.device).measure(lambda: instance, task())
     assert len(calls) > 5
 
 
@@ -187,30 +190,33 @@ def test_the_checked_call_on_another_stream_does_not_overtake_the_restoring_of_i
         assert not overtook[-1]
 
     instance.call, instance.check, instance.attribute = call, check, {"mutates": ()}.get
-    assert events.EventsTimer(gpu.device).measure(lambda: instance, REQUEST).method == "events"
+    assert (
+        events.EventsTimer(gpu.device).measure(lambda: instance, task()).calibration.timer
+        == "events"
+    )
     assert any(overtook)
 
 
 def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):
     monkeypatch.setattr(accelerators, "jax_wait", lambda: lambda: gpu.launch(1, 7))
-    record = activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50), (2, 9)), REQUEST)
-    assert record.values["value"] == pytest.approx([50e-6])
+    sample = activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50), (2, 9)), task())
+    assert sample.values["value"] == pytest.approx(50e-6)
 
 
 def test_without_cupti_or_without_work_there_is_no_time(gpu, monkeypatch):
     timer = activities.CuptiTimer(gpu.device)
-    assert timer.measure(factory(gpu), REQUEST) == Unsuitable("host")
+    assert timer.measure(factory(gpu), task()) == Unsuitable("host")
     with pytest.raises(NotTimeable, match="no work"):
-        timer.measure(factory(gpu), replace(REQUEST, timer="cupti"))
+        timer.measure(factory(gpu), task(timer="cupti"))
 
     def missing(*_, **__):
         raise CuptiError("libcupti.so.13: cannot open shared object file")
 
     for module in activities, graph:
         monkeypatch.setattr(module, "Cupti", missing)
-    assert graph.GraphTimer(gpu.device).measure(factory(gpu, (1, 500)), REQUEST).instead == "cupti"
+    assert graph.GraphTimer(gpu.device).measure(factory(gpu, (1, 500)), task()).instead == "cupti"
     with pytest.raises(NotTimeable, match=r"only CUPTI sees .* \(libcupti"):
-        activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50)), REQUEST)
+        activities.CuptiTimer(gpu.device).measure(factory(gpu, (1, 50)), task())
 
 
 @given(st.lists(st.tuples(st.integers(1, 60), st.integers(0, 20))))

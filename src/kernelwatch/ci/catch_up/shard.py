@@ -22,7 +22,7 @@ class Shard:
         return f"{self.number}/{self.count}"
 
     def measures(self, commit: str) -> bool:
-        """By the hash alone, so that shards agree whatever tip and results each of them sees."""
+        """The hash alone decides, so that shards agree whatever tip and results each sees."""
         return int(commit, 16) % self.count == self.number - 1
 
     @property

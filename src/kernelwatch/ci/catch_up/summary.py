@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from kernelwatch.ci.catch_up.shard import Shard
-from kernelwatch.model.case import Case, case_name
-from kernelwatch.model.units import counted, format_change
+from kernelwatch.model.case import case_name
+from kernelwatch.model.units import counted, format_change, listed
 from kernelwatch.report.markdown import markdown
 from kernelwatch.store.rechecks import Recheck
 
@@ -12,7 +12,6 @@ SUCCESS, CASES_FAILED, CANNOT_MEASURE = 0, 1, 2
 
 # A job summary may hold 1 MiB.
 _ITEMS_IN_MARKDOWN = 200
-_FAILURES_IN_CONCLUSION = 3
 
 
 @dataclass
@@ -20,7 +19,7 @@ class Summary:
     shard: Shard
     measured: list[str] = field(default_factory=list)
     left: int = 0
-    failures: list[tuple[str, Case, str]] = field(default_factory=list)  # commit, case, reason
+    failures: list[tuple[str, str, str]] = field(default_factory=list)  # commit, case, reason
     rechecks: list[Recheck] = field(default_factory=list)
     rewritten: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -30,18 +29,13 @@ class Summary:
     def conclusion(self) -> tuple[int, str]:
         if self.error is not None:
             return CANNOT_MEASURE, f"Cannot measure: {self.error}"
-        if names := list(dict.fromkeys(case.name for _, case, _ in self.failures)):
-            more = len(names) - _FAILURES_IN_CONCLUSION
-            shown = ", ".join(names[:_FAILURES_IN_CONCLUSION]) + f" and {more} more" * (more > 0)
-            return CASES_FAILED, f"Failed: {shown}"
+        if names := list(dict.fromkeys(case for _, case, _ in self.failures)):
+            return CASES_FAILED, f"Failed: {listed(names)}"
         if not self.measured:
-            whose = f" of shard {self.shard}" * (self.shard.count > 1)
+            whose = f" of shard {self.shard}" if self.shard.count > 1 else ""
             return SUCCESS, f"Nothing new: every commit{whose} has a result"
-        done = f"Measured: {counted(len(self.measured), 'commit')}"
-        return (
-            SUCCESS,
-            done + f", with {counted(self.left, 'commit')} left for the next run" * bool(self.left),
-        )
+        left = f", with {counted(self.left, 'commit')} left for the next run" if self.left else ""
+        return SUCCESS, f"Measured: {counted(len(self.measured), 'commit')}{left}"
 
     def as_text(self) -> str:
         lines = []
@@ -65,7 +59,7 @@ class Summary:
             "Steps, as the gate judged and narrowed them": list(map(_verdict, self.rechecks)),
             "Results kept of commits that no branch has": [c[:8] for c in self.rewritten],
             "Notes": self.notes,
-            "Failed": [f"{c[:8]} {case.name}: {why}" for c, case, why in self.failures],
+            "Failed": [f"{c[:8]} {case}: {why}" for c, case, why in self.failures],
         }
         return {title: items for title, items in sections.items() if items}
 

@@ -10,7 +10,7 @@ _GPU_ELEMENTS, _CPU_ELEMENTS = 2**23, 2**16
 
 
 class Add:
-    """Memory-bound on a GPU, like the cases with the tightest threshold."""
+    """It is memory-bound on a GPU, like the cases with the tightest threshold."""
 
     def setup(self) -> None:
         self.x: Any
@@ -32,7 +32,7 @@ class Add:
 
 
 def track_torch_cuda() -> float:
-    """The CUDA release that torch was built for, as 12080 for 12.8, or 0. NaN without torch."""
+    """Gives torch's CUDA release, as 12080 for 12.8. It is 0 for none, and NaN without torch."""
     if not _has_torch():
         return math.nan
     import torch
@@ -42,7 +42,7 @@ def track_torch_cuda() -> float:
 
 
 def track_nvrtc() -> int:
-    """NVRTC's release, once it has compiled a kernel and any GPU has accepted the result."""
+    """Gives NVRTC's release, once it has compiled a kernel and any GPU has accepted that."""
     import torch
     from cuda.bindings import driver, nvrtc
 

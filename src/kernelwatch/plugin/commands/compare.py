@@ -22,12 +22,12 @@ from kernelwatch.compare.timer_revisions import (
 )
 from kernelwatch.compare.verdicts import alpha_among
 from kernelwatch.config.layout import Layout
-from kernelwatch.config.settings import Settings
 from kernelwatch.git.command import Git
 from kernelwatch.git.history import commit_named
 from kernelwatch.history.sources import NOTHING_CHANGED, read_sources
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Point
+from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import format_value
 from kernelwatch.report.findings import assumed_directions, finding_as_text
 from kernelwatch.report.table import table
@@ -38,7 +38,7 @@ from kernelwatch.store.stored_result import StoredResult
 # asv's rows: name, params, values, stats, samples, version, machine, environment.
 ResultSet = Iterable[tuple[Any, ...]]
 Reader = Callable[[Path], StoredResult]
-Side = dict[str, dict[Series, Point]]  # by machine/environment
+Points = dict[str, dict[Series, Point]]  # by machine/environment
 
 _GROUPS = {
     "Benchmarks that have improved:": "-*",
@@ -90,7 +90,8 @@ def print_table(
         ]
         for place in differ
     }
-    rows = [(each, f" [{place}]" * (len(places) > 1)) for place in places for each in places[place]]
+    suffixes = {place: f" [{place}]" if len(places) > 1 else "" for place in places}
+    rows = [(each, suffixes[place]) for place in places for each in places[place]]
     rows.sort(key=lambda row: _order(row[0], sort))
 
     _warn_of_different_systems(each for each, _ in rows)
@@ -113,7 +114,8 @@ def print_table(
         told = [c for c in comparisons if _mark(c) != "x" and (c.verdict or c.after.record)]
         for finding in findings(told, ("failing", "missing", "slower", "faster")):
             show(f"\n{finding_as_text(finding)}")
-    if any(_is_unexplained(c, differ[place]) for place in places for c in places[place]):
+    uncertain = ((place, c) for place in places for c in places[place] if _is_uncertain(c))
+    if any(nothing_changed(differ[place], c.before, c.after) for place, c in uncertain):
         show(f"\nA move marked ~ is no commit's doing: {NOTHING_CHANGED}.")
     if assumptions := assumed_directions(each for each, _ in rows):
         show("\n".join(["", *assumptions]))
@@ -128,7 +130,7 @@ def _stored(
     machine: str,
     env_names: list[str] | None,
     read: Reader,
-) -> Side:
+) -> Points:
     side, start = {}, get_result_hash_from_prefix(str(folder), machine, commit)
     for path in sorted((folder / machine).glob(f"{start}-*.json")):
         stored = read(path)
@@ -140,9 +142,9 @@ def _stored(
     return side
 
 
-def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Side:
-    """The series that `asv continuous` has just measured."""
-    side: Side = {}
+def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Points:
+    """Reads the series that `asv continuous` has just measured."""
+    side: Points = {}
     for (machine, environment), group in itertools.groupby(rows, lambda row: row[-2:]):
         path = folder / get_filename(machine, commit, environment)
         stored = read(path)
@@ -163,10 +165,10 @@ def _sources_differ(
     return read_sources(git, layout, environment, [before, after]).differ(before, after)
 
 
-def _is_unexplained(comparison: Comparison, sources_differ: bool | None) -> bool:
+def _is_uncertain(comparison: Comparison) -> bool:
+    """This is asv's "~": large enough to matter, but within the noise."""
     verdict = comparison.verdict
-    is_uncertain = bool(verdict and verdict.kind == "undecided" and verdict.is_large)
-    return is_uncertain and nothing_changed(sources_differ, comparison.before, comparison.after)
+    return bool(verdict and verdict.kind == "undecided" and verdict.is_large)
 
 
 def _compared(
@@ -186,7 +188,7 @@ def _compared(
 
 
 def _overruled(comparison: Comparison, factor: float | None, use_stats: bool) -> Comparison:
-    """By `--factor`, which asks for asv's own rule, or by `--no-stats`."""
+    """`--factor` asks for asv's own rule, and `--no-stats` for the threshold alone."""
     before, after, verdict = comparison.before, comparison.after, comparison.verdict
     if verdict is None or (factor is None and use_stats):
         return comparison
@@ -234,13 +236,11 @@ def _cells(comparison: Comparison, place: str) -> list[str]:
         spread = (point.stats.get("q_75", 0) - point.stats.get("q_25", 0)) / 2
         return format_value(point.value, comparison.series.benchmark.unit, spread)
 
-    verdict, ratio = comparison.verdict, _ratio(comparison)
-    # asv's "~": large enough to matter, but within the noise.
-    is_uncertain = bool(verdict and verdict.kind == "undecided" and verdict.is_large)
+    ratio, tilde = _ratio(comparison), "~" if _is_uncertain(comparison) else ""
     return [
         _mark(comparison),
         *map(with_spread, (comparison.before, comparison.after)),
-        "n/a" if math.isnan(ratio) else f"{'~' * is_uncertain}{ratio:.3f}",
+        "n/a" if math.isnan(ratio) else f"{tilde}{ratio:.3f}",
         comparison.series.name + place,
     ]
 

@@ -40,7 +40,7 @@ class Source:
     is_scalar: bool
 
 
-class Graphs(GraphSet):
+class ArrayGraphSet(GraphSet):
     def __init__(self) -> None:
         super().__init__()
         self._by_params: dict[Any, _Graph] = {}
@@ -75,7 +75,7 @@ class _Graph(Graph):
         self.scalar_series = source.is_scalar
 
     def table(self) -> tuple[NDArray[np.int64], Floats]:
-        """The revisions, and a row of values for each. Results of one revision are averaged."""
+        """Returns the revisions and a row of values for each, averaged over its results."""
         revisions = np.unique([r for rows in self._revisions.values() for r in rows.values()])
         sums, counts = np.zeros((2, len(revisions), len(next(iter(self._revisions)).columns)))
         for source, rows in self._revisions.items():
@@ -129,7 +129,7 @@ def _levels(revisions: NDArray[np.int64], values: Floats, starts: list[int]) -> 
 
 
 def _summary(tables: Sequence[tuple[NDArray[np.int64], Floats]]) -> list[tuple[int, float | None]]:
-    """The geometric mean of all series at each revision, with their short gaps filled."""
+    """Takes the geometric mean of all series at each revision, with their short gaps filled."""
     revisions = np.unique(np.concatenate([own for own, _ in tables]))
     logs, sums, counts, measured = np.zeros((4, len(revisions)))
     for own, values in tables:
@@ -151,7 +151,7 @@ def _summary(tables: Sequence[tuple[NDArray[np.int64], Floats]]) -> list[tuple[i
 
 
 def _rounded(values: Floats) -> Floats:
-    """To a few digits, which halves the files. Digits before the point all stay."""
+    """Keeps a few digits, which halves the files. Digits before the point all stay."""
     magnitude = np.floor(np.log10(np.clip(np.abs(values), 1 / _LARGEST, None)))
     scale = 10.0 ** np.maximum(_DIGITS - 1 - magnitude, 0)
     rounded: Floats = np.round(values * scale) / scale

@@ -17,7 +17,7 @@ from asv.plugins import regressions
 
 from kernelwatch.history.change import Change
 from kernelwatch.model.record import CaseKey
-from kernelwatch.plugin.commands.publish_graphs import Column, Graphs, Source
+from kernelwatch.plugin.commands.publish_graphs import ArrayGraphSet, Column, Source
 from kernelwatch.plugin.patching import replaced
 from kernelwatch.store.history import History, Result, Track
 
@@ -72,7 +72,7 @@ def fed_from(
         (publish, "iter_results", lambda _: results),
         (regressions, "iter_results", lambda _: results),
         (publish, "iter_machine_files", lambda _: machine_files),
-        (publish, "GraphSet", Graphs),
+        (publish, "GraphSet", ArrayGraphSet),
         (util, "get_multiprocessing_pool", lambda _: ThreadPool(1)),
         # asv asks git again for every series that has a step.
         (type(repo), "get_hashes_from_range", functools.cache(type(repo).get_hashes_from_range)),
@@ -82,7 +82,7 @@ def fed_from(
 
 
 def _sources(history: History, starts: Mapping[CaseKey, Set[Result]]) -> dict[str, Source]:
-    """By the name in benchmarks.json. asv shows only the cases and the version listed there."""
+    """They are keyed as in benchmarks.json. asv shows only the cases and version listed there."""
     listed: defaultdict[str, dict[Any, Track]] = defaultdict(dict)
     for track in history.tracks:
         if name := track.series.benchmark.entry.get("name"):

@@ -25,20 +25,20 @@ def rest() -> None:
 
 
 def pause_before_each(estimate: float) -> float:
-    """For compute-bound calls too long to share one burst, which would run into the power limit."""
+    """Long compute-bound calls that shared one burst would run into the power limit."""
     is_long = estimate * FEWEST_REPETITIONS > TIMED_SECONDS
     return min(_REST_MULTIPLE * estimate, REST_SECONDS) if is_long else 0.0
 
 
 def repetitions(estimate: float) -> tuple[int, int]:
-    """How often something that takes about this long runs to warm up, and then to be timed."""
+    """Says how often something that takes this long runs to warm up, and then to be timed."""
     warm = min(int(_WARM_SECONDS / estimate), _MOST_REPETITIONS)
     count = min(max(math.ceil(TIMED_SECONDS / estimate), FEWEST_REPETITIONS), _MOST_REPETITIONS)
     return warm, count
 
 
 def host_seconds_per_call(ready_calls: Callable[[], Sequence[Action]]) -> float:
-    """In batches too short to fill the launch queue, so the host never waits for the GPU."""
+    """Its batches are too short to fill the launch queue, so the host never waits."""
     wait, times = accelerators.gpu_wait(), list[float]()
     deadline = time.perf_counter() + _HOST_SECONDS
     while len(times) < _HOST_CALLS and (len(times) < 3 or time.perf_counter() < deadline):

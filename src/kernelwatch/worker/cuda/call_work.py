@@ -8,7 +8,7 @@ from kernelwatch.worker.cuda.cupti import Activity, Cupti, CuptiError
 
 
 def work_of(cupti: Cupti, call: Callable[[], Any]) -> tuple[list[Activity], list[Activity]]:
-    """In the order in which the host asked for it. Also returns the work of waiting for it."""
+    """Returns the call's work in the order of its launches, and the work of waiting for it."""
     # JAX may hand work to the GPU after the call has returned. Its barrier has launches too.
     if (barrier := accelerators.jax_wait()) is None:
         return _recorded(cupti, call), []
@@ -20,7 +20,7 @@ def work_of(cupti: Cupti, call: Callable[[], Any]) -> tuple[list[Activity], list
 
 
 def busy_seconds(activities: list[Activity]) -> float:
-    """For how long at least one of them was running."""
+    """Counts the time in which at least one of them was running."""
     total = reached = 0
     for each in sorted(activities, key=lambda each: each.start):
         if not 0 < each.start <= each.end:

@@ -58,7 +58,7 @@ class Cubin:
         return f".text.{kernel}" in self._named
 
     def code_hash(self, kernel: str) -> str:
-        """Of the kernel's instructions, its constants, and the functions and data they refer to.
+        """Hashes the instructions, the constants, and the functions and data they refer to.
 
         The bytes are hashed as they are, so no change can hide. Debug information is left out.
         """
@@ -71,7 +71,7 @@ class Cubin:
         return MachineCode(kernel, self._symbol_indices[kernel], self._image)
 
     def stack_bytes(self, kernel: str) -> int:
-        """Each thread's local memory, which is where spilled registers go."""
+        """This is each thread's local memory, which is where spilled registers go."""
         # Recursion leaves the size unknown, as -1.
         return max(self._resources.get((_STACK_SIZE, self._symbol_indices[kernel]), 0), 0)
 
@@ -92,7 +92,8 @@ class Cubin:
                 # By place and not by name, since a local name holds a hash of its file's path.
                 target: int | str = self._text(self._symbol_table.link, symbol.name)
                 if 0 < symbol.section < len(self._sections):
-                    reached += [symbol.section] * (symbol.section not in reached)
+                    if symbol.section not in reached:
+                        reached.append(symbol.section)
                     target = reached.index(symbol.section)
                 digest.update(repr((offset, kind, target, symbol.value, addend)).encode())
         return digest.digest()
@@ -135,7 +136,7 @@ class Cubin:
 
     @cached_property
     def _resources(self) -> dict[tuple[int, int], int]:
-        """By attribute and symbol."""
+        """They are keyed by attribute and symbol."""
         sizes, at = {}, 0
         attributes = self._content(self._named[".nv.info"]) if ".nv.info" in self._named else b""
         while at < len(attributes):

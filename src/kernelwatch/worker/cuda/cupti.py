@@ -117,7 +117,7 @@ _Delivery = ctypes.CFUNCTYPE(None, pointer, c_uint32, pointer, c_size_t, c_size_
 
 
 def load_library() -> ctypes.CDLL:
-    """By hand, since a worker's environment need not hold any package that finds it."""
+    """It searches by hand, since a worker's environment need hold no package that does."""
     in_use = (each for each in sorted(mapped_libraries()) if "/libcupti.so" in each)
     in_wheels = (
         file for folder in sys.path for file in Path(folder).glob(f"nvidia/*/lib/{_FILES}")
@@ -131,7 +131,7 @@ def load_library() -> ctypes.CDLL:
 
 
 class Cupti:
-    """One per process, since CUPTI has room for one subscriber."""
+    """A process has only one, since CUPTI has room for one subscriber."""
 
     def __init__(self, on_callback: Callable[[int, int, int], None]) -> None:
         """`on_callback` gets the domain, the callback's number and the address of its data."""

@@ -24,7 +24,7 @@ _LEFT_OUT = {0, 4, 14}
 
 
 def configured(address: int) -> Iterator[str]:
-    """From the CUlaunchConfig there."""
+    """Reads them from the CUlaunchConfig at the address."""
     start, count = _CONFIGURATION.unpack(ctypes.string_at(address, _CONFIGURATION.size))
     attributes = ctypes.string_at(start, count * _ATTRIBUTE.size) if count else b""
     for number, value in _ATTRIBUTE.iter_unpack(attributes):

@@ -15,7 +15,7 @@ _MATMUL_SIDE = {1: 8192, 2: 8192, 4: 4096, 8: 2048}
 
 @functools.cache
 def copy_bandwidth() -> float:
-    """Bytes read and written per second by a copy far larger than the caches."""
+    """Measures the bytes read and written per second by a copy far larger than the caches."""
     size = min(COPY_BYTES, memory_bytes() // 16)
     source = torch.rand(size // 4, device="cuda")
     target = torch.empty_like(source)
@@ -31,7 +31,7 @@ def arithmetic_dtype(tensors: Iterable[torch.Tensor]) -> torch.dtype:
 
 @functools.cache
 def matmul_rate(dtype: torch.dtype) -> float:
-    """Operations per second of the library's large matrix product, in a burst."""
+    """Measures the operations per second of the library's large matrix product, in a burst."""
     if dtype.itemsize == 1 and torch.cuda.get_device_capability() < (8, 9):
         return matmul_rate(torch.float16)
     side = _MATMUL_SIDE[dtype.itemsize]

@@ -49,7 +49,7 @@ def flush_cache() -> None:
 
 @functools.cache
 def copy_bandwidth() -> float:
-    """Bytes read and written per second by a copy far larger than the caches."""
+    """Measures the bytes read and written per second by a copy far larger than the caches."""
     with on_first_gpu():
         call("cuMemGetInfo_v2", byref(c_size_t()), byref(total := c_size_t()))
         size = min(COPY_BYTES, total.value // 16)

@@ -8,7 +8,7 @@ from kernelwatch.worker.cuda.cubin import Cubin
 
 
 @dataclass(eq=False)
-class Origin:
+class LoadedModule:
     """A module or a library, and so all the handles that the driver gave out for it."""
 
     images: list["Image"] = field(default_factory=list)
@@ -28,7 +28,7 @@ class LoadedModules:
 
     def __init__(self) -> None:
         self._images: dict[int, Image] = {}
-        self._origins: dict[int, Origin] = {}
+        self._origins: dict[int, LoadedModule] = {}
 
     def loaded(self, module_id: int, content: bytes) -> Image:
         self._images[module_id] = Image(content)
@@ -37,18 +37,22 @@ class LoadedModules:
     def unloaded(self, module_id: int) -> None:
         self._images.pop(module_id, None)
 
-    def note_call(self, given: int | None, made: int | None, images: Iterable[Image]) -> Origin:
-        """A driver call that took one handle and made another, and what it loaded on the way."""
-        origin = Origin() if given is None else self._origins.setdefault(given, Origin())
+    def note_call(
+        self, given: int | None, made: int | None, images: Iterable[Image]
+    ) -> LoadedModule:
+        """Notes a driver call that took one handle and made another, and what it loaded."""
+        origin = (
+            LoadedModule() if given is None else self._origins.setdefault(given, LoadedModule())
+        )
         if made is not None:
             self._origins[made] = origin
         origin.images += images
         return origin
 
-    def cubin_of(self, kernel: str, origins: Iterable[Origin]) -> Cubin | None:
-        """None unless all that it could have come from have the same code."""
+    def cubin_of(self, kernel: str, origins: Iterable[LoadedModule]) -> Cubin | None:
+        """Returns None unless all that the kernel could have come from have the same code."""
         cubins = []
-        for origin in list(origins) or [Origin()]:
+        for origin in list(origins) or [LoadedModule()]:
             own = [image.cubin for image in origin.images if image.cubin.holds(kernel)]
             # Other threads may be loading modules, hence the copy.
             others = (image.cubin for image in list(self._images.values()))

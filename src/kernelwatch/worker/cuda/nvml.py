@@ -21,7 +21,7 @@ _THROTTLE_REASONS = {
 
 
 class GpuMonitor:
-    """Found by UUID, since NVML's numbering ignores CUDA_VISIBLE_DEVICES."""
+    """It finds its GPU by UUID, since NVML's numbering ignores CUDA_VISIBLE_DEVICES."""
 
     def __init__(self, uuid: str) -> None:
         _ask(pynvml.nvmlInit)
@@ -32,7 +32,7 @@ class GpuMonitor:
         return version
 
     def process_count(self) -> int | None:
-        """Compute processes on the GPU, the caller's included if it has a context there."""
+        """Counts the GPU's compute processes, and so the caller too if it has a context."""
         if self._handle is None:
             return None
         processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)

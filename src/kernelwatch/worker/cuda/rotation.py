@@ -33,7 +33,7 @@ def memory_bytes() -> int:
 def instances_wanted(
     touched_bytes: float, held_bytes: int, launches: int, call_seconds: float, setup_seconds: float
 ) -> int:
-    """Follows from sizes where it can, so that every process and commit gets the same number."""
+    """The number follows from sizes where it can, so that all processes and commits agree."""
     by_size = math.ceil(_TARGET_L2_MULTIPLE * l2_bytes() / max(touched_bytes, 1))
     by_memory = memory_bytes() / 4 / max(held_bytes, 1)
     by_time = min(_LONGEST_REPLAY_SECONDS / call_seconds, _LONGEST_SETUP_SECONDS / setup_seconds)
@@ -71,7 +71,7 @@ class Rotation:
         return [(instance.call(), memory.occupy_discarded()) for instance in self.instances]
 
     def shares_inputs(self) -> bool:
-        """Whether two instances hold the same GPU tensor, which then stays in the cache."""
+        """Says whether two instances hold the same GPU tensor, which then stays in the cache."""
         first, last = (_addresses(self.instances[index]) for index in (0, -1))
         return len(self.instances) > 1 and not first.isdisjoint(last)
 

@@ -28,7 +28,7 @@ def l2_flusher() -> Action:
 
 
 def span_seconds(timed: Action) -> float:
-    """A rough time for one run, to plan with."""
+    """Takes a rough time for one run, to plan with."""
     hold_stream(1e-4)
     start, end = _between_events(timed)
     end.synchronize()
@@ -36,7 +36,7 @@ def span_seconds(timed: Action) -> float:
 
 
 def outlasts_the_stream(call: Action) -> bool:
-    """Whether the GPU seems to be still at work, once the current stream has finished the call."""
+    """Says whether the GPU seems still at work once the current stream has finished the call."""
     stream = torch.cuda.current_stream()
     # The call may read its inputs on another stream than the one that made them.
     torch.cuda.synchronize()
@@ -53,7 +53,7 @@ def outlasts_the_stream(call: Action) -> bool:
 def median_span(
     prepare: Action, timed: Action, monitor: GpuMonitor, is_compute_bound: bool
 ) -> tuple[float, GpuState]:
-    """Seconds that `timed` keeps the GPU busy. `prepare` runs before each span, outside it."""
+    """Measures how long `timed` keeps the GPU busy. `prepare` runs before each span."""
     if is_compute_bound:
         bursts.rest()
     prepare()

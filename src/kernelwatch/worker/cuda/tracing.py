@@ -15,7 +15,7 @@ from kernelwatch.model.record import Launch
 from kernelwatch.worker.cuda import cupti, launch_attributes
 from kernelwatch.worker.cuda.call_work import work_of
 from kernelwatch.worker.cuda.cubin import Cubin
-from kernelwatch.worker.cuda.modules import Image, LoadedModules, Origin
+from kernelwatch.worker.cuda.modules import Image, LoadedModule, LoadedModules
 from kernelwatch.worker.cuda.symbols import demangled
 
 # CUPTI's numbers for the driver's functions.
@@ -37,12 +37,12 @@ _GIVEN_HANDLE = {
 class _Request:
     """What the host asked for in one launch."""
 
-    origin: Origin
+    origin: LoadedModule
     attributes: tuple[str, ...]
 
 
 @dataclass
-class Trace:
+class TracedCall:
     launches: list[Launch] = field(default_factory=list)
     cubins: dict[str, tuple[str, Cubin]] = field(default_factory=dict)  # by code, with the symbol
     streams: set[int] = field(default_factory=set)
@@ -66,16 +66,16 @@ class Tracer:
         self._cupti.listen(cupti.DRIVER_API, _GIVEN_HANDLE)
 
     def begin_case(self) -> None:
-        """Before its setup, which may capture the graphs that its calls replay."""
+        """Call this before the setup, which may capture the graphs that the calls replay."""
         self._by_shape.clear()
 
-    def trace(self, call: Callable[[], Any]) -> Trace:
+    def trace(self, call: Callable[[], Any]) -> TracedCall:
         def from_the_start() -> None:
             self._requests.clear()
             call()
 
         activities, of_the_wait = work_of(self._cupti, from_the_start)
-        trace, streams = Trace(), list[int]()
+        trace, streams = TracedCall(), list[int]()
         unseen = {correlation for correlation, _ in self._requests}
         unseen -= {each.correlation for each in of_the_wait}
         for activity in activities:
@@ -91,12 +91,15 @@ class Tracer:
             trace.doubt = "CUPTI did not see every launch run"
         return trace
 
-    def _kernel(self, activity: cupti.KernelActivity, trace: Trace, streams: list[int]) -> Launch:
+    def _kernel(
+        self, activity: cupti.KernelActivity, trace: TracedCall, streams: list[int]
+    ) -> Launch:
         symbol, grid, block = activity.name.decode(), tuple(activity.grid), tuple(activity.block)
         attributes = set(launch_attributes.observed(activity))
         if request := self._requests.get((activity.correlation, activity.name)):
             requests = {request}
-            streams += [activity.stream] * (activity.stream not in streams)
+            if activity.stream not in streams:
+                streams.append(activity.stream)
             if number := streams.index(activity.stream):
                 attributes.add(f"stream {number}")
         else:
@@ -137,7 +140,8 @@ class Tracer:
         origin = self._modules.note_call(given, made, images)
         if number not in _LAUNCHES:
             return
-        shape_at, attributes = call.arguments + 8, ["cooperative 1"] * (number in _COOPERATIVE)
+        shape_at = call.arguments + 8
+        attributes = ["cooperative 1"] if number in _COOPERATIVE else []
         if number in _CONFIGURED:
             shape_at = _word_at(call.arguments)
             attributes += launch_attributes.configured(shape_at)

@@ -51,7 +51,7 @@ LOADS: list[_Load] = []
 
 
 def preload(imports: Imports, measured: Collection[str]) -> Refusal | None:
-    """In the server, which after a refusal is unfit for more workers."""
+    """This runs in the server, which after a refusal is unfit for more workers."""
     guard = _MeasuredPackages(measured)
     sys.meta_path.insert(0, guard)
     try:
@@ -66,7 +66,7 @@ def preload(imports: Imports, measured: Collection[str]) -> Refusal | None:
 
 
 def _load(name: str, guard: "_MeasuredPackages") -> str | None:
-    """The reason why the server should not have imported it, if there is one."""
+    """Returns the reason why the server should not have imported it, if there is one."""
     modules, libraries, threads = set(sys.modules), mapped_libraries(), _threads()
     environ, settings = dict(os.environ), torch_settings()
     LOADS.append(load := _Load(name.partition(".")[0]))
@@ -136,7 +136,7 @@ def _noting_reads(load: _Load) -> Iterator[None]:
 
 
 def file_of(module: object) -> str | None:
-    """Not by getattr, which makes a lazy module import all that it stands for."""
+    """It avoids getattr, which makes a lazy module import all that it stands for."""
     with contextlib.suppress(AttributeError):
         file = object.__getattribute__(module, "__dict__").get("__file__")
         return file if isinstance(file, str) else None

@@ -13,28 +13,29 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.model.imports import Imports, Refusal
-from kernelwatch.model.messages import Target
+from kernelwatch.worker.messages import WorkerSpec
 from kernelwatch.worker.preloading.loads import LOADS, file_of, refusal_over
 
 
 class ImportWatch:
-    """In a worker, from before it loads any benchmark."""
+    """A worker makes one before it loads any benchmark."""
 
-    def __init__(self, notes: str, target: Target) -> None:
+    def __init__(self, notes: str, spec: WorkerSpec) -> None:
+        suite, pins = spec.build.suite, spec.build.tree.pins
         self._notes, self._path = Path(notes), list(sys.path)
         self._ours = {
             "__main__",
             "kernelwatch",
             *sys.stdlib_module_names,
-            *target.packages,
-            *target.pins,
+            *spec.build.settings.packages,
+            *pins,
         }
-        self._own_folders = [Path.cwd(), target.scripts.root, Path(target.benchmark_dir)]
+        self._own_folders = [Path.cwd(), suite.scripts.root, suite.folder]
         self._asked: list[str] = []
         self._variables: set[str] = set()
-        self._pins = set(target.pins)
+        self._pins = set(pins)
         # Elsewhere, installing a commit may replace the libraries too.
-        self._may_teach = bool(target.pins) and target.seat is None
+        self._may_teach = bool(pins) and spec.rank is None
         sys.meta_path.insert(0, self)
         os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
         if any("numpy/random" in file for load in LOADS for file in load.files):
@@ -45,7 +46,7 @@ class ImportWatch:
         self._asked.append(name)
 
     def report(self) -> None:
-        """Before each answer. It may end the process."""
+        """Call this before each answer. It may end the process."""
         for load in LOADS:
             for name, origin in load.origins.items():
                 if name in self._pins or self._is_shadowed(name, origin):
@@ -84,7 +85,7 @@ class ImportWatch:
         return watched
 
     def _is_a_librarys_own_business(self) -> bool:
-        """What it sets while it is imported, and where the compilers keep their caches."""
+        """A library may set variables on import, and a compiler may say where its cache is."""
         for frame, _ in traceback.walk_stack(sys._getframe()):
             name = frame.f_globals.get("__name__", "")
             if name.partition(".")[0] in ("torch", "triton") or frame.f_code.co_name == "<module>":

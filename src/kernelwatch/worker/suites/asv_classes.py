@@ -1,4 +1,4 @@
-"""asv_runner's benchmark objects as the worker's `Suite` and `Instance`."""
+"""asv_runner's benchmark objects as the worker's `Loader` and `Instance`."""
 
 import contextlib
 import copy
@@ -17,9 +17,8 @@ from asv_runner._aux import set_cpu_affinity_from_params, update_sys_path
 from asv_runner.benchmarks.mark import SkipNotImplemented
 from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
+from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case
-from kernelwatch.model.messages import Target
-from kernelwatch.model.renames import Renames
 from kernelwatch.worker.suites.description import attribute_of, describe_all, named_values, owner_of
 from kernelwatch.worker.suites.instance import InstanceFactory, Result, Skipped
 
@@ -28,17 +27,17 @@ _CACHE_FILE = "cache.pickle"
 _HOST_DEFAULTS = {"warmup_time": 0.02, "repeat": (1, 100, 0.08)}
 
 
-class AsvSuite:
+class ClassLoader:
     skip_error: type[Exception] = SkipNotImplemented
 
-    def __init__(self, target: Target) -> None:
-        self._root = target.benchmark_dir
-        self._overrides = target.overrides
-        self._renames = Renames(target.renamed)
+    def __init__(self, build: Build) -> None:
+        self._root = str(build.suite.folder)
+        self._overrides = build.suite.overrides
+        self._renames = build.settings.renames
         self._loaded: dict[str, tuple[Any, list[dict[str, Any]]]] = {}
-        set_cpu_affinity_from_params(target.overrides)
+        set_cpu_affinity_from_params(build.suite.overrides)
         update_sys_path(self._root)
-        for script in target.scripts.lie_in(Path(self._root)):
+        for script in build.suite.scripts.lie_in(build.suite.folder):
             # asv imports everything in its folder, which would run them.
             name = ".".join([Path(self._root).name, *script.with_suffix("").parts])
             sys.modules[name] = ModuleType(name)
@@ -130,7 +129,7 @@ def run_on_host(benchmark: Any, synchronize: Callable[[], None] | None) -> Any:
 
 
 def _with_new_owner(template: Any) -> Any:
-    """A copy bound to a new instance of its class. asv's own way reads the source each time."""
+    """Binds a copy to a new instance of its class. asv's own way reads the source each time."""
     old = owner_of(template)
     new = None if old is None else type(old)()
 

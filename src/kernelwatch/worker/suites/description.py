@@ -40,13 +40,13 @@ _RANK_ATTRIBUTES = ("world_size", "steps", "tokens_per_step")
 
 
 def owner_of(benchmark: Any) -> Any:
-    """The instance that a method benchmark is bound to; None for a function."""
+    """Returns the instance that a method benchmark is bound to, or None for a function."""
     source = benchmark._attr_sources[-2]
     return None if source is benchmark.func else source
 
 
 def attribute_of(benchmark: Any, name: str) -> Any:
-    """From the method, the instance or the module. None if it is unset, or not meant for us."""
+    """Looks at the method, the instance and the module, unless the name is not meant for us."""
     return (
         None
         if _is_ignored(benchmark, name)
@@ -60,7 +60,7 @@ def _is_ignored(benchmark: Any, name: str) -> bool:
 
 
 def named_values(benchmark: Any) -> list[dict[str, Any]]:
-    """For each parameter, its values by name. A name is the same in every process."""
+    """Gives each parameter's values names that are the same in every process."""
     return [by_name(map(_name_of, axis), axis) for axis in benchmark._params]
 
 
@@ -109,7 +109,7 @@ def describe_all(benchmarks: Iterable[Any], root: Path, renames: Renames) -> lis
 
 
 def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, Any], set[str]]:
-    """The entry, and every name that the benchmark's code mentions."""
+    """Returns the entry, and every name that the benchmark's code mentions."""
     attribute = functools.partial(attribute_of, benchmark)
     entry: dict[str, Any] = {
         name: value

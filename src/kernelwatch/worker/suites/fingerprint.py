@@ -17,10 +17,10 @@ class Reach(Protocol):
     """How far a hash follows the names in the code."""
 
     def code_behind(self, value: Any) -> Any:
-        """The function or class to take in for this value, or None."""
+        """Returns the function or class to take in for this value, or None."""
 
     def enters(self, module: ModuleType, scope: str) -> bool:
-        """Whether code in the module named `scope` is followed to this module's attributes."""
+        """Says whether code in the module `scope` is followed to this module's attributes."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def fingerprint(
     reach: Reach | None,
     aliases: Mapping[str, str],
 ) -> tuple[str, set[str]]:
-    """The hash, and every name in the code that it covers.
+    """Returns the hash, and every name in the code that it covers.
 
     It follows the functions to the helpers and scalar constants that they name within reach.
     Lists and dictionaries are left out: that is where parameter values and providers are added.
@@ -71,7 +71,7 @@ def fingerprint(
 
 
 def plain(value: Any) -> Any:
-    """The function behind a method, a property or a decorator."""
+    """Finds the function behind a method, a property or a decorator."""
     if isinstance(value, property):
         return value.fget
     value = getattr(value, "__func__", value) if callable(value) else value
@@ -120,7 +120,7 @@ def _references(
 
 
 def _resolve(node: ast.expr, scope: Mapping[str, Any], enters: Callable[[ModuleType], bool]) -> Any:
-    """The object that a dotted name stands for, through the modules that it may enter."""
+    """Finds the object that a dotted name stands for, through the modules that it may enter."""
     if isinstance(node, ast.Name):
         return scope.get(node.id)
     if isinstance(node, ast.Attribute):
@@ -131,7 +131,7 @@ def _resolve(node: ast.expr, scope: Mapping[str, Any], enters: Callable[[ModuleT
 
 
 def _canonical(node: Any) -> Any:
-    """The tree without what differs between Python versions or leaves behaviour alone."""
+    """Strips the tree of what differs between Python versions or leaves behaviour alone."""
     if isinstance(node, list):
         return [_canonical(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):

@@ -14,16 +14,16 @@ class Instance(Protocol):
     call: Callable[[], Any]
 
     def attribute(self, name: str) -> Any:
-        """From the method, the instance or the module; None if unset."""
+        """Looks at the method, the instance and the module. Returns None if it is unset."""
 
     def members(self) -> list[tuple[str, Any]]:
-        """The attributes of the instance and its class, or a script's variables, with names."""
+        """Lists the attributes of the instance and its class, or a script's variables."""
 
     def check(self) -> None:
         """Raises if the last call's output is wrong."""
 
     def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
-        """The framework's own measurement: a number, or a dict with "samples" and "number"."""
+        """Lets the framework measure. Returns a number, or "samples" and "number" in a dict."""
 
     def teardown(self) -> None:
         """Does nothing the second time."""
@@ -32,8 +32,8 @@ class Instance(Protocol):
 InstanceFactory = Callable[[], Instance]
 
 
-class Suite(Protocol):
-    """The benchmarks of one folder or one script, inside a worker."""
+class Loader(Protocol):
+    """Loads one part of a suite, its classes or one of its scripts, inside a worker."""
 
     skip_error: type[Exception]  # the framework's own way to skip a case from anywhere
 
@@ -60,7 +60,7 @@ class WrongOutput(Exception):
 
 
 def one_at_a_time(make: InstanceFactory) -> InstanceFactory:
-    """As under asv, where a `setup` may count on the `teardown` before it."""
+    """As under asv, a `setup` may then count on the `teardown` before it."""
     alive: list[Instance] = []
 
     def make_next() -> Instance:

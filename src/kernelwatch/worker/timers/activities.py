@@ -5,8 +5,8 @@ import time
 from functools import cached_property
 from typing import Protocol
 
-from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda import bursts
 from kernelwatch.worker.cuda.call_work import busy_seconds, work_of
 from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
@@ -21,9 +21,9 @@ class AnyDevice(Protocol):
     monitor: GpuMonitor
 
     def checked_case(
-        self, make: InstanceFactory, request: Measure
-    ) -> tuple[RepeatedCalls, Record | None]:
-        """After its first calls, with a record of its work. None if it has not used the GPU."""
+        self, make: InstanceFactory, task: Time
+    ) -> tuple[RepeatedCalls, Sample | None]:
+        """Makes the first calls. The sample has the case's work, or is None if no GPU was used."""
 
 
 class CuptiTimer:
@@ -33,10 +33,11 @@ class CuptiTimer:
         self._device = device
 
     @without_collection()
-    def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
-        calls, record = self._device.checked_case(make, request)
-        if record is None or not (seconds := self._seconds(calls, record.bound == "compute")):
-            if request.timer == "cupti":
+    def measure(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable:
+        calls, sample = self._device.checked_case(make, task)
+        seconds = sample and self._seconds(calls, sample.calibration.bound == "compute")
+        if not (sample and seconds):
+            if task.calibration.timer == "cupti":
                 raise NotTimeable("most calls gave the GPU no work, although an earlier one did")
             calls.instance.teardown()
             return Unsuitable(instead="host")
@@ -44,7 +45,7 @@ class CuptiTimer:
         # With CUPTI loaded, as it is for every later case of the process.
         host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
         verify_timed(calls.instance)
-        return timed_alone(record, "cupti", seconds, host_seconds, state)
+        return timed_alone(sample, "cupti", seconds, host_seconds, state)
 
     def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool) -> float:
         def time_one_call(pause: float = 0.0) -> float:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 
-from kernelwatch.model.messages import Measure, new_record
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Calibration, Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda import limits, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, watch_call
 from kernelwatch.worker.cuda.graphs import Graphs
@@ -24,7 +24,7 @@ class FirstCalls:
 
 
 class Device:
-    """One per process. From its creation on, the process works on a stream of its own."""
+    """A process has one, and from its creation on works on a stream of its own."""
 
     def __init__(self, gpu_uuid: str) -> None:
         # Capture needs a side stream, and autograd needs `setup` to have run on the same one.
@@ -43,22 +43,22 @@ class Device:
         verify(calls.instance)
         return FirstCalls(calls, calls.second_call(watch_call), outlasted)
 
-    def checked_case(self, make: InstanceFactory, request: Measure) -> tuple[RepeatedCalls, Record]:
+    def checked_case(self, make: InstanceFactory, task: Time) -> tuple[RepeatedCalls, Sample]:
         first = self.first_calls(make)
         instance = first.calls.ready()
         memory = first.memory or watch_call(instance.call)
-        return first.calls, record_of_work(request, instance, memory)
+        return first.calls, sample_of_work(task, instance, memory)
 
 
-def record_of_work(request: Measure, instance: Instance, memory: CallMemory) -> Record:
-    """The work that the case declares, and the least time that this GPU needs for it."""
+def sample_of_work(task: Time, instance: Instance, memory: CallMemory) -> Sample:
+    """Begins a sample with the case's declared work, and the least time that this GPU needs."""
     work = declared_work(instance, "bytes_moved", "flops")
-    values, bound = {"peak_memory": [float(memory.peak_bytes)]}, request.bound
+    values, bound = {"peak_memory": float(memory.peak_bytes)}, task.calibration.bound
     if bound is None:
-        moving = work["bytes_moved"] / limits.copy_bandwidth() if work["bytes_moved"] else 0.0
+        moving = work["bytes_moved"] / limits.copy_bandwidth() if "bytes_moved" in work else 0.0
         dtype = limits.arithmetic_dtype(gpu_tensors(instance))
-        computing = work["flops"] / limits.matmul_rate(dtype) if work["flops"] else 0.0
+        computing = work["flops"] / limits.matmul_rate(dtype) if "flops" in work else 0.0
         if moving or computing:
-            values["limit_time"] = [max(moving, computing)]
+            values["limit_time"] = max(moving, computing)
         bound = "compute" if computing > moving else "memory"
-    return new_record(request.case, values=values, bound=bound, load="burst", **work)
+    return Sample(values, Calibration(bound=bound), work=work)

@@ -8,11 +8,12 @@ from dataclasses import replace
 import torch
 import torch.distributed as dist
 
-from kernelwatch.model.messages import Measure, Seat, new_record
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Calibration, Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda.allocations import requested_bytes
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, mutated_tensors
+from kernelwatch.worker.messages import RankInfo
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
 from kernelwatch.worker.system import usable_cores
 from kernelwatch.worker.timers.host import HostTimer, steady_malloc
@@ -24,71 +25,69 @@ _TIMED_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 0.25, 5, 1000
 
 
 class DistributedTimer:
-    """One per process. It makes the default process group, and makes its own GPU current."""
+    """A process has one. It makes the default process group, and makes its own GPU current."""
 
-    def __init__(self, seat: Seat, on_gpu: bool) -> None:
-        ranks = seat.ranks
+    def __init__(self, info: RankInfo, on_gpu: bool) -> None:
+        ranks = info.ranks
         self._device = torch.device("cpu")
         self._monitor: GpuMonitor | None = None
         if on_gpu:
-            self._device = torch.device("cuda", seat.rank)
+            self._device = torch.device("cuda", info.rank)
             torch.cuda.set_device(self._device)
             self._monitor = GpuMonitor(f"GPU-{torch.cuda.get_device_properties().uuid}")
         torch.set_num_threads(min(torch.get_num_threads(), usable_cores() // ranks.world_size) or 1)
         dist.init_process_group(
             ranks.backend if on_gpu else "gloo",
             # A TCP store would listen on every interface.
-            store=dist.FileStore(seat.rendezvous, ranks.world_size),  # type: ignore[attr-defined]
-            rank=seat.rank,
+            store=dist.FileStore(info.rendezvous, ranks.world_size),  # type: ignore[attr-defined]
+            rank=info.rank,
             world_size=ranks.world_size,
             device_id=self._device if on_gpu and ranks.backend == "nccl" else None,
         )
         self._token = torch.zeros(1, device=self._device)
         self._line_up()
 
-    def measure(self, make: InstanceFactory, request: Measure) -> Record:
-        if request.is_rehearsal and not request.case.benchmark.is_timed:
-            return new_record(request.case)
-        if not request.case.benchmark.is_timed:
-            return HostTimer(self._synchronize).measure(make, request)
+    def measure(self, make: InstanceFactory, task: Time) -> Sample:
+        if task.is_rehearsal and not task.case.benchmark.is_timed:
+            return Sample()
+        if not task.case.benchmark.is_timed:
+            return HostTimer(self._synchronize).measure(make, task)
         steady_malloc()
-        record = new_record(request.case)
         instance, inputs = make(), Rotation()
         inputs.add(instance)
         instance.call()
         self._synchronize()
         verify(instance)
-        if request.is_rehearsal:
-            return record
+        if task.is_rehearsal:
+            return Sample()
 
-        count = self._warm_up(instance, inputs, request.calls)
+        count = self._warm_up(instance, inputs, task.calibration.calls)
         if self._monitor:
             torch.cuda.reset_peak_memory_stats()
         seconds = self._time_steps(instance, inputs, count)
-        values = {"value": statistics.median(seconds), **step_metrics(seconds)}
+        values, state = {"value": statistics.median(seconds), **step_metrics(seconds)}, None
         if self._monitor:
             copies = sum(tensor.nbytes for tensor in mutated_tensors(instance) if tensor.is_cuda)
             values["rank_memory"] = requested_bytes("peak") - copies
-            record = replace(record, gpu_states=(self._monitor.state(),))
+            state = self._monitor.state()
         if instance.attribute("mutates") is not None:
             verify(instance)
-        return replace(
-            record,
-            values={name: [float(value)] for name, value in values.items()},
-            method="steps",
-            calls=count,
-            **declared_work(instance, "bytes_moved", "flops", "tokens_per_step"),
+        return Sample(
+            {name: float(value) for name, value in values.items()},
+            Calibration("steps", count),
+            gpu_state=state,
+            work=declared_work(instance, "bytes_moved", "flops", "tokens_per_step"),
         )
 
-    def without_leftovers(self, record: Record) -> Record:
-        """After teardown. What outlives a case, such as cuBLAS's workspace, is not its memory."""
+    def without_leftovers(self, sample: Sample) -> Sample:
+        """Takes off the memory that outlived the teardown, such as cuBLAS's workspace."""
         gc.collect()
-        if "rank_memory" not in record.values:
+        if "rank_memory" not in sample.values:
             # After a rehearsal, the other side's ranks need the GPU's memory first.
             torch.cuda.empty_cache()
-            return record
-        own = record.values["rank_memory"][0] - requested_bytes()
-        return replace(record, values={**record.values, "rank_memory": [max(own, 0.0)]})
+            return sample
+        own = sample.values["rank_memory"] - requested_bytes()
+        return replace(sample, values={**sample.values, "rank_memory": max(own, 0.0)})
 
     def _warm_up(self, instance: Instance, inputs: Rotation, earlier_count: int | None) -> int:
         """Returns the number of steps to time, on which all ranks agree."""
@@ -102,7 +101,7 @@ class DistributedTimer:
         return stated or earlier_count or min(max(fitting, _FEWEST_STEPS), _MOST_STEPS)
 
     def _time_steps(self, instance: Instance, inputs: Rotation, count: int) -> list[float]:
-        """For each step, the seconds of its slowest rank."""
+        """Returns the seconds of each step's slowest rank."""
         seconds = []
         # A collection would land in the tail of whichever case happened to trigger it.
         with without_collection():

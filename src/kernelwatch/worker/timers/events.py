@@ -1,7 +1,7 @@
 """Times single calls between CUDA events, for code that a graph cannot replay."""
 
-from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, spans
 from kernelwatch.worker.suites.instance import InstanceFactory, verify_timed
@@ -14,8 +14,8 @@ class EventsTimer:
         self._device = device
 
     @without_collection()
-    def measure(self, make: InstanceFactory, request: Measure) -> Record:
-        calls, record = self._device.checked_case(make, request)
+    def measure(self, make: InstanceFactory, task: Time) -> Sample:
+        calls, sample = self._device.checked_case(make, task)
         host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
 
         def prepare() -> None:
@@ -25,10 +25,13 @@ class EventsTimer:
             spans.hold_stream(min(2 * host_seconds + 2e-4, 0.02))
 
         seconds, state = spans.median_span(
-            prepare, lambda: calls.instance.call(), self._device.monitor, record.bound == "compute"
+            prepare,
+            lambda: calls.instance.call(),
+            self._device.monitor,
+            sample.calibration.bound == "compute",
         )
         # Not the last timed call, whose work on another stream may have overtaken `restore`.
         calls.ready().call()
         accelerators.gpu_wait()()
         verify_timed(calls.instance)
-        return timed_alone(record, "events", seconds, host_seconds, state)
+        return timed_alone(sample, "events", seconds, host_seconds, state)

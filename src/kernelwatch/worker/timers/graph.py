@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import torch
 
-from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import TIMER_REVISION, Record
+from kernelwatch.model.sample import Calibration, Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda import bursts, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, requested_bytes
 from kernelwatch.worker.cuda.call_work import work_of
@@ -17,7 +17,7 @@ from kernelwatch.worker.cuda.launches import launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
 from kernelwatch.worker.repeated_calls import RepeatedCalls, is_a_fault_of_the_gpu
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, WrongOutput, verify_timed
-from kernelwatch.worker.timers.device import Device, FirstCalls, record_of_work
+from kernelwatch.worker.timers.device import Device, FirstCalls, sample_of_work
 from kernelwatch.worker.timers.timer import Unsuitable, without_collection
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
@@ -36,14 +36,14 @@ class GraphTimer:
         self._device, self._graphs = device, device.graphs
 
     @without_collection()
-    def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable:
+    def measure(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable:
         first = self._device.first_calls(make)
         try:
-            if request.timer is None and _seems_to_leave_work_behind(first):
+            if task.calibration.timer is None and _seems_to_leave_work_behind(first):
                 keeps_to_one = _uses_other_streams(first.calls) is False
                 return Unsuitable("graph" if keeps_to_one else "cupti", spoiled_the_process=True)
             if first.memory is not None:
-                return self._measure(first.calls, make, first.memory, request)
+                return self._measure(first.calls, make, first.memory, task)
             instance = first.calls.ready()
             launches = launches_in(self._graphs.capture(instance.call))
         except (CaptureFailed, _OnlyOneInstance):
@@ -52,26 +52,26 @@ class GraphTimer:
         return Unsuitable(instead="events" if launches else "host")
 
     def _measure(
-        self, checked: RepeatedCalls, make: InstanceFactory, memory: CallMemory, request: Measure
-    ) -> Record | Unsuitable:
+        self, checked: RepeatedCalls, make: InstanceFactory, memory: CallMemory, task: Time
+    ) -> Sample | Unsuitable:
         first = checked.instance
-        record = record_of_work(request, first, memory)
+        sample = sample_of_work(task, first, memory)
         checked.restore()
         single = self._graphs.capture(first.call)
         launches = launches_in(single)
         if not launches:
             first.teardown()
             return Unsuitable(instead="host")
-        record = replace(record, launches=launches)
+        sample = replace(sample, launches=launches)
         single.replay()
         call_seconds = math.inf
-        for _ in range(0 if request.calls else _PLANNING_REPLAYS):
+        for _ in range(0 if task.calibration.calls else _PLANNING_REPLAYS):
             checked.restore()
             call_seconds = min(call_seconds, spans.span_seconds(single.replay))
         # The checked instance stays out: it lies among whatever the benchmark keeps in caches.
         with self._graphs.placing_inputs():
             rotation, input_bytes, touched = _fill(
-                make, record, memory, call_seconds, request.calls
+                make, sample, memory, call_seconds, task.calibration.calls
             )
         calls = len(rotation.instances)
 
@@ -89,7 +89,7 @@ class GraphTimer:
             lambda: (restore(), flush()),
             graph.replay,
             self._device.monitor,
-            record.bound == "compute",
+            sample.calibration.bound == "compute",
         )
         try:
             verify_timed(rotation.instances[-1])
@@ -106,25 +106,23 @@ class GraphTimer:
 
         host_seconds = bursts.host_seconds_per_call(restored_calls)
         return replace(
-            record,
-            values={"value": [span / calls], "host_time": [host_seconds], **record.values},
-            method="graph",
-            calls=calls,
+            sample,
+            values={"value": span / calls, "host_time": host_seconds, **sample.values},
+            calibration=Calibration("graph", calls, sample.calibration.bound),
             cache="warm" if warm else "cold",
-            timer_revision=TIMER_REVISION,
-            gpu_states=(state,),
+            gpu_state=state,
         )
 
 
 def _seems_to_leave_work_behind(first: FirstCalls) -> bool:
-    """On another stream, where a graph would leave it out. A trace later finds what this misses."""
+    """A graph would leave out work on another stream. A trace later finds what this misses."""
     return first.outlasted_the_stream and all(
         spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS)
     )
 
 
 def _uses_other_streams(calls: RepeatedCalls) -> bool | None:
-    """None if CUPTI cannot tell. The process is then unfit for a graph."""
+    """Returns None if CUPTI cannot tell. Asking leaves the process unfit for a graph."""
     try:
         cupti = Cupti(on_callback=lambda *_: None)
         of_the_call, _ = work_of(cupti, calls.ready().call)
@@ -136,12 +134,12 @@ def _uses_other_streams(calls: RepeatedCalls) -> bool | None:
 
 def _fill(
     make: InstanceFactory,
-    record: Record,
+    sample: Sample,
     memory: CallMemory,
     call_seconds: float,
     calls: int | None,
 ) -> tuple[Rotation, int, float]:
-    """`calls` instances, if given. Also returns the bytes that one holds, and touches.
+    """Makes `calls` instances, if given. Also returns the bytes that one holds, and touches.
 
     Their number shifts the result and lasts for the whole run, so it follows from the least of
     several timings: a single pause of the host must not decide it.
@@ -164,8 +162,8 @@ def _fill(
         raise _OnlyOneInstance from error
     input_bytes = requested_bytes() - before
     rotation.add(first)
-    touched = min(input_bytes + memory.output_bytes, record.bytes_moved or math.inf)
-    sizes = touched, 2 * (input_bytes + memory.output_bytes), len(record.launches or ())
+    touched = min(input_bytes + memory.output_bytes, sample.work.get("bytes_moved", math.inf))
+    sizes = touched, 2 * (input_bytes + memory.output_bytes), len(sample.launches or ())
     while len(rotation.instances) < (
         calls or instances_wanted(*sizes, call_seconds, setup_seconds)
     ):

@@ -7,8 +7,8 @@ import platform
 import statistics
 from collections.abc import Callable
 
-from kernelwatch.model.messages import Measure, new_record
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Calibration, Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.accelerators import jax_wait
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, one_at_a_time, verify
@@ -33,8 +33,8 @@ class HostTimer:
         """`synchronize` waits for the GPU, if the process has one."""
         self._synchronize = synchronize
 
-    def measure(self, make: InstanceFactory, request: Measure) -> Record:
-        timed = request.case.benchmark.is_timed
+    def measure(self, make: InstanceFactory, task: Time) -> Sample:
+        timed = task.case.benchmark.is_timed
         if timed and self._synchronize is None:
             steady_malloc()
         make = one_at_a_time(make)
@@ -49,7 +49,7 @@ class HostTimer:
         result = instance.run_on_host(functools.partial(_call_each, waits) if waits else None)
         if timed and self._waits() != waits:
             # The call itself loaded JAX.
-            return self.measure(make, request)
+            return self.measure(make, task)
         # An asynchronous fault belongs to this case, not to the next.
         self._wait()
         if not timed:
@@ -67,13 +67,8 @@ class HostTimer:
             raise Skipped("the benchmark returned NaN")
         if math.isinf(value):
             raise ValueError("the benchmark returned infinity")
-        return new_record(
-            request.case,
-            values={"value": [value]},
-            method="host" if timed else None,
-            calls=calls,
-            **declared_work(instance, "bytes_moved", "flops"),
-        )
+        work = declared_work(instance, "bytes_moved", "flops")
+        return Sample({"value": value}, Calibration("host" if timed else None, calls), work=work)
 
     def _waits(self) -> list[Callable[[], None]]:
         """JAX may not even have given the GPU its work yet, so it comes first."""

@@ -1,9 +1,7 @@
 """An NVIDIA GPU in an environment that has no CUDA build of torch."""
 
-from dataclasses import replace
-
-from kernelwatch.model.messages import Measure, new_record
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Calibration, Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker import accelerators, cuda_driver
 from kernelwatch.worker.cuda.memory_traffic import copy_bandwidth
 from kernelwatch.worker.cuda.nvml import GpuMonitor
@@ -20,8 +18,8 @@ class PlainDevice:
         self.monitor = GpuMonitor(gpu_uuid)
 
     def checked_case(
-        self, make: InstanceFactory, request: Measure
-    ) -> tuple[RepeatedCalls, Record | None]:
+        self, make: InstanceFactory, task: Time
+    ) -> tuple[RepeatedCalls, Sample | None]:
         calls = RepeatedCalls(make)
         calls.instance.call()
         if not cuda_driver.is_in_use():
@@ -31,10 +29,10 @@ class PlainDevice:
         calls.second_call(lambda call: call())
 
         work = declared_work(calls.instance, "bytes_moved", "flops")
-        moved, flops = work["bytes_moved"] or 0, work["flops"] or 0
-        record = new_record(request.case, bound=request.bound or "memory", load="burst", **work)
-        if request.bound is None and flops > _MOST_FLOPS_PER_BYTE * moved:
-            record = replace(record, bound="compute")
-        elif request.bound is None and moved:
-            record = replace(record, values={"limit_time": [moved / copy_bandwidth()]})
-        return calls, record
+        moved, flops = work.get("bytes_moved", 0), work.get("flops", 0)
+        values, bound = {}, task.calibration.bound
+        if bound is None:
+            bound = "compute" if flops > _MOST_FLOPS_PER_BYTE * moved else "memory"
+            if moved and bound == "memory":
+                values["limit_time"] = moved / copy_bandwidth()
+        return calls, Sample(values, Calibration(bound=bound), work=work)

@@ -5,10 +5,11 @@ import gc
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
-from kernelwatch.model.messages import Measure
-from kernelwatch.model.record import GpuState, Record, TimerName
+from kernelwatch.model.record import GpuState, TimerName
+from kernelwatch.model.sample import Calibration, Sample
+from kernelwatch.model.tasks import Time
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory
 
 
@@ -25,24 +26,24 @@ class NotTimeable(Exception):
 
 
 class Timer(Protocol):
-    def measure(self, make: InstanceFactory, request: Measure) -> Record | Unsuitable: ...
+    def measure(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable: ...
 
 
-def declared_work(instance: Instance, *names: str) -> dict[str, Any]:
-    """These attributes, as a record holds them."""
+def declared_work(instance: Instance, *names: str) -> dict[str, float]:
     work = {name: float(instance.attribute(name) or 0) for name in names}
     for name, amount in work.items():
         if not math.isfinite(amount):
             raise ValueError(f"{name} must be a finite number, got {amount}")
-    return {name: amount or None for name, amount in work.items()}
+    return {name: amount for name, amount in work.items() if amount}
 
 
 def timed_alone(
-    work: Record, method: TimerName, seconds: float, host_seconds: float, state: GpuState
-) -> Record:
-    """For a timer of single calls, each after a flush."""
-    values = {"value": [seconds], "host_time": [host_seconds], **work.values}
-    return replace(work, values=values, method=method, calls=1, cache="cold", gpu_states=(state,))
+    work: Sample, timer: TimerName, seconds: float, host_seconds: float, state: GpuState
+) -> Sample:
+    """Completes the sample of a timer that times single calls, each after a flush."""
+    values = {"value": seconds, "host_time": host_seconds, **work.values}
+    calibration = Calibration(timer, 1, work.calibration.bound)
+    return replace(work, values=values, calibration=calibration, cache="cold", gpu_state=state)
 
 
 @contextlib.contextmanager

@@ -83,7 +83,7 @@ class Closures:
         return results[0], _as_metric(returned)
 
     def metric_at(self, milliseconds: float) -> float | None:
-        """What the function returns for this time. Its closure is never called."""
+        """Returns what the function makes of this time. Its closure is never called."""
         return _as_metric(self._call(lambda *_: milliseconds))
 
     def _call(self, on_closure: OnClosure) -> Any:
@@ -156,7 +156,7 @@ def _placeholder() -> None:
 
 
 def _as_metric(returned: Any) -> float | None:
-    """As in Triton's plot: the number, or the first of three."""
+    """As Triton's plot does, it takes the number, or the first of three."""
     with contextlib.suppress(TypeError, ValueError):
         returned, _, _ = returned
     try:

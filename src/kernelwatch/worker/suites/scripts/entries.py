@@ -53,7 +53,7 @@ def entries_of(
 
 
 def version_without_kernel(plot: Plot) -> str:
-    """Of the function alone, for a script whose other code is what the history is about."""
+    """Hashes the function alone, for a script whose other code is what the history is about."""
     return _version(plot, None)[0]
 
 
@@ -96,7 +96,7 @@ class _OwnFiles:
 
 
 def _enclosed(function: Callable[..., Any]) -> dict[str, Any]:
-    """The constants that it takes from the function that defined it."""
+    """Lists the constants that a function takes from the one that defined it."""
     found = {}
     if isinstance(function, FunctionType):
         for name, cell in zip(
@@ -110,7 +110,7 @@ def _enclosed(function: Callable[..., Any]) -> dict[str, Any]:
 def _title(plot: Plot, script: str) -> str:
     arguments = ", ".join(f"{name}={text_of(value)}" for name, value in plot.fixed.items())
     title = f'The plot "{plot.config.plot_name}"' if plot.config.plot_name else "A plot"
-    return f"{title} of {script}{f', with {arguments}' * bool(arguments)}."
+    return f"{title} of {script}, with {arguments}." if arguments else f"{title} of {script}."
 
 
 def _source(function: Callable[..., Any]) -> str:

@@ -29,7 +29,7 @@ OnClosure = Callable[[dict[str, Any], FrameType], float]
 
 
 class Execution:
-    """One per process, whose `__main__` the script becomes."""
+    """A process has only one, since the script becomes its `__main__`."""
 
     def __init__(self, root: Path, script: str, packages: Collection[str]) -> None:
         self.path = Path(os.path.normpath(root / script))
@@ -58,7 +58,7 @@ class Execution:
             mark.run()
 
     def owns(self, module: object) -> bool:
-        """True of the script, and of the files that it imports from its project."""
+        """The script counts, and so do the files that it imports from its project."""
         facts = getattr(module, "__dict__", {})
         if not facts.get("__file__") or facts["__name__"].partition(".")[0] in self._packages:
             return False
@@ -138,7 +138,7 @@ class Execution:
         builtins.open = io.open = open_file
 
     def _is_writing(self) -> bool:
-        """Whether the script itself opens the file. A compiler, for one, needs its cache."""
+        """Says whether the script itself opens the file. A compiler, for one, needs its cache."""
         for frame, _ in traceback.walk_stack(sys._getframe(2)):
             name = frame.f_globals.get("__name__", "")
             if name.partition(".")[0] not in _WRITERS:

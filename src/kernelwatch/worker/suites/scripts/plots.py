@@ -35,7 +35,7 @@ class Plot:
 
 
 class Plots:
-    """Names them in the order that the script runs them, so no later one changes a name."""
+    """It names plots in the order that the script runs them, so no later one changes a name."""
 
     def __init__(self, script: str) -> None:
         self._prefix = f"{module_name(script)}.time_"
@@ -47,7 +47,8 @@ class Plots:
         if (first := self._named.get(name)) is not None:
             others = {key: text_of(value) for key, value in first.fixed.items()}
             own = [f"{k} {text_of(v)}" for k, v in fixed.items() if others.get(k) != text_of(v)]
-            own += [_name_of(function)] * (_name_of(function) != _name_of(first.function))
+            if _name_of(function) != _name_of(first.function):
+                own.append(_name_of(function))
             name = "_".join([name, *map(as_name, own)])
         numbered = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
         name = next(each for each in numbered if each not in self._named)
@@ -65,11 +66,11 @@ class Plots:
 
 
 def text_of(value: Any) -> str:
-    """Like its repr, without what differs from one run or machine to the next."""
+    """Returns the repr, without what differs from one run or machine to the next."""
     if type(value) in _PLAIN:
         return repr(value)
     if type(value) in (list, tuple):
-        return f"({', '.join(map(text_of, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(text_of, value))}{',' if len(value) == 1 else ''})"
     if isinstance(value, set | frozenset):
         return f"{{{', '.join(sorted(map(text_of, value)))}}}"
     if isinstance(value, dict):

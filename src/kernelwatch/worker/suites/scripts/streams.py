@@ -22,7 +22,7 @@ class HomeStream:
         return other
 
     def joined(self, call: Callable[[], Any]) -> Callable[[], Any]:
-        """The call on the stream that the script chose, in step with ours. Ours becomes current."""
+        """Makes our stream current, and keeps the call's own stream in step with it."""
         if (theirs := self.come_back()) is None:
             return call
         cuda, home = self._cuda, self._home

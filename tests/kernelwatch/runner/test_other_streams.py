@@ -104,3 +104,11 @@ def test_only_a_short_time_of_the_release_is_no_level_to_regress_from(
     output = history.asv("compare", before, after, "--machine", "box")
     assert table_rows(output)["norm.time_forward('ours')"][0] == "+" * regressions
     assert ("timed on all streams" in " ".join(output.split())) == (not regressions)
+
+
+def test_a_call_that_no_graph_can_hold_gets_events_in_a_fresh_process_and_keeps_them(project):
+    commit = project.commit("Eager", {"benchmarks/b.py": SUITE + "    cannot_be_captured = True\n"})
+    project.asv("run", "HEAD^!", "--bench", FIRST)
+    record = project.evidence(commit)["b.K.time_it", "'first'"]
+    assert (record.method, record.processes) == ("events", 2)
+    assert project.processes("spoiled") == {FIRST: 1}

@@ -4,50 +4,14 @@ import random
 
 import pytest
 
-from kernelwatch.compare.pair import compare
-from kernelwatch.config.settings import Settings
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.report import as_markdown
-from kernelwatch.gate.rounds import Rounds
-from kernelwatch.model.case import Benchmark
-from kernelwatch.model.record import Record, System
-from tests.kernelwatch.made_up import series_of
+from kernelwatch.model.record import System
+from tests.kernelwatch.runner.simulated import simulated_gate
 
 
-class Simulated:
-    def __init__(self, name, draw, log, **facts):
-        self.records, self._name, self._draw, self._log = {}, name, draw, log
-        self._facts = {"method": "graph"} | facts
-
-    def measure(self, cases):
-        self._log.append((self._name, []))
-        for key in (case.key for case in cases):
-            self._log[-1][1].append(key)
-            record = Record(
-                *key, values={"value": [self._draw(key, len(self._log))]}, **self._facts
-            )
-            self.records[key] = self.records[key].joined(record) if key in self.records else record
-
-
-class Silence:
-    def expect(self, measurements, stage):
-        pass
-
-
-def judged(series, before, after):
-    return compare(series, series.point(before), series.point(after), Settings())
-
-
-def gate(base, head, cases=20, name="b.time_it", signatures=(None, None), method="graph"):
-    """`base` and `head` give a process's value from the case and the process's number."""
-    log, series = [], [series_of(Benchmark(name, "seconds"), str(i)) for i in range(cases)]
-    sides = [
-        Simulated(label, draw, log, signature=signature, method=method)
-        for label, draw, signature in zip(("base", "head"), (base, head), signatures, strict=True)
-    ]
-    rounds = Rounds(*sides, series, judged, 12, Silence())
-    rounds.first()
-    comparisons = rounds.finish()
+def gate(base, head, *arguments, **options):
+    comparisons, log = simulated_gate(base, head, *arguments, **options)
     return Outcome("base", "head", comparisons, System()), log
 
 

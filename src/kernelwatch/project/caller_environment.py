@@ -18,9 +18,9 @@ from typing import Any
 from asv import util
 from asv.environment import Environment, EnvironmentUnavailable
 
-from kernelwatch.config.settings import load_settings
-from kernelwatch.host.scheduler import ENTRY
+from kernelwatch.host.processes import ENTRY
 from kernelwatch.model.limits import cut_message
+from kernelwatch.project.config import settings_of
 from kernelwatch.store.files import folder_lock
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -45,7 +45,7 @@ class CallerEnvironment(Environment):
                     f'"{option}" cannot install any: remove it, or use "virtualenv"'
                 )
         self._requirements = requirements
-        self._packages = load_settings(vars(conf)).packages
+        self._packages = settings_of(conf).packages
         self.python_path = sys.executable
         self.other_packages: Sequence[str] = ()  # measured too, in the commits that have them
         self.copy_failure: str | None = None  # of the commit that was installed last
@@ -80,7 +80,7 @@ class CallerEnvironment(Environment):
         return list(dict.fromkeys([*self._packages, *self.other_packages]))
 
     def pins(self) -> dict[str, str]:
-        """Where each measured package of the last installed commit lies."""
+        """Says where each measured package of the last installed commit lies."""
         assert self._commit is not None
         folder = self._folder(self._commit)
         # A build may put its compiled module beside the package rather than in it.
@@ -143,7 +143,7 @@ class CallerEnvironment(Environment):
         return str(util.which(executable, folders))
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
-        """For what stays with asv's own loop: `asv profile` and `asv check`."""
+        """Serves what stays with asv's own loop: `asv profile` and `asv check`."""
         kwargs["env"] = {**kwargs.get("env", os.environ), **self._global_env_vars}
         command = [sys.executable, "-P", ENTRY, "pinned", json.dumps(self.pins()), *args]
         return util.check_output(command, **kwargs)
@@ -152,7 +152,7 @@ class CallerEnvironment(Environment):
 def working_tree_pins(
     conf: Any, packages: list[str], warn: Callable[[str], None]
 ) -> dict[str, str]:
-    """For asv's own interpreter as it is: the packages that are not installed from elsewhere."""
+    """Pins those packages that asv's own interpreter does not have installed from elsewhere."""
     pins = {}
     for package in packages:
         if found := _locate(Path(conf.repo, conf.repo_subdir).resolve(), package):
@@ -168,7 +168,7 @@ def working_tree_pins(
 
 
 def package_paths(subdir: str, packages: Sequence[str]) -> list[str]:
-    """Pathspecs for where these packages, and compiled modules beside them, could lie."""
+    """Returns pathspecs for where these packages, and compiled modules beside them, could lie."""
     names = [*packages, *(f"{package}.py" for package in packages)]
     parents = Path(subdir, "src"), Path(subdir)
     compiled = [f":(glob){parent / '*.so'}" for parent in parents]
@@ -176,7 +176,7 @@ def package_paths(subdir: str, packages: Sequence[str]) -> list[str]:
 
 
 def _unusable_links(folder: str, names: list[str]) -> list[str]:
-    """Those that lead nowhere, or back to a folder on the way here. No import needs them."""
+    """No import needs a link that leads nowhere, or back to a folder on the way here."""
     above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
     links = (path for name in names if (path := Path(folder, name)).is_symlink())
     return [link.name for link in links if not link.exists() or link.resolve() in above]

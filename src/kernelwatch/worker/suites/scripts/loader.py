@@ -1,4 +1,4 @@
-"""One script as the worker's `Suite`. A process serves one of its plots."""
+"""One script as the worker's `Loader`. A process serves one of its plots."""
 
 import functools
 import math
@@ -8,10 +8,10 @@ from typing import Any
 
 from asv_runner._aux import set_cpu_affinity_from_params
 
+from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case
-from kernelwatch.model.messages import Target
 from kernelwatch.model.metrics import SCRIPT
-from kernelwatch.model.record import Record
+from kernelwatch.model.sample import Sample
 from kernelwatch.model.scripts import is_stand_in, stand_in
 from kernelwatch.worker.suites.description import check_size
 from kernelwatch.worker.suites.instance import InstanceFactory, Result, Skipped
@@ -21,18 +21,17 @@ from kernelwatch.worker.suites.scripts.execution import Execution
 from kernelwatch.worker.suites.scripts.plots import Plot, Plots
 
 
-class ScriptSuite:
+class ScriptLoader:
     skip_error: type[Exception] = NotImplementedError
 
-    def __init__(self, target: Target) -> None:
-        assert target.script is not None
-        self._target, self._script = target, target.script
-        self._packages = {"kernelwatch", *target.packages, *target.pins}
-        self._execution = Execution(target.scripts.root, target.script, self._packages)
+    def __init__(self, build: Build, script: str) -> None:
+        self._script, self._overrides = script, build.suite.overrides
+        self._packages = {"kernelwatch", *build.settings.packages, *build.tree.pins}
+        self._execution = Execution(build.suite.scripts.root, script, self._packages)
         self._plot: Plot | None = None
         self._error: BaseException | None = None
         self._has_plots, self._version = False, ""
-        set_cpu_affinity_from_params(target.overrides)
+        set_cpu_affinity_from_params(self._overrides)
 
     def describe(self) -> list[Benchmark]:
         found: list[Benchmark] = []
@@ -75,9 +74,9 @@ class ScriptSuite:
 
     def at_call(self, work: Callable[[], Result]) -> Result:
         result, metric = self._closures.at_do_bench(work, _seconds_in)
-        if metric is None or not isinstance(result, Record):
+        if metric is None or not isinstance(result, Sample):
             return result
-        return replace(result, values={**result.values, SCRIPT: [metric]})
+        return replace(result, values={**result.values, SCRIPT: metric})
 
     def _run(self, on_plot: Callable[[Plot], None]) -> None:
         plots = Plots(self._script)
@@ -105,10 +104,10 @@ class ScriptSuite:
 
     def _closures_of(self, plot: Plot, x: str, line: str) -> Closures:
         function = functools.partial(plot.function, **plot.arguments(x, line))
-        return Closures(self._execution, function, self._target.overrides)
+        return Closures(self._execution, function, self._overrides)
 
     def _direction(self, plot: Plot) -> bool | None:
-        """Whether the function's number rises as the time falls. Its label may not say, or lie."""
+        """Says whether the function's number rises as the time falls. Its label may not."""
         try:
             closures = self._closures_of(plot, *(next(iter(axis)) for axis in plot.axes))
             fast, slow = closures.metric_at(1.0), closures.metric_at(2.0)
@@ -119,4 +118,4 @@ class ScriptSuite:
 
 
 def _seconds_in(result: object) -> float | None:
-    return result.values["value"][0] if isinstance(result, Record) and result.values else None
+    return result.values["value"] if isinstance(result, Sample) and result.values else None

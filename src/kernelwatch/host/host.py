@@ -1,0 +1,37 @@
+"""The one way to a machine that measures."""
+
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from kernelwatch.errors import UsageError
+from kernelwatch.model.build import Build, Environment
+from kernelwatch.model.record import System
+from kernelwatch.model.tasks import Result, Task
+
+
+class Host(Protocol):
+    def run(self, build: Build, tasks: Iterable[Task]) -> Generator[Result, None, None]:
+        """Answers the tasks in a fresh worker, and replaces that worker if it can go no further.
+
+        A task is taken only once the result before it has been read. In between, the worker waits,
+        until the tasks run out or the generator is closed. Threads may each have a run.
+        """
+
+    def system(self, environment: Environment) -> System:
+        """Says what the environment measures on. A GPU that it cannot use does not count."""
+
+    def turn(self, environment: Environment) -> AbstractContextManager[None]:
+        """Waits until no other command has the environment's GPU, and keeps them from it."""
+
+    def require_idle_gpu(self, environment: Environment) -> None:
+        """Raises GpuBusy if any process is using the environment's GPU."""
+
+    def installed_hash(self, build: Build) -> str | None:
+        """Hashes the files of the measured packages. Returns None if they cannot be found."""
+
+
+class GpuBusy(UsageError):
+    def __init__(self, others: int) -> None:
+        users = "another process" if others == 1 else f"{others} other processes"
+        super().__init__(f"the GPU is in use by {users}; nvidia-smi lists what runs there")

@@ -1,0 +1,148 @@
+"""This machine as a host. It owns the GPU's lock and the fork servers."""
+
+import contextlib
+import threading
+import time
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from kernelwatch.errors import UsageError
+from kernelwatch.host.build_files import BuildFiles
+from kernelwatch.host.host import GpuBusy
+from kernelwatch.host.locks import gpu_turn
+from kernelwatch.host.processes import call_once, entry_command
+from kernelwatch.host.profiled import run_profiled
+from kernelwatch.host.ranks import place_ranks
+from kernelwatch.host.servers import Servers
+from kernelwatch.host.worker_slot import WorkerSlot
+from kernelwatch.model.build import Build, Environment
+from kernelwatch.model.case import Case
+from kernelwatch.model.record import Ranks, System
+from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.settings import Settings
+from kernelwatch.model.tasks import Describe, Result, Task, Time, Trace
+from kernelwatch.worker.cuda.nvml import GpuMonitor
+from kernelwatch.worker.messages import Call, WorkerSpec
+
+_PROBE_TIMEOUT = 300
+
+
+class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
+    def __init__(self, settings: Settings, warn: Callable[[str], None]) -> None:
+        self._settings, self._warn = settings, warn
+        self._gpus_held: set[str | None] = set()
+        self._servers: dict[tuple[Any, ...], Servers] = {}
+        self._systems: dict[Servers, System] = {}
+        self._gpu_counts: dict[Servers, int] = {}
+        self._slots: set[WorkerSlot] = set()
+        self._files = weakref.WeakKeyDictionary[Build, BuildFiles]()
+        self._preparing = threading.Lock()
+
+    def __exit__(self, *exception: object) -> None:
+        for files in self._files.values():
+            files.close()
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+    def run(self, build: Build, tasks: Iterable[Task]) -> Generator[Result, None, None]:
+        with WorkerSlot(self._servers_of(build.environment), self._slots) as slot:
+            for task in tasks:
+                started = time.time()
+                if build.tree.failure:
+                    result = Result(build.tree.failure)
+                elif isinstance(task, Describe):
+                    result = Result(self._call(build, Call("describe"), task.timeout, task.script))
+                else:
+                    result = self._run_case(build, task, slot)
+                yield replace(result, started_at=started, seconds=time.time() - started)
+
+    def system(self, environment: Environment) -> System:
+        servers = self._servers_of(environment)
+        if servers not in self._systems:
+            system = self._call(Build(environment=environment), Call("system"), _PROBE_TIMEOUT)
+            if isinstance(system, NoAnswer):
+                raise UsageError(f"could not identify this machine: {system.reason}")
+            self._systems[servers] = system
+        return self._systems[servers]
+
+    @contextlib.contextmanager
+    def turn(self, environment: Environment) -> Iterator[None]:
+        uuid = self.system(environment).gpu_uuid
+        with contextlib.ExitStack() as stack:
+            if uuid not in self._gpus_held:
+                stack.enter_context(gpu_turn(uuid, self._warn))
+                self._gpus_held.add(uuid)
+                stack.callback(self._gpus_held.remove, uuid)
+            yield
+
+    def require_idle_gpu(self, environment: Environment) -> None:
+        uuid = self.system(environment).gpu_uuid
+        if uuid and (others := GpuMonitor(uuid).process_count()):
+            raise GpuBusy(others)
+
+    def installed_hash(self, build: Build) -> str | None:
+        found = build.tree.failure or self._call(build, Call("installed_hash"), _PROBE_TIMEOUT)
+        return None if isinstance(found, NoAnswer) else found
+
+    def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
+        benchmark, sent = task.case.benchmark, _to_send(build)
+
+        def call(what: Call, timeout: float) -> Any:
+            # The slot's worker would be holding the GPU's memory.
+            slot.retire()
+            return self._call(build, what, timeout)
+
+        with self._preparing:
+            gpu_uuid = self.system(build.environment).gpu_uuid
+            files = self._files.setdefault(build, BuildFiles())
+            if isinstance(ranks := self._place(task.case, build.environment, call), NoAnswer):
+                return Result(ranks)
+            if isinstance(cache := files.setup_cache(benchmark, call, slot), NoAnswer):
+                return Result(cache)
+            if benchmark.holds_kernel:
+                sent = replace(sent, suite=replace(sent.suite, scripts=files.own_scripts(build)))
+        # Sending every parameter value along with each case would take quadratic time.
+        brief = replace(benchmark, params=(), entry={}, code=None, doc=None)
+        task = replace(task, case=Case(brief, task.case.params), cache_folder=cache)
+        spec = WorkerSpec(sent, benchmark.script, gpu_uuid)
+        if isinstance(task, Trace) and task.profiler:
+            return run_profiled(spec, task, ranks)
+        return slot.run(spec, task, ranks)
+
+    def _place(
+        self, case: Case, environment: Environment, call: Callable[[Call, float], Any]
+    ) -> Ranks | NoAnswer | None:
+        if case.world_size is None:
+            return None
+        if self.system(environment).gpu_uuid is None:
+            return place_ranks(case.world_size, gpus=0)
+        servers = self._servers_of(environment)
+        if case.world_size > 1 and servers not in self._gpu_counts:
+            if isinstance(count := call(Call("gpu_count"), case.benchmark.timeout), NoAnswer):
+                return count
+            self._gpu_counts[servers] = count
+        return place_ranks(case.world_size, self._gpu_counts.get(servers, 1))
+
+    def _call(self, build: Build, call: Call, timeout: float, script: str | None = None) -> Any:
+        server = self._servers_of(build.environment).usual
+        return call_once(server, WorkerSpec(_to_send(build), script), call, timeout)
+
+    def _servers_of(self, environment: Environment) -> Servers:
+        key = environment.python, tuple(sorted(environment.environ.items()))
+        if key not in self._servers:
+            self._servers[key] = Servers(
+                entry_command(environment, "serve"),
+                environment.environ,
+                self._settings.preload,
+                self._settings.packages,
+                self._warn,
+            )
+        return self._servers[key]
+
+
+def _to_send(build: Build) -> Build:
+    """A worker needs neither the list of benchmarks nor what the settings have cached."""
+    suite = replace(build.suite, benchmarks={})
+    return replace(build, suite=suite, settings=replace(build.settings))

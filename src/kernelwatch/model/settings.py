@@ -1,0 +1,29 @@
+"""The "kernelwatch" section of asv.conf.json."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.renames import Renames
+
+
+@dataclass(frozen=True)
+class Settings:
+    packages: list[str] = field(default_factory=list)
+    machine: str | None = None
+    rounds: int = 5
+    gate_rounds: int = 12
+    full: bool = False
+    preload: list[str] | None = None  # None: torch, and whatever else proves safe
+    thresholds: dict[str, float] = field(default_factory=dict)
+    quarantine: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)
+    scripts: list[str] = field(default_factory=list)
+
+    @cached_property
+    def quarantined(self) -> CasePatterns:
+        return CasePatterns(self.quarantine, '"kernelwatch.quarantine":')
+
+    @cached_property
+    def renames(self) -> Renames:
+        return Renames(self.renamed)

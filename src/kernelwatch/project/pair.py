@@ -1,0 +1,64 @@
+"""Two builds to compare, each with its own commit's suite, and the checkout's suite beside them."""
+
+from dataclasses import dataclass, replace
+
+from kernelwatch.errors import UsageError
+from kernelwatch.host.host import Host
+from kernelwatch.model.build import Build
+from kernelwatch.model.case import Case, Series
+from kernelwatch.model.renames import Renames
+from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.scripts import is_stand_in
+from kernelwatch.project.commit_config import CommitConfig
+from kernelwatch.project.discovery import describe
+from kernelwatch.project.project import Project
+
+
+@dataclass(frozen=True)
+class Pair:
+    base: Build
+    head: Build
+    checkout: Build  # HEAD's code, under the checkout's suite and settings
+    configs: tuple[CommitConfig, CommitConfig]
+    pythons: tuple[str | None, str | None]  # as the user chose them
+
+    @property
+    def is_one_environment(self) -> bool:
+        return not any(self.pythons) or self.base.environment.python == self.head.environment.python
+
+    @property
+    def series(self) -> list[Series]:
+        # A script that failed at BASE alone has not lost a case.
+        at_base = {each: None for each in self.base.suite.series if not is_stand_in(each.benchmark)}
+        return list(self.checkout.suite.series | self.head.suite.series | at_base)
+
+    def has_kernel_in_script(self, case: Case) -> bool:
+        """If so, only each commit's own script can show what the change does."""
+        suites = self.base.suite, self.head.suite
+        if suites[0].identity == suites[1].identity or any(each.lacks(case) for each in suites):
+            return False
+        return any(each.own_case(case).benchmark.holds_kernel for each in suites)
+
+    def is_identical(self, host: Host) -> bool:
+        before = self.configs[0].identity(host, self.base) if self.is_one_environment else None
+        return before is not None and before == self.configs[1].identity(host, self.head)
+
+    def described(self, project: Project) -> "Pair":
+        """Imports the suites, and lists their benchmarks under their current names."""
+        renames = Renames(project.settings.renamed | self.configs[1].settings.renamed)
+
+        def listed(build: Build) -> Build:
+            if isinstance(found := describe(project, build), NoAnswer):
+                return replace(build, suite=replace(build.suite, failure=found))
+            return replace(build, suite=replace(build.suite, benchmarks=renames.benchmarks(found)))
+
+        checkout, base = listed(self.checkout), listed(self.base)
+        if self.head.suite.identity == checkout.suite.identity:
+            head = replace(self.head, suite=checkout.suite)
+        else:
+            head = listed(self.head)
+        pair = replace(self, base=base, head=head, checkout=checkout)
+        renames.require_distinct(checkout.suite.benchmarks.values())
+        if not pair.series and (failure := checkout.suite.failure or base.suite.failure):
+            raise UsageError(f"Failed to import the benchmark suite: {failure.reason}")
+        return pair

@@ -1,0 +1,79 @@
+"""Judges apparently slower series by fresh processes, which had no part in picking them.
+
+Dividing the suite's false-alarm rate among the suspects is then enough, however large the suite
+and however often screening looked.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from kernelwatch.compare.pair import Comparison
+from kernelwatch.compare.verdicts import SUITE_ALPHA, judge
+from kernelwatch.model.case import Series
+from kernelwatch.model.metrics import process_values
+
+# The rounds after which a suspect can be confirmed or cleared, besides the last.
+_LOOKS, _EARLY_LOOKS = (4, 7), (3, 5, 8)
+
+
+@dataclass
+class _Suspect:
+    looks: list[int]
+    alpha: float  # of each look
+    is_early: bool
+    rounds: int = 0
+
+
+class Confirmations:
+    def __init__(self, most_rounds: int) -> None:
+        self._most_rounds = most_rounds
+        self._alpha = SUITE_ALPHA
+        self._flagged: set[Series] = set()
+        self.open: dict[Series, _Suspect] = {}
+        self.confirmed: set[Series] = set()
+
+    def flag(self, series: Iterable[Series], is_early: bool = False) -> None:
+        """A series is flagged once, apart from an early flag on the word of a single process."""
+        if suspects := [each for each in series if each not in self._flagged]:
+            self._flagged.update(suspects)
+            self._alpha /= 2
+            planned = (*(_EARLY_LOOKS if is_early else _LOOKS), self._most_rounds)
+            looks = sorted({min(each, self._most_rounds) for each in planned})
+            alpha = self._alpha / len(suspects) / len(looks)
+            self.open |= {each: _Suspect(looks, alpha, is_early) for each in suspects}
+
+    def rounds_to_next_look(self) -> int:
+        waits = (look - suspect.rounds for suspect in self.open.values() for look in suspect.looks)
+        return min((each for each in waits if each > 0), default=0)
+
+    def review(self, judged: Iterable[Comparison]) -> None:
+        """Call this after each round, which must have measured all open suspects."""
+        for comparison in (each for each in judged if each.series in self.open):
+            series, suspect = comparison.series, self.open[comparison.series]
+            suspect.rounds += 1
+            if suspect.rounds in suspect.looks and self._is_over(comparison, suspect):
+                del self.open[series]
+                if suspect.is_early and series not in self.confirmed:
+                    self._flagged.remove(series)
+
+    def held_to(self, comparison: Comparison) -> Comparison:
+        """A series is undecided where all processes together and the fresh ones alone disagree."""
+        agree = (comparison.status == "slower") == (comparison.series in self.confirmed)
+        if agree or comparison.quarantined or not comparison.verdict:
+            return comparison
+        return comparison.overruled("undecided")
+
+    def _is_over(self, comparison: Comparison, suspect: _Suspect) -> bool:
+        series = comparison.series
+        if (pooled := comparison.verdict) is None or pooled.kind in ("same", "faster"):
+            return True
+        before, after = (
+            process_values(point.record, series.metric)[-suspect.rounds :]
+            for point in (comparison.before, comparison.after)
+            if point.record
+        )
+        fresh = judge(before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha)
+        if fresh.kind == pooled.kind == "slower":
+            self.confirmed.add(series)
+            return True
+        return suspect.rounds == suspect.looks[-1] or (suspect.is_early and not fresh.is_large)

@@ -1,0 +1,186 @@
+"""Runs rounds of fresh processes until a rule says stop. It owns their order and the retries."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from kernelwatch.host.host import Host
+from kernelwatch.model.build import Build
+from kernelwatch.model.case import Case, by_world_size
+from kernelwatch.model.inspection import Inspection
+from kernelwatch.model.sample import Failure
+from kernelwatch.model.tasks import Detail, Result, Time
+from kernelwatch.runner.observer import Observer
+from kernelwatch.runner.rules import FixedRounds, StoppingRule
+from kernelwatch.runner.samples import Samples
+from kernelwatch.runner.signing import Signer
+
+_Results = Generator[tuple[Case, Result], None, None]
+
+
+class Runner:
+    """Its samples grow from call to call, and outlast an interrupt."""
+
+    def __init__(
+        self, host: Host, observer: Observer | None = None, for_storage: bool = False
+    ) -> None:
+        """Results for storage get three things that a comparison can do without.
+
+        Every process measures the GPU's limits, each case is signed with its launches' times after
+        its first round, and one wrong output is final, so that a wrong kernel gets no time.
+        """
+        self.samples = Samples()
+        self._host, self._for_storage = host, for_storage
+        self._observer = observer or Observer()
+        self._signer = Signer(host, self.samples, self._observer, self._time_again)
+        self._is_reversed = False
+
+    def measure(
+        self,
+        builds: Sequence[Build],
+        cases: Sequence[Case],
+        rule: StoppingRule,
+        builds_of: Callable[[Case], Sequence[Build]] | None = None,
+    ) -> Samples:
+        """Each case runs on all of the builds, or on those that `builds_of` gives it."""
+        samples = replace(self.samples, cases=cases, builds_of=builds_of or (lambda _: builds))
+        # An interrupted run may have left records unsigned.
+        self._sign_for_storage(samples)
+        while due := rule.pending(samples):
+            with self._observer.round():
+                self._round(builds, due, rule, samples)
+                self._sign_for_storage(samples)
+        return samples
+
+    def sign(self, samples: Samples, with_times: bool = False) -> None:
+        """Takes the signatures of the cases that run on a GPU, on all of their builds."""
+        self._signer.sign(samples, with_times)
+
+    def signable(self, samples: Samples) -> Samples:
+        return replace(samples, cases=self._signer.signable(samples))
+
+    def inspect(self, build: Build, case: Case, *wanted: Detail) -> Inspection | None:
+        """Traces a case that has had a process, with the GPU to itself, and signs its record."""
+        return self._signer.inspect(build, [case], frozenset(wanted)).get(case)
+
+    def _sign_for_storage(self, samples: Samples) -> None:
+        if self._for_storage:
+            self._signer.sign_new(samples)
+
+    def _round(
+        self, builds: Sequence[Build], cases: list[Case], rule: StoppingRule, samples: Samples
+    ) -> None:
+        def is_due(build: Build, case: Case) -> bool:
+            can_run = build in samples.builds_of(case) and samples.can_run(build, case)
+            return can_run and rule.still_wants(case, samples)
+
+        builds = [build for build in builds if any(is_due(build, case) for case in cases)]
+        groups = [cases]
+        if len(builds) > 1:
+            # Base, head, head, base, ...: a steady drift then weighs on both alike.
+            builds = builds[::-1] if self._is_reversed else builds
+            self._is_reversed = not self._is_reversed
+            groups = [list(group) for _, group in itertools.groupby(cases, _own_world_size)]
+        for group in groups:
+            with self._started(builds, group, is_due) as started:
+                for build, results in zip(builds, started, strict=True):
+                    for case in self._collect(build, results):
+                        # Alone in a fresh process, since an earlier case may have been the cause.
+                        while self._collect(build, self._results(build, [case], is_due)):
+                            pass
+
+    @contextlib.contextmanager
+    def _started(
+        self, builds: Sequence[Build], cases: list[Case], is_due: Callable[[Build, Case], bool]
+    ) -> Iterator[list[_Results]]:
+        """Starts two builds' ranks at once, and has them call and check the case that comes first.
+
+        That is most of a short round. Each group then waits, idle, for its turn.
+        """
+        first = cases[0]
+        can_rehearse = (
+            len(builds) == 2
+            and _own_world_size(first)
+            and not first.benchmark.own_process
+            and all(is_due(build, first) for build in builds)
+            and self._host.system(builds[0].environment).gpu_uuid
+        )
+        with contextlib.ExitStack() as stack:
+            if can_rehearse:
+                started = [self._results(build, cases, is_due, first) for build in builds]
+                for each in started:
+                    stack.callback(each.close)
+                with ThreadPoolExecutor() as pool:
+                    answers = [result.answer for _, result in pool.map(next, started)]
+                if not any(isinstance(answer, Failure) for answer in answers):
+                    yield started
+                    return
+        # The round will find a rehearsal's fault again, unless sharing the GPU caused it.
+        yield [self._results(build, cases, is_due) for build in builds]
+
+    def _results(
+        self,
+        build: Build,
+        cases: Iterable[Case],
+        is_due: Callable[[Build, Case], bool],
+        rehearsed: Case | None = None,
+    ) -> _Results:
+        asked: list[Case] = []
+
+        def tasks() -> Iterator[Time]:
+            if rehearsed is not None:
+                asked.append(rehearsed)
+                yield Time(build.suite.own_case(rehearsed), is_rehearsal=True)
+            for case in cases:
+                if is_due(build, case):
+                    asked.append(case)
+                    yield self._task(build, case)
+
+        with contextlib.closing(self._host.run(build, tasks())) as results:
+            for result in results:
+                yield asked[-1], result
+
+    def _task(self, build: Build, case: Case) -> Time:
+        own, calibration = build.suite.own_case(case), self.samples.calibration(build, case)
+        if self._for_storage or calibration.bound is None:
+            calibration = replace(calibration, bound=own.benchmark.bound)
+        return Time(own, calibration)
+
+    def _collect(self, build: Build, results: _Results) -> list[Case]:
+        """Returns the cases that failed."""
+        system, failed = self._host.system(build.environment), []
+        with contextlib.closing(results):
+            for case, result in results:
+                self.samples.add(build, case, result, system)
+                tally = self.samples.tally(build, case)
+                if isinstance(result.answer, Failure):
+                    tally.is_final = self._for_storage and tally.failures[-1].is_wrong
+                    failed.append(case)
+                self._observer.measured(build, case, result)
+        return failed
+
+    def _time_again(self, build: Build, cases: Sequence[Case]) -> None:
+        """Replaces the cases' values with as many from the `cupti` timer, which they then keep."""
+        tallies = {case: self.samples.tally(build, case) for case in by_world_size(cases)}
+        old = {case: tally.passed for case, tally in tallies.items() if tally.passed}
+        for tally in tallies.values():
+            tally.passed, tally.needs_cupti = None, True
+        samples = replace(self.samples, builds_of=lambda _: [build])
+        for done in range(max((record.processes for record in old.values()), default=0)):
+            due = [case for case, record in old.items() if record.processes > done]
+            self._round([build], due, FixedRounds(), samples)
+        for case, record in old.items():
+            if passed := tallies[case].passed:
+                tallies[case].passed = replace(
+                    passed,
+                    launches=record.launches if record.signature else None,
+                    signature=record.signature,
+                    overwrites=record.overwrites,
+                )
+
+
+def _own_world_size(case: Case) -> int | None:
+    """Peers come last in a round, and are not worth a rehearsal."""
+    return None if case.is_peer else case.world_size

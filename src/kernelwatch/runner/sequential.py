@@ -1,0 +1,159 @@
+"""The gate's rule: which cases two builds measure next, and when a verdict stands.
+
+Screening measures both until each case is decided or the rounds run out. One round can decide a
+case whose machine code is unchanged. Whatever looks slower is flagged, and fresh processes must
+confirm it, in the same rounds as the screening of the others.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from kernelwatch.compare.agreement import is_a_shorter_tail, ran_the_same_code
+from kernelwatch.compare.pair import Comparison
+from kernelwatch.model.case import Case, Series, by_world_size, cases_of
+from kernelwatch.model.record import DEVICE_TIMERS, Record
+from kernelwatch.model.units import counted
+from kernelwatch.runner.confirmation import Confirmations
+from kernelwatch.runner.controls import Controls
+from kernelwatch.runner.rules import StoppingRule
+from kernelwatch.runner.samples import Samples
+
+_FEWEST_ROUNDS = 3
+# A case that would leave the gate without a verdict gets this many times the rounds.
+_OVERTIME = 3
+_SIDE_METRIC_MULTIPLE = 1.5
+
+
+class Sequential(StoppingRule):
+    """It takes over after a first round, once the cases have been signed."""
+
+    def __init__(
+        self,
+        series: Sequence[Series],
+        compare: Callable[[Series, Record | None, Record | None], Comparison],
+        most_rounds: int,
+        announce: Callable[[int, str], None],
+    ) -> None:
+        """The peers among `series` are candidates for the few controls.
+
+        `announce` hears how many measurements are expected, and the title of the next round.
+        """
+        self.rounds = 1
+        self._own = [each for each in series if not each.case.is_peer]
+        self._peers = [each for each in series if each.case.is_peer]
+        self._cases = by_world_size(cases_of(self._own))
+        self._compare_records, self._announce = compare, announce
+        self._most_rounds, self._overtime = most_rounds, (_OVERTIME - 1) * most_rounds
+        self._confirmations = Confirmations(most_rounds)
+        self._controls = Controls(cases_of(self._peers))
+
+    def pending(self, samples: Samples) -> list[Case]:
+        confirmations = self._confirmations
+        judged = self._judged(self._own, samples)
+        if self.rounds == 1:
+            obvious = (each for each in self._own if self._is_obvious(each, samples))
+            confirmations.flag(obvious, is_early=True)
+        else:
+            confirmations.review(judged)
+        screened = self._to_screen(judged)
+        if self.rounds == _FEWEST_ROUNDS or not (screened or confirmations.open):
+            # Measuring for one metric adds values to a case's others, and can raise suspects.
+            confirmations.flag(each.series for each in judged if _looks_slower(each))
+        if not (screened or confirmations.open):
+            held = map(confirmations.held_to, judged)
+            screened = cases_of(each.series for each in held if each.blocks)
+            if not (screened and self._overtime):
+                return []
+            self._overtime -= 1
+        return self._next_round(screened, samples)
+
+    def still_wants(self, case: Case, samples: Samples) -> bool:
+        return not case.is_peer or self._controls.wants(case, samples)
+
+    def verdicts(self, samples: Samples) -> list[Comparison]:
+        """Returns the final comparisons, those of the controls included."""
+        own = map(self._confirmations.held_to, self._judged(self._own, samples))
+        chosen = self._controls.chosen(samples)
+        return [*own, *self._judged([s for s in self._peers if s.case in chosen], samples)]
+
+    def so_far(self, samples: Samples) -> list[Comparison]:
+        """Returns unconfirmed comparisons, for a gate that was interrupted."""
+        return self._judged([s for s in self._own if all(samples.records(s.case))], samples)
+
+    def _is_obvious(self, series: Series, samples: Samples) -> bool:
+        """Device times are steady enough for one process a side to raise a suspect."""
+        records = samples.records(series.case)
+        is_steady = all(r and r.signature and r.method in DEVICE_TIMERS for r in records)
+        if not (is_steady and series.metric == "value"):
+            return False
+        return _looks_slower(self._compare_records(series, *records))
+
+    def _to_screen(self, judged: Sequence[Comparison]) -> list[Case]:
+        if self.rounds < _FEWEST_ROUNDS:
+            # Also what only one side can run: it may yet turn out to fail now and then.
+            runs = (c for c in judged if c.after.record and c.after.record.status != "skipped")
+            return cases_of(each.series for each in runs if not _is_settled_early(each))
+        if self.rounds >= self._most_rounds:
+            return []
+        suspects = {each.series.case for each in judged if each.status == "slower"}
+        undecided = cases_of(each.series for each in judged if _deserves_more(each))
+        return [case for case in undecided if case not in suspects]
+
+    def _next_round(self, undecided: list[Case], samples: Samples) -> list[Case]:
+        suspects = set(cases_of(self._confirmations.open))
+        due = suspects.union(undecided)
+        cases = [case for case in self._cases if case in due]
+        # A peer can take longer to load than all else in a round, so it needs a reason to run.
+        with_controls = any(not _is_known_to_differ(case, samples) for case in suspects) or (
+            self.rounds < _FEWEST_ROUNDS
+            and not any(r and r.signature for case in self._cases for r in samples.records(case))
+        )
+        noun = "case" if self.rounds < _FEWEST_ROUNDS else "undecided case"
+        work = counted(len(cases), "suspected case" if due <= suspects else noun)
+        planned = max(_FEWEST_ROUNDS - self.rounds, self._confirmations.rounds_to_next_look(), 1)
+        self.rounds += 1
+        self._announce(2 * planned * len(cases), f"Round {self.rounds}: {work}")
+        return cases + self._controls.candidates(self._cases, samples) if with_controls else cases
+
+    def _judged(self, series: Sequence[Series], samples: Samples) -> list[Comparison]:
+        return [self._compare(each, *samples.records(each.case)) for each in series]
+
+    def _compare(self, series: Series, before: Record | None, after: Record | None) -> Comparison:
+        comparison = self._compare_records(series, before, after)
+        if not (before and after and comparison.verdict) or comparison.verdict.is_settled:
+            return comparison
+        if min(before.processes, after.processes) < 2:
+            comparison = comparison.overruled("undecided")
+        verdict = comparison.verdict
+        if verdict and ran_the_same_code(before, after) and is_a_shorter_tail(series, verdict):
+            return replace(comparison, verdict=replace(verdict, is_settled=True))
+        return comparison
+
+
+def _is_known_to_differ(case: Case, samples: Samples) -> bool:
+    old, new = (record and record.signature for record in samples.records(case))
+    return bool(old and new and old != new)
+
+
+def _looks_slower(comparison: Comparison) -> bool:
+    return comparison.status == "slower" and not comparison.quarantined
+
+
+def _is_settled_early(comparison: Comparison) -> bool:
+    same_code = ran_the_same_code(comparison.before.record, comparison.after.record)
+    is_settled = comparison.verdict is not None and comparison.verdict.is_settled
+    return same_code and (is_settled or comparison.status in ("same", "skipped"))
+
+
+def _deserves_more(comparison: Comparison) -> bool:
+    verdict = comparison.verdict
+    if (
+        verdict is None
+        or verdict.kind != "undecided"
+        or verdict.is_settled
+        or comparison.quarantined
+    ):
+        return False
+    # Host time is noisy: telling "same" from "slightly off" would double the gate's time.
+    is_side_metric = comparison.series.metric != "value"
+    return not is_side_metric or verdict.cost.high >= 1 + _SIDE_METRIC_MULTIPLE * verdict.threshold

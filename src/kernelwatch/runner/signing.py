@@ -1,0 +1,161 @@
+"""Traces cases to take their signatures. Nothing is timed, so processes may share the GPU."""
+
+import contextlib
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from kernelwatch.host.host import Host
+from kernelwatch.model.build import Build
+from kernelwatch.model.case import Case, by_world_size
+from kernelwatch.model.inspection import UNTIMED_LAUNCHES, Inspection, signed
+from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.tasks import Detail, Trace
+from kernelwatch.runner.observer import Observer
+from kernelwatch.runner.samples import Samples
+from kernelwatch.worker.system import usable_cores
+
+# Each process pays for its own CUDA context and imports, and needs its own GPU memory.
+_CASES_PER_PROCESS, _MOST_PROCESSES = 96, 8
+_TIMES = frozenset[Detail]({"times"})
+
+_Wanted = frozenset[Detail]
+
+
+class Signer:
+    def __init__(
+        self,
+        host: Host,
+        samples: Samples,
+        observer: Observer,
+        time_again: Callable[[Build, Sequence[Case]], None],
+    ) -> None:
+        self._host, self._samples = host, samples
+        self._observer, self._time_again = observer, time_again
+        self._tried: set[tuple[Build, Case]] = set()
+
+    def signable(self, samples: Samples) -> list[Case]:
+        def can_sign(build: Build, case: Case) -> bool:
+            return samples.tally(build, case).is_ok and self._can_trace(build, case)
+
+        return [c for c in samples.cases if all(can_sign(b, c) for b in samples.builds_of(c))]
+
+    def sign_new(self, samples: Samples) -> None:
+        def is_new(build: Build, case: Case) -> bool:
+            record = samples.record(build, case)
+            return bool(record and not record.signature) and (build, case) not in self._tried
+
+        new = [c for c in samples.cases if any(is_new(b, c) for b in samples.builds_of(c))]
+        self.sign(replace(samples, cases=new), with_times=True)
+
+    def sign(self, samples: Samples, with_times: bool) -> None:
+        cases, work = self.signable(samples), defaultdict[Build, list[Case]](list)
+        for case in cases:
+            for build in samples.builds_of(case):
+                work[build].append(case)
+                self._tried.add((build, case))
+        self._side_by_side(work, with_times)
+        # Sharing the GPU may have been refused, or have cost them memory or misled an autotuner.
+        # Those whose timer missed launches need it to themselves as well, to be timed again.
+        for build, own in work.items():
+            unsigned = [case for case in own if self._why_unsigned(build, case)]
+            self.inspect(build, unsigned, _TIMES if with_times else frozenset())
+        for build, own in work.items():
+            self._time_again(build, [c for c in own if _needs_the_others_timer(build, c, samples)])
+            for case in own:
+                self._observer.signed(build, case)
+
+    def inspect(
+        self, build: Build, cases: Sequence[Case], wanted: _Wanted
+    ) -> dict[Case, Inspection]:
+        """Traces cases with the GPU to themselves. One whose timer missed work is timed again."""
+        traceable = (case for case in by_world_size(cases) if self._can_trace(build, case))
+        found = dict(self._traced(build, ((case, wanted) for case in traceable)))
+        missed = [case for case in found if self._why_unsigned(build, case) == UNTIMED_LAUNCHES]
+        self._time_again(build, missed)
+        for case in missed:
+            self._apply(build, case, found[case])
+        return found
+
+    def _side_by_side(self, work: dict[Build, list[Case]], with_times: bool) -> None:
+        """With times, each process then traces its cases again while the others are idle."""
+        processes = min(usable_cores(), _MOST_PROCESSES)
+        most = max(processes // max(len(work), 1), 1)
+        shares = [(build, share) for build, cases in work.items() for share in _shares(cases, most)]
+        given_up = threading.Event()
+
+        def requests(build: Build, cases: list[Case]) -> Iterator[tuple[Case, _Wanted]]:
+            yield from ((case, frozenset()) for case in cases)
+            for case in cases if with_times else ():
+                if case.benchmark.is_timed and not self._why_unsigned(build, case):
+                    yield case, _TIMES
+
+        def first_looks(lane: Iterator[object], count: int) -> None:
+            # Without times, running out of requests frees the worker's memory at once.
+            for _ in itertools.islice(lane, count if with_times else None):
+                if given_up.is_set():
+                    return
+
+        with contextlib.ExitStack() as stack:
+            lanes = [self._traced(build, requests(build, cases)) for build, cases in shares]
+            for lane in lanes:
+                stack.callback(lane.close)
+            with ThreadPoolExecutor(processes) as pool:
+                try:
+                    list(pool.map(first_looks, lanes, [len(cases) for _, cases in shares]))
+                except BaseException:
+                    given_up.set()
+                    raise
+            for lane in lanes:
+                list(lane)
+
+    def _traced(
+        self, build: Build, requests: Iterable[tuple[Case, _Wanted]]
+    ) -> Generator[tuple[Case, Inspection], None, None]:
+        asked: list[Case] = []
+
+        def tasks() -> Iterator[Trace]:
+            for case, wanted in requests:
+                asked.append(case)
+                record = self._samples.record(build, case)
+                yield Trace(build.suite.own_case(case), wanted, record.method if record else None)
+
+        with contextlib.closing(self._host.run(build, tasks())) as results:
+            for found in (result.answer for result in results):
+                if isinstance(found, NoAnswer):
+                    found = Inspection(unknown=f"it could not be traced ({found.reason})")
+                assert isinstance(found, Inspection)
+                self._apply(build, asked[-1], found)
+                yield asked[-1], found
+
+    def _apply(self, build: Build, case: Case, inspection: Inspection) -> None:
+        if (tally := self._samples.tally(build, case)).passed and tally.is_ok:
+            tally.passed = signed(tally.passed, inspection)
+
+    def _can_trace(self, build: Build, case: Case) -> bool:
+        """A case that reports the size of an object or of its process has nothing to trace."""
+        benchmark = build.suite.own_case(case).benchmark
+        is_called = benchmark.is_timed or benchmark.type == "track"
+        return is_called and self._host.system(build.environment).gpu_uuid is not None
+
+    def _why_unsigned(self, build: Build, case: Case) -> str | None:
+        record = self._samples.record(build, case)
+        return record.no_signature if record else None
+
+
+def _needs_the_others_timer(build: Build, case: Case, samples: Samples) -> bool:
+    """Timers differ by microseconds, so if one build needs `cupti`, the others get it too."""
+    own, timers = samples.record(build, case), [r.method for r in samples.records(case) if r]
+    return own is not None and own.method in ("graph", "events") and "cupti" in timers
+
+
+def _shares(cases: Sequence[Case], most: int) -> Iterator[list[Case]]:
+    """Neighbours stay together, since they load the same libraries and kernels."""
+    for _, group in itertools.groupby(by_world_size(cases), lambda case: case.world_size):
+        members = list(group)
+        count = min(-(-len(members) // _CASES_PER_PROCESS), most)
+        bounds = [len(members) * index // count for index in range(count + 1)]
+        yield from (members[start:end] for start, end in itertools.pairwise(bounds))

@@ -1,0 +1,64 @@
+"""What a host and its workers say to each other, besides tasks and their results."""
+
+import sys
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelwatch.model.build import Build
+from kernelwatch.model.record import Ranks, TimerName
+from kernelwatch.model.tasks import Result
+
+_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    rank: int
+    ranks: Ranks
+    rendezvous: str  # a file that all of them open
+
+    @property
+    def environ(self) -> dict[str, str]:
+        """These are what torchrun would tell a rank, and what keeps its traffic off the network."""
+        return {
+            **dict.fromkeys(("RANK", "LOCAL_RANK"), str(self.rank)),
+            **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(self.ranks.world_size)),
+            **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), _LOOPBACK),
+            "NCCL_NET": "Socket",
+        }
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """A worker's first message, which holds for its whole life."""
+
+    build: Build = field(default_factory=Build)
+    script: str | None = None  # the one that it runs, in place of the benchmark classes
+    gpu_uuid: str | None = None
+    rank: RankInfo | None = None
+
+    @property
+    def environ(self) -> dict[str, str]:
+        return {
+            **self.build.tree.environ,
+            "KERNELWATCH_FULL": str(int(self.build.settings.full)),
+            **(self.rank.environ if self.rank else {}),
+        }
+
+
+@dataclass(frozen=True)
+class Call:
+    """Run one of the worker's own methods. The answer is what it returns, or a `NoAnswer`."""
+
+    method: str
+    arguments: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    """A worker's reply to `Time` or `Trace`."""
+
+    result: Result
+    retire: bool = False  # the worker is no longer fit to measure
+    ask_again_with: TimerName | None = None
+    out_of_memory: bool = False

@@ -1,0 +1,120 @@
+"""Hosts that start no process, for tests of what is decided."""
+
+import contextlib
+import importlib
+import io
+import os
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from unittest import mock
+
+from kernelwatch.model.record import System
+from kernelwatch.model.sample import Failure, NoAnswer
+from kernelwatch.model.tasks import Describe, Result
+from kernelwatch.worker import loop
+from kernelwatch.worker.messages import Call, WorkerSpec
+from kernelwatch.worker.pinning import pin
+
+GPU = System("fake", "Fake GPU", "GPU-fake")
+
+
+class FakeHost(contextlib.AbstractContextManager):
+    """`answer(build, task)` stands in for the workers.
+
+    `processes` has an entry for each worker that would have been started: its build and its tasks.
+    """
+
+    def __init__(self, answer=None, system=None):
+        self.processes = []
+        self._answer, self._system = answer, system or System("fake")
+
+    def __exit__(self, *exception):
+        pass
+
+    def run(self, build, tasks):
+        asked = None
+        for task in tasks:
+            if asked is None:
+                self.processes.append((build, asked := []))
+            asked.append(task)
+            result = Result(build.tree.failure) if build.tree.failure else self._do(build, asked)
+            if isinstance(result.answer, Failure):
+                asked = None
+            yield result
+
+    def system(self, environment):
+        return self._system
+
+    def turn(self, environment):
+        return contextlib.nullcontext()
+
+    def require_idle_gpu(self, environment):
+        pass
+
+    def installed_hash(self, build):
+        return None
+
+    def _do(self, build, asked):
+        return Result(self._answer(build, asked[-1]))
+
+
+class InProcessHost(FakeHost):
+    """Runs the real worker's code on real benchmark classes, in this process and without a GPU."""
+
+    def __init__(self, settings, warn):
+        super().__init__()
+        self._worker = None
+
+    def installed_hash(self, build):
+        return None if build.tree.failure else _Process(build).ask(Call("installed_hash"))[0]
+
+    def _do(self, build, asked):
+        task, started = asked[-1], time.time()
+        if len(asked) == 1:
+            self._worker = _Process(build)
+        if isinstance(task, Describe):
+            found, output = self._worker.ask(Call("describe"))
+            if isinstance(found, NoAnswer):
+                found.reason += f"\n{output}"
+            return Result(found)
+        benchmark = task.case.benchmark
+        assert not (benchmark.script or benchmark.setup_cache_key or benchmark.world_size)
+        reply, output = self._worker.ask(task)
+        return replace(
+            reply.result, output=output, started_at=started, seconds=time.time() - started
+        )
+
+
+class _Process:
+    """Between its tasks, it keeps the modules of its build out of the way."""
+
+    def __init__(self, build):
+        self._spec, self._worker = WorkerSpec(build), None
+        self._own = {*build.tree.pins, build.suite.folder.name}
+        self._modules, self._finders = {}, []
+
+    def ask(self, message):
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(mock.patch.dict(os.environ, self._spec.environ))
+            stack.enter_context(
+                contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory()))
+            )
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            printed = stack.enter_context(contextlib.redirect_stderr(sys.stdout))
+            stack.callback(self._leave, list(sys.meta_path))
+            sys.modules.update(self._modules)
+            sys.meta_path[:0] = self._finders
+            if self._worker is None:
+                importlib.invalidate_caches()
+                pin(self._spec.build.tree.pins)
+                self._worker = loop._Worker(self._spec, loop._loader_for(self._spec))
+            answer = self._worker.call if isinstance(message, Call) else self._worker.run
+            return answer(message), printed.getvalue().strip()
+
+    def _leave(self, finders):
+        names = [name for name in sys.modules if name.partition(".")[0] in self._own]
+        self._modules = {name: sys.modules.pop(name) for name in names}
+        self._finders = [each for each in sys.meta_path if each not in finders]
+        sys.meta_path[:] = finders
