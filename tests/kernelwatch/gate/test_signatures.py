@@ -23,7 +23,7 @@ def test_a_comment_costs_one_process_a_side_and_every_case_is_still_timed(projec
     assert "one process each" in report["output"] and "inf" not in report["output"]
 
 
-def test_an_obvious_slowdown_is_convicted_early_and_explained(project):
+def test_an_obvious_slowdown_is_confirmed_early_and_explained(project):
     project.change("Drop the padding", {"second": ("flip", "conflicted", 1.3e-5)})
     report = project.gate("HEAD~1", "HEAD", "--markdown", "notes/comment.md", expect=1)
     assert project.processes() == {FIRST: 2, SECOND: 8, THIRD: 2}

@@ -65,7 +65,7 @@ def test_a_slowdown_that_fresh_processes_do_not_repeat_is_no_failure():
     assert outcome.conclusion[0] != 1
 
 
-def test_a_suspect_that_is_not_convicted_gets_the_rounds_to_clear_it():
+def test_a_suspect_that_is_not_confirmed_gets_the_rounds_to_clear_it():
     def disturbed(seed):
         quiet, chance = noisy(seed, 0.001), random.Random(seed)
 
@@ -124,7 +124,7 @@ def test_changed_code_gets_three_rounds_however_well_the_first_agrees():
     assert len(log) == 6
 
 
-def test_an_obvious_slowdown_takes_four_rounds_and_one_slow_process_convicts_nothing():
+def test_an_obvious_slowdown_takes_four_rounds_and_one_slow_process_confirms_nothing():
     outcome, log = gate(noisy(1, 0.001), noisy(2, 0.001, 1.2), signatures="ab")
     assert (outcome.conclusion[0], len(log)) == (1, 8)
     quiet = noisy(2, 0.001)
