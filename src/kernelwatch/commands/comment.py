@@ -14,7 +14,7 @@ from kernelwatch.report.terminal import show
 
 @dataclass(frozen=True)
 class _Run:
-    """What GitHub says was judged. A report comes from the pull request, so it has no say."""
+    """The run as GitHub describes it. A report comes from the pull request, so it has no say."""
 
     owner: str
     branch: str

@@ -77,7 +77,7 @@ def _histories(project: Locations, machine: str | None) -> list[History]:
 
 
 def _commit(name: str, project: Locations, histories: list[History]) -> str:
-    """By any name that git knows or, without the repository, by the start of its hash."""
+    """Resolves any name that git knows or, without the repository, the start of a hash."""
     measured = {commit for history in histories for commit in history.dates}
     named = (commit_named(Git(folder), name) for folder in (*project.repositories, Path()))
     start = next(filter(None, named), name)

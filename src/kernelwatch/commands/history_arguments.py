@@ -1,4 +1,4 @@
-"""How `changes` and `triage` are told which history to read."""
+"""The arguments that tell `changes` and `triage` which history to read."""
 
 import argparse
 from pathlib import Path

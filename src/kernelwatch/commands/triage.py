@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     state = STATE_AFTER[args.action]
     show(f"Marked {counted(len(found), 'regression')} at {commit[:8]} as {state}:")
     for timeline, change in found[:_ROWS_SHOWN]:
-        place = f" on {timeline.history.machine}" * (len(timelines) > 1)
+        place = f" on {timeline.history.machine}" if len(timelines) > 1 else ""
         fix = f", fixed at {change.fixed_at.commit[:8]}" if change.fixed_at else ""
         show(printable(f"  {size_of(change):>7}  {change.series.long_name}{place}{fix}"))
     if len(found) > _ROWS_SHOWN:
@@ -81,7 +81,7 @@ def _resolved(name: str, timelines: Sequence[Timeline]) -> str:
 
 
 def _blamed_on(commit: str, timelines: Sequence[Timeline]) -> Found:
-    """Those listed at the commit. Failing that, those of which it may be the culprit."""
+    """Finds the regressions listed at the commit, or else those of which it may be the culprit."""
 
     def is_here(timeline: Timeline, change: Change) -> bool:
         return timeline.places[change.commit] == timeline.places[commit]

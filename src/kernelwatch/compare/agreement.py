@@ -1,4 +1,4 @@
-"""When two results of the same machine code are close enough to need no further process.
+"""Decides when two results of the same machine code agree well enough to need no more processes.
 
 site/static/judge.js repeats this rule.
 """
@@ -44,5 +44,5 @@ def agree(
 
 
 def is_a_shorter_tail(series: Series, verdict: Verdict | None) -> bool:
-    """One interruption is enough to cause that, and the median would show a real gain."""
+    """One interruption can make a tail look shorter, while a real gain would move the median."""
     return series.metric.startswith("step_times") and bool(verdict and verdict.cost.ratio < 1)

@@ -1,4 +1,4 @@
-"""What differs between the evidence of two results."""
+"""Lists what differs between the evidence of two results."""
 
 import statistics
 from collections import Counter
@@ -18,7 +18,7 @@ _SMALLEST_MOVE, _LEADING_SHARE = 0.005, 1 / 3
 
 
 def causes(before: Record, after: Record) -> list[str]:
-    """Differences in the machine code and the launches first, then in the machine."""
+    """Lists differences in the machine code and the launches first, and then in the machine."""
     return [
         *_launch_differences(before, after),
         *_memory_differences(before, after),
@@ -42,7 +42,7 @@ def system_differences(before: System, after: System) -> list[str]:
 
 
 def setup_differences(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    """In what asv noted about the machine, for results without evidence."""
+    """Compares what asv noted about the machine, for results without evidence."""
     changed = (key for key, value in after.items() if before.get(key, value) != value)
     return [f"{key} {before[key]} -> {after[key]}" for key in changed]
 
@@ -63,8 +63,8 @@ def _launch_differences(before: Record, after: Record) -> Iterator[str]:
         yield from changed + added
         if is_known and not changed:
             # The launches that are stored are the first rank's.
-            scope = " on rank 0" * bool(after.ranks and after.ranks.world_size > 1)
-            yield f"no {'other ' * bool(added)}kernel's machine code changed{scope}"
+            scope = " on rank 0" if after.ranks and after.ranks.world_size > 1 else ""
+            yield f"no {'other ' if added else ''}kernel's machine code changed{scope}"
         others = [each for each in largest_first if not (is_known and each.code_changed)]
         yield from _described(others, "{}" if len(matches) > 1 else "")
     if is_known and len(matches) > 1:

@@ -1,4 +1,4 @@
-"""What differs between two results, besides their numbers."""
+"""The differences between two results, besides their numbers."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from kernelwatch.model.record import Origin
 
 @dataclass(frozen=True)
 class Difference:
-    """Between two results. None is unknown."""
+    """What differs between two results. None means that it is unknown."""
 
     sources: bool | None
     signature: bool | None
@@ -17,7 +17,7 @@ class Difference:
 
     @property
     def is_nothing(self) -> bool:
-        """For the commit to answer for. Other hardware is not its doing either."""
+        """Tells whether the commit has nothing to answer for. Other hardware is not its doing."""
         return self.sources is False and not (self.signature or self.software)
 
 

@@ -1,4 +1,4 @@
-"""How far apart two sets of per-process values are, with a confidence interval."""
+"""Estimates the ratio of two sets of per-process values, with a confidence interval."""
 
 import math
 import statistics
@@ -16,7 +16,7 @@ _SAME_MODE_SHARES_P = 0.01
 
 @dataclass(frozen=True)
 class Interval:
-    """after / before, and bounds that each hold with probability 1 - alpha."""
+    """The ratio after / before, with bounds that each hold with probability 1 - alpha."""
 
     ratio: float
     low: float
@@ -34,7 +34,7 @@ class _Difference:
 
 
 def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
-    """Welch's interval on logarithms; Yuen's trimmed form when there are enough processes."""
+    """Computes Welch's interval on logarithms, or Yuen's trimmed form given enough processes."""
     if min(*before, *after) > 0:
         old, new = sorted(map(math.log, before)), sorted(map(math.log, after))
         difference = _within_modes(old, new) or _difference(old, new)
@@ -73,7 +73,7 @@ def _difference(old: list[float], new: list[float]) -> _Difference:
 
 
 def _centre(ordered: list[float]) -> _Difference:
-    """The trimmed mean, and the variance of that estimate."""
+    """Returns the trimmed mean, and the variance of that estimate."""
     count = len(ordered)
     if count == 1:
         return _Difference(ordered[0], math.inf, 1)
@@ -87,7 +87,7 @@ def _centre(ordered: list[float]) -> _Difference:
 def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
     """Compares like with like when processes land on one of two distinct speeds.
 
-    None unless both commits visit both speeds, about equally often.
+    Returns None unless both commits visit both speeds, about equally often.
     """
     pooled = sorted(old + new)
     if len(pooled) < 2 * _TRIM_FROM:
@@ -110,7 +110,7 @@ def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
 
 
 def _share_p_value(groups: list[list[float]]) -> float:
-    """Fisher's exact test. scipy.stats has it, but would add a second to most gates."""
+    """Does Fisher's exact test. scipy.stats has it, but would add a second to most gates."""
     old_fast, new_fast, old_slow, new_slow = map(len, groups)
     old, new, fast = old_fast + old_slow, new_fast + new_slow, old_fast + new_fast
     ways = [math.comb(old, count) * math.comb(new, fast - count) for count in range(fast + 1)]

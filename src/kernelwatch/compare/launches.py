@@ -17,7 +17,7 @@ _LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
 
 @dataclass(frozen=True)
 class Match:
-    """One side is None for a launch that was added or dropped."""
+    """A launch at two commits. One side is None if it was added or dropped."""
 
     before: Launch | None
     after: Launch | None
@@ -44,13 +44,13 @@ class Match:
 
     @property
     def growth(self) -> float:
-        """In seconds. Zero where there are no times."""
+        """Returns the seconds gained, or zero where there are no times."""
         old, new = (each.seconds if each else 0.0 for each in (self.before, self.after))
         return 0.0 if old is None or new is None else new - old
 
 
 def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -> list[Match]:
-    """In the order of the call."""
+    """Pairs the launches up, in the order of the call."""
     if level == len(_LIKENESSES):
         pairs = zip(before, after, strict=False)
         if len(before) == len(after) and all(a.is_transfer == b.is_transfer for a, b in pairs):
@@ -74,7 +74,7 @@ def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -
 
 
 def launches_differ(before: Record | None, after: Record | None) -> bool:
-    """In anything that their evidence shows, which it may without a signature."""
+    """Compares all that the evidence shows, so it needs no signature."""
     if not (before and after and before.launches and after.launches):
         return False
     return any(each.differs for each in matched(before.launches, after.launches))

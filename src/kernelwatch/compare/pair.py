@@ -1,4 +1,4 @@
-"""One series at two commits: a verdict if both measured it, otherwise what became of it.
+"""Compares one series at two commits: by a verdict if both measured it, or else by its status.
 
 site/static/judge.js does the same in the browser, and a test holds the two together.
 """
@@ -114,7 +114,7 @@ def compare(
 
 
 def nothing_changed(sources_differ: bool | None, before: Point, after: Point) -> bool:
-    """Then a move between two stored results is no commit's doing."""
+    """Tells whether the commit changed nothing that could have moved the result."""
     if sources_differ is not False:
         return False
     old, new = (each.record.origin if each.record else None for each in (before, after))
@@ -137,13 +137,13 @@ def _by_agreement(
 
 
 def _of_a_lone_process(verdict: Verdict) -> Verdict:
-    """Its interval is wide or infinite, so a change of several thresholds counts without it."""
+    """One process gives a wide interval, so a change of several thresholds counts without it."""
     is_far = replace(verdict, threshold=BLOCKING_MULTIPLE * verdict.threshold).is_large
     return replace(verdict, kind=verdict.direction) if is_far else verdict
 
 
 def _without_processes(series: Series, before: Point, after: Point, threshold: float) -> Verdict:
-    """asv's own rule: the change must be large, and any intervals must lie apart."""
+    """Applies asv's own rule: the change must be large, and any intervals must lie apart."""
     assert before.value is not None and after.value is not None
     verdict = judge([before.value], [after.value], threshold, series.benchmark.higher_is_better)
     if not verdict.is_large:

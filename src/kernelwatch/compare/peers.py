@@ -18,7 +18,7 @@ def shared_move(
     peers: Iterable[Series],
     move_of: Callable[[Series], float | None],
 ) -> float | None:
-    """How the closest peers moved, if that accounts for the series' own move to within `slack`."""
+    """Returns how the closest peers moved, if that accounts for `ratio` to within `slack`."""
     if not 0 < ratio < math.inf:
         return None
     for group in _closest_first(series, peers):

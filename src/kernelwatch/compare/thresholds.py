@@ -16,7 +16,7 @@ def threshold_for(
     settings: Settings,
     without_evidence: float = HOST_TIMED,
 ) -> float:
-    """The setting, or else the benchmark's own, or else what suits the way it was measured."""
+    """The setting comes first, then the benchmark's own threshold, and then the timer's default."""
     benchmark = series.judged_by.benchmark
     for pattern, threshold in settings.thresholds.items():
         if re.search(pattern, benchmark.name):

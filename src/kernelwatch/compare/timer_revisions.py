@@ -1,4 +1,4 @@
-"""A release of kernelwatch may shift results. That is no commit's doing."""
+"""Recognises the shifts that come from a change to kernelwatch's timers, and not from a commit."""
 
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Origin, Record

@@ -1,4 +1,4 @@
-"""Faster, slower, same or undecided: one metric of one case, between two commits."""
+"""Judges one metric of one case at two commits as faster, slower, same or undecided."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -28,12 +28,12 @@ class Verdict:
 
     @property
     def cost(self) -> Interval:
-        """The change, turned so that above 1 is worse."""
+        """Returns the change, inverted if need be so that above 1 is worse."""
         return self.change.inverse() if self.higher_is_better else self.change
 
     @property
     def is_large(self) -> bool:
-        """Whether the estimate reaches the threshold, in either direction."""
+        """Tells whether the estimate reaches the threshold, in either direction."""
         return not 1 / (1 + self.threshold) < self.cost.ratio < 1 + self.threshold
 
     @property
@@ -70,7 +70,7 @@ def judge(
 
 
 def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
-    """Whether a wide gap separates all processes of one side from all of the other.
+    """Tells whether a wide gap separates all processes of one side from all of the other.
 
     With few processes, one outlier is enough to hide even that from the interval.
     """
@@ -80,5 +80,5 @@ def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float
 
 
 def alpha_among(tests: int) -> float:
-    """For one look at this many series at once."""
+    """Returns the error rate of each test, when this many series are judged at once."""
     return min(CASE_ALPHA, SUITE_ALPHA / max(tests, 1))

@@ -1,4 +1,4 @@
-"""What the integer instructions that compute addresses do."""
+"""Emulates the integer instructions that compute addresses."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,7 @@ _JOINS = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
 
 
 def result_of(instruction: Instruction, sources: Sequence[Integers]) -> Integers | None:
-    """None for an instruction that is not followed, such as one that takes a carry."""
+    """Returns None for an instruction that is not emulated, such as one that takes a carry."""
     # The uniform datapath has the same instructions, behind a U.
     operation = instruction.operation.removeprefix("U")
     modifiers = instruction.modifiers

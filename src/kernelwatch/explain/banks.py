@@ -17,7 +17,7 @@ _ACCESSES = ("LDS", "STS", "ATOMS", *_MATRIX_ACCESSES)
 def bank_conflicts(
     listing: Sequence[Instruction], block_shape: Sequence[int]
 ) -> list[tuple[int, Instruction]]:
-    """The accesses whose addresses can be worked out, each with the most turns that it takes."""
+    """Lists the accesses whose addresses can be worked out, each with its worst conflict's ways."""
     if not any(each.operation in _ACCESSES for each in listing):
         return []
     block, found = Block(block_shape, listing), []

@@ -39,9 +39,10 @@ class _Change:
         old, new = self.old.launch, self.new.launch
         was, now = old.spill_bytes or 0, new.spill_bytes or 0
         registers = f"{new.registers} registers"
-        registers += f" where it had {old.registers}" * (old.registers != new.registers)
+        if old.registers != new.registers:
+            registers += f" where it had {old.registers}"
         if now > was:
-            more = f" (it was {was} B)" * bool(was)
+            more = f" (it was {was} B)" if was else ""
             where = self._where(_is(r"STL|LDL"))
             yield f"It now spills {now} B a thread to local memory{more}, with {registers}{where}."
         elif now < was:
@@ -57,7 +58,7 @@ class _Change:
         for kind, pattern in _KINDS.items():
             was, now = (sum(map(_is(pattern), each.listing)) for each in (self.old, self.new))
             if was != now:
-                where = self._where(_is(pattern)) * (now > was)
+                where = self._where(_is(pattern)) if now > was else ""
                 yield f"It has {counted(now, kind)} where it had {was or 'none'}{where}."
 
     def in_general(self) -> Iterator[str]:
@@ -127,12 +128,13 @@ class _Change:
             yield f"Its {old[0]}-way bank conflict in shared memory {rest}."
 
     def _where(self, is_meant: Callable[[Instruction], bool]) -> str:
-        """The source line with most of such new instructions."""
+        """Names the source line that has the most of such new instructions."""
         added = filter(is_meant, self.diff.instructions("+") if self.diff else ())
         lines = Counter(filter(None, map(self.new.side.sources.line_of, added)))
         if not lines:
             return ""
-        return f" ({'above all at ' * (len(lines) > 1)}{lines.most_common(1)[0][0]})"
+        line = lines.most_common(1)[0][0]
+        return f" (above all at {line})" if len(lines) > 1 else f" ({line})"
 
 
 def _is(pattern: str) -> Callable[[Instruction], bool]:

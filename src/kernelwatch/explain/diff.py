@@ -33,7 +33,7 @@ class Diff:
 
     @cached_property
     def only_moved(self) -> set[str]:
-        """The texts that are removed as often as they are added."""
+        """Returns the texts that are removed as often as they are added."""
         lines = [line for hunk in self.hunks for line in hunk]
         gone, come = (Counter(line.text for line in lines if line.sign == sign) for sign in "-+")
         return {text for text in gone if gone[text] == come[text]}

@@ -85,7 +85,7 @@ class Block:
         return self._value(0, UNKNOWN)
 
     def address(self, operand: str) -> Value:
-        """Of an operand such as [R2.X4+UR4+0x10]."""
+        """Evaluates an operand such as [R2.X4+UR4+0x10]."""
         terms = [term.partition(".X") for term in operand.strip("[]").split("+")]
         parts = [(self.read(name), int(scale or 1)) for name, _, scale in terms]
         total = np.sum([value.numbers * scale for value, scale in parts], axis=0)
@@ -152,7 +152,7 @@ def _without_leading_predicates(operands: Sequence[str]) -> Iterator[str]:
 
 
 def _upper_half(operand: str) -> str:
-    """Of the pair of registers that starts there."""
+    """Names the second register of the pair that starts at `operand`."""
     found = _REGISTER.fullmatch(operand)
     return f"{found[1]}{int(found[2]) + 1}" if found else "RZ" if operand in _ZEROS else "unknown"
 
@@ -166,5 +166,5 @@ def _registers_written(instruction: Instruction) -> int:
 
 
 def matrices_of(instruction: Instruction) -> int:
-    """How many LDSM or STSM moves."""
+    """Counts the matrices that an LDSM or STSM moves."""
     return int(last) if (last := instruction.modifiers[-1]) in ("2", "4") else 1

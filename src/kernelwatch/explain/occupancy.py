@@ -1,4 +1,4 @@
-"""How many of a launch's blocks fit on a multiprocessor at once."""
+"""Works out how many of a launch's blocks fit on a multiprocessor at once."""
 
 import math
 from typing import NamedTuple

@@ -42,7 +42,8 @@ def _html(part: Part) -> str:
 
 def _diff_row(line: DiffLine) -> str:
     code = "..." if line.sign == "@" else f"{line.sign} {line.text}"
-    return _row([code, line.source], "td", _CLASS_OF_SIGN[line.sign] + " moved" * line.only_moved)
+    kind = _CLASS_OF_SIGN[line.sign]
+    return _row([code, line.source], "td", f"{kind} moved" if line.only_moved else kind)
 
 
 def _row(cells: list[str] | tuple[str, ...], tag: str, kind: str) -> str:

@@ -45,7 +45,7 @@ class Instruction:
 
     @property
     def bits(self) -> int:
-        """What one thread moves, if this is a load or a store."""
+        """Returns the width that one thread moves, if this is a load or a store."""
         return int(found[1]) if (found := _BITS.search(self.opcode)) else 32
 
     @property

@@ -29,7 +29,7 @@ class Sources:
         self._lines: dict[str, tuple[bool, list[str]]] = {}
 
     def line_of(self, instruction: Instruction) -> SourceLine | None:
-        """The innermost line in the project's own files, or else the outermost."""
+        """Returns the innermost line in the project's own files, or else the outermost line."""
         if not instruction.places:
             return None
         own = (place for place in instruction.places if self._read(place)[0])
@@ -38,7 +38,7 @@ class Sources:
         return SourceLine(PurePath(place.file).name, place.line, text)
 
     def _read(self, place: Place) -> tuple[bool, list[str]]:
-        """Whether the file is the project's, and its lines."""
+        """Returns whether the file is the project's, and its lines."""
         if place.file not in self._lines:
             named = Path(place.file)
             own = self._own_copy(named)

@@ -12,16 +12,15 @@ _KERNELS_IN_SUMMARY = 3
 
 
 def summary(found: Explanation) -> list[str]:
-    """One paragraph for each thing that changed, and one for the times."""
+    """Returns one paragraph for each thing that changed, and one for the times."""
     paragraphs = [*_doubts(found), *_launch_count(found)]
     changed = [pair for pair in found.kernels if pair.match.differs and all(pair.sides)]
     for pair in changed[:_KERNELS_IN_SUMMARY]:
         match, old = pair.match, pair.match.before and pair.match.before.short_name
         if not match.code_changed:
-            opening = (
-                f"The launch of {pair.name} changed"
-                + ", but not its machine code" * match.is_identified
-            )
+            opening = f"The launch of {pair.name} changed"
+            if match.is_identified:
+                opening += ", but not its machine code"
         elif old == pair.name:
             opening = f"The machine code of {pair.name} changed"
         else:
@@ -30,7 +29,7 @@ def summary(found: Explanation) -> list[str]:
     told = [pair.match for pair in changed[:_KERNELS_IN_SUMMARY]]
     if rest := [m for m in found.differing if m.before and m.after and m not in told]:
         names = listed(dict.fromkeys(each.launch.short_name for each in rest))
-        paragraphs.append(f"The {'other ' * bool(told)}launches that changed are {names}.")
+        paragraphs.append(f"The {'other ' if told else ''}launches that changed are {names}.")
     if not found.differing:
         paragraphs.append(" ".join(_nothing_changed(found)))
     return paragraphs + list(_call_times(found))
@@ -58,7 +57,7 @@ def _launch_count(found: Explanation) -> Iterator[str]:
         if launches:
             names = listed(dict.fromkeys(each.short_name for each in launches))
             seconds = sum(each.seconds or 0 for each in launches)
-            time = f" ({format_value(seconds, 'seconds')})" * bool(seconds)
+            time = f" ({format_value(seconds, 'seconds')})" if seconds else ""
             parts.append(f"The {one}{'es are' if len(launches) > 1 else ' is'} {names}{time}.")
     yield " ".join(parts)
 

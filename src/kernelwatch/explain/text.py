@@ -49,4 +49,4 @@ def _diff_line(line: DiffLine) -> str:
 
 
 def _more(count: int, what: str) -> str:
-    return f"\n({what} left out: {count}; --html has them all)" * (count > 0)
+    return f"\n({what} left out: {count}; --html has them all)" if count > 0 else ""

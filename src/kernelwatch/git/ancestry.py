@@ -1,4 +1,4 @@
-"""How two commits are related, in a history that has merges."""
+"""Tells how two commits are related, in a history that has merges."""
 
 from kernelwatch.git.command import Git
 
@@ -8,12 +8,12 @@ def parents(git: Git, commit: str) -> list[str]:
 
 
 def fork_point(git: Git, one: str, other: str) -> str | None:
-    """Their newest common ancestor, which may be one of the two."""
+    """Returns their newest common ancestor, which may be one of the two."""
     return git.ask("merge-base", one, other) or None
 
 
 def line_between(git: Git, ancestor: str, tip: str) -> list[str]:
-    """Oldest first, with both ends. It takes the first parent wherever that leads to `ancestor`."""
+    """Lists the commits from `ancestor` to `tip`, by first parents wherever those lead there."""
     listing = git("rev-list", "--ancestry-path", "--parents", f"{ancestor}..{tip}", "--")
     parents_of = {commit: rest for commit, *rest in map(str.split, listing.splitlines())}
     line = [tip]

@@ -32,7 +32,7 @@ class Git:
         return os.fsdecode(self.raw(*arguments, stdin=stdin, **environ)).strip()
 
     def ask(self, *arguments: str) -> str:
-        """Empty if git is missing or fails."""
+        """Returns an empty string if git is missing or fails."""
         try:
             return self(*arguments)
         except GitError:

@@ -17,14 +17,12 @@ class Commit:
 @dataclass(frozen=True)
 class Mainline:
     branch: str
-    commits: tuple[Commit, ...]
-    """Oldest first."""
-    reachable: frozenset[str]
-    """The commits of every branch and tag."""
+    commits: tuple[Commit, ...]  # oldest first
+    reachable: frozenset[str]  # the commits of every branch and tag
     git: Git
 
     def positions(self, measured: Mapping[str, float]) -> dict[str, int]:
-        """Each commit's index in `commits`, from their dates, oldest first. Side branches get none.
+        """Maps measured commits to indices in `commits`, given their dates. Side branches get none.
 
         Commits from before a shallow clone's start, or newer than the clone, lie off either end.
         """
@@ -50,7 +48,7 @@ class Mainline:
 
 
 def read_mainline(git: Git, branch: str | None, measured: Set[str]) -> Mainline | None:
-    """`branch`, or the usual branch with the most results. None without git or such a branch."""
+    """Reads `branch`, or the usual branch with the most results. Returns None if there is none."""
     names = [branch] if branch else ["main", "master"]
     candidates = [*names, *(f"origin/{name}" for name in names)]
     name: str = ""
@@ -67,7 +65,7 @@ def read_mainline(git: Git, branch: str | None, measured: Set[str]) -> Mainline 
 
 
 def read_branch(git: Git, branch: str) -> Mainline | None:
-    """Exactly `branch`, without any work on top of it. None without git or such a branch."""
+    """Reads exactly `branch`, without any work on top of it. Returns None if there is none."""
     return _mainline(git, branch, _first_parents(git, branch))
 
 
@@ -76,13 +74,13 @@ def commit_named(git: Git, name: str) -> str | None:
 
 
 def descendants(git: Git, commit: str, tip: str) -> list[str]:
-    """Those that lead from the commit to `tip`, oldest first."""
+    """Lists the commits that lead from `commit` to `tip`, oldest first."""
     options = ["--ancestry-path", "--topo-order", "--reverse"]
     return git.ask("rev-list", *options, f"{commit}..{tip}", "--").split()
 
 
 def newest_first(git: Git, tips: Sequence[str]) -> list[str]:
-    """First parents, as asv publishes them.
+    """Lists the first parents of the tips, as asv publishes them.
 
     A commit that is newer than the checkout may bring benchmarks that the checkout lacks, so it is
     left to a later run.
@@ -92,7 +90,7 @@ def newest_first(git: Git, tips: Sequence[str]) -> list[str]:
 
 
 def rewritten(git: Git, measured: Iterable[str]) -> list[str]:
-    """Those that no branch or tag has any longer. A shallow clone cannot tell."""
+    """Lists the commits that no branch or tag has any longer. A shallow clone cannot tell."""
     if git.is_shallow():
         return []
     known = set(git("rev-list", "--branches", "--remotes", "--tags", "HEAD", "--").split())

@@ -1,4 +1,4 @@
-"""Where a repository's commits can be read on the web."""
+"""Finds where a repository's commits can be read on the web."""
 
 import re
 from urllib.parse import quote, unquote
@@ -17,7 +17,7 @@ _REMOTE = re.compile(
 
 
 def commit_url(git: Git) -> str | None:
-    """A commit's page is this followed by its hash. None unless origin is on GitHub or GitLab."""
+    """Returns the address that a commit's hash is appended to, on GitHub or GitLab only."""
     found = _REMOTE.fullmatch(git.ask("remote", "get-url", "origin"))
     if found is None:
         return None

@@ -22,7 +22,7 @@ class File:
 
 
 def edits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[File], list[File]]]:
-    """Each commit that the repository has, with the files gone and come since the one before."""
+    """Yields each known commit, with the files removed and added since the one before."""
     names = "".join(f"{commit}\n" for commit in commits if commit.isalnum()).encode()
     listing = git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=names)
     known = [line.split()[0] for line in listing.splitlines() if line.endswith(" commit")]
@@ -42,6 +42,8 @@ def edits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[File], l
         while (field := next(fields, None)) is not None and field.startswith(":"):
             old_mode, new_mode, old_blob, new_blob, _ = field[1:].split()
             path = next(fields)
-            gone += [File(path, old_mode, old_blob)] * (old_mode != _ABSENT)
-            come += [File(path, new_mode, new_blob)] * (new_mode != _ABSENT)
+            if old_mode != _ABSENT:
+                gone.append(File(path, old_mode, old_blob))
+            if new_mode != _ABSENT:
+                come.append(File(path, new_mode, new_blob))
         yield commit, gone, come

@@ -34,7 +34,7 @@ class Revision:
             return None
 
     def folder_id(self, path: str) -> str | None:
-        """Equal for two folders with the same files. None if git does not know the folder."""
+        """Two folders with the same files have one id. A folder that git does not know has none."""
         if self.commit is None and has_edits(self.git, [path]):
             return UNCOMMITTED
         name = f"{self.commit or 'HEAD'}:{'' if path == '.' else path}"
@@ -67,7 +67,7 @@ def has_edits(git: Git, pathspecs: Iterable[str]) -> bool:
 
 
 def accepted_patterns(git: Git, base: str, head: str) -> list[str]:
-    """From the messages of the commits that `head` adds to `base`."""
+    """Reads the patterns from the messages of the commits that `head` adds to `base`."""
     prefix = f"{ACCEPT_TRAILER.lower()}:"
     # Any line counts, since squashing commits buries and indents their trailers.
     messages = git.raw("log", "--format=%B", f"{base}..{head}")

@@ -26,7 +26,7 @@ class Peers:
                 self._by_series[each.track.series].append(each)
 
     def moved_alike(self, evened: Evened, step: Step, old: slice, new: slice) -> float | None:
-        """How the peers moved between two stretches of results, if that accounts for the step."""
+        """Returns how the peers moved from `old` to `new`, if that accounts for the step."""
         if step.old <= 0 or step.new <= 0:
             return None
 
@@ -47,7 +47,7 @@ class Peers:
 def excuse_for(
     evened: Evened, step: Step, places: Sequence[Place], with_peers: bool, old: slice, new: slice
 ) -> Excuse | None:
-    """`places` are the credible ones, likeliest first. `old` and `new` are the two levels."""
+    """Returns what moved the series, or None if the commit did. The likeliest point is first."""
     background, here = evened.background, (places[0].before, places[0].after)
     first, last = min(each.before for each in places), max(each.after for each in places)
     across, difference = background.between(first, last), background.between(*here)

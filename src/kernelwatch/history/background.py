@@ -1,4 +1,4 @@
-"""What is known about a series' results besides their numbers."""
+"""Where a series' results came from: their sources, machine code and hardware."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from kernelwatch.store.history import History
 
 
 class Background:
-    """Of one series. Results are named by their positions in the history."""
+    """The provenance of one series' results, which are named by their positions in the history."""
 
     def __init__(self, history: History, series: Series, sources: Sources) -> None:
         self._history, self._series, self._sources = history, series, sources
@@ -23,7 +23,7 @@ class Background:
         return self._history.origins(self._series.case.key)
 
     def point(self, index: int) -> Point:
-        """Slow, since it reads the result's evidence."""
+        """This is slow, since it reads the result's evidence."""
         return self._history.point(self._series, self._history.results[index])
 
     def between(self, before: int, after: int) -> Difference:
@@ -37,7 +37,7 @@ class Background:
         return found
 
     def code_changed(self, before: int, after: int) -> bool | None:
-        """By the signatures, or else by what the launches show."""
+        """Goes by the signatures, or else by the launches. Returns None if neither tells."""
         if (by_signature := self.between(before, after).signature) is not None:
             return by_signature
         if not (self.origins[before] and self.origins[after]):

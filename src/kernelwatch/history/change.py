@@ -1,4 +1,4 @@
-"""What happened to one series at one place in its history."""
+"""A step, a drift or a new failure in the history of one series."""
 
 import math
 from dataclasses import dataclass
@@ -45,17 +45,17 @@ class Change:
 
     @property
     def commit(self) -> str:
-        """The culprit, or the last of the commits that may be it. It need not have a result."""
+        """Returns the culprit, or the last commit that may be it. That need not have a result."""
         return self.proof.after if self.proof else self.after.commit
 
     @property
     def since(self) -> str:
-        """The last commit that is known to be free of it."""
+        """Returns the last commit that is known to be free of the change."""
         return self.proof.before if self.proof else self.before.commit
 
     @property
     def bounds(self) -> tuple[str, str]:
-        """`since` and `commit`, or wider where noise blurs the place."""
+        """Returns `since` and `commit`, or a wider range where noise blurs the position."""
         first, last = self.span
         return (self.since, self.commit) if self.proof else (first.commit, last.commit)
 
@@ -74,7 +74,7 @@ class Change:
 
     @property
     def wants_recheck(self) -> bool:
-        """Whether only the gate, on one card, can tell if the commit is to blame."""
+        """Tells whether only the gate, on one card, can show if the commit is to blame."""
         if self.kind == "drift" or self.rechecks or self.sources_differ is False:
             return False
         if self.excuse:

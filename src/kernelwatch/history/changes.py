@@ -32,7 +32,7 @@ def find_changes(
     sources: Sources = UNKNOWN_SOURCES,
     rechecks: Rechecks | None = None,
 ) -> list[Change]:
-    """Steps, drifts and failures, oldest commit first, and as yet without their states."""
+    """Returns steps, drifts and failures, oldest commit first. They have no states yet."""
     series = list(_evened(history, settings, sources))
     steps = _steps(history, series, settings, rechecks)
     peers = Peers(series)
@@ -47,7 +47,7 @@ def find_changes(
 
 
 def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
-    """Each change, and after those of its commit the same ones in the rates that restate them."""
+    """Yields each commit's changes, and then the same changes in the rates that restate them."""
     rates = defaultdict(list)
     for track in history.tracks:
         if track.series.judged_by != track.series:
@@ -106,7 +106,7 @@ def _judged_jumps(
 
     @functools.cache
     def alpha(*pair: int) -> float:
-        """As `asv compare` has it."""
+        """Returns the error rate that `asv compare` would use for these two results."""
         return alpha_among(int(present[:, list(pair)].any(axis=1).sum()) if len(present) else 0)
 
     jumps = [jump for each in series for jump in jumps_worth_a_look(each)]
@@ -119,7 +119,7 @@ def _judged_jumps(
 
 
 def _superseded(tracks: Sequence[Track]) -> set[Track]:
-    """Those whose benchmark has since been measured in another version."""
+    """Returns the tracks whose benchmark has since been measured in another version."""
     ends = {track: int(np.flatnonzero(np.isfinite(track.values))[-1]) for track in tracks}
     newest = {t.series.benchmark: t.versions[ends[t]] for t in sorted(ends, key=ends.__getitem__)}
     return {t for t in tracks if t.versions[ends[t]] != newest[t.series.benchmark]}

@@ -1,4 +1,4 @@
-"""Steps that two neighbouring results prove, by their processes and by a change of the code."""
+"""Confirms a step from two neighbouring results, by their processes and a change of the code."""
 
 import bisect
 import math
@@ -29,7 +29,7 @@ _THRESHOLDS_WITHOUT_SIGNATURE, _LEAST_WITHOUT_SIGNATURE = 2, 0.03
 
 @dataclass(frozen=True)
 class Jump:
-    """Between neighbouring results, and at least as large as the threshold."""
+    """A move between neighbouring results that is at least as large as the threshold."""
 
     evened: Evened
     before: int
@@ -39,7 +39,7 @@ class Jump:
 
 
 def jumps_worth_a_look(evened: Evened) -> Iterator[Jump]:
-    """Those that the numbers and the origins leave possible. No evidence is read yet."""
+    """Yields the jumps that the values and their origins allow, without reading any evidence."""
     measured = evened.measured
     sizes = _log_ratios(evened.values[measured])
     least = max(math.log1p(evened.threshold), OUTLIER_SIGMAS * _noise(evened, sizes))
@@ -53,7 +53,7 @@ def jumps_worth_a_look(evened: Evened) -> Iterator[Jump]:
 
 
 def judged_jump(jump: Jump, settings: Settings, alpha: Callable[[int, int], float]) -> Step | None:
-    """Confirmed if it is clear. A series too short to show its noise gets a suspected one too."""
+    """A clear jump is a confirmed step. In a series too short to show noise, any is suspected."""
     evened, ends = jump.evened, (jump.before, jump.after)
     before, after = map(evened.background.point, ends)
     verdict = compare(evened.track.series, before, after, settings, alpha(*ends)).verdict
@@ -141,7 +141,7 @@ def _explains(jump: Step, step: Step) -> bool:
 
 
 def _as_levels(evened: Evened, jump: Step, bounds: list[int]) -> Step | None:
-    """Sized by the results on either side, which may show that one of the two was an outlier."""
+    """Sizes a jump by the results on either side, which may show that it was an outlier."""
     split = jump.places[0].after
     at = bisect.bisect_left(bounds, split)
     earlier, later = (

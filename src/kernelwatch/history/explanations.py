@@ -1,4 +1,4 @@
-"""Why a change in a history happened, in words."""
+"""Says in words why a change in a history happened."""
 
 from kernelwatch.compare.causes import NO_CAUSE, causes, setup_differences
 from kernelwatch.compare.peers import peers_cause
@@ -15,7 +15,7 @@ _EXCUSES: dict[Excuse, str] = {
 
 
 def records_around(change: Change, history: History) -> tuple[Record | None, Record | None]:
-    """Slow, since it reads the evidence of two results."""
+    """This is slow, since it reads the evidence of two results."""
     is_wide = change.excuse in ("machine", "card") or change.kind == "drift"
     before, after = change.span if is_wide else (change.before, change.after)
     return history.point(change.series, before).record, history.point(change.series, after).record

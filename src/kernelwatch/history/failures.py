@@ -1,4 +1,4 @@
-"""The commits at which a case that used to run began to fail."""
+"""Finds the commits at which a case that used to run began to fail."""
 
 import math
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ def find_failures(history: History, sources: Sources) -> list[Change]:
 
 
 def _episodes(track: Track) -> Iterator[tuple[int, int, int | None, int]]:
-    """The last value, the first failure, the next value if there is one, and the failures."""
+    """Yields the last value's index, the first failure's, the next value's, and the failures."""
     tried = np.flatnonzero(track.present)
     failed = track.failed[tried]
     values = np.flatnonzero(~failed)

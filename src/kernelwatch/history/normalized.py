@@ -1,4 +1,4 @@
-"""A series made ready for the search: one version, one card, and what is known of its results."""
+"""One version of a series, as if a single GPU had measured all of it."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Where a step lies, when noise blurs it over several commits."""
+"""Finds where a step lies, when noise blurs it over several commits."""
 
 import math
 from collections import defaultdict
@@ -17,7 +17,7 @@ _NEW_SIGNATURE_ODDS = 100
 def credible_places(
     steps: Mapping[Evened, Sequence[Step]], result_count: int
 ) -> dict[Evened, list[list[Place]]]:
-    """For each step, likeliest first.
+    """Returns the credible change points of each step, the likeliest first.
 
     One commit often moves many cases, and noise scatters their steps over its neighbours. So a
     commit gains weight by the other cases' steps on it, beyond the number that chance explains.
@@ -42,7 +42,7 @@ def credible_places(
 
 
 def _where_something_changed(evened: Evened, step: Step) -> dict[Place, float]:
-    """With their odds. All of its places, if nothing changed at any."""
+    """Returns the odds of each candidate at which something changed, or else those of all."""
     differences = {p: evened.background.between(p.before, p.after) for p in step.places}
     possible = {
         place: place.odds * (_NEW_SIGNATURE_ODDS if each.signature else 1)

@@ -1,4 +1,4 @@
-"""What the gate's verdicts on pairs of commits say about a history."""
+"""Applies the gate's verdicts on pairs of commits to a history."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -81,12 +81,13 @@ class Rechecks:
 
 
 def is_refuted(change: Change) -> bool:
-    """Whether the gate looked at the whole of it, and found no such change."""
+    """Tells whether the gate measured the change's whole range, and did not find it."""
     ends = change.span if change.step.confirmed else (change.before, change.after)
-    opposite = "faster" if change.worse else "slower"
+    refuting = {"same", "faster" if change.worse else "slower"}
+    if change.kind == "failure":
+        refuting.add("slower")
     return change.proof is None and any(
-        (each.before, each.after) == (ends[0].commit, ends[1].commit)
-        and each.verdict in ("same", opposite, *["slower"] * (change.kind == "failure"))
+        (each.before, each.after) == (ends[0].commit, ends[1].commit) and each.verdict in refuting
         for each in _latest(change.rechecks)
     )
 

@@ -14,8 +14,7 @@ class Regression:
     commit: str
     state: State
     confirmed: bool
-    changes: tuple[Change, ...]
-    """Failures first, and then by size. A benchmark's own value leads its other metrics."""
+    changes: tuple[Change, ...]  # worst first
 
     @property
     def since(self) -> str:
@@ -32,7 +31,7 @@ class Regression:
 
 
 def regressions_in(oldest_first: Iterable[Change]) -> list[Regression]:
-    """Newest first."""
+    """Groups the changes that have a state, newest commit first."""
     groups: defaultdict[tuple[str, State, bool], list[Change]] = defaultdict(list)
     for change in oldest_first:
         if change.state:
@@ -44,4 +43,5 @@ def regressions_in(oldest_first: Iterable[Change]) -> list[Regression]:
 
 
 def worst_first(change: Change) -> tuple[bool, bool, float]:
+    """Failures come first. A benchmark's own value leads its other metrics, and then size does."""
     return change.kind != "failure", change.series.metric != "value", -change.size

@@ -1,4 +1,4 @@
-"""Whether two commits differ in anything that is measured."""
+"""Tells whether two commits differ in anything that is measured."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -14,8 +14,8 @@ NOTHING_CHANGED = "the package, the suite and the libraries are the same at both
 
 @dataclass(frozen=True)
 class Sources:
+    # Commits with the same measured files have one id. A commit that is not listed is unknown.
     ids: Mapping[str, int] = field(default_factory=dict)
-    """Equal for commits with the same measured files. A commit that is not listed is unknown."""
 
     def differ(self, before: str, after: str) -> bool | None:
         old, new = self.ids.get(before), self.ids.get(after)
@@ -60,11 +60,11 @@ class _Tally:
             self._built += weight
             if self._files.without_a_build(file.path):
                 self._copied += weight
-                self._links += sign * file.is_link
-                self._package_files += sign * self._files.in_package(file.path)
+                self._links += sign if file.is_link else 0
+                self._package_files += sign if self._files.in_package(file.path) else 0
 
     def digest(self, in_our_environment: bool) -> tuple[bool, int] | None:
-        """None where the commit holds nothing that could have been measured."""
+        """Returns None if the commit holds nothing that could have been measured."""
         if self._files.is_copied and in_our_environment:
             if not self._package_files:
                 return None

@@ -1,4 +1,4 @@
-"""Whether a regression is open, accepted, noise or fixed."""
+"""Decides whether a regression is open, accepted, noise or fixed."""
 
 import functools
 import math
@@ -46,7 +46,7 @@ class Triage:
             self._decisions[settings.renames.current(each.benchmark), each.params].append(each)
 
     def applied(self, change: Change) -> Change:
-        """With its state and the note that says why, and without regard to a fix."""
+        """Gives the change its state and a note that says why, without regard to a fix."""
         for each in reversed(self._decisions.get(change.series.key, ())):
             if self._covers(each, change):
                 state = STATE_AFTER[each.action]
@@ -107,7 +107,7 @@ def with_states(
 
 
 def _return_of(history: History, regression: Change, later: Sequence[Change]) -> Result | None:
-    """Where the series came back. What is no commit's doing shifts the way back."""
+    """Finds where the series came back. A move that is no commit's doing shifts the old level."""
     step, track = regression.step, regression.track
     size = step.new - step.old
     noise = max(regression.threshold * abs(step.old), _RECOVERY_SIGMAS * step.error)
@@ -140,7 +140,7 @@ def _return_of(history: History, regression: Change, later: Sequence[Change]) ->
 
 
 def _has_grown(decision: Decision, drift: Change) -> bool:
-    """By another threshold, and by more than its noise, since the decision."""
+    """Tells whether it has grown by another threshold, and beyond its noise, since the decision."""
     slack = max(drift.threshold, _RECOVERY_SIGMAS * drift.step.error / drift.step.old)
     decided = abs(math.log(decision.ratio)) if decision.ratio and decision.ratio > 0 else 0.0
     return drift.size - decided >= math.log1p(slack)

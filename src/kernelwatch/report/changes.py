@@ -19,7 +19,7 @@ _FEWEST_FOR_A_SWEEP = 8
 
 
 def as_json(timelines: Iterable[Timeline], only_open: bool = False) -> list[dict[str, Any]]:
-    """Excused moves are left out: `worse` would call each a regression or an improvement."""
+    """Leaves out moves that are no commit's doing, which `worse` would misrepresent."""
     return [
         {
             "machine": timeline.history.machine,
@@ -128,7 +128,7 @@ def _heading(timeline: Timeline, change: Change) -> str:
 
 
 def _cells(row: list[Change]) -> tuple[str, str, str, str]:
-    """One benchmark's cases that moved the same way, led by the one that moved most."""
+    """A row is one benchmark's cases that moved the same way, led by the one that moved most."""
     lead, unit = row[0], row[0].series.benchmark.unit
     new = None if lead.kind == "failure" else lead.step.new
     values = f"{format_value(lead.step.old, unit)} -> {format_value(new, unit)}"

@@ -1,4 +1,4 @@
-"""What makes a time doubtful, although it was measured. A run and the gate say it alike."""
+"""Warnings about times that were measured but are doubtful, for a run and the gate alike."""
 
 import statistics
 from collections.abc import Iterable
@@ -23,12 +23,14 @@ def beyond_the_limit(records: Iterable[Record]) -> list[str]:
         share = statistics.median(process_values(record, "limit_share") or [0])
         if share > max(_MOST_LIMIT_SHARE, shares.get(name := case_name(*record.key), 0)):
             shares[name] = share
+    if not shares:
+        return []
     worst = sorted(shares, key=shares.__getitem__, reverse=True)
     cases = listed(f"{name} at {shares[name]:.0f}%" for name in worst)
     return [
         f"Faster than this GPU's limit allows: {cases}. The kernel may end early, its inputs "
         "may be in the cache, or `bytes_moved` or `flops` may be too large."
-    ] * bool(shares)
+    ]
 
 
 def _overwriting(records: Iterable[Record]) -> list[str]:

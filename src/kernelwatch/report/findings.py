@@ -33,7 +33,7 @@ def interval_of(comparison: Comparison) -> str:
 
 
 def headline(finding: Finding) -> str:
-    """Such as "slower +4.1%, the most of 8 cases; also host time"."""
+    """Returns a line such as "slower +4.1%, the most of 8 cases; also host time"."""
     worst = finding.worst
     is_change = worst.verdict is not None and worst.status != "flaky"
     text = f"{status_of(worst)} {change_of(worst)}" if is_change else status_of(worst)

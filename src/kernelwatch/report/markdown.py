@@ -8,7 +8,7 @@ _MOST_CHARACTERS = 500
 
 
 def markdown(text: str, *, code: bool = False) -> str:
-    """As one line of limited length."""
+    """Escapes the text, and makes it one line of limited length."""
     line = printable(" ".join(text.split())[:_MOST_CHARACTERS])
     if code:
         return "`" + line.replace("`", "'") + "`"

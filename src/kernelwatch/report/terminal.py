@@ -42,7 +42,7 @@ def warn(message: str) -> None:
 
 
 def tolerate_encoding() -> None:
-    """So that a narrow encoding, such as Latin-1, costs a character and not the verdict."""
+    """Makes a narrow encoding, such as Latin-1, cost a character and not the verdict."""
     codecs.register_error("kernelwatch", _stand_in)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""A history in its final order, with all that the judge says about it."""
+"""A history in its final order, with its changes and their states."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -36,12 +36,11 @@ class Timeline:
 
     @cached_property
     def regressions(self) -> list[Regression]:
-        """Newest first."""
         return regressions_in(self.changes)
 
     @cached_property
     def places(self) -> Mapping[str, int]:
-        """Of every commit on the timeline, measured or not."""
+        """Maps every commit on the timeline, measured or not, to its position."""
         if not self.commits:
             return {result.commit: at for at, result in enumerate(self.history.results)}
         return {**{commit.hash: at for at, commit in enumerate(self.commits)}, **self.positions}
@@ -51,12 +50,12 @@ class Timeline:
         return position if 0 <= position < len(self.commits) else None
 
     def commit(self, commit: str) -> Commit | None:
-        """Its successor, if it was rewritten. None if the branch has neither."""
+        """Returns the commit, its successor if it was rewritten, or None if neither is here."""
         position = self.places.get(commit, -1)
         return self.commits[position] if 0 <= position < len(self.commits) else None
 
     def commits_between(self, since: str, commit: str) -> int:
-        """How many others could be the culprit."""
+        """Counts the other commits that could be the culprit."""
         is_known = self.commit(since) and self.commit(commit)
         return self.places[commit] - self.places[since] - 1 if is_known else 0
 
@@ -90,7 +89,7 @@ def read_timelines(
     branch: str | None = None,
     order: str = "history",
 ) -> list[Timeline]:
-    """One for each machine and environment, along one branch."""
+    """Returns a timeline for each machine and environment, along one branch."""
     histories = project.histories(warn)
     mainline = project.mainline(histories, repository, branch)
     if mainline is None and (repository or branch) and order == "history":

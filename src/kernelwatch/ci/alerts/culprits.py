@@ -51,14 +51,13 @@ class Sighting:
 
     @property
     def suspects(self) -> Span:
-        """The commits that may be to blame."""
         if self.change.kind == "drift":
             return self.reach
         return Span(self.timeline.places[self.change.since], self.place)
 
     @property
     def reach(self) -> Span:
-        """Where it may have been blamed before, or may be once there are more results."""
+        """Covers where it may have been blamed before, or may be once there are more results."""
         return Span(*(self.timeline.places[result.commit] for result in self.change.span))
 
     def _on_the_branch(self, commit: str) -> str:
@@ -83,14 +82,14 @@ class Culprit:
 
     @property
     def shown(self) -> list[Sighting]:
-        """Those that call for the issue first, and then the worst first."""
+        """Puts those that call for the issue first, and then the worst."""
         sure = [s for s in self.sightings if s.change.confirmed or s.change.state != "open"]
         return sorted(
             sure or self.sightings, key=lambda s: (not s.is_alarming, worst_first(s.change))
         )
 
     def may_explain(self, other: Sighting) -> bool:
-        """Whether a regression that is known less exactly, or elsewhere, looks like this one."""
+        """Tells whether a regression that is known less exactly, or elsewhere, looks like this."""
         is_drift = other.change.kind == "drift"
         return self.lead.suspects.overlaps(other.suspects) and any(
             each.benchmark == other.benchmark and (each.change.kind == "drift") == is_drift
@@ -99,7 +98,7 @@ class Culprit:
 
 
 def find_culprits(timelines: Iterable[Timeline]) -> list[Culprit]:
-    """Newest first. The timelines follow one branch."""
+    """Returns the newest culprit first. The timelines must follow one branch."""
     sightings = [Sighting(t, change) for t in timelines for change in t.changes if change.state]
     by_place: dict[int, Culprit] = {}
     for each in sorted(sightings, key=lambda s: (s.suspects.end - s.suspects.start, s.place)):

@@ -1,4 +1,4 @@
-"""The least that must be written to an issue for it to say what is wished, and no more."""
+"""Works out the smallest edit that brings an issue up to date."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Edit:
         return f"Would {self.verb} {what}{title}"
 
     def make(self, github: GitHub) -> str:
-        """Says what it did."""
+        """Makes the edit, and returns a line that says so."""
         if self.issue:
             issue = github.edit_issue(self.issue, **self.fields)
         else:

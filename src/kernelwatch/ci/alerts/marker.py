@@ -33,7 +33,7 @@ class Marker:
 
 @dataclass(frozen=True)
 class Content:
-    """What an issue is to say."""
+    """The title and text that an issue is to have."""
 
     marker: Marker
     title: str | None  # None leaves it as it is

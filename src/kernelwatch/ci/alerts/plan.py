@@ -1,4 +1,4 @@
-"""Which issue belongs to which regression or runner, and what each is to say now."""
+"""Decides which issue belongs to which regression or machine, and what each is to say now."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -134,7 +134,7 @@ def _closing(posted: Posted, why: str, is_completed: bool = False) -> Wish:
 
 
 def _duplicates(posted: Sequence[Posted]) -> Iterator[Wish]:
-    """From two runs at once, or from two regressions that turned out to have one culprit."""
+    """Closes all but the first. Two runs at once, or two regressions of one culprit, make them."""
     for each in posted[1:]:
         why = f"it is the same as #{posted[0].issue.number}"
         yield Wish(texts.closed(replace(each.marker, state="duplicate"), why), each)

@@ -25,7 +25,6 @@ class Runner:
 
     @property
     def is_retired(self) -> bool:
-        """Too long ago to be news."""
         return self.days_silent > _DAYS_UNTIL_RETIRED
 
 

@@ -1,4 +1,4 @@
-"""What the issues say. Users' text appears only as code, in which GitHub links nothing."""
+"""The texts of the issues. Users' text appears only as code, in which GitHub links nothing."""
 
 import re
 import time
@@ -53,7 +53,8 @@ def about_culprit(culprit: Culprit, site: str | None) -> Content:
 
 def about_the_rest(culprits: Sequence[Culprit], horizon: str) -> Content:
     lines = [f"- {each.lead.commit} {_code(_headline(each.shown))}" for each in culprits]
-    lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
+    if len(lines) > _MOST_LISTED:
+        lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"]
     text = (
         "These commits have open regressions too. Too many were found at once to open an issue for "
         "each. `kernelwatch changes --open` shows their cases, and `kernelwatch triage COMMIT "
@@ -81,13 +82,13 @@ def about_silence(runner: Runner) -> Content:
 
 
 def closed(marker: Marker, why: str, is_completed: bool = False) -> Content:
-    """For an issue whose subject is gone. GitHub keeps its earlier text among the edits."""
+    """Closes an issue whose subject is gone. GitHub keeps its earlier text among the edits."""
     state = marker.state if marker.state == "duplicate" else "closed"
     return Content(replace(marker, state=state), None, f"**Closed: {why}.**", is_completed)
 
 
 def marker_from_title(title: str) -> Marker | None:
-    """What can still be told of an issue whose text a person has replaced."""
+    """Recovers what it can of an issue whose text a person has replaced."""
     if found := _TITLES["regression"].match(title):
         return Marker("regression", found[1], title=tag(title))
     if found := _TITLES["silence"].match(title):
@@ -102,7 +103,7 @@ def machine_tag(machine: str) -> str:
 def _headline(shown: Sequence[Sighting]) -> str:
     others = len({each.change.series.case for each in shown}) - 1
     worst = shown[0].change
-    more = f" and {counted(others, 'more case')}" * (others > 0)
+    more = f" and {counted(others, 'more case')}" if others else ""
     return f"{_plain(worst.series.benchmark.name)} {size_of(worst)}{more}"
 
 
@@ -127,7 +128,7 @@ def _table(shown: Sequence[Sighting]) -> str:
         texts = *(value[:_LONGEST_NAME] for value in values), change.series.long_name, place
         rows.append([size_of(change), *map(_code, texts), _state(each)])
     more = len(shown) - _MOST_ROWS
-    ending = f"\n\nAnd {more} more, which `kernelwatch changes` lists." * (more > 0)
+    ending = f"\n\nAnd {more} more, which `kernelwatch changes` lists." if more > 0 else ""
     return "\n".join(map(table_row, rows)) + ending
 
 
@@ -139,7 +140,7 @@ def _state(sighting: Sighting) -> str:
 
 
 def _causes(shown: Sequence[Sighting]) -> Iterator[str]:
-    """Of each benchmark's worst case, since reading evidence is slow."""
+    """Explains only each benchmark's worst case, since reading evidence is slow."""
     worst: dict[str, Sighting] = {}
     for each in shown:
         worst.setdefault(each.benchmark, each)
@@ -159,16 +160,16 @@ def _commands(alarming: Sequence[Sighting], lead: Sighting) -> Iterator[str]:
     case = shell_word(worst.change.series.case.name)
     case = case if len(case) < _LONGEST_COMMAND and case.isprintable() else _plain(worst.benchmark)
     is_wide = worst.timeline.commits_between(worst.since, worst.commit) > 0
-    verbs = ["bisect"] * (is_wide and worst.change.kind != "drift") + ["explain"]
+    verbs = ["bisect", "explain"] if is_wide and worst.change.kind != "drift" else ["explain"]
     yield "To look into it, on a machine with this GPU:"
     yield _block([f"kernelwatch {verb} {ends} --bench {case}" for verb in verbs])
 
-    # A machine with fewer results may blame a later commit, where others can have regressed too.
-    targets = _few(
-        each.commit[:12] + f" --bench {_plain(each.benchmark)}" * (each.place != lead.place)
-        for each in alarming
-    )
-    decisions = [f"kernelwatch triage {t[:12]} accept{t[12:]} --note 'Why'" for t in targets]
+    def accepting(each: Sighting) -> str:
+        # A machine with fewer results may blame a later commit, where others can have regressed.
+        only = "" if each.place == lead.place else f" --bench {_plain(each.benchmark)}"
+        return f"kernelwatch triage {each.commit[:12]} accept{only} --note 'Why'"
+
+    decisions = _few(map(accepting, alarming))
     yield (
         "This issue closes by itself once the cases are back at their old level. If the change is "
         "intended, run the workflow **Kernelwatch triage**, or these commands. With `noise` in "
@@ -190,7 +191,7 @@ def _code(text: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """For a title, which has no way to quote. GitHub would link "GH-1" as it does "#1"."""
+    """Makes a name safe in a title, which has no quoting. GitHub links "GH-1" as it does "#1"."""
     return re.sub(r"[^\w.-]|(?<=gh)-(?=\d)", ".", name[:_LONGEST_NAME], flags=re.IGNORECASE)
 
 

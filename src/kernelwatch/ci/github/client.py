@@ -26,7 +26,7 @@ class Issue:
 
 class GitHub:
     def __init__(self, permission: str) -> None:
-        """The repository that the environment names, in which the job needs `permission`."""
+        """Connects to the repository that the environment names. The job needs `permission`."""
         api_url, repository, token = map(variable, VARIABLES)
         self._api, self._repository = Connection(api_url, token, permission), f"/repos/{repository}"
 
@@ -46,7 +46,7 @@ class GitHub:
         return str(self._api.call(method, path, {"body": body})["html_url"])
 
     def own_issues(self, label: str) -> list[Issue]:
-        """Open or closed, oldest first: by us or a workflow, or given the label by a maintainer."""
+        """Lists the issues in any state that are ours, a workflow's or labelled, oldest first."""
         filters = [{"creator": login} for login in dict.fromkeys([self._login, _ACTIONS_LOGIN])]
         # Oldest first, so that an issue which is opened meanwhile shifts no page.
         order = {"state": "all", "sort": "created", "direction": "asc"}

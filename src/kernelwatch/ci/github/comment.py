@@ -12,7 +12,7 @@ _CUT = "The rest did not fit; the job summary has it."
 
 def comment_body(reports: Mapping[str, str], commit: str, run_url: str, failed: bool) -> str:
     """`reports` maps a GPU's label to the gate's markdown, which is empty if it crashed."""
-    head = f"{MARKER}\n[The gate's run]({run_url}) for {commit}{' **failed**' * failed}."
+    head = f"{MARKER}\n[The gate's run]({run_url}) for {commit}{' **failed**' if failed else ''}."
     if not reports:
         return f"{head} It left no report.\n"
     shown = sorted(reports)[:_MOST_REPORTS]
@@ -35,4 +35,6 @@ def _cut(text: str, most_bytes: int) -> str:
     closing = "\n\n</details>"
     room = most_bytes - len(f"{closing}\n\n{_CUT}")
     kept = text.encode()[:room].decode(errors="ignore").rpartition("\n")[0]
-    return f"{kept}{closing * (kept.count('<details') > kept.count('</details>'))}\n\n{_CUT}"
+    if kept.count("<details") > kept.count("</details>"):
+        kept += closing
+    return f"{kept}\n\n{_CUT}"

@@ -28,7 +28,7 @@ _Result = TypeVar("_Result")
 
 
 class Unavailable(UsageError):
-    """Worth another try. A write may have gone through all the same."""
+    """A failure that is worth another try. A write may have gone through all the same."""
 
 
 class Refused(UsageError):
@@ -84,7 +84,7 @@ class Connection:
             elif status >= 500:
                 raise Unavailable(message)
             else:
-                hint = f"\nThe job needs `{self._permission}`." * (status == 403)
+                hint = f"\nThe job needs `{self._permission}`." if status == 403 else ""
                 raise Refused(status, message + hint)
         raise UsageError(f"{message}\nGiving up after {_MOST_ATTEMPTS} attempts.")
 

@@ -12,7 +12,7 @@ from kernelwatch.store.merge import Files, is_stored
 
 
 class Archive:
-    """What a runner without a write token hands to a job that has one."""
+    """The file that a runner without a write token hands to a job that has one."""
 
     def __init__(self, file: Path, warn: Warn) -> None:
         try:

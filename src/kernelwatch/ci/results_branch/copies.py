@@ -1,4 +1,4 @@
-"""What one copy of the results has for another, be it a folder, an archive or the branch."""
+"""Compares and merges two copies of the results, each a folder, an archive or the branch."""
 
 import hashlib
 from collections import defaultdict
@@ -22,7 +22,7 @@ _GROUPS_IN_MEMORY = 100
 class Copy(Protocol):
     @property
     def ids(self) -> Mapping[str, str]:
-        """For each path, git's id of its content."""
+        """Maps each path to git's id of its content."""
 
     def read(self, paths: Sequence[str]) -> Files: ...
 
@@ -32,7 +32,7 @@ def blob_id(content: bytes) -> str:
 
 
 def differing(target: Copy, source: Copy) -> Iterator[tuple[str, Files, Files]]:
-    """Each group of `source` that `target` lacks or has otherwise, as each of them has it."""
+    """Yields both versions of each group of files that is new or different in `source`."""
     old, new = _groups(target), _groups(source)
     # Shared parts come first, so that no evidence is ever without them.
     names = sorted((n for n in new if new[n] != old[n]), key=lambda n: (not is_part(n), n))
@@ -45,7 +45,7 @@ def differing(target: Copy, source: Copy) -> Iterator[tuple[str, Files, Files]]:
 
 
 def updates(target: Copy, source: Copy, warn: Warn) -> Iterator[tuple[str, bytes | None]]:
-    """The writes that add `source` to `target`. None removes a finished result's note.
+    """Yields the writes that add `source` to `target`. None removes a finished result's note.
 
     They may stop anywhere: a note precedes its result and is removed after it.
     """
@@ -59,7 +59,7 @@ def updates(target: Copy, source: Copy, warn: Warn) -> Iterator[tuple[str, bytes
 
 
 def news(target: Copy, source: Copy) -> Files:
-    """What `target` lacks, with all the shared parts that it needs."""
+    """Returns the files that `target` lacks, with all the shared parts that they need."""
     files = {
         path: content for *_, new in differing(target, source) for path, content in new.items()
     }

@@ -50,7 +50,7 @@ class Folder:
         self._known[path] = _stamp(file.stat()), blob_id(content)
 
     def remember(self) -> None:
-        """For the next command, which only takes longer without it."""
+        """Saves the files' ids for the next command, which only takes longer without them."""
         with contextlib.suppress(OSError):
             write_atomically(self._root / _IDS, msgspec.json.encode(self._known))
 

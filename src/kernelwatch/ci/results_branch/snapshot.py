@@ -55,6 +55,6 @@ class Snapshot:
 
     @cached_property
     def _absent(self) -> set[str]:
-        """The files that a fetch has left on origin."""
+        """Returns the ids of the files that a fetch has left on origin."""
         objects = self._git("rev-list", "--objects", "--missing=print", f"{self.commit}^{{tree}}")
         return {line[1:] for line in objects.splitlines() if line.startswith("?")}

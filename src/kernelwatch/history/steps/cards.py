@@ -1,4 +1,4 @@
-"""Evens out the differences between cards that take turns in one series."""
+"""Removes the offsets between GPUs of one model that take turns in a series."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -16,7 +16,7 @@ _FEWEST_TURNS, _TURNS_FOR_ANY_DIFFERENCE = 2, 4
 def on_one_card(
     values: Floats, cards: Sequence[Hashable], code_changed: Callable[[int, int], bool]
 ) -> tuple[Floats, list[Hashable]]:
-    """The values as the usual card would have given them, and the card that each now stands for.
+    """Returns the values as the usual card would have given them, and the card each stands for.
 
     A card's offset is the typical jump to it from a card whose offset is known.
     """

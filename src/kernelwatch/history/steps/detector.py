@@ -29,33 +29,30 @@ _INTERVAL_SIGMAS = 2.5
 
 @dataclass(frozen=True)
 class Place:
-    """Where a step may be: the last result on the old level and the first on the new one."""
+    """A possible position of a step: the last result on the old level and the first on the new."""
 
     before: int
     after: int
-    odds: float = 1.0
-    """Likelihood, relative to the likeliest place."""
+    odds: float = 1.0  # its likelihood, relative to the likeliest one's
 
 
 @dataclass(frozen=True)
 class Step:
-    places: tuple[Place, ...]
-    """The likeliest first."""
+    places: tuple[Place, ...]  # the likeliest first
     old: float
     new: float
-    error: float
-    """Standard error of `new - old`."""
+    error: float  # the standard error of `new - old`
     confirmed: bool
 
     @property
     def ratio(self) -> float | None:
-        """None for a step up from zero."""
+        """Returns None for a step up from zero."""
         ratio = self.new / self.old if self.old else math.inf
         return ratio if math.isfinite(ratio) else None
 
 
 def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Step]:
-    """The steps that may be as large as `threshold`, oldest first. NaN is a gap."""
+    """Returns the steps that may be as large as `threshold`, oldest first. NaN is a gap."""
     present = np.flatnonzero(np.isfinite(values))
     series = values[present]
     if len(series) < FEWEST_RESULTS or series.min() == series.max():
@@ -107,7 +104,7 @@ def _is_level(series: Floats, noise: Floats, least: float) -> bool:
 
 
 def _flukes(series: Floats, kept: Indices, fit: Fit) -> Mask:
-    """The kept points on levels too short-lived to tell from outliers.
+    """Marks the kept points on levels that are too short-lived to tell from outliers.
 
     The newest level may yet last, and one between two very different others is no spike.
     """
@@ -125,7 +122,7 @@ def _flukes(series: Floats, kept: Indices, fit: Fit) -> Mask:
 
 
 def _is_a_habit(series: Floats, kept: Indices, fit: Fit, start: int, end: int) -> bool:
-    """Whether single results nearby also visit this brief level. Such visits come in bursts."""
+    """Tells whether single results nearby also visit this brief level, as bursts of noise do."""
     if end - start > _BRIEF:
         return False
     level, height = fit.levels[end - 1], abs(fit.sizes[end - 1])
@@ -139,7 +136,7 @@ def _around(centre: int, reach: int, length: int) -> Indices:
 
 
 def _results_needed(series: Floats, kept: Indices, fit: Fit, start: int, height: float) -> int:
-    """How long a level must last, given how often outliers nearby went as far the same way."""
+    """Returns how long a level must last, given how often outliers nearby went as far."""
     nearby = _around(int(kept[start]), 2 * _NEIGHBOURHOOD, len(series))
     offsets = series[nearby] - np.interp(nearby, kept, fit.levels)
     share = np.count_nonzero(offsets * height > height**2 / 2) / len(nearby)
@@ -150,7 +147,7 @@ def _results_needed(series: Floats, kept: Indices, fit: Fit, start: int, height:
 
 
 def _moves_the_median(series: Floats, kept: Indices, fit: Fit, cut: int) -> bool:
-    """False where only the share of stray results changed, and the usual result did not."""
+    """Returns False if only the share of outliers changed, and the usual result did not."""
     bounds = [0, *(np.flatnonzero(fit.cuts) + 1).tolist(), len(kept)]
     index = bounds.index(cut + 1)
     first = kept[max(bounds[index - 1], cut + 1 - _NEIGHBOURHOOD)]
@@ -176,7 +173,7 @@ def _places(series: Floats, kept: Indices, model: Model, fit: Fit, cut: int) -> 
 
 
 def _edges(series: Floats, before: int, after: int) -> list[tuple[int, int]]:
-    """Where a step between two kept points may be, if one outlier lies between them."""
+    """Lists where a step between two kept points may be, given an outlier between them."""
     if after - before != 2:
         return [(before, after)]
     old, outlier, new = series[before : after + 1]

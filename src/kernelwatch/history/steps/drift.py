@@ -19,16 +19,14 @@ _STRETCH, _NEARLY_ALL = 25, 0.85
 
 @dataclass(frozen=True)
 class Drift:
-    best: int
-    """The last point on the best level."""
-    clear: int
-    """The point since which the loss has been beyond the threshold and the noise."""
+    best: int  # the last point on the best level
+    clear: int  # the point since which the loss has been beyond the threshold and the noise
     loss: float
     error: float
 
 
 def find_drift(costs: Floats, threshold: float) -> Drift | None:
-    """For logarithms without their steps, turned so that higher is worse."""
+    """`costs` are logarithms without their steps, with a sign that makes higher worse."""
     if len(costs) < FEWEST_RESULTS or np.ptp(costs) < math.log1p(threshold):
         return None
     width = _WIDE if len(costs) >= _RESULTS_FOR_WIDE else _NARROW
@@ -56,7 +54,7 @@ def find_drift(costs: Floats, threshold: float) -> Drift | None:
 
 
 def _curvature_noise(values: Floats) -> float:
-    """A standard deviation that a steady slope leaves as it is."""
+    """Estimates a standard deviation that a steady slope leaves as it is."""
     bends = np.abs(np.diff(values, 2))
     # The median of a few is often far too low.
     return float(np.median(bends)) / _MEDIAN_IN_SIGMAS * (1 + 3 / len(bends))

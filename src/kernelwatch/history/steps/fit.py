@@ -35,7 +35,7 @@ class Fit:
 
     @cached_property
     def scores(self) -> Floats:
-        """The deviance that a step saves at each position."""
+        """Returns the deviance that a step saves at each position."""
         return (self.sizes / self.errors) ** 2
 
 
@@ -80,7 +80,7 @@ class Model:
         return Fit(cuts, sizes, np.sqrt(variances * scale), levels, deviance + self._fixed_cost)
 
     def search(self, cuts: Mask) -> Fit:
-        """From `cuts`, drop, add and move steps for as long as the deviance falls."""
+        """Starts from `cuts`, and drops, adds and moves steps for as long as the deviance falls."""
         fit = self.fit(cuts)
         while True:
             start = fit
@@ -130,7 +130,7 @@ class Model:
 
 
 def best_fit(values: Floats, noise: Floats, times: Indices) -> tuple[Model, Fit]:
-    """The likeliest account of at least three values.
+    """Returns the likeliest model and fit of at least three values.
 
     Much wandering makes the test local, which finds large and short-lived steps. Each smaller
     amount starts from those, and sees further.

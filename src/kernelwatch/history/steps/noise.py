@@ -1,4 +1,4 @@
-"""How noisy a series is along its length, and which of its points are outliers."""
+"""Estimates how noisy a series is along its length, and which of its points are outliers."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ _WINDOW = 61
 
 
 def local_noise(values: Floats, floor: float) -> Floats:
-    """Each point's standard deviation, from differences of neighbours, which steps barely move."""
+    """Estimates each point's standard deviation from differences, which steps barely move."""
     jumps = np.abs(np.diff(values)) / _PERCENTILE_IN_SIGMAS
     overall = float(np.percentile(jumps, _PERCENTILE, method="lower"))
     noise = np.full(len(values), overall)
@@ -32,7 +32,7 @@ def local_noise(values: Floats, floor: float) -> Floats:
 
 
 def inliers(values: Floats, noise: Floats) -> Indices:
-    """All points but the spikes of one or two. Edges of steps stay, and so do both ends."""
+    """Returns all points but spikes of one or two. The edges of steps and both ends stay."""
     kept = np.arange(len(values))
     while True:
         middle = median_filter(values[kept], size=5, mode="nearest")

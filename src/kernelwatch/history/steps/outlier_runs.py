@@ -23,7 +23,7 @@ _LEAST_TOLERANCE = 0.01
 
 
 def stray_runs(times: Floats) -> Mask:
-    """For a row per series and a column per run: the runs unlike most of those around them.
+    """Marks the runs unlike most of those around them. Rows are series, and columns are runs.
 
     None are marked where such runs are rare: there, a slowdown of everything is news.
     """
@@ -48,7 +48,7 @@ def stray_runs(times: Floats) -> Mask:
 
 
 def steps_despite_strays(values: Floats, threshold: float, strays: Mask) -> list[Step]:
-    """The steps that show through all runs, and the finer ones seen on the usual host alone."""
+    """Returns the steps that show through all runs, and finer ones among the usual host's."""
     steps = find_steps(values, threshold)
     if not strays.any():
         return steps
@@ -82,7 +82,7 @@ def _same(one: Step, other: Step) -> bool:
 
 
 def _middle_mean(values: Floats) -> Floats:
-    """Of each column's middle half. A median jitters where the series have stepped apart."""
+    """Averages each column's middle half. A median jitters where the series have stepped apart."""
     shares = (np.arange(len(values))[:, None] + 0.5) / np.isfinite(values).sum(axis=0)
     return np.asarray(np.sort(values, axis=0).mean(axis=0, where=np.abs(shares - 0.5) <= 0.25))
 

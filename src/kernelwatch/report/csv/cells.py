@@ -23,7 +23,7 @@ def write_csv(rows: Iterable[Sequence[Cell]], file: "SupportsWrite[str]") -> Non
 
 
 def utc_time(seconds: float, pattern: str) -> str:
-    """Empty for a time that no calendar holds."""
+    """Returns an empty string for a time that no calendar holds."""
     try:
         return datetime.fromtimestamp(seconds, UTC).strftime(pattern)
     except (OverflowError, ValueError, OSError):

@@ -86,7 +86,7 @@ def _kernel_and_mode(family: Family, labels: dict[str, str]) -> tuple[str, str]:
 
 
 def _typed(text: str) -> Any:
-    """A parameter as JSON would have it: 128 and true rather than their text."""
+    """Converts a parameter for JSON, so that 128 and True are not text."""
     words = {"True": True, "False": False, "None": None}
     for number in (int, float):
         with contextlib.suppress(ValueError, OverflowError):
