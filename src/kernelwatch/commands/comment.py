@@ -50,10 +50,8 @@ def _gate_run(event_path: Path) -> _Run:
     try:
         event = json.loads(event_path.read_bytes())
         if past := event.get("workflow_run"):
-            owner, failed = (
-                past["head_repository"]["owner"]["login"],
-                past["conclusion"] == "failure",
-            )
+            owner = past["head_repository"]["owner"]["login"]
+            failed = past["conclusion"] == "failure"
             return _Run(owner, past["head_branch"], past["head_sha"], past["html_url"], failed)
         head = event["pull_request"]["head"]
         url = f"{event['repository']['html_url']}/actions/runs/{variable('GITHUB_RUN_ID')}"

@@ -25,41 +25,31 @@ from kernelwatch.store.locations import Locations, find_project
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--format",
-        choices=["tidy", "liger"],
-        default="tidy",
-        help="a row per commit, case and metric, or Liger-Kernel's columns (default: tidy)",
-    )
+    about = "a row per commit, case and metric, or Liger-Kernel's columns (default: tidy)"
+    add("--format", choices=["tidy", "liger"], default="tidy", help=about)
     add("--output", "-o", type=Path, metavar="FILE", help="default: standard output")
     add_results_argument(parser)
     add("--bench", "-b", metavar="CASE", action="append", default=[], help="only these cases")
     add("--machine", "-m", metavar="NAME", help="only this machine")
-    add(
-        "--commit",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="only these commits (default: all for tidy, and each benchmark's latest for liger)",
-    )
+    about = "only these commits (default: all for tidy, and each benchmark's latest for liger)"
+    add("--commit", metavar="NAME", action="append", default=[], help=about)
     add("--x", metavar="PARAMETER", help="liger's x axis (default: the likeliest problem size)")
 
 
 def run(args: argparse.Namespace) -> int:
-    patterns = CasePatterns(args.bench, "--bench")
-    if args.x and args.format != "liger":
+    patterns, is_liger = CasePatterns(args.bench, "--bench"), args.format == "liger"
+    if args.x and not is_liger:
         raise UsageError("--x belongs to --format liger")
     project = find_project(args.results)
     histories = _histories(project, args.machine)
     commits = {_commit(name, project, histories) for name in args.commit}
-    latest_only = args.format == "liger" and not commits
+    latest_only = is_liger and not commits
     if latest_only:
         histories = _on_the_branch(project, histories)
     selections = list(_select(histories, patterns, commits, latest_only))
     if args.x and selections and not any(args.x in s.family.param_names for s in selections):
         raise UsageError(f"no exported benchmark has the parameter {args.x}")
 
-    is_liger = args.format == "liger"
     rows = liger_rows(selections, args.x) if is_liger else tidy_rows(selections)
     header, first = next(rows), next(rows, None)
     if first is None:
@@ -83,9 +73,8 @@ def _commit(name: str, project: Locations, histories: list[History]) -> str:
     start = next(filter(None, named), name)
     matches = [commit for commit in measured if commit.startswith(start)]
     if len(matches) != 1:
-        raise UsageError(
-            f"{name} names {'several commits' if matches else 'no commit'} with results"
-        )
+        what = "several commits" if matches else "no commit"
+        raise UsageError(f"{name} names {what} with results")
     return matches[0]
 
 

@@ -10,24 +10,19 @@ from kernelwatch.store.locations import Locations
 
 
 def add_history_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add_results_argument(parser)
-    parser.add_argument(
-        "--repo",
-        type=Path,
-        metavar="DIR",
-        help="the measured project's git repository (default: found from the configuration, "
-        "the results folder or the current folder)",
+    about = (
+        "the measured project's git repository (default: found from the configuration, "
+        "the results folder or the current folder)"
     )
-    parser.add_argument(
-        "--branch", help="the branch to follow (default: the first of the configured branches)"
+    add("--repo", type=Path, metavar="DIR", help=about)
+    add("--branch", help="the branch to follow (default: the first of the configured branches)")
+    about = (
+        "order commits by git history, by author date, or by when they were measured "
+        "(default: history, and date without a repository)"
     )
-    parser.add_argument(
-        "--order",
-        choices=["history", "date", "measured"],
-        default="history",
-        help="order commits by git history, by author date, or by when they were measured "
-        "(default: history, and date without a repository)",
-    )
+    add("--order", choices=["history", "date", "measured"], default="history", help=about)
 
 
 def timelines_of(project: Locations, args: argparse.Namespace) -> list[Timeline]:

@@ -35,13 +35,8 @@ def worst_first(comparisons: Iterable[Comparison]) -> list[Comparison]:
             cost = verdict.cost.high if comparison.status == "undecided" else verdict.cost.ratio
             size = (abs(math.log(cost)) if cost > 0 else math.inf) / math.log1p(verdict.threshold)
         order = _WORST_FIRST.index(comparison.status)
-        return (
-            not comparison.is_regression,
-            bool(comparison.excuse),
-            order,
-            comparison.series.metric != "value",
-            -size,
-        )
+        is_derived = comparison.series.metric != "value"
+        return not comparison.is_regression, bool(comparison.excuse), order, is_derived, -size
 
     return sorted(comparisons, key=order_of)
 

@@ -33,6 +33,10 @@ class _Difference:
     freedom: float
 
 
+def is_within(ratio: float, tolerance: float) -> bool:
+    return 1 / (1 + tolerance) < ratio < 1 + tolerance
+
+
 def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
     """Computes Welch's interval on logarithms, or Yuen's trimmed form given enough processes."""
     if min(*before, *after) > 0:
@@ -59,17 +63,16 @@ def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]
 
 def _difference(old: list[float], new: list[float]) -> _Difference:
     first, second = _centre(old), _centre(new)
+    size = second.size - first.size
     if (len(old) == 1) != (len(new) == 1):
         # A lone process is taken to vary as the other side's do.
         several, count = (second, len(new)) if len(old) == 1 else (first, len(old))
-        return _Difference(
-            second.size - first.size, several.variance * (count + 1), several.freedom
-        )
+        return _Difference(size, several.variance * (count + 1), several.freedom)
     variance = first.variance + second.variance
     freedom = 1.0
     if 0 < variance < math.inf:
         freedom /= sum((side.variance / variance) ** 2 / side.freedom for side in (first, second))
-    return _Difference(second.size - first.size, variance, freedom)
+    return _Difference(size, variance, freedom)
 
 
 def _centre(ordered: list[float]) -> _Difference:

@@ -1,5 +1,6 @@
 """Recognises the shifts that come from a change to kernelwatch's timers, and not from a commit."""
 
+from kernelwatch.compare.intervals import is_within
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Origin, Record
 
@@ -27,13 +28,10 @@ def timer_was_revised(before: Record | Origin, after: Record | Origin) -> bool:
     return is_graph and before.timer_revision != after.timer_revision
 
 
-def _is_within_shift(ratio: float) -> bool:
-    return 1 / (1 + _LARGEST_SHIFT) < ratio < 1 + _LARGEST_SHIFT
-
-
 def may_be_the_timers(
     series: Series, before: Record | Origin | None, after: Record | Origin | None, ratio: float
 ) -> bool:
     is_revised = bool(before and after and timer_was_revised(before, after))
-    is_possible = timer_was_replaced(before, after) or (is_revised and _is_within_shift(ratio))
+    is_small = is_within(ratio, _LARGEST_SHIFT)
+    is_possible = timer_was_replaced(before, after) or (is_revised and is_small)
     return is_possible and series.judged_by.metric == "value"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kernelwatch.compare.intervals import Interval, ratio_interval
+from kernelwatch.compare.intervals import Interval, is_within, ratio_interval
 
 Kind = Literal["faster", "slower", "same", "undecided"]
 
@@ -34,7 +34,7 @@ class Verdict:
     @property
     def is_large(self) -> bool:
         """Tells whether the estimate reaches the threshold, in either direction."""
-        return not 1 / (1 + self.threshold) < self.cost.ratio < 1 + self.threshold
+        return not is_within(self.cost.ratio, self.threshold)
 
     @property
     def direction(self) -> Kind:
@@ -54,15 +54,11 @@ def judge(
     alpha: float = CASE_ALPHA,
 ) -> Verdict:
     """A change must be certain at `alpha` and reach the threshold. "same" must rule one out."""
-    shown = Verdict(
-        "undecided", ratio_interval(before, after, CASE_ALPHA), threshold, higher_is_better
-    )
-    strict = shown
-    if alpha != CASE_ALPHA:
-        strict = replace(shown, change=ratio_interval(before, after, alpha))
-    is_certain = not strict.cost.low <= 1 <= strict.cost.high or _lie_apart(
-        before, after, threshold
-    )
+    change = ratio_interval(before, after, CASE_ALPHA)
+    shown = Verdict("undecided", change, threshold, higher_is_better)
+    strict = change if alpha == CASE_ALPHA else ratio_interval(before, after, alpha)
+    cost = replace(shown, change=strict).cost
+    is_certain = not cost.low <= 1 <= cost.high or _lie_apart(before, after, threshold)
     if is_certain and shown.is_large:
         return replace(shown, kind=shown.direction)
     is_same = 1 / (1 + threshold) < shown.cost.low and shown.cost.high < 1 + threshold

@@ -65,14 +65,11 @@ def _logic(_: list[str], a: Integers, b: Integers, c: Integers, *rest: Integers)
 
 
 def _compare(modifiers: list[str], a: Integers, b: Integers, other: Integers) -> Integers | None:
-    if (
-        modifiers[0] not in _COMPARISONS
-        or modifiers[-1] not in _JOINS
-        or "64" in "".join(modifiers)
-    ):
+    comparison, join = _COMPARISONS.get(modifiers[0]), _JOINS.get(modifiers[-1])
+    if comparison is None or join is None or "64" in "".join(modifiers):
         return None
-    holds = _COMPARISONS[modifiers[0]](_typed(modifiers, a), _typed(modifiers, b))
-    return np.asarray(_JOINS[modifiers[-1]](holds.astype(np.int64), other))
+    holds = comparison(_typed(modifiers, a), _typed(modifiers, b))
+    return np.asarray(join(holds.astype(np.int64), other))
 
 
 def _least_or_most(modifiers: list[str], a: Integers, b: Integers, is_least: Integers) -> Integers:

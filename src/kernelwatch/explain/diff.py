@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,8 +13,7 @@ from typing import Literal
 from kernelwatch.explain.sass import Instruction
 
 _NUMBERED = re.compile(r"(?<![\w.$])(U?R|U?P|B|\.L_x?_?)(\d+)\b")
-_HUNK = re.compile(r"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
-_CONTEXT = 2
+_HUNK = re.compile(r"^@@ -(\d+)\S* \+(\d+).*\n((?:[ +-].*\n)+)", re.MULTILINE)
 
 Sign = Literal[" ", "-", "+"]
 
@@ -49,7 +48,7 @@ def diff(before: Sequence[Instruction], after: Sequence[Instruction]) -> Diff:
         if old != new:
             removed = [Line("-", *pair) for pair in zip(old, before, strict=True)]
             added = [Line("+", *pair) for pair in zip(new, after, strict=True)]
-            return Diff(_hunks(removed, added), has_numbers)
+            return Diff(list(_hunks(removed, added)), has_numbers)
     return Diff([])
 
 
@@ -69,41 +68,26 @@ def normalised(instructions: Sequence[Instruction], has_numbers: bool) -> list[s
     return list(map(text, instructions))
 
 
-def _hunks(old: list[Line], new: list[Line]) -> list[list[Line]]:
-    hunks: list[list[Line]] = []
-    shown_to = -1
-
-    def context(start: int, end: int) -> list[Line]:
-        return [Line(" ", line.text, line.instruction) for line in new[max(start, 0) : end]]
-
-    for gone, come in _changes(old, new):
-        if hunks and come.start - shown_to <= 2 * _CONTEXT:
-            hunks[-1] += context(shown_to, come.start)
-        else:
-            if hunks:
-                hunks[-1] += context(shown_to, shown_to + _CONTEXT)
-            hunks.append(context(come.start - _CONTEXT, come.start))
-        hunks[-1] += old[gone] + new[come]
-        shown_to = come.stop
-    hunks[-1] += context(shown_to, shown_to + _CONTEXT)
-    return hunks
+def _hunks(old: list[Line], new: list[Line]) -> Iterator[list[Line]]:
+    for old_start, new_start, body in _HUNK.findall(_unified_diff(old, new)):
+        removed, added = iter(old[int(old_start) - 1 :]), iter(new[int(new_start) - 1 :])
+        hunk = []
+        for row in body.splitlines():
+            if row.startswith(" "):
+                next(removed)
+                hunk.append(replace(next(added), sign=" "))
+            else:
+                hunk.append(next(added if row.startswith("+") else removed))
+        yield hunk
 
 
-def _changes(old: list[Line], new: list[Line]) -> Iterator[tuple[slice, slice]]:
-    """By git, since difflib takes minutes over thousands of lines that are nearly all alike."""
+def _unified_diff(old: list[Line], new: list[Line]) -> str:
+    """Runs git, since difflib takes minutes over thousands of lines that are nearly all alike."""
     with tempfile.TemporaryDirectory(prefix="kernelwatch-diff-") as folder:
         for name, lines in (("old", old), ("new", new)):
             Path(folder, name).write_bytes("".join(f"{each.text}\n" for each in lines).encode())
         plain = ["--no-index", "--no-ext-diff", "--no-textconv", "--no-color", "--text"]
-        tight = ["--minimal", "--unified=0", "--inter-hunk-context=0"]
+        tight = ["--minimal", "--unified=2", "--inter-hunk-context=0"]
         command = ["git", "diff", *plain, *tight, "old", "new"]
-        output = subprocess.run(command, cwd=folder, capture_output=True).stdout
-    for found in _HUNK.finditer(output.decode(errors="replace")):
-        yield _span(found[1], found[2]), _span(found[3], found[4])
-
-
-def _span(first: str, count: str | None) -> slice:
-    # An empty range is named by the line before it.
-    length = int(count or 1)
-    start = int(first) - bool(length)
-    return slice(start, start + length)
+        done = subprocess.run(command, cwd=folder, capture_output=True)
+    return done.stdout.decode(errors="replace")

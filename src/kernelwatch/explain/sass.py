@@ -73,9 +73,8 @@ def parse(listing: str) -> list[Instruction]:
     # Padding, and the endless loop that guards the end of the code.
     while instructions and instructions[-1].operation == "NOP":
         instructions.pop()
-    if instructions and any(
-        f"({label})" in instructions[-1].text for label in instructions[-1].labels
-    ):
+    last = instructions[-1] if instructions else None
+    if last and any(f"({label})" in last.text for label in last.labels):
         instructions.pop()
     return instructions
 

@@ -23,12 +23,14 @@ def line_between(git: Git, ancestor: str, tip: str) -> list[str]:
 
 
 def subject_of(git: Git, commit: str) -> str:
-    log = git.raw(
-        "log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%s", commit, "--"
-    )
-    return log.decode(errors="replace").strip()
+    return _field(git, commit, "%s")
 
 
 def committed_at(git: Git, commit: str) -> int:
     """Unlike the author's date, this moves when the commit is rebased or squashed."""
-    return int(git("log", "-1", "--no-show-signature", "--format=%ct", commit, "--"))
+    return int(_field(git, commit, "%ct"))
+
+
+def _field(git: Git, commit: str, placeholder: str) -> str:
+    options = "-1", "--no-show-signature", "--encoding=UTF-8", f"--format={placeholder}"
+    return git.raw("log", *options, commit, "--").decode(errors="replace").strip()

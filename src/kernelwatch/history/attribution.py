@@ -1,13 +1,14 @@
 """Tells a commit's steps from those of the machine, the card, the timer and chance."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from kernelwatch.compare.intervals import is_within
 from kernelwatch.compare.peers import shared_move
 from kernelwatch.compare.timer_revisions import may_be_the_timers, timer_was_replaced
 from kernelwatch.history.change import Excuse
+from kernelwatch.history.grouping import grouped
 from kernelwatch.history.normalized import Evened
 from kernelwatch.history.steps.cards import LARGEST_DIFFERENCE
 from kernelwatch.history.steps.detector import Place, Step
@@ -20,10 +21,8 @@ _MANY_CARDS = 3
 
 class Peers:
     def __init__(self, series: Iterable[Evened]) -> None:
-        self._by_series: defaultdict[Series, list[Evened]] = defaultdict(list)
-        for each in series:
-            if each.track.series.case.is_peer:
-                self._by_series[each.track.series].append(each)
+        peers = (each for each in series if each.series.case.is_peer)
+        self._by_series = grouped(peers, lambda each: each.series)
 
     def moved_alike(self, evened: Evened, step: Step, old: slice, new: slice) -> float | None:
         """Returns how the peers moved from `old` to `new`, if that accounts for the step."""
@@ -39,9 +38,7 @@ class Peers:
             return None
 
         slack = max(evened.threshold, 3 * step.error / step.old)
-        return shared_move(
-            evened.track.series, step.new / step.old, slack, self._by_series, move_of
-        )
+        return shared_move(evened.series, step.new / step.old, slack, self._by_series, move_of)
 
 
 def excuse_for(
@@ -58,7 +55,7 @@ def excuse_for(
         return "timer"
     if difference.is_nothing and not background.code_changed(*here):
         return "machine" if difference.hardware or difference.card else "unchanged"
-    is_small = step.ratio and 1 / (1 + LARGEST_DIFFERENCE) < step.ratio < 1 + LARGEST_DIFFERENCE
+    is_small = step.ratio and is_within(step.ratio, LARGEST_DIFFERENCE)
     if is_small and across.card and _on_other_cards(evened, old, new):
         return None if background.code_changed(first, last) else "card"
     return None
@@ -66,7 +63,7 @@ def excuse_for(
 
 def _is_the_timers(evened: Evened, ratio: float, before: int, after: int) -> bool:
     old, new = (evened.background.origins[index] for index in (before, after))
-    is_possible = may_be_the_timers(evened.track.series, old, new, ratio)
+    is_possible = may_be_the_timers(evened.series, old, new, ratio)
     # The old timer did not see all launches either.
     is_replaced = timer_was_replaced(old, new)
     return is_possible and (is_replaced or not evened.background.code_changed(before, after))

@@ -16,6 +16,7 @@ from kernelwatch.history.background import Background
 from kernelwatch.history.change import Change
 from kernelwatch.history.clear_moves import judged_jump, jumps_worth_a_look, with_jumps
 from kernelwatch.history.failures import find_failures
+from kernelwatch.history.grouping import grouped
 from kernelwatch.history.normalized import Evened
 from kernelwatch.history.places import credible_places
 from kernelwatch.history.rechecked import Rechecks
@@ -36,7 +37,7 @@ def find_changes(
     series = list(_evened(history, settings, sources))
     steps = _steps(history, series, settings, rechecks)
     peers = Peers(series)
-    changes = find_failures(history, sources)
+    changes = list(find_failures(history, sources))
     placed = credible_places(steps, len(history.results))
     for evened in series:
         own = list(_as_changes(history, evened, steps[evened], placed[evened], peers))
@@ -48,18 +49,13 @@ def find_changes(
 
 def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
     """Yields each commit's changes, and then the same changes in the rates that restate them."""
-    rates = defaultdict(list)
-    for track in history.tracks:
-        if track.series.judged_by != track.series:
-            rates[track.series.judged_by].append(track)
-    by_result = defaultdict(list)
-    for change in changes:
-        by_result[change.after].append(change)
-    for result, own in by_result.items():
+    restating = (track for track in history.tracks if track.series.judged_by != track.series)
+    rates = grouped(restating, lambda track: track.series.judged_by)
+    for result, own in grouped(changes, lambda change: change.after).items():
         yield from own
         index = history.positions[result]
         for change in (each for each in own if each.step.old and each.step.new):
-            for rate in rates[change.series]:
+            for rate in rates.get(change.series, ()):
                 # A script's own metric may be a time itself.
                 power = -1 if rate.series.benchmark.higher_is_better else 1
                 value, time = rate.values[index], change.track.values[index]
@@ -85,7 +81,7 @@ def _evened(history: History, settings: Settings, sources: Sources) -> Iterator[
 def _steps(
     history: History, series: list[Evened], settings: Settings, rechecks: Rechecks | None
 ) -> dict[Evened, list[Step]]:
-    times = [each.values for each in series if each.track.series.benchmark.unit == "seconds"]
+    times = [each.values for each in series if each.series.benchmark.unit == "seconds"]
     strays = stray_runs(np.reshape(times, (len(times), len(history.results))))
     jumps = _judged_jumps(history, series, settings)
     superseded = _superseded([each.track for each in series])
@@ -129,9 +125,9 @@ def _as_changes(
     history: History, evened: Evened, steps: list[Step], placed: list[list[Place]], peers: Peers
 ) -> Iterator[Change]:
     results = history.results
-    bounds = [0, len(results), *(step.places[0].after for step in steps)]
+    bounds = [0, len(results), *(step.start for step in steps)]
     for step, places in zip(steps, placed, strict=True):
-        split = step.places[0].after
+        split = step.start
         old = slice(max(bound for bound in bounds if bound < split), split)
         new = slice(split, min(bound for bound in bounds if bound > split))
         peer_ratio = peers.moved_alike(evened, step, old, new)
@@ -154,24 +150,22 @@ def _as_changes(
 def _drift(
     history: History, evened: Evened, steps: Sequence[Change], peers: Peers
 ) -> Iterator[Change]:
-    measured, series = evened.measured, evened.track.series
+    measured, series = evened.measured, evened.series
     values = evened.values[measured]
     if series.case.is_peer or values.min() <= 0 or any(not c.step.ratio for c in steps):
         return
     sign = -1 if series.benchmark.higher_is_better else 1
     costs = sign * np.log(values)
     for change in steps:
-        costs[measured >= change.step.places[0].after] -= sign * math.log(change.step.ratio or 1)
+        costs[measured >= change.step.start] -= sign * math.log(change.step.ratio or 1)
     if (drift := find_drift(costs, evened.threshold)) is None:
         return
     best, clear, latest = (int(measured[at]) for at in (drift.best, drift.clear, -1))
     old = float(np.median(values[drift.best - 1 : drift.best + 2]))
-    step = Step(
-        (Place(best, clear),), old, old * math.exp(sign * drift.loss), old * drift.error, True
-    )
-    peer_ratio = peers.moved_alike(
-        evened, step, slice(0, best + 1), slice(int(measured[-3]), latest + 1)
-    )
+    new = old * math.exp(sign * drift.loss)
+    step = Step((Place(best, clear),), old, new, old * drift.error, confirmed=True)
+    until_best, lately = slice(0, best + 1), slice(int(measured[-3]), latest + 1)
+    peer_ratio = peers.moved_alike(evened, step, until_best, lately)
     difference = evened.background.between(best, latest)
     around = history.results[best], history.results[clear]
     yield Change(

@@ -56,7 +56,7 @@ def judged_jump(jump: Jump, settings: Settings, alpha: Callable[[int, int], floa
     """A clear jump is a confirmed step. In a series too short to show noise, any is suspected."""
     evened, ends = jump.evened, (jump.before, jump.after)
     before, after = map(evened.background.point, ends)
-    verdict = compare(evened.track.series, before, after, settings, alpha(*ends)).verdict
+    verdict = compare(evened.series, before, after, settings, alpha(*ends)).verdict
     if verdict is None or verdict.kind not in ("slower", "faster"):
         return None
     is_clear = _is_clear(jump, before, after)
@@ -77,11 +77,11 @@ def with_jumps(evened: Evened, steps: Sequence[Step], jumps: Sequence[Step]) -> 
             added.append(jump)
         elif jump.confirmed:
             found[found.index(step)] = Step(jump.places, step.old, step.new, step.error, True)
-    bounds = sorted({0, len(evened.values), *(each.places[0].after for each in found + added)})
-    taken = {each.places[0].after for each in found}
+    bounds = sorted({0, len(evened.values), *(each.start for each in found + added)})
+    taken = {each.start for each in found}
     lasting = (_as_levels(evened, jump, bounds) for jump in added)
-    found += (step for step in lasting if step and step.places[0].after not in taken)
-    return sorted(found, key=lambda step: step.places[0].after)
+    found += (step for step in lasting if step and step.start not in taken)
+    return sorted(found, key=lambda step: step.start)
 
 
 def _log_ratios(values: Floats) -> Floats:
@@ -112,13 +112,11 @@ def _is_habit(sizes: Floats, at: int) -> bool:
 
 
 def _is_clear(jump: Jump, before: Point, after: Point) -> bool:
-    evened, series = jump.evened, jump.evened.track.series
+    evened, series = jump.evened, jump.evened.series
     difference = evened.background.between(jump.before, jump.after)
     if difference.sources is False or difference.hardware or not (before.record and after.record):
         return False
-    processes = [
-        process_values(each.record, series.metric) for each in (before, after) if each.record
-    ]
+    processes = [process_values(each, series.metric) for each in (before.record, after.record)]
     if not (before.is_whole and after.is_whole and max(map(len, processes)) > 1):
         return False
     is_other_card = evened.cards[jump.before] != evened.cards[jump.after]
@@ -137,12 +135,12 @@ def _is_clear(jump: Jump, before: Point, after: Point) -> bool:
 
 def _explains(jump: Step, step: Step) -> bool:
     same_way = (jump.new > jump.old) == (step.new > step.old)
-    return same_way and any(place.after == jump.places[0].after for place in step.places)
+    return same_way and any(place.after == jump.start for place in step.places)
 
 
 def _as_levels(evened: Evened, jump: Step, bounds: list[int]) -> Step | None:
     """Sizes a jump by the results on either side, which may show that it was an outlier."""
-    split = jump.places[0].after
+    split = jump.start
     at = bisect.bisect_left(bounds, split)
     earlier, later = (
         [value for value in evened.values[start:end].tolist() if math.isfinite(value)]

@@ -12,14 +12,13 @@ from kernelwatch.history.steps.detector import Place, Step
 from kernelwatch.store.history import History, Track
 
 
-def find_failures(history: History, sources: Sources) -> list[Change]:
+def find_failures(history: History, sources: Sources) -> Iterator[Change]:
     found = [
         (after, track, before, end, count)
         for track in history.tracks
         if track.series.metric == "value" and track.series.can_regress and track.failed.any()
         for before, after, end, count in _episodes(track)
     ]
-    changes = []
     # In order of result, so that each file is read once.
     for after, track, before, end, count in sorted(found, key=lambda each: each[0]):
         background = Background(history, track.series, sources)
@@ -29,20 +28,17 @@ def find_failures(history: History, sources: Sources) -> list[Change]:
             confirmed = record.is_wrong
         step = Step((Place(before, after),), float(track.values[before]), math.nan, 0.0, confirmed)
         around = history.results[before], history.results[after]
-        changes.append(
-            Change(
-                track,
-                step,
-                0.0,
-                *around,
-                around,
-                kind="failure",
-                excuse="unchanged" if difference.is_nothing else None,
-                sources_differ=difference.sources,
-                fixed_at=None if end is None else history.results[end],
-            )
+        yield Change(
+            track,
+            step,
+            0.0,
+            *around,
+            around,
+            kind="failure",
+            excuse="unchanged" if difference.is_nothing else None,
+            sources_differ=difference.sources,
+            fixed_at=None if end is None else history.results[end],
         )
-    return changes
 
 
 def _episodes(track: Track) -> Iterator[tuple[int, int, int | None, int]]:

@@ -8,6 +8,7 @@ import numpy as np
 from kernelwatch.history.background import Background
 from kernelwatch.history.steps.cards import on_one_card
 from kernelwatch.history.steps.noise import Floats, Indices
+from kernelwatch.model.case import Series
 from kernelwatch.store.history import Track
 
 
@@ -27,6 +28,10 @@ class Evened:
             track.values, cards, lambda *pair: bool(background.between(*pair).signature)
         )
         return cls(track, values, cards_now, threshold, background)
+
+    @property
+    def series(self) -> Series:
+        return self.track.series
 
     @property
     def measured(self) -> Indices:

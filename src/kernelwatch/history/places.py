@@ -25,14 +25,14 @@ def credible_places(
     cases_at = defaultdict(set)
     for evened, own in steps.items():
         for step in own:
-            cases_at[step.places[0].after].add(evened.track.series.case)
+            cases_at[step.start].add(evened.series.case)
     rate = sum(map(len, cases_at.values())) / max(result_count, 1)
     by_chance = rate + 4 * math.sqrt(rate)
 
     def credible(evened: Evened, step: Step) -> list[Place]:
         weights = {}
         for place, odds in _where_something_changed(evened, step).items():
-            others = len(cases_at[place.after] - {evened.track.series.case})
+            others = len(cases_at[place.after] - {evened.series.case})
             weights[place] = odds * (1 + max(others - by_chance, 0) / rate)
         ranked = sorted(weights, key=weights.__getitem__, reverse=True)
         covered = np.cumsum([weights[place] for place in ranked])

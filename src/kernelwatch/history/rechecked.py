@@ -1,13 +1,12 @@
 """Applies the gate's verdicts on pairs of commits to a history."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kernelwatch.history.change import Change
+from kernelwatch.history.grouping import grouped
 from kernelwatch.history.normalized import Evened
 from kernelwatch.history.steps.detector import Place, Step
-from kernelwatch.model.record import CaseKey
 from kernelwatch.model.renames import Renames
 from kernelwatch.store.history import History
 from kernelwatch.store.rechecks import Recheck
@@ -27,30 +26,26 @@ class Rechecks:
         """`order` has the commits of the history's branch, measured or not."""
         self._order = order
         self._places = [order[result.commit] for result in history.results]
-        self._by_series: defaultdict[CaseKey, list[Recheck]] = defaultdict(list)
-        for each in sorted(rechecks, key=lambda each: each.checked_at):
-            if (
-                each.environment == history.environment
-                and {each.before, each.after} <= order.keys()
-            ):
-                self._by_series[renames.current(each.benchmark), each.params].append(each)
+        own = [
+            each
+            for each in sorted(rechecks, key=lambda each: each.checked_at)
+            if each.environment == history.environment and {each.before, each.after} <= order.keys()
+        ]
+        self._by_series = grouped(own, lambda each: (renames.current(each.benchmark), each.params))
 
     def jumps(self, evened: Evened) -> list[Step]:
         """A slowdown that the gate proved stays in the history, however soon it was undone."""
-        proven = [
-            e for e in self._by_series.get(evened.track.series.key, ()) if e.verdict == "slower"
-        ]
+        own = self._by_series.get(evened.series.key, ())
+        proven = [each for each in own if each.verdict == "slower"]
         measured, values = evened.measured.tolist() if proven else [], evened.values
+        positions = [self._places[index] for index in measured]
         jumps = {}
         for recheck in proven:
-            at = sum(self._places[index] <= self._order[recheck.before] for index in measured)
-            if (
-                not 0 < at < len(measured)
-                or self._places[measured[at]] < self._order[recheck.after]
-            ):
+            at = sum(position <= self._order[recheck.before] for position in positions)
+            if not 0 < at < len(measured) or positions[at] < self._order[recheck.after]:
                 continue
             old, new = values[measured[at - 1 : at + 1]].tolist()
-            if (new < old) != evened.track.series.benchmark.higher_is_better:
+            if (new < old) != evened.series.benchmark.higher_is_better:
                 continue
             jumps[at] = Step((Place(*measured[at - 1 : at + 1]),), old, new, 0.0, confirmed=False)
             for end in range(at + 1, min(at + 1 + _LONGEST_SPIKE, len(measured))):

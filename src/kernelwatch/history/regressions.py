@@ -1,10 +1,10 @@
 """A commit's changes for the worse, as one thing to act on."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kernelwatch.history.change import Change, State
+from kernelwatch.history.grouping import grouped
 
 
 @dataclass(frozen=True)
@@ -16,29 +16,14 @@ class Regression:
     confirmed: bool
     changes: tuple[Change, ...]  # worst first
 
-    @property
-    def since(self) -> str:
-        """The sharpest step tells best where they all happened."""
-        return min(self.changes, key=lambda c: (c.kind == "drift", not c.proof, c.places)).since
-
-    @property
-    def size(self) -> float:
-        return self.changes[0].size
-
-    @property
-    def note(self) -> str:
-        return "\n".join(dict.fromkeys(each.note for each in self.changes if each.note))
-
 
 def regressions_in(oldest_first: Iterable[Change]) -> list[Regression]:
     """Groups the changes that have a state, newest commit first."""
-    groups: defaultdict[tuple[str, State, bool], list[Change]] = defaultdict(list)
-    for change in oldest_first:
-        if change.state:
-            groups[change.commit, change.state, change.confirmed].append(change)
+    groups = grouped(oldest_first, lambda each: (each.commit, each.state, each.confirmed))
     return [
-        Regression(*key, tuple(sorted(changes, key=worst_first)))
-        for key, changes in reversed(groups.items())
+        Regression(commit, state, confirmed, tuple(sorted(changes, key=worst_first)))
+        for (commit, state, confirmed), changes in reversed(groups.items())
+        if state
     ]
 
 

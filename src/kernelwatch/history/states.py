@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -12,10 +11,10 @@ from kernelwatch.config.settings import Settings
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
+from kernelwatch.history.grouping import grouped
 from kernelwatch.history.rechecked import is_refuted
 from kernelwatch.model.case import Series
 from kernelwatch.model.patterns import CasePatterns
-from kernelwatch.model.record import CaseKey
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.triage import Decision
 
@@ -41,9 +40,8 @@ class Triage:
         self._place, self._order = (history.machine, history.environment), order or {}
         self._trailers = functools.cache(trailers)
         self._is_listed = any(track.series.benchmark.entry for track in history.tracks)
-        self._decisions: defaultdict[CaseKey, list[Decision]] = defaultdict(list)
-        for each in decisions:
-            self._decisions[settings.renames.current(each.benchmark), each.params].append(each)
+        current = settings.renames.current
+        self._decisions = grouped(decisions, lambda each: (current(each.benchmark), each.params))
 
     def applied(self, change: Change) -> Change:
         """Gives the change its state and a note that says why, without regard to a fix."""
@@ -83,17 +81,15 @@ class Triage:
 def with_states(
     history: History, changes: Sequence[Change], settings: Settings, triage: Triage
 ) -> list[Change]:
-    steps: defaultdict[Series, list[Change]] = defaultdict(list)
-    for change in (each for each in changes if each.kind == "step"):
-        steps[change.series].append(change)
+    steps = grouped((each for each in changes if each.kind == "step"), lambda each: each.series)
 
     def settled(change: Change) -> Change:
         if not change.is_regression:
             return change
         fixed_at = change.fixed_at
         if change.kind != "failure":
-            position = history.positions[change.after]
-            later = [c for c in steps[change.series] if history.positions[c.after] > position]
+            position, own = history.positions[change.after], steps.get(change.series, ())
+            later = [each for each in own if history.positions[each.after] > position]
             fixed_at = _return_of(history, change, later)
         change = triage.applied(change)
         return replace(

@@ -1,12 +1,13 @@
 """The changes in a history, as JSON and as text grouped by commit."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from kernelwatch.history.change import Change
 from kernelwatch.history.changes import with_rates
 from kernelwatch.history.explanations import explain
+from kernelwatch.history.grouping import grouped
 from kernelwatch.model.units import counted, format_change, format_value
 from kernelwatch.report.csv.cells import utc_time
 from kernelwatch.report.findings import assumed_direction
@@ -68,8 +69,8 @@ def _section(timeline: Timeline, only_open: bool) -> Iterator[str]:
         yield "Too few commits: a step needs two."
     elif not changes:
         yield "No confirmed regression is open." if only_open else "No steps."
-    groups = _grouped(changes, lambda change: (change.commit, change.kind == "drift"))
-    for group in sorted(groups, key=lambda each: -timeline.places[each[0].commit]):
+    groups = grouped(changes, lambda change: (change.commit, change.kind == "drift"))
+    for group in sorted(groups.values(), key=lambda each: -timeline.places[each[0].commit]):
         yield ""
         yield from _commit(timeline, group)
 
@@ -82,9 +83,10 @@ def _commit(timeline: Timeline, changes: list[Change]) -> Iterator[str]:
         yield f"  the likeliest place; noise allows {_range(*sharpest.bounds)}"
 
     changes = sorted(changes, key=lambda c: (bool(c.excuse), not c.worse, -c.size))
-    rows = _grouped(
+    alike = grouped(
         changes, lambda c: (c.series.benchmark.name, _verdict(c), c.series.case.is_peer, c.note)
     )
+    rows = list(alike.values())
     told: set[str] = set()
     table = [_cells(row) for row in rows[:_ROWS_PER_COMMIT]]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -93,9 +95,8 @@ def _commit(timeline: Timeline, changes: list[Change]) -> Iterator[str]:
         notes = [note for note in _notes(row[0], timeline.history) if note not in told]
         told.update(notes)
         yield from (f"      {note}" for note in notes)
-    if rest := [change for row in rows[_ROWS_PER_COMMIT:] for change in row]:
-        verdicts = _grouped(rest, _verdict)
-        yield "  and " + "; ".join(f"{len(same)} more {_verdict(same[0])}" for same in verdicts)
+    if rest := Counter(_verdict(change) for row in rows[_ROWS_PER_COMMIT:] for change in row):
+        yield "  and " + "; ".join(f"{count} more {verdict}" for verdict, count in rest.items())
     if sweeps_the_suite(timeline.history, changes):
         yield "  so many benchmarks moved at once that the machine or a dependency may be the cause"
 
@@ -159,13 +160,6 @@ def sweeps_the_suite(history: History, changes: Sequence[Change]) -> bool:
     cases = [track.series.case for track in history.tracks]
     has_peers = any(case.is_peer for case in cases)
     return not has_peers and len(moved) >= len({case.benchmark for case in cases}) / 5
-
-
-def _grouped(changes: Iterable[Change], key: Callable[[Change], Hashable]) -> list[list[Change]]:
-    groups = defaultdict(list)
-    for change in changes:
-        groups[key(change)].append(change)
-    return list(groups.values())
 
 
 def _range(before: str, after: str) -> str:

@@ -54,6 +54,10 @@ class Timeline:
         position = self.places.get(commit, -1)
         return self.commits[position] if 0 <= position < len(self.commits) else None
 
+    def current_hash(self, commit: str) -> str:
+        """A commit that was rewritten goes by the hash of its successor."""
+        return found.hash if (found := self.commit(commit)) else commit
+
     def commits_between(self, since: str, commit: str) -> int:
         """Counts the other commits that could be the culprit."""
         is_known = self.commit(since) and self.commit(commit)
@@ -68,7 +72,7 @@ def judged(timeline: Timeline, project: Locations, git: Git | None, warn: Warn) 
     rechecks = Rechecks(history, stored, timeline.places, settings.renames)
 
     def trailers(since: str, commit: str) -> list[str]:
-        ends = [(timeline.commit(each) or Commit(each, 0, "")).hash for each in (since, commit)]
+        ends = timeline.current_hash(since), timeline.current_hash(commit)
         try:
             return accepted_patterns(git, *ends) if git and all(map(str.isalnum, ends)) else []
         except GitError:
@@ -76,9 +80,8 @@ def judged(timeline: Timeline, project: Locations, git: Git | None, warn: Warn) 
 
     decisions = read_decisions(project.results, warn)
     triage = Triage(history, settings, decisions, timeline.places, trailers)
-    changes = with_states(
-        history, find_changes(history, settings, sources, rechecks), settings, triage
-    )
+    found = find_changes(history, settings, sources, rechecks)
+    changes = with_states(history, found, settings, triage)
     return replace(timeline, changes=changes, sources=sources, git=git)
 
 

@@ -39,11 +39,11 @@ class Sighting:
 
     @property
     def commit(self) -> str:
-        return self._on_the_branch(self.change.commit)
+        return self.timeline.current_hash(self.change.commit)
 
     @property
     def since(self) -> str:
-        return self._on_the_branch(self.change.since)
+        return self.timeline.current_hash(self.change.since)
 
     @property
     def place(self) -> int:
@@ -59,10 +59,6 @@ class Sighting:
     def reach(self) -> Span:
         """Covers where it may have been blamed before, or may be once there are more results."""
         return Span(*(self.timeline.places[result.commit] for result in self.change.span))
-
-    def _on_the_branch(self, commit: str) -> str:
-        """A commit that was rewritten has a successor there."""
-        return found.hash if (found := self.timeline.commit(commit)) else commit
 
 
 @dataclass(frozen=True, eq=False)

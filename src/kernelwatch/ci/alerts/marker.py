@@ -47,18 +47,16 @@ class Content:
 
     def within(self, body: str = "") -> str:
         """What people have written around our part stays."""
-        section = (
-            f"{_START}{msgspec.json.encode(self.stamped).decode()} -->\n\n{self.text}\n\n{_END}"
-        )
+        marker = msgspec.json.encode(self.stamped).decode()
+        section = f"{_START}{marker} -->\n\n{self.text}\n\n{_END}"
         body, count = _SECTION.subn(lambda _: section, body, count=1)
         return body if count else f"{section}\n\n{body}".strip()
 
 
 def read_marker(body: str) -> Marker | None:
+    found = _MARKER.search(body)
     try:
-        return (
-            msgspec.json.decode(found[1], type=Marker) if (found := _MARKER.search(body)) else None
-        )
+        return msgspec.json.decode(found[1], type=Marker) if found else None
     except msgspec.DecodeError:
         return None
 

@@ -9,6 +9,7 @@ from kernelwatch.ci.alerts.culprits import Culprit, Span, find_culprits
 from kernelwatch.ci.alerts.marker import Content, Marker, read_marker, tag
 from kernelwatch.ci.alerts.silence import find_runners
 from kernelwatch.ci.github.client import Issue
+from kernelwatch.history.grouping import grouped
 from kernelwatch.report.timelines import Timeline
 
 MOST_NEW_ISSUES = 10
@@ -58,9 +59,7 @@ class Plan:
         return [*regressions, *self._silences(topics["silence"])]
 
     def _regressions(self, posted: list[Posted], rest: list[Posted]) -> Iterator[Wish]:
-        issues: defaultdict[Culprit | None, list[Posted]] = defaultdict(list)
-        for each in posted:
-            issues[self._culprit_of(each.marker)].append(each)
+        issues = grouped(posted, lambda each: self._culprit_of(each.marker))
         due = [each for each in self._culprits if each.state == "open" and each not in issues]
         yield from self._new(due, rest)
         for culprit, own in issues.items():
@@ -68,10 +67,8 @@ class Plan:
                 why = "with the results that have come in since, the history no longer shows this"
                 yield from (_closing(each, why) for each in own if self._has_vanished(each.marker))
                 continue
-            if culprit.state == "open" or (culprit.state, own[0].marker.state) == (
-                "closed",
-                "open",
-            ):
+            has_just_closed = culprit.state == "closed" and own[0].marker.state == "open"
+            if culprit.state == "open" or has_just_closed:
                 yield Wish(texts.about_culprit(culprit, self._site), own[0])
             yield from _duplicates(own)
 

@@ -1,10 +1,10 @@
 """The machines that have stopped measuring, although there is work for them."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kernelwatch.git.ancestry import committed_at
+from kernelwatch.history.grouping import grouped
 from kernelwatch.report.timelines import Timeline
 
 DAYS_UNTIL_SILENT, _DAYS_UNTIL_RETIRED = 3, 30
@@ -30,10 +30,7 @@ class Runner:
 
 def find_runners(timelines: Iterable[Timeline], now: float) -> Iterator[Runner]:
     """All environments of a machine count as one, so that a new Python silences nothing."""
-    by_machine = defaultdict(list)
-    for timeline in timelines:
-        by_machine[timeline.history.machine].append(timeline)
-    for machine, own in by_machine.items():
+    for machine, own in grouped(timelines, lambda each: each.history.machine).items():
         results = [(t.positions[r.commit], r) for t in own for r in t.history.results]
         measured_at = max(result.started_at or result.date for _, result in results)
         position, newest = max(results, key=lambda pair: pair[0])

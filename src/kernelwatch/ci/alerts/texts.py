@@ -11,6 +11,7 @@ from kernelwatch.ci.alerts.marker import Content, Marker, tag
 from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, Runner
 from kernelwatch.gate.report import table_row
 from kernelwatch.history.explanations import explain
+from kernelwatch.history.grouping import grouped
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report.changes import size_of
 from kernelwatch.report.markdown import markdown
@@ -141,10 +142,7 @@ def _state(sighting: Sighting) -> str:
 
 def _causes(shown: Sequence[Sighting]) -> Iterator[str]:
     """Explains only each benchmark's worst case, since reading evidence is slow."""
-    worst: dict[str, Sighting] = {}
-    for each in shown:
-        worst.setdefault(each.benchmark, each)
-    leads = list(worst.values())[:_MOST_LINES]
+    leads = [own[0] for own in grouped(shown, lambda each: each.benchmark).values()][:_MOST_LINES]
     lines = [
         f"- {_code(each.change.series.name)}: {_code('; '.join(causes))}"
         for each in leads

@@ -66,9 +66,8 @@ class GitHub:
         return Issue.of(self._api.call("POST", f"{self._repository}/issues", fields))
 
     def edit_issue(self, issue: Issue, **fields: object) -> Issue:
-        return Issue.of(
-            self._api.call("PATCH", f"{self._repository}/issues/{issue.number}", fields)
-        )
+        path = f"{self._repository}/issues/{issue.number}"
+        return Issue.of(self._api.call("PATCH", path, fields))
 
     @cached_property
     def _login(self) -> str:

@@ -6,13 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from kernelwatch.store.files import Warn
-from kernelwatch.store.merge import (
-    RESULT,
-    Files,
-    group_of,
-    merge_group,
-    parts_needed,
-)
+from kernelwatch.store.merge import RESULT, Files, group_of, merge_group, parts_needed
 from kernelwatch.store.shared_parts import is_part, sounder
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 
@@ -60,9 +54,7 @@ def updates(target: Copy, source: Copy, warn: Warn) -> Iterator[tuple[str, bytes
 
 def news(target: Copy, source: Copy) -> Files:
     """Returns the files that `target` lacks, with all the shared parts that they need."""
-    files = {
-        path: content for *_, new in differing(target, source) for path, content in new.items()
-    }
+    files = {path: new[path] for *_, new in differing(target, source) for path in new}
     return {**_read_parts(parts_needed(files), source), **files}
 
 

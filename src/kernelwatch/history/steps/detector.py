@@ -45,6 +45,11 @@ class Step:
     confirmed: bool
 
     @property
+    def start(self) -> int:
+        """Returns the likeliest first result on the new level."""
+        return self.places[0].after
+
+    @property
     def ratio(self) -> float | None:
         """Returns None for a step up from zero."""
         ratio = self.new / self.old if self.old else math.inf

@@ -62,12 +62,12 @@ def steps_despite_strays(values: Floats, threshold: float, strays: Mask) -> list
 
 def _visits_to_other_hosts(values: Floats, steps: list[Step], strays: Mask) -> Iterator[Step]:
     for there, back in pairwise(steps):
-        visit = strays[there.places[0].after : back.places[0].after]
+        visit = strays[there.start : back.start]
         returns = abs(back.new - there.old) < abs(there.new - there.old) / 2
         if returns and len(visit) < _NEARBY and visit.all():
             yield from (there, back)
     for step in steps:
-        start = step.places[0].after
+        start = step.start
         if not step.confirmed and strays[start:].all():
             earlier = values[:start]
             lately = earlier[np.isfinite(earlier)][-2 * _NEARBY :]

@@ -61,15 +61,14 @@ def _row(selection: Selection, track: Track, index: int, x_name: str | None) -> 
         x_name = "" if family.size_axis is None else family.param_names[family.size_axis]
     x_value = labels.pop(x_name, "")
     gpu = record.system.gpu if record else result.setup.get("gpu")
+    measured_at = record.started_at if record else result.started_at or result.date
     return [
         *(kernel, provider, mode, metric, unit, x_name, x_name, x_value),
         factor * track.values[index],
         *spread,
         json.dumps({name: _typed(text) for name, text in labels.items()}),
         "" if gpu in (None, "none") else str(gpu),
-        utc_time(
-            record.started_at if record else result.started_at or result.date, "%Y-%m-%d %H:%M:%S"
-        ),
+        utc_time(measured_at, "%Y-%m-%d %H:%M:%S"),
         # The version of the measured code, which here is a commit.
         result.commit,
     ]
