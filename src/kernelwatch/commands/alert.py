@@ -9,7 +9,7 @@ import textwrap
 import time
 
 from kernelwatch.ci.alerts.edits import LABEL, Edit, edit_for
-from kernelwatch.ci.alerts.plan import Plan
+from kernelwatch.ci.alerts.plan import IssuePlan
 from kernelwatch.ci.github.client import VARIABLES, GitHub
 from kernelwatch.ci.github.connection import Refused, despite_outages
 from kernelwatch.errors import UsageError
@@ -35,10 +35,10 @@ def run(args: argparse.Namespace) -> int:
     site = os.environ.get(_SITE, "").strip()
     if site and not site.startswith(("https://", "http://")):
         raise UsageError(f"{_SITE} must start with https://, got {site!r}")
-    plan = Plan(_timelines(), site, time.time())
+    plan = IssuePlan(_timelines(), site, time.time())
     if github is None:
         show(f"Without {', '.join(VARIABLES)}, this takes it that no issue exists yet.")
-        _show([edit for wish in plan.wishes([], str) if (edit := edit_for(wish))])
+        _show([edit for goal in plan.goals([], str) if (edit := edit_for(goal))])
     elif args.dry_run:
         _show(despite_outages(lambda: _edits(plan, github)))
     else:
@@ -57,9 +57,9 @@ def _timelines() -> list[Timeline]:
     return timelines
 
 
-def _edits(plan: Plan, github: GitHub) -> list[Edit]:
-    wishes = plan.wishes(github.own_issues(LABEL), github.first_title)
-    return [edit for wish in wishes if (edit := edit_for(wish))]
+def _edits(plan: IssuePlan, github: GitHub) -> list[Edit]:
+    goals = plan.goals(github.own_issues(LABEL), github.first_title)
+    return [edit for goal in goals if (edit := edit_for(goal))]
 
 
 def _show(edits: list[Edit]) -> None:

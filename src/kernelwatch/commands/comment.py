@@ -13,7 +13,7 @@ from kernelwatch.report.terminal import show
 
 
 @dataclass(frozen=True)
-class _Run:
+class _GateRun:
     """The run as GitHub describes it. A report comes from the pull request, so it has no say."""
 
     owner: str
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     return despite_outages(lambda: _post(github, gate, body))
 
 
-def _post(github: GitHub, gate: _Run, body: str) -> int:
+def _post(github: GitHub, gate: _GateRun, body: str) -> int:
     # The event lists no pull request if it comes from a fork.
     pulls = github.open_pull_requests(gate.owner, gate.branch)
     numbers = [pull["number"] for pull in pulls if pull["head"]["sha"] == gate.commit]
@@ -46,16 +46,16 @@ def _post(github: GitHub, gate: _Run, body: str) -> int:
     return 0
 
 
-def _gate_run(event_path: Path) -> _Run:
+def _gate_run(event_path: Path) -> _GateRun:
     try:
         event = json.loads(event_path.read_bytes())
         if past := event.get("workflow_run"):
             owner = past["head_repository"]["owner"]["login"]
             failed = past["conclusion"] == "failure"
-            return _Run(owner, past["head_branch"], past["head_sha"], past["html_url"], failed)
+            return _GateRun(owner, past["head_branch"], past["head_sha"], past["html_url"], failed)
         head = event["pull_request"]["head"]
         url = f"{event['repository']['html_url']}/actions/runs/{variable('GITHUB_RUN_ID')}"
-        return _Run(head["repo"]["owner"]["login"], head["ref"], head["sha"], url, failed=False)
+        return _GateRun(head["repo"]["owner"]["login"], head["ref"], head["sha"], url, failed=False)
     except OSError as error:
         raise UsageError(f"cannot read {event_path}: {error.strerror}") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kernelwatch.ci.results_branch.archive import Archive, write_archive
 from kernelwatch.ci.results_branch.branch import ResultsBranch
-from kernelwatch.ci.results_branch.copies import Copy, news, updates
+from kernelwatch.ci.results_branch.copies import Copy, missing_files, updates
 from kernelwatch.ci.results_branch.folder import Folder
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
@@ -78,6 +78,6 @@ def _store(branch: ResultsBranch, source: Copy) -> None:
 
 
 def _pack(branch: ResultsBranch, folder: Folder, archive: Path) -> None:
-    files = news(branch.fetch(), folder)
+    files = missing_files(branch.fetch(), folder)
     write_archive(archive, files)
     show(f"Packed {counted(len(files), 'file')} into {archive}")

@@ -49,12 +49,12 @@ def findings(
     own = [c for c in comparisons if c.series.can_regress]
     groups: list[tuple[set[Hashable], list[Comparison]]] = []
     for comparison in (each for each in own if each.status in wanted):
-        marks = {
-            (comparison.status, comparison.excuse, comparison.is_regression, mark)
-            for mark in _marks(comparison)
+        keys = {
+            (comparison.status, comparison.excuse, comparison.is_regression, key)
+            for key in _group_keys(comparison)
         }
-        joined: tuple[set[Hashable], list[Comparison]] = (set(marks), [comparison])
-        for group in [group for group in groups if not marks.isdisjoint(group[0])]:
+        joined: tuple[set[Hashable], list[Comparison]] = (set(keys), [comparison])
+        for group in [group for group in groups if not keys.isdisjoint(group[0])]:
             groups.remove(group)
             joined[0].update(group[0])
             joined[1][:0] = group[1]
@@ -68,16 +68,16 @@ def findings(
     ]
 
 
-def _marks(comparison: Comparison) -> list[Hashable]:
-    """Comparisons that share a mark belong to one finding."""
+def _group_keys(comparison: Comparison) -> list[Hashable]:
+    """Comparisons that share a key belong to one finding."""
     case, after = comparison.series.case, comparison.after.record
     if comparison.verdict is None:
         reason = after.failure_kind if after else ""
         return [(case.provider, case.benchmark.name.rpartition(".")[0], reason)]
-    marks: list[Hashable] = [(case.benchmark, case.provider)]
+    keys: list[Hashable] = [(case.benchmark, case.provider)]
     if after and after.launches:
-        marks.append(frozenset(launch.name for launch in after.launches))
-    return marks
+        keys.append(frozenset(launch.name for launch in after.launches))
+    return keys
 
 
 def _explain(comparison: Comparison, everything: Sequence[Comparison]) -> list[str]:

@@ -27,7 +27,7 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class _Difference:
+class _Estimate:
     size: float
     variance: float
     freedom: float
@@ -51,7 +51,7 @@ def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float
     )
 
 
-def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]:
+def _bounds(difference: _Estimate, alpha: float) -> tuple[float, float, float]:
     margin = difference.variance**0.5
     if 0 < margin < math.inf:
         # Imported late: it is a fifth of the start of a command, and many never get here.
@@ -61,33 +61,33 @@ def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]
     return difference.size, difference.size - margin, difference.size + margin
 
 
-def _difference(old: list[float], new: list[float]) -> _Difference:
+def _difference(old: list[float], new: list[float]) -> _Estimate:
     first, second = _centre(old), _centre(new)
     size = second.size - first.size
     if (len(old) == 1) != (len(new) == 1):
         # A lone process is taken to vary as the other side's do.
         several, count = (second, len(new)) if len(old) == 1 else (first, len(old))
-        return _Difference(size, several.variance * (count + 1), several.freedom)
+        return _Estimate(size, several.variance * (count + 1), several.freedom)
     variance = first.variance + second.variance
     freedom = 1.0
     if 0 < variance < math.inf:
         freedom /= sum((side.variance / variance) ** 2 / side.freedom for side in (first, second))
-    return _Difference(size, variance, freedom)
+    return _Estimate(size, variance, freedom)
 
 
-def _centre(ordered: list[float]) -> _Difference:
+def _centre(ordered: list[float]) -> _Estimate:
     """Returns the trimmed mean, and the variance of that estimate."""
     count = len(ordered)
     if count == 1:
-        return _Difference(ordered[0], math.inf, 1)
+        return _Estimate(ordered[0], math.inf, 1)
     cut = int(count * _TRIMMED_SHARE) if count >= _TRIM_FROM else 0
     kept = ordered[cut : count - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     variance = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
-    return _Difference(statistics.mean(kept), variance, len(kept) - 1)
+    return _Estimate(statistics.mean(kept), variance, len(kept) - 1)
 
 
-def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
+def _within_modes(old: list[float], new: list[float]) -> _Estimate | None:
     """Compares like with like when processes land on one of two distinct speeds.
 
     Returns None unless both commits visit both speeds, about equally often.
@@ -109,7 +109,7 @@ def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
         return None
     weights = [1 / (1 / len(a) + 1 / len(b)) for a, b in modes]
     shifts = [statistics.mean(b) - statistics.mean(a) for a, b in modes]
-    return _Difference(statistics.fmean(shifts, weights), variance / sum(weights), freedom)
+    return _Estimate(statistics.fmean(shifts, weights), variance / sum(weights), freedom)
 
 
 def _share_p_value(groups: list[list[float]]) -> float:

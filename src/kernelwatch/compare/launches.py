@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from kernelwatch.model.record import Launch, Record
 
 # Strictest first, so that an added launch does not shift its namesakes against each other.
-_LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
+_MATCH_KEYS: tuple[Callable[[Launch], Hashable], ...] = (
     lambda each: (each.name, each.code, each.grid),
     lambda each: each.name,
 )
@@ -51,14 +51,14 @@ class Match:
 
 def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -> list[Match]:
     """Pairs the launches up, in the order of the call."""
-    if level == len(_LIKENESSES):
+    if level == len(_MATCH_KEYS):
         pairs = zip(before, after, strict=False)
         if len(before) == len(after) and all(a.is_transfer == b.is_transfer for a, b in pairs):
             return list(map(Match, before, after))
         return [*(Match(each, None) for each in before), *(Match(None, each) for each in after)]
     if [each.name for each in before] == [each.name for each in after]:
         return list(map(Match, before, after))
-    old, new = (list(map(_LIKENESSES[level], side)) for side in (before, after))
+    old, new = (list(map(_MATCH_KEYS[level], side)) for side in (before, after))
     # The matcher would slide a run of equal launches along itself, and takes long over one.
     start = _common_start(old, new)
     end = _common_start(old[start:][::-1], new[start:][::-1])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernelwatch.explain.arithmetic import Integers
-from kernelwatch.explain.lanes import UNKNOWN, WARP, Block, Threads, matrices_of
+from kernelwatch.explain.lanes import UNKNOWN, WARP, ThreadBlock, Threads, matrices_of
 from kernelwatch.explain.sass import Instruction
 
 # Shared memory serves this many bytes at once, from 32 banks.
@@ -20,7 +20,7 @@ def bank_conflicts(
     """Lists the accesses whose addresses can be worked out, each with its worst conflict's ways."""
     if not any(each.operation in _ACCESSES for each in listing):
         return []
-    block, found = Block(block_shape, listing), []
+    block, found = ThreadBlock(block_shape, listing), []
     for instruction, threads in block.follow():
         if instruction.operation not in _ACCESSES:
             continue

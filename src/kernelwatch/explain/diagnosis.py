@@ -24,13 +24,13 @@ _TRANSFERS = {"loads from": r"LDG|LDGSTS|LD", "stores to": r"STG|ST"}
 def diagnosis(pair: KernelPair) -> list[str]:
     if pair.before is None or pair.after is None:
         return []
-    change = _Change(pair.before, pair.after, pair.diff)
+    change = _KernelChange(pair.before, pair.after, pair.diff)
     in_code = [*change.spills(), *change.in_the_listing()]
     return [*(in_code or change.in_general()), *change.in_the_launch(), *change.in_the_counters()]
 
 
 @dataclass(frozen=True)
-class _Change:
+class _KernelChange:
     old: Kernel
     new: Kernel
     diff: Diff | None

@@ -19,7 +19,7 @@ Sign = Literal[" ", "-", "+"]
 
 
 @dataclass(frozen=True)
-class Line:
+class HunkLine:
     sign: Sign
     text: str
     instruction: Instruction
@@ -27,15 +27,15 @@ class Line:
 
 @dataclass(frozen=True)
 class Diff:
-    hunks: list[list[Line]]
+    hunks: list[list[HunkLine]]
     has_numbers: bool = False
 
     @cached_property
     def only_moved(self) -> set[str]:
         """Returns the texts that are removed as often as they are added."""
         lines = [line for hunk in self.hunks for line in hunk]
-        gone, come = (Counter(line.text for line in lines if line.sign == sign) for sign in "-+")
-        return {text for text in gone if gone[text] == come[text]}
+        old, new = (Counter(line.text for line in lines if line.sign == sign) for sign in "-+")
+        return {text for text in old if old[text] == new[text]}
 
     def instructions(self, sign: Sign) -> list[Instruction]:
         return [line.instruction for hunk in self.hunks for line in hunk if line.sign == sign]
@@ -46,8 +46,8 @@ def diff(before: Sequence[Instruction], after: Sequence[Instruction]) -> Diff:
     for has_numbers in (False, True):
         old, new = (normalised(each, has_numbers) for each in (before, after))
         if old != new:
-            removed = [Line("-", *pair) for pair in zip(old, before, strict=True)]
-            added = [Line("+", *pair) for pair in zip(new, after, strict=True)]
+            removed = [HunkLine("-", *pair) for pair in zip(old, before, strict=True)]
+            added = [HunkLine("+", *pair) for pair in zip(new, after, strict=True)]
             return Diff(list(_hunks(removed, added)), has_numbers)
     return Diff([])
 
@@ -68,7 +68,7 @@ def normalised(instructions: Sequence[Instruction], has_numbers: bool) -> list[s
     return list(map(text, instructions))
 
 
-def _hunks(old: list[Line], new: list[Line]) -> Iterator[list[Line]]:
+def _hunks(old: list[HunkLine], new: list[HunkLine]) -> Iterator[list[HunkLine]]:
     for old_start, new_start, body in _HUNK.findall(_unified_diff(old, new)):
         removed, added = iter(old[int(old_start) - 1 :]), iter(new[int(new_start) - 1 :])
         hunk = []
@@ -81,7 +81,7 @@ def _hunks(old: list[Line], new: list[Line]) -> Iterator[list[Line]]:
         yield hunk
 
 
-def _unified_diff(old: list[Line], new: list[Line]) -> str:
+def _unified_diff(old: list[HunkLine], new: list[HunkLine]) -> str:
     """Runs git, since difflib takes minutes over thousands of lines that are nearly all alike."""
     with tempfile.TemporaryDirectory(prefix="kernelwatch-diff-") as folder:
         for name, lines in (("old", old), ("new", new)):

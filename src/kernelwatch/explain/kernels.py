@@ -11,7 +11,7 @@ from kernelwatch.explain.banks import bank_conflicts
 from kernelwatch.explain.diff import Diff, diff
 from kernelwatch.explain.occupancy import Occupancy, occupancy
 from kernelwatch.explain.sass import Instruction, NotDisassembled, disassemble
-from kernelwatch.explain.sources import Sources
+from kernelwatch.explain.sources import SourceFiles
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import Launch, Record
@@ -24,7 +24,7 @@ _MEMORY_ACCESSES = {"LDG", "STG", "LDGSTS", "LD", "ST", "LDS", "STS", "LDL", "ST
 class Side:
     record: Record  # of one timed process
     inspection: Inspection
-    sources: Sources
+    sources: SourceFiles
 
     def time(self, metric: str) -> float | None:
         values = self.record.values.get(metric) if self.record.method else None

@@ -32,7 +32,7 @@ class Value:
     certainty: Integers
 
 
-class Block:
+class ThreadBlock:
     def __init__(self, shape: Sequence[int], listing: Sequence[Instruction]) -> None:
         self._listing = listing
         x, y, z = shape

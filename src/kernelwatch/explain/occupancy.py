@@ -16,19 +16,19 @@ class Occupancy(NamedTuple):
     limited_by: str
 
 
-def occupancy(launch: Launch, room: Multiprocessor) -> Occupancy:
+def occupancy(launch: Launch, sm: Multiprocessor) -> Occupancy:
     threads = _rounded_up(math.prod(launch.block), _WARP)
     warp_registers = _rounded_up(max(launch.registers, 1) * _WARP, _REGISTER_UNIT)
-    warps = room.registers // _QUARTERS // warp_registers * _QUARTERS
-    shared = _rounded_up(launch.shared_bytes + room.reserved_shared_bytes, _SHARED_UNIT)
+    warps = sm.registers // _QUARTERS // warp_registers * _QUARTERS
+    shared = _rounded_up(launch.shared_bytes + sm.reserved_shared_bytes, _SHARED_UNIT)
     limits = {
-        "threads": room.threads // threads,
-        "the number of blocks": room.blocks,
+        "threads": sm.threads // threads,
+        "the number of blocks": sm.blocks,
         "registers": warps * _WARP // threads,
-        "shared memory": room.shared_bytes // max(shared, 1),
+        "shared memory": sm.shared_bytes // max(shared, 1),
     }
     tightest = min(limits, key=limits.__getitem__)
-    return Occupancy(limits[tightest], limits[tightest] * threads / room.threads, tightest)
+    return Occupancy(limits[tightest], limits[tightest] * threads / sm.threads, tightest)
 
 
 def _rounded_up(number: int, unit: int) -> int:

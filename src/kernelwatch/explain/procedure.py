@@ -8,7 +8,7 @@ from kernelwatch.compare.causes import system_differences
 from kernelwatch.errors import UsageError
 from kernelwatch.explain.counters import NoCounters, read_counters
 from kernelwatch.explain.kernels import Explanation, Kernel, Side
-from kernelwatch.explain.sources import Sources
+from kernelwatch.explain.sources import SourceFiles
 from kernelwatch.gate.attempts import Attempts
 from kernelwatch.gate.procedure import Request, on_the_gpu
 from kernelwatch.gate.sides import MeasuredSide, Sides
@@ -81,7 +81,7 @@ def _look(label: str, side: MeasuredSide, case: Case, progress: Progress) -> Sid
     subject = attempts.suite.subject
     target = subject.environment.install(subject.commit)
     pins = {} if isinstance(target, Failure) else target.pins
-    sources = Sources([*map(Path, dict.fromkeys(pins.values())), subject.suite])
+    sources = SourceFiles([*map(Path, dict.fromkeys(pins.values())), subject.suite])
     return Side(attempts.run.records[own_case.key], inspection, sources)
 
 

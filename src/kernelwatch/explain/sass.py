@@ -14,7 +14,7 @@ from kernelwatch.model.inspection import MachineCode
 
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@(!?\w+)\s+)?(\S+?)(?:\s+(.*?))?\s*;")
 _LABEL = re.compile(r"(\S+):$")
-_PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _BITS = re.compile(r"\.[US]?(8|16|64|128)\b")
 
 
@@ -22,7 +22,7 @@ class NotDisassembled(Exception):
     """The message says why."""
 
 
-class Place(NamedTuple):
+class SourceLocation(NamedTuple):
     file: str
     line: int
 
@@ -33,7 +33,7 @@ class Instruction:
     opcode: str  # with its modifiers, such as LDG.E.128
     operands: tuple[str, ...]
     labels: tuple[str, ...] = ()  # that lead here
-    places: tuple[Place, ...] = ()  # an inlined function's line comes before its caller's
+    locations: tuple[SourceLocation, ...] = ()  # an inlined function's comes before its caller's
 
     @cached_property
     def operation(self) -> str:
@@ -80,16 +80,16 @@ def parse(listing: str) -> list[Instruction]:
 
 
 def _instructions(listing: str) -> Iterator[Instruction]:
-    labels, places, new_places = list[str](), list[Place](), list[Place]()
+    labels, locations, pending = list[str](), list[SourceLocation](), list[SourceLocation]()
     for line in listing.splitlines():
-        if found := _PLACE.match(line):
-            new_places.append(Place(found[1], int(found[2])))
+        if found := _LOCATION.match(line):
+            pending.append(SourceLocation(found[1], int(found[2])))
         elif found := _INSTRUCTION.match(line):
             # Whether an operand stays in the reuse cache follows from the registers' numbers.
             operands = (found[3] or "").replace(".reuse", "").split(",")
-            places, new_places = new_places or places, []
+            locations, pending = pending or locations, []
             words = tuple(filter(None, map(str.strip, operands)))
-            yield Instruction(found[1], found[2], words, tuple(labels), tuple(places))
+            yield Instruction(found[1], found[2], words, tuple(labels), tuple(locations))
             labels = []
         elif found := _LABEL.match(line):
             labels.append(found[1])

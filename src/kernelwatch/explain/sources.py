@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
-from kernelwatch.explain.sass import Instruction, Place
+from kernelwatch.explain.sass import Instruction, SourceLocation
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class SourceLine:
         return f"{self.file}:{self.line}"
 
 
-class Sources:
-    """The compiler's own path may be gone, or lead to the commit that filled its cache."""
+class SourceFiles:
+    """Files are found by name: the compiler's path may be gone, or lead to another commit."""
 
     def __init__(self, roots: Iterable[Path]) -> None:
         self._by_name: defaultdict[str, dict[PurePath, Path]] = defaultdict(dict)
@@ -30,25 +30,25 @@ class Sources:
 
     def line_of(self, instruction: Instruction) -> SourceLine | None:
         """Returns the innermost line in the project's own files, or else the outermost line."""
-        if not instruction.places:
+        if not instruction.locations:
             return None
-        own = (place for place in instruction.places if self._read(place)[0])
-        place = next(own, instruction.places[-1])
-        text = "".join(self._read(place)[1][place.line - 1 : place.line]).strip()
-        return SourceLine(PurePath(place.file).name, place.line, text)
+        own = (location for location in instruction.locations if self._read(location)[0])
+        location = next(own, instruction.locations[-1])
+        text = "".join(self._read(location)[1][location.line - 1 : location.line]).strip()
+        return SourceLine(PurePath(location.file).name, location.line, text)
 
-    def _read(self, place: Place) -> tuple[bool, list[str]]:
+    def _read(self, location: SourceLocation) -> tuple[bool, list[str]]:
         """Returns whether the file is the project's, and its lines."""
-        if place.file not in self._lines:
-            named = Path(place.file)
+        if location.file not in self._lines:
+            named = Path(location.file)
             own = self._own_copy(named)
             try:
                 content = (own or named).read_bytes() if (own or named).is_file() else b""
             except OSError:
                 content = b""
             lines = [line.decode("utf-8-sig", "replace") for line in content.splitlines()]
-            self._lines[place.file] = own is not None, lines
-        return self._lines[place.file]
+            self._lines[location.file] = own is not None, lines
+        return self._lines[location.file]
 
     def _own_copy(self, named: Path) -> Path | None:
         namesakes = self._by_name[named.name]

@@ -13,7 +13,7 @@ Kind = Literal["step", "drift", "failure"]
 State = Literal["open", "accepted", "noise", "fixed"]
 # Why a move is no commit's doing: other hardware, another card of the same model, a revision of
 # kernelwatch's timer, or that nothing changed at all.
-Excuse = Literal["machine", "card", "timer", "unchanged"]
+Attribution = Literal["machine", "card", "timer", "unchanged"]
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ class Change:
     threshold: float
     before: Result
     after: Result
-    span: tuple[Result, Result]  # `before` and `after`, or wider where noise blurs the place
-    places: int = 1  # how many within `span` are credible
+    span: tuple[Result, Result]  # `before` and `after`, or wider where noise blurs the position
+    candidate_count: int = 1  # how many change points within `span` are credible
     kind: Kind = "step"
     peer_ratio: float | None = None  # how the peers moved, if they moved alike
-    excuse: Excuse | None = None
+    excuse: Attribution | None = None
     sources_differ: bool | None = None
     rechecks: tuple[Recheck, ...] = ()  # within `span`, oldest first
     proof: Recheck | None = None  # the narrowest of them that confirms it

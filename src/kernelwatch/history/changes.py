@@ -11,19 +11,19 @@ import numpy as np
 from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.compare.verdicts import alpha_among
 from kernelwatch.config.settings import Settings
-from kernelwatch.history.attribution import Peers, excuse_for
-from kernelwatch.history.background import Background
+from kernelwatch.history.attribution import Peers, attribute
 from kernelwatch.history.change import Change
-from kernelwatch.history.clear_moves import judged_jump, jumps_worth_a_look, with_jumps
 from kernelwatch.history.failures import find_failures
 from kernelwatch.history.grouping import grouped
-from kernelwatch.history.normalized import Evened
-from kernelwatch.history.places import credible_places
-from kernelwatch.history.rechecked import Rechecks
+from kernelwatch.history.jumps import candidate_jumps, judged_jump, with_jumps
+from kernelwatch.history.localization import credible_change_points, span_of
+from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.provenance import Provenance
+from kernelwatch.history.rechecks import Rechecks
 from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources
-from kernelwatch.history.steps.detector import DEFAULT_THRESHOLD, Place, Step
+from kernelwatch.history.steps.detector import DEFAULT_THRESHOLD, ChangePoint, Step
 from kernelwatch.history.steps.drift import find_drift
-from kernelwatch.history.steps.outlier_runs import steps_despite_strays, stray_runs
+from kernelwatch.history.steps.outlier_runs import outlier_runs, steps_despite_outlier_runs
 from kernelwatch.store.history import History, Track
 
 
@@ -34,14 +34,14 @@ def find_changes(
     rechecks: Rechecks | None = None,
 ) -> list[Change]:
     """Returns steps, drifts and failures, oldest commit first. They have no states yet."""
-    series = list(_evened(history, settings, sources))
+    series = list(_normalized(history, settings, sources))
     steps = _steps(history, series, settings, rechecks)
     peers = Peers(series)
     changes = list(find_failures(history, sources))
-    placed = credible_places(steps, len(history.results))
-    for evened in series:
-        own = list(_as_changes(history, evened, steps[evened], placed[evened], peers))
-        changes += [*own, *_drift(history, evened, own, peers)]
+    credible = credible_change_points(steps, len(history.results))
+    for track in series:
+        own = list(_as_changes(history, track, steps[track], credible[track], peers))
+        changes += [*own, *_drift(history, track, own, peers)]
     if rechecks:
         changes = list(map(rechecks.applied, changes))
     return sorted(changes, key=lambda change: history.positions[change.after])
@@ -65,39 +65,41 @@ def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
                     yield replace(change, track=rate, step=replace(change.step, old=old, new=new))
 
 
-def _evened(history: History, settings: Settings, sources: Sources) -> Iterator[Evened]:
+def _normalized(
+    history: History, settings: Settings, sources: Sources
+) -> Iterator[NormalizedTrack]:
     """A rate is left to the time that it restates."""
     stored = {track.series for track in history.tracks}
     for whole in history.tracks:
         if whole.series.judged_by != whole.series and whole.series.judged_by in stored:
             continue
-        background = Background(history, whole.series, sources)
+        provenance = Provenance(history, whole.series, sources)
         for track in whole.by_version():
-            latest = background.origins[track.measured[-1]]
+            latest = provenance.origins[track.measured[-1]]
             threshold = threshold_for(track.series, latest, settings, DEFAULT_THRESHOLD)
-            yield Evened.of(track, threshold, background)
+            yield NormalizedTrack.of(track, threshold, provenance)
 
 
 def _steps(
-    history: History, series: list[Evened], settings: Settings, rechecks: Rechecks | None
-) -> dict[Evened, list[Step]]:
+    history: History, series: list[NormalizedTrack], settings: Settings, rechecks: Rechecks | None
+) -> dict[NormalizedTrack, list[Step]]:
     times = [each.values for each in series if each.series.benchmark.unit == "seconds"]
-    strays = stray_runs(np.reshape(times, (len(times), len(history.results))))
+    outliers = outlier_runs(np.reshape(times, (len(times), len(history.results))))
     jumps = _judged_jumps(history, series, settings)
-    superseded = _superseded([each.track for each in series])
+    superseded = _superseded([each.stored for each in series])
     found = {}
     for each in series:
-        steps = steps_despite_strays(each.values, each.threshold, strays)
+        steps = steps_despite_outlier_runs(each.values, each.threshold, outliers)
         proven = rechecks.jumps(each) if rechecks else []
         steps = with_jumps(each, with_jumps(each, steps, jumps[each]), proven)
         # No later result will ever confirm a step at the end of an old version.
-        found[each] = [step for step in steps if step.confirmed or each.track not in superseded]
+        found[each] = [step for step in steps if step.confirmed or each.stored not in superseded]
     return found
 
 
 def _judged_jumps(
-    history: History, series: list[Evened], settings: Settings
-) -> Mapping[Evened, list[Step]]:
+    history: History, series: list[NormalizedTrack], settings: Settings
+) -> Mapping[NormalizedTrack, list[Step]]:
     present = np.array([t.present for t in history.tracks if t.series.can_regress], bool)
 
     @functools.cache
@@ -105,12 +107,12 @@ def _judged_jumps(
         """Returns the error rate that `asv compare` would use for these two results."""
         return alpha_among(int(present[:, list(pair)].any(axis=1).sum()) if len(present) else 0)
 
-    jumps = [jump for each in series for jump in jumps_worth_a_look(each)]
+    jumps = [jump for each in series for jump in candidate_jumps(each)]
     judged = defaultdict(list)
     # In order of result, so that each file is read once.
     for jump in sorted(jumps, key=lambda each: (each.after, each.before)):
         if step := judged_jump(jump, settings, alpha):
-            judged[jump.evened].append(step)
+            judged[jump.track].append(step)
     return judged
 
 
@@ -122,56 +124,59 @@ def _superseded(tracks: Sequence[Track]) -> set[Track]:
 
 
 def _as_changes(
-    history: History, evened: Evened, steps: list[Step], placed: list[list[Place]], peers: Peers
+    history: History,
+    track: NormalizedTrack,
+    steps: list[Step],
+    credible: list[list[ChangePoint]],
+    peers: Peers,
 ) -> Iterator[Change]:
     results = history.results
     bounds = [0, len(results), *(step.start for step in steps)]
-    for step, places in zip(steps, placed, strict=True):
-        split = step.start
-        old = slice(max(bound for bound in bounds if bound < split), split)
-        new = slice(split, min(bound for bound in bounds if bound > split))
-        peer_ratio = peers.moved_alike(evened, step, old, new)
-        before, after = places[0].before, places[0].after
-        first, last = min(each.before for each in places), max(each.after for each in places)
+    for step, candidates in zip(steps, credible, strict=True):
+        old = slice(max(bound for bound in bounds if bound < step.start), step.start)
+        new = slice(step.start, min(bound for bound in bounds if bound > step.start))
+        peer_ratio = peers.moved_alike(track, step, old, new)
+        before, after = candidates[0].before, candidates[0].after
+        first, last = span_of(candidates)
         yield Change(
-            evened.track,
+            track.stored,
             step,
-            evened.threshold,
+            track.threshold,
             results[before],
             results[after],
             (results[first], results[last]),
-            len(places),
+            len(candidates),
             peer_ratio=peer_ratio,
-            excuse=excuse_for(evened, step, places, peer_ratio is not None, old, new),
-            sources_differ=evened.background.between(before, after).sources,
+            excuse=attribute(track, step, candidates, peer_ratio is not None, old, new),
+            sources_differ=track.provenance.between(before, after).sources,
         )
 
 
 def _drift(
-    history: History, evened: Evened, steps: Sequence[Change], peers: Peers
+    history: History, track: NormalizedTrack, steps: Sequence[Change], peers: Peers
 ) -> Iterator[Change]:
-    measured, series = evened.measured, evened.series
-    values = evened.values[measured]
+    measured, series = track.measured, track.series
+    values = track.values[measured]
     if series.case.is_peer or values.min() <= 0 or any(not c.step.ratio for c in steps):
         return
     sign = -1 if series.benchmark.higher_is_better else 1
     costs = sign * np.log(values)
     for change in steps:
         costs[measured >= change.step.start] -= sign * math.log(change.step.ratio or 1)
-    if (drift := find_drift(costs, evened.threshold)) is None:
+    if (drift := find_drift(costs, track.threshold)) is None:
         return
     best, clear, latest = (int(measured[at]) for at in (drift.best, drift.clear, -1))
     old = float(np.median(values[drift.best - 1 : drift.best + 2]))
     new = old * math.exp(sign * drift.loss)
-    step = Step((Place(best, clear),), old, new, old * drift.error, confirmed=True)
+    step = Step((ChangePoint(best, clear),), old, new, old * drift.error, confirmed=True)
     until_best, lately = slice(0, best + 1), slice(int(measured[-3]), latest + 1)
-    peer_ratio = peers.moved_alike(evened, step, until_best, lately)
-    difference = evened.background.between(best, latest)
+    peer_ratio = peers.moved_alike(track, step, until_best, lately)
+    difference = track.provenance.between(best, latest)
     around = history.results[best], history.results[clear]
     yield Change(
-        evened.track,
+        track.stored,
         step,
-        evened.threshold,
+        track.threshold,
         *around,
         (around[0], history.results[latest]),
         kind="drift",

@@ -2,12 +2,12 @@
 
 from kernelwatch.compare.causes import NO_CAUSE, causes, setup_differences
 from kernelwatch.compare.peers import peers_cause
-from kernelwatch.history.change import Change, Excuse
+from kernelwatch.history.change import Attribution, Change
 from kernelwatch.history.sources import NOTHING_CHANGED
 from kernelwatch.model.record import Record
 from kernelwatch.store.history import History
 
-_EXCUSES: dict[Excuse, str] = {
+_ATTRIBUTIONS: dict[Attribution, str] = {
     "card": "another card accounts for a move this small",
     "timer": "the change to kernelwatch's timer accounts for this move",
     "unchanged": NOTHING_CHANGED,
@@ -31,7 +31,7 @@ def explain(change: Change, history: History) -> list[str]:
         before, after = change.span if change.excuse else (change.before, change.after)
         notes = setup_differences(before.setup, after.setup)
     if change.excuse:
-        notes.append(f"{_excuse(change, change.excuse)}: not a regression")
+        notes.append(f"{_in_words(change, change.excuse)}: not a regression")
     elif change.peer_ratio is not None and not change.series.case.is_peer:
         notes.append(peers_cause(change.peer_ratio))
     if not change.excuse and change.sources_differ is False:
@@ -39,9 +39,9 @@ def explain(change: Change, history: History) -> list[str]:
     return notes or ([NO_CAUSE] if old and new else [])
 
 
-def _excuse(change: Change, excuse: Excuse) -> str:
+def _in_words(change: Change, excuse: Attribution) -> str:
     if excuse != "machine":
-        return _EXCUSES[excuse]
+        return _ATTRIBUTIONS[excuse]
     if change.kind == "drift":
         return "the peers drifted alike"
     if change.peer_ratio is None:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kernelwatch.history.background import Background
 from kernelwatch.history.change import Change
+from kernelwatch.history.provenance import Provenance
 from kernelwatch.history.sources import Sources
-from kernelwatch.history.steps.detector import Place, Step
+from kernelwatch.history.steps.detector import ChangePoint, Step
 from kernelwatch.store.history import History, Track
 
 
@@ -21,12 +21,14 @@ def find_failures(history: History, sources: Sources) -> Iterator[Change]:
     ]
     # In order of result, so that each file is read once.
     for after, track, before, end, count in sorted(found, key=lambda each: each[0]):
-        background = Background(history, track.series, sources)
-        difference = background.between(before, after)
+        provenance = Provenance(history, track.series, sources)
+        difference = provenance.between(before, after)
         confirmed = count > 1 or bool(difference.sources or difference.signature)
-        if not confirmed and (record := background.point(after).record):
+        if not confirmed and (record := provenance.point(after).record):
             confirmed = record.is_wrong
-        step = Step((Place(before, after),), float(track.values[before]), math.nan, 0.0, confirmed)
+        step = Step(
+            (ChangePoint(before, after),), float(track.values[before]), math.nan, 0.0, confirmed
+        )
         around = history.results[before], history.results[after]
         yield Change(
             track,

@@ -5,33 +5,33 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelwatch.history.background import Background
-from kernelwatch.history.steps.cards import on_one_card
+from kernelwatch.history.provenance import Provenance
+from kernelwatch.history.steps.gpu_offsets import remove_gpu_offsets
 from kernelwatch.history.steps.noise import Floats, Indices
 from kernelwatch.model.case import Series
 from kernelwatch.store.history import Track
 
 
 @dataclass(frozen=True, eq=False)
-class Evened:
-    track: Track
-    values: Floats  # the track's, without the offsets between cards
-    cards: Sequence[Hashable]  # the same where the offset is known
+class NormalizedTrack:
+    stored: Track
+    values: Floats  # the stored ones, without the offsets between cards
+    gpu_ids: Sequence[Hashable]  # cards whose offsets are known share one id
     threshold: float
-    background: Background
+    provenance: Provenance
 
     @classmethod
-    def of(cls, track: Track, threshold: float, background: Background) -> "Evened":
-        origins = background.origins
-        cards = [each and (each.system.gpu_uuid, each.system.cpu) for each in origins]
-        values, cards_now = on_one_card(
-            track.values, cards, lambda *pair: bool(background.between(*pair).signature)
+    def of(cls, track: Track, threshold: float, provenance: Provenance) -> "NormalizedTrack":
+        origins = provenance.origins
+        gpu_ids = [each and (each.system.gpu_uuid, each.system.cpu) for each in origins]
+        values, normalized_ids = remove_gpu_offsets(
+            track.values, gpu_ids, lambda *pair: bool(provenance.between(*pair).signature)
         )
-        return cls(track, values, cards_now, threshold, background)
+        return cls(track, values, normalized_ids, threshold, provenance)
 
     @property
     def series(self) -> Series:
-        return self.track.series
+        return self.stored.series
 
     @property
     def measured(self) -> Indices:

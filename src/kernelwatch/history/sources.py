@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelwatch.config.layout import Layout, MeasuredFiles
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.git.snapshots import File, edits
+from kernelwatch.git.file_changes import File, file_changes
 
 NOTHING_CHANGED = "the package, the suite and the libraries are the same at both commits"
 
@@ -32,14 +32,14 @@ def read_sources(
     if git is None or environment.startswith("existing"):
         return UNKNOWN_SOURCES
     root = Path(git.ask("rev-parse", "--show-toplevel") or git.folder).resolve()
-    tally = _Tally(MeasuredFiles(layout, root))
+    tree_hash = _TreeHash(MeasuredFiles(layout, root))
     numbers: dict[tuple[bool, int], int] = {}
     ids = {}
     try:
-        for commit, gone, come in edits(Git(root), commits):
-            tally.count(gone, -1)
-            tally.count(come, 1)
-            if digest := tally.digest(environment.startswith("kernelwatch")):
+        for commit, removed, added in file_changes(Git(root), commits):
+            tree_hash.count(removed, -1)
+            tree_hash.count(added, 1)
+            if digest := tree_hash.digest(environment.startswith("kernelwatch")):
                 ids[commit] = numbers.setdefault(digest, len(numbers))
     except GitError:
         # There is no repository, or a partial clone lacks the trees.
@@ -47,7 +47,7 @@ def read_sources(
     return Sources(ids)
 
 
-class _Tally:
+class _TreeHash:
     """Sums of the files' hashes, which follow an edit without a look at the other files."""
 
     def __init__(self, files: MeasuredFiles) -> None:

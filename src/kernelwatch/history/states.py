@@ -12,7 +12,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
 from kernelwatch.history.grouping import grouped
-from kernelwatch.history.rechecked import is_refuted
+from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.model.case import Series
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.store.history import History, Result
@@ -37,7 +37,7 @@ class Triage:
         trailers: Callable[[str, str], Sequence[str]] = lambda *_: (),
     ) -> None:
         """`trailers` gives the patterns that the commits of a range accept."""
-        self._place, self._order = (history.machine, history.environment), order or {}
+        self._runs_on, self._order = (history.machine, history.environment), order or {}
         self._trailers = functools.cache(trailers)
         self._is_listed = any(track.series.benchmark.entry for track in history.tracks)
         current = settings.renames.current
@@ -58,7 +58,7 @@ class Triage:
         return replace(change, state="open")
 
     def _covers(self, decision: Decision, change: Change) -> bool:
-        is_here = (decision.machine, decision.environment) == self._place
+        is_here = (decision.machine, decision.environment) == self._runs_on
         if decision.kind != change.kind or (decision.action == "noise" and not is_here):
             return False
         if change.kind == "drift":
@@ -90,7 +90,7 @@ def with_states(
         if change.kind != "failure":
             position, own = history.positions[change.after], steps.get(change.series, ())
             later = [each for each in own if history.positions[each.after] > position]
-            fixed_at = _return_of(history, change, later)
+            fixed_at = _recovery_of(history, change, later)
         change = triage.applied(change)
         return replace(
             change,
@@ -102,7 +102,7 @@ def with_states(
     return list(map(settled, changes))
 
 
-def _return_of(history: History, regression: Change, later: Sequence[Change]) -> Result | None:
+def _recovery_of(history: History, regression: Change, later: Sequence[Change]) -> Result | None:
     """Finds where the series came back. A move that is no commit's doing shifts the old level."""
     step, track = regression.step, regression.track
     size = step.new - step.old

@@ -77,9 +77,9 @@ def _section(timeline: Timeline, only_open: bool) -> Iterator[str]:
 
 def _commit(timeline: Timeline, changes: list[Change]) -> Iterator[str]:
     # The sharpest step tells best where they all happened.
-    sharpest = min(changes, key=lambda change: (not change.proof, change.places))
+    sharpest = min(changes, key=lambda change: (not change.proof, change.candidate_count))
     yield _heading(timeline, sharpest)
-    if sharpest.places > 1 and not sharpest.proof:
+    if sharpest.candidate_count > 1 and not sharpest.proof:
         yield f"  the likeliest place; noise allows {_range(*sharpest.bounds)}"
 
     changes = sorted(changes, key=lambda c: (bool(c.excuse), not c.worse, -c.size))

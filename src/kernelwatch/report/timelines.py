@@ -11,7 +11,7 @@ from kernelwatch.git.history import Commit, Mainline
 from kernelwatch.git.trees import accepted_patterns
 from kernelwatch.history.change import Change
 from kernelwatch.history.changes import find_changes
-from kernelwatch.history.rechecked import Rechecks
+from kernelwatch.history.rechecks import Rechecks
 from kernelwatch.history.regressions import Regression, regressions_in
 from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources, read_sources
 from kernelwatch.history.states import Triage, with_states

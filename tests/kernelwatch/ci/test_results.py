@@ -119,13 +119,13 @@ def test_a_damaged_file_never_replaces_a_whole_one(origin):
 
 def test_an_archive_can_store_nothing_but_results(origin, tmp_path):
     origin.push(10)
-    strays = ["../up.json", "/root.json", ".github/workflows/x.json", "box/.git/x.json", "run.sh"]
+    others = ["../up.json", "/root.json", ".github/workflows/x.json", "box/.git/x.json", "run.sh"]
     with zipfile.ZipFile(tmp_path / "results.zip", "w") as archive:
-        for name in [*strays, "box/machine.json"]:
+        for name in [*others, "box/machine.json"]:
             archive.writestr(name, '{"machine": "box"}')
     output = results(origin.checkout(), "store", str(tmp_path / "results.zip"))
     assert origin.stored() == {"box/machine.json"}
-    assert all(f"{name!r} in" in output for name in strays)
+    assert all(f"{name!r} in" in output for name in others)
 
 
 def test_a_refused_push_fails_with_the_reason(origin):

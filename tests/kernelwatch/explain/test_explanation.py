@@ -12,7 +12,7 @@ from kernelwatch.explain.json_report import as_json
 from kernelwatch.explain.kernels import Explanation, Side
 from kernelwatch.explain.occupancy import occupancy
 from kernelwatch.explain.sass import Instruction, disassemble
-from kernelwatch.explain.sources import Sources
+from kernelwatch.explain.sources import SourceFiles
 from kernelwatch.explain.summary import summary
 from kernelwatch.explain.text import as_text
 from kernelwatch.model.case import Benchmark, Case
@@ -37,7 +37,7 @@ def explained(tmp_path):
         launches = (*before, replace(launch, **facts))
         inspection = Inspection(launches, None, (), {code: cubin.machine_code("flip")}, H100)
         record = Record("b.time_it", method="events", values={"value": [6e-6]})
-        return Side(signed(record, inspection), inspection, Sources([tmp_path]))
+        return Side(signed(record, inspection), inspection, SourceFiles([tmp_path]))
 
     def explain(*options, **facts):
         case = Case(Benchmark("b.time_it"))

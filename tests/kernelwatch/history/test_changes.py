@@ -87,7 +87,7 @@ def test_the_peer_at_the_same_shape_is_the_control():
     assert [each.series.case.params for each in regressions] == [("1", "'triton'")]
 
 
-def test_a_new_gpu_without_peers_excuses_nothing():
+def test_a_new_gpu_without_peers_accounts_for_nothing():
     (change,) = changes_of(suite([stepping(1.1)]), new_gpu_at=30)
     assert not change.excuse
 
@@ -101,7 +101,7 @@ def test_nothing_is_suspected_at_the_end_of_a_replaced_version():
 
 def test_faint_steps_of_many_cases_gather_at_their_common_commit():
     rows = [stepping(1.025, 100, 200, sigma=0.01, seed=seed) for seed in range(20)]
-    assert len({step.places[0].after for row in rows for step in find_steps(row)}) > 2
+    assert len({step.candidates[0].after for row in rows for step in find_steps(row)}) > 2
     assert [each.after.commit for each in changes_of(suite(rows))] == ["100"] * 20
 
 

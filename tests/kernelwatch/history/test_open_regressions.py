@@ -82,7 +82,7 @@ def test_steps_that_noise_scatters_are_listed_under_one_commit():
     listed = (Benchmark.from_entry({"name": str(index)}) for index in range(30))
     history = history_of([track_of(each, level * rng.normal(1, 0.01, 120)) for each in listed])
     changes = judged(history)
-    assert any(c.after != history.results[c.step.places[0].after] for c in changes)
+    assert any(c.after != history.results[c.step.candidates[0].after] for c in changes)
     listed = regressions_in(changes)
     assert len({each.commit for each in listed}) == len(listed)
     assert max(listed, key=lambda each: len(each.changes)).commit == "60"

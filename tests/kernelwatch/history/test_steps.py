@@ -16,7 +16,7 @@ def noisy(levels, sigma=0.003, seed=0):
 
 
 def edges(steps):
-    return [(step.places[0].before, step.places[0].after) for step in steps]
+    return [(step.candidates[0].before, step.candidates[0].after) for step in steps]
 
 
 @pytest.mark.parametrize("wander_share", [0.0, 0.03, 0.8])
@@ -156,6 +156,6 @@ def test_any_numbers_give_steps_between_finite_results(levels):
     values = np.array([value for value, count in levels for _ in range(count)], dtype=float)
     for step in find_steps(values):
         assert step.ratio is None or np.isfinite(step.ratio)
-        for place in step.places:
-            assert place.before < place.after
-            assert np.isfinite(values[[place.before, place.after]]).all()
+        for point in step.candidates:
+            assert point.before < point.after
+            assert np.isfinite(values[[point.before, point.after]]).all()

@@ -111,19 +111,19 @@ def test_a_step_smaller_than_the_difference_between_cards_is_found(project, at):
     assert project.rows()[0]["ratio"] == pytest.approx(1.02, abs=0.002)
 
 
-def test_a_large_step_is_not_excused_by_a_new_card(project):
+def test_a_large_step_is_not_attributed_to_a_new_card(project):
     project.add_many([1] * 4)
     project.add_many([1.2] * 4, card="B")
     assert project.story() == [(4, *OPEN)]
 
 
-def test_a_card_for_every_run_excuses_nothing(project):
+def test_a_card_for_every_run_accounts_for_nothing(project):
     for index in range(12):
         project.add(1.03 if index >= 6 else 1, card=str(index))
     assert project.story() == [(6, *OPEN)]
 
 
-def test_the_gate_overrules_the_excuse_of_a_new_card(project):
+def test_the_gate_overrules_the_attribution_to_a_new_card(project):
     project.add_many([1] * 4)
     project.add_many([1.03] * 4, card="B")
     assert project.story() == []

@@ -9,21 +9,21 @@ from kernelwatch.history.regressions import worst_first
 from kernelwatch.report.timelines import Timeline
 
 
-class Span(NamedTuple):
-    """The commits after one place on the branch, up to and including another."""
+class CommitRange(NamedTuple):
+    """The commits after one position on the branch, up to and including another."""
 
     start: int
     end: int
 
-    def overlaps(self, other: "Span") -> bool:
+    def overlaps(self, other: "CommitRange") -> bool:
         return self.start < other.end and other.start < self.end
 
-    def touches(self, other: "Span") -> bool:
+    def touches(self, other: "CommitRange") -> bool:
         return self.start <= other.end and other.start <= self.end
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Occurrence:
     """One series' regression on one machine."""
 
     timeline: Timeline
@@ -46,62 +46,62 @@ class Sighting:
         return self.timeline.current_hash(self.change.since)
 
     @property
-    def place(self) -> int:
+    def position(self) -> int:
         return self.timeline.places[self.change.commit]
 
     @property
-    def suspects(self) -> Span:
+    def suspects(self) -> CommitRange:
         if self.change.kind == "drift":
-            return self.reach
-        return Span(self.timeline.places[self.change.since], self.place)
+            return self.widest_range
+        return CommitRange(self.timeline.places[self.change.since], self.position)
 
     @property
-    def reach(self) -> Span:
+    def widest_range(self) -> CommitRange:
         """Covers where it may have been blamed before, or may be once there are more results."""
-        return Span(*(self.timeline.places[result.commit] for result in self.change.span))
+        return CommitRange(*(self.timeline.places[result.commit] for result in self.change.span))
 
 
 @dataclass(frozen=True, eq=False)
 class Culprit:
-    sightings: list[Sighting]  # the one that names the commit best comes first
+    occurrences: list[Occurrence]  # the one that names the commit best comes first
 
     @property
-    def lead(self) -> Sighting:
-        return self.sightings[0]
+    def lead(self) -> Occurrence:
+        return self.occurrences[0]
 
     @property
     def state(self) -> Literal["open", "suspected", "closed"]:
-        if any(each.is_alarming for each in self.sightings):
+        if any(each.is_alarming for each in self.occurrences):
             return "open"
-        settled = [s for s in self.sightings if s.change.state != "open" or s.change.quarantined]
+        settled = [s for s in self.occurrences if s.change.state != "open" or s.change.quarantined]
         return "closed" if settled else "suspected"
 
     @property
-    def shown(self) -> list[Sighting]:
+    def shown(self) -> list[Occurrence]:
         """Puts those that call for the issue first, and then the worst."""
-        sure = [s for s in self.sightings if s.change.confirmed or s.change.state != "open"]
+        sure = [s for s in self.occurrences if s.change.confirmed or s.change.state != "open"]
         return sorted(
-            sure or self.sightings, key=lambda s: (not s.is_alarming, worst_first(s.change))
+            sure or self.occurrences, key=lambda s: (not s.is_alarming, worst_first(s.change))
         )
 
-    def may_explain(self, other: Sighting) -> bool:
+    def may_explain(self, other: Occurrence) -> bool:
         """Tells whether a regression that is known less exactly, or elsewhere, looks like this."""
         is_drift = other.change.kind == "drift"
         return self.lead.suspects.overlaps(other.suspects) and any(
             each.benchmark == other.benchmark and (each.change.kind == "drift") == is_drift
-            for each in self.sightings
+            for each in self.occurrences
         )
 
 
 def find_culprits(timelines: Iterable[Timeline]) -> list[Culprit]:
     """Returns the newest culprit first. The timelines must follow one branch."""
-    sightings = [Sighting(t, change) for t in timelines for change in t.changes if change.state]
-    by_place: dict[int, Culprit] = {}
-    for each in sorted(sightings, key=lambda s: (s.suspects.end - s.suspects.start, s.place)):
+    occurrences = [Occurrence(t, change) for t in timelines for change in t.changes if change.state]
+    by_position: dict[int, Culprit] = {}
+    for each in sorted(occurrences, key=lambda s: (s.suspects.end - s.suspects.start, s.position)):
         is_exact = each.suspects.end - each.suspects.start == 1
         # A mere suspicion must not move the blame for what is certain.
-        others = [] if is_exact else [c for c in by_place.values() if c.state != "suspected"]
-        alike = [other.lead.place for other in others if other.may_explain(each)]
-        place = each.place if each.place in alike or not alike else alike[0]
-        by_place.setdefault(place, Culprit([])).sightings.append(each)
-    return [by_place[place] for place in sorted(by_place, reverse=True)]
+        others = [] if is_exact else [c for c in by_position.values() if c.state != "suspected"]
+        alike = [other.lead.position for other in others if other.may_explain(each)]
+        position = each.position if each.position in alike or not alike else alike[0]
+        by_position.setdefault(position, Culprit([])).occurrences.append(each)
+    return [by_position[position] for position in sorted(by_position, reverse=True)]

@@ -12,7 +12,7 @@ _DAY = 86400
 
 
 @dataclass(frozen=True)
-class Runner:
+class MachineActivity:
     machine: str
     measured_at: float
     newest: str  # the newest commit that it has measured
@@ -28,7 +28,7 @@ class Runner:
         return self.days_silent > _DAYS_UNTIL_RETIRED
 
 
-def find_runners(timelines: Iterable[Timeline], now: float) -> Iterator[Runner]:
+def machine_activities(timelines: Iterable[Timeline], now: float) -> Iterator[MachineActivity]:
     """All environments of a machine count as one, so that a new Python silences nothing."""
     for machine, own in grouped(timelines, lambda each: each.history.machine).items():
         results = [(t.positions[r.commit], r) for t in own for r in t.history.results]
@@ -37,4 +37,5 @@ def find_runners(timelines: Iterable[Timeline], now: float) -> Iterator[Runner]:
         waiting, git, since = own[0].commits[max(position + 1, 0) :], own[0].git, now
         if waiting and git:
             since = max(measured_at, committed_at(git, waiting[0].hash))
-        yield Runner(machine, measured_at, newest.commit, len(waiting), (now - since) / _DAY)
+        days_silent = (now - since) / _DAY
+        yield MachineActivity(machine, measured_at, newest.commit, len(waiting), days_silent)

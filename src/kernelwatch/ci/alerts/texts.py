@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from kernelwatch.ci.alerts.culprits import Culprit, Sighting
+from kernelwatch.ci.alerts.culprits import Culprit, Occurrence
 from kernelwatch.ci.alerts.marker import Content, Marker, tag
-from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, Runner
+from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, MachineActivity
 from kernelwatch.gate.report import table_row
 from kernelwatch.history.explanations import explain
 from kernelwatch.history.grouping import grouped
@@ -67,19 +67,19 @@ def about_the_rest(culprits: Sequence[Culprit], horizon: str) -> Content:
     return Content(marker, _REST_TITLE, text, is_completed=True)
 
 
-def about_silence(runner: Runner) -> Content:
-    day = time.strftime("%Y-%m-%d", time.gmtime(runner.measured_at))
+def about_silence(activity: MachineActivity) -> Content:
+    day = time.strftime("%Y-%m-%d", time.gmtime(activity.measured_at))
     text = (
-        f"The machine {_code(runner.machine)} has stored no result since {day}, although a commit "
-        f"has been waiting for more than {DAYS_UNTIL_SILENT} days. The newest that it measured is "
-        f"{runner.newest}, and the branch has {counted(runner.waiting, 'commit')} after that. "
-        "A regression in those goes unnoticed.\n\n"
+        f"The machine {_code(activity.machine)} has stored no result since {day}, although a "
+        f"commit has been waiting for more than {DAYS_UNTIL_SILENT} days. The newest that it "
+        f"measured is {activity.newest}, and the branch has {counted(activity.waiting, 'commit')} "
+        "after that. A regression in those goes unnoticed.\n\n"
         "Check that the runner is online, read the log of its last job, and run "
         "`kernelwatch doctor --strict` on it. This issue closes when the machine stores a result. "
         "If the machine has been retired, close the issue yourself, and it will stay closed."
     )
-    marker = Marker("silence", machines=(machine_tag(runner.machine),))
-    return Content(marker, f"No results from {_plain(runner.machine)} since {day}", text)
+    marker = Marker("silence", machines=(machine_tag(activity.machine),))
+    return Content(marker, f"No results from {_plain(activity.machine)} since {day}", text)
 
 
 def closed(marker: Marker, why: str, is_completed: bool = False) -> Content:
@@ -101,14 +101,14 @@ def machine_tag(machine: str) -> str:
     return tag(_plain(machine))
 
 
-def _headline(shown: Sequence[Sighting]) -> str:
+def _headline(shown: Sequence[Occurrence]) -> str:
     others = len({each.change.series.case for each in shown}) - 1
     worst = shown[0].change
     more = f" and {counted(others, 'more case')}" if others else ""
     return f"{_plain(worst.series.benchmark.name)} {size_of(worst)}{more}"
 
 
-def _blame(lead: Sighting) -> str:
+def _blame(lead: Occurrence) -> str:
     commit = lead.timeline.commit(lead.commit)
     named = f"{lead.commit} {_code(commit.subject)}" if commit else lead.commit
     if lead.change.kind == "drift":
@@ -119,7 +119,7 @@ def _blame(lead: Sighting) -> str:
     return f"These cases got worse at {named}."
 
 
-def _table(shown: Sequence[Sighting]) -> str:
+def _table(shown: Sequence[Occurrence]) -> str:
     rows = [["Change", "Before", "After", "Case", "Machine", "State"], ["---"] * 6]
     for each in shown[:_MOST_ROWS]:
         change, history = each.change, each.timeline.history
@@ -133,14 +133,14 @@ def _table(shown: Sequence[Sighting]) -> str:
     return "\n".join(map(table_row, rows)) + ending
 
 
-def _state(sighting: Sighting) -> str:
-    change = sighting.change
+def _state(occurrence: Occurrence) -> str:
+    change = occurrence.change
     if change.state == "fixed" and change.fixed_at:
         return f"fixed at {change.fixed_at.commit}"
     return "quarantined" if change.state == "open" and change.quarantined else str(change.state)
 
 
-def _causes(shown: Sequence[Sighting]) -> Iterator[str]:
+def _causes(shown: Sequence[Occurrence]) -> Iterator[str]:
     """Explains only each benchmark's worst case, since reading evidence is slow."""
     leads = [own[0] for own in grouped(shown, lambda each: each.benchmark).values()][:_MOST_LINES]
     lines = [
@@ -152,8 +152,8 @@ def _causes(shown: Sequence[Sighting]) -> Iterator[str]:
         yield "What the evidence shows:\n\n" + "\n".join(lines)
 
 
-def _commands(alarming: Sequence[Sighting], lead: Sighting) -> Iterator[str]:
-    worst = min(alarming, key=lambda each: each.place != lead.place)
+def _commands(alarming: Sequence[Occurrence], lead: Occurrence) -> Iterator[str]:
+    worst = min(alarming, key=lambda each: each.position != lead.position)
     ends = f"{worst.since[:12]} {worst.commit[:12]}"
     case = shell_word(worst.change.series.case.name)
     case = case if len(case) < _LONGEST_COMMAND and case.isprintable() else _plain(worst.benchmark)
@@ -162,9 +162,9 @@ def _commands(alarming: Sequence[Sighting], lead: Sighting) -> Iterator[str]:
     yield "To look into it, on a machine with this GPU:"
     yield _block([f"kernelwatch {verb} {ends} --bench {case}" for verb in verbs])
 
-    def accepting(each: Sighting) -> str:
+    def accepting(each: Occurrence) -> str:
         # A machine with fewer results may blame a later commit, where others can have regressed.
-        only = "" if each.place == lead.place else f" --bench {_plain(each.benchmark)}"
+        only = "" if each.position == lead.position else f" --bench {_plain(each.benchmark)}"
         return f"kernelwatch triage {each.commit[:12]} accept{only} --note 'Why'"
 
     decisions = _few(map(accepting, alarming))

@@ -20,7 +20,7 @@ _LEAST_LINEAR_NOISE = 1e-10
 # In thresholds. Without it, every wiggle of a very quiet series would be a level of its own.
 _NEGLIGIBLE = 0.08
 # A level is believed once outliers alone would fill it this rarely.
-_FLUKE_CHANCE = 2e-5
+_CHANCE_OF_OUTLIERS = 2e-5
 _BRIEF = 15
 _NEIGHBOURHOOD = 50
 _LEAST_ODDS = 0.002
@@ -28,7 +28,7 @@ _INTERVAL_SIGMAS = 2.5
 
 
 @dataclass(frozen=True)
-class Place:
+class ChangePoint:
     """A possible position of a step: the last result on the old level and the first on the new."""
 
     before: int
@@ -38,7 +38,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Step:
-    places: tuple[Place, ...]  # the likeliest first
+    candidates: tuple[ChangePoint, ...]  # the likeliest first
     old: float
     new: float
     error: float  # the standard error of `new - old`
@@ -47,7 +47,7 @@ class Step:
     @property
     def start(self) -> int:
         """Returns the likeliest first result on the new level."""
-        return self.places[0].after
+        return self.candidates[0].after
 
     @property
     def ratio(self) -> float | None:
@@ -77,10 +77,10 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
         if len(kept) < FEWEST_RESULTS:
             return []
         model, fit = best_fit(series[kept], noise[kept], present[kept])
-        flukes = _flukes(series, kept, fit)
-        if not flukes.any():
+        transient = _transient_levels(series, kept, fit)
+        if not transient.any():
             break
-        kept = kept[~flukes]
+        kept = kept[~transient]
 
     steps = []
     for cut in np.flatnonzero(fit.cuts).tolist():
@@ -95,11 +95,11 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
         else:
             old, new, error = old * magnitude, new * magnitude, error * magnitude
         if abs(new - old) + _INTERVAL_SIGMAS * error >= threshold * min(abs(old), abs(new)):
-            places = tuple(
-                Place(int(present[place.before]), int(present[place.after]), place.odds)
-                for place in _places(series, kept, model, fit, cut)
+            candidates = tuple(
+                ChangePoint(int(present[point.before]), int(present[point.after]), point.odds)
+                for point in _candidates(series, kept, model, fit, cut)
             )
-            steps.append(Step(places, old, new, error, len(kept) - cut - 1 >= needed))
+            steps.append(Step(candidates, old, new, error, len(kept) - cut - 1 >= needed))
     return steps
 
 
@@ -108,25 +108,25 @@ def _is_level(series: Floats, noise: Floats, least: float) -> bool:
     return bool(np.ptp(series) + _INTERVAL_SIGMAS * noise.max() < least)
 
 
-def _flukes(series: Floats, kept: Indices, fit: Fit) -> Mask:
+def _transient_levels(series: Floats, kept: Indices, fit: Fit) -> Mask:
     """Marks the kept points on levels that are too short-lived to tell from outliers.
 
     The newest level may yet last, and one between two very different others is no spike.
     """
-    flukes = np.zeros(len(kept), dtype=bool)
+    transient = np.zeros(len(kept), dtype=bool)
     for start, end in pairwise([0, *(np.flatnonzero(fit.cuts) + 1).tolist()]):
         height = -fit.sizes[end - 1]
         spike = start == 0 or 0.2 < fit.sizes[start - 1] / height < 5
-        # Next to a fluke, the true level looks like a spike too.
-        if not spike or (start and flukes[start - 1]):
+        # Next to a transient level, the true level looks like a spike too.
+        if not spike or (start and transient[start - 1]):
             continue
         too_short = end - start < _results_needed(series, kept, fit, start, height)
-        if too_short or _is_a_habit(series, kept, fit, start, end):
-            flukes[start:end] = True
-    return flukes
+        if too_short or _is_recurring(series, kept, fit, start, end):
+            transient[start:end] = True
+    return transient
 
 
-def _is_a_habit(series: Floats, kept: Indices, fit: Fit, start: int, end: int) -> bool:
+def _is_recurring(series: Floats, kept: Indices, fit: Fit, start: int, end: int) -> bool:
     """Tells whether single results nearby also visit this brief level, as bursts of noise do."""
     if end - start > _BRIEF:
         return False
@@ -148,7 +148,7 @@ def _results_needed(series: Floats, kept: Indices, fit: Fit, start: int, height:
     if not share:
         # The first level had no chance to last longer.
         return RESULTS_TO_CONFIRM if start else _RESULTS_AT_THE_START
-    return max(RESULTS_TO_CONFIRM, math.ceil(math.log(_FLUKE_CHANCE) / math.log(share)))
+    return max(RESULTS_TO_CONFIRM, math.ceil(math.log(_CHANCE_OF_OUTLIERS) / math.log(share)))
 
 
 def _moves_the_median(series: Floats, kept: Indices, fit: Fit, cut: int) -> bool:
@@ -161,7 +161,9 @@ def _moves_the_median(series: Floats, kept: Indices, fit: Fit, cut: int) -> bool
     return bool(moved / fit.sizes[cut] > 0.4)
 
 
-def _places(series: Floats, kept: Indices, model: Model, fit: Fit, cut: int) -> list[Place]:
+def _candidates(
+    series: Floats, kept: Indices, model: Model, fit: Fit, cut: int
+) -> list[ChangePoint]:
     rest = model.without(fit, cut)
     # On the fit's own noise: without the step, its size would be counted as noise.
     scores = rest.scores * (rest.errors[cut] / fit.errors[cut]) ** 2
@@ -171,7 +173,7 @@ def _places(series: Floats, kept: Indices, model: Model, fit: Fit, cut: int) -> 
     odds = np.where(rivals, np.exp(np.minimum(scores - scores[cut], 0) / 2), 0.0)
     others = [k for k in np.flatnonzero(odds >= _LEAST_ODDS).tolist() if k != cut]
     return [
-        Place(before, after, float(odds[k]))
+        ChangePoint(before, after, float(odds[k]))
         for k in [cut, *sorted(others, key=lambda k: -odds[k])]
         for before, after in _edges(series, int(kept[k]), int(kept[k + 1]))
     ]

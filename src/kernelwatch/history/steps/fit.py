@@ -53,7 +53,7 @@ class Model:
         self._beside = -self._white[1:-1]
         self._fixed_cost = float(np.log(dpttrf(self._diagonal, self._beside)[0]).sum())
         self._fixed_cost += _WANDER_COST if wander_share else 0.0
-        # A longer series has more places where noise can pass for a step.
+        # A longer series has more positions where noise can pass for a step.
         self._step_cost = _STEP_COST + 1.5 * math.log(len(values))
         # The fit rescales the noise, which stretches of exact values would drag towards zero.
         # Only in a short series can the given noise be far too high.

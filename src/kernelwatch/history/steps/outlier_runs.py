@@ -17,12 +17,12 @@ _FEWEST_SERIES = 5
 _WINDOW = 40
 _NEARBY = 20
 _MAJORITY = 0.6
-_LEAST_FLICKER = 0.12
+_LEAST_SWITCH_RATE = 0.12
 _LOWER_QUARTILE_IN_SIGMAS = 0.3186 * np.sqrt(2)  # of the absolute difference of two normal values
 _LEAST_TOLERANCE = 0.01
 
 
-def stray_runs(times: Floats) -> Mask:
+def outlier_runs(times: Floats) -> Mask:
     """Marks the runs unlike most of those around them. Rows are series, and columns are runs.
 
     None are marked where such runs are rare: there, a slowdown of everything is news.
@@ -30,45 +30,45 @@ def stray_runs(times: Floats) -> Mask:
     times = np.where(times > 0, times, np.nan)
     times = times[np.isfinite(times).sum(axis=1) >= _WINDOW]
     judged = np.isfinite(times).sum(axis=0) >= _FEWEST_SERIES
-    stray = np.zeros(len(judged), dtype=bool)
+    is_outlier = np.zeros(len(judged), dtype=bool)
     if judged.sum() < 2 * _WINDOW:
-        return stray
+        return is_outlier
     logs = np.log(times)
     pace = _middle_mean((logs - np.nanmedian(logs, axis=1, keepdims=True))[:, judged])
 
     jumps = np.abs(np.diff(pace, prepend=pace[1]))
     noise = float(np.percentile(jumps, 25)) / _LOWER_QUARTILE_IN_SIGMAS
     tolerance = max(OUTLIER_SIGMAS * noise, _LEAST_TOLERANCE)
-    flicker = uniform_filter1d((jumps > tolerance).astype(float), 2 * _WINDOW + 1)
+    switch_rate = uniform_filter1d((jumps > tolerance).astype(float), 2 * _WINDOW + 1)
 
     # Either side's usual pace will do, so both sides of a lasting step survive.
     usual = _like_most_before(pace, tolerance) | _like_most_before(pace[::-1], tolerance)[::-1]
-    stray[judged] = ~usual & (flicker >= _LEAST_FLICKER)
-    return stray
+    is_outlier[judged] = ~usual & (switch_rate >= _LEAST_SWITCH_RATE)
+    return is_outlier
 
 
-def steps_despite_strays(values: Floats, threshold: float, strays: Mask) -> list[Step]:
+def steps_despite_outlier_runs(values: Floats, threshold: float, outliers: Mask) -> list[Step]:
     """Returns the steps that show through all runs, and finer ones among the usual host's."""
     steps = find_steps(values, threshold)
-    if not strays.any():
+    if not outliers.any():
         return steps
-    visits = set(_visits_to_other_hosts(values, steps, strays))
+    visits = set(_visits_to_other_hosts(values, steps, outliers))
     steps = [step for step in steps if step not in visits]
-    finer = find_steps(np.where(strays, np.nan, values), threshold)
+    finer = find_steps(np.where(outliers, np.nan, values), threshold)
     return steps + [
         step for step in finer if step.confirmed and not any(_same(step, each) for each in steps)
     ]
 
 
-def _visits_to_other_hosts(values: Floats, steps: list[Step], strays: Mask) -> Iterator[Step]:
+def _visits_to_other_hosts(values: Floats, steps: list[Step], outliers: Mask) -> Iterator[Step]:
     for there, back in pairwise(steps):
-        visit = strays[there.start : back.start]
+        visit = outliers[there.start : back.start]
         returns = abs(back.new - there.old) < abs(there.new - there.old) / 2
         if returns and len(visit) < _NEARBY and visit.all():
             yield from (there, back)
     for step in steps:
         start = step.start
-        if not step.confirmed and strays[start:].all():
+        if not step.confirmed and outliers[start:].all():
             earlier = values[:start]
             lately = earlier[np.isfinite(earlier)][-2 * _NEARBY :]
             if lately.min() <= step.new <= lately.max():
@@ -76,7 +76,7 @@ def _visits_to_other_hosts(values: Floats, steps: list[Step], strays: Mask) -> I
 
 
 def _same(one: Step, other: Step) -> bool:
-    here, there = one.places[0], other.places[0]
+    here, there = one.candidates[0], other.candidates[0]
     apart = max(here.before - there.after, there.before - here.after)
     return (one.new > one.old) == (other.new > other.old) and apart < _NEARBY
 

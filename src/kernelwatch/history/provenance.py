@@ -12,7 +12,7 @@ from kernelwatch.model.record import Origin, Point
 from kernelwatch.store.history import History
 
 
-class Background:
+class Provenance:
     """The provenance of one series' results, which are named by their positions in the history."""
 
     def __init__(self, history: History, series: Series, sources: Sources) -> None:

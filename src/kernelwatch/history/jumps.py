@@ -12,9 +12,9 @@ import numpy as np
 from kernelwatch.compare.agreement import is_host_timed
 from kernelwatch.compare.pair import compare
 from kernelwatch.config.settings import Settings
-from kernelwatch.history.normalized import Evened
-from kernelwatch.history.steps.cards import LARGEST_DIFFERENCE
-from kernelwatch.history.steps.detector import FEWEST_RESULTS, Place, Step
+from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.steps.detector import FEWEST_RESULTS, ChangePoint, Step
+from kernelwatch.history.steps.gpu_offsets import LARGEST_GPU_OFFSET
 from kernelwatch.history.steps.noise import OUTLIER_SIGMAS, Floats
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import Point
@@ -31,42 +31,42 @@ _THRESHOLDS_WITHOUT_SIGNATURE, _LEAST_WITHOUT_SIGNATURE = 2, 0.03
 class Jump:
     """A move between neighbouring results that is at least as large as the threshold."""
 
-    evened: Evened
+    track: NormalizedTrack
     before: int
     after: int
     size: float  # the logarithm of the ratio
-    is_habit: bool  # whether results nearby jump that way, and straight back
+    is_recurring: bool  # whether results nearby jump that way, and straight back
 
 
-def jumps_worth_a_look(evened: Evened) -> Iterator[Jump]:
+def candidate_jumps(track: NormalizedTrack) -> Iterator[Jump]:
     """Yields the jumps that the values and their origins allow, without reading any evidence."""
-    measured = evened.measured
-    sizes = _log_ratios(evened.values[measured])
-    least = max(math.log1p(evened.threshold), OUTLIER_SIGMAS * _noise(evened, sizes))
+    measured = track.measured
+    sizes = _log_ratios(track.values[measured])
+    least = max(math.log1p(track.threshold), OUTLIER_SIGMAS * _noise(track, sizes))
     for at in np.flatnonzero(np.abs(sizes) >= least).tolist():
         before, after = measured[at : at + 2].tolist()
-        difference = evened.background.between(before, after)
-        has_evidence = all(evened.background.origins[index] for index in (before, after))
+        difference = track.provenance.between(before, after)
+        has_evidence = all(track.provenance.origins[index] for index in (before, after))
         may_be_code = difference.sources is not False and difference.signature is not False
         if len(measured) < FEWEST_RESULTS or (has_evidence and may_be_code):
-            yield Jump(evened, before, after, float(sizes[at]), _is_habit(sizes, at))
+            yield Jump(track, before, after, float(sizes[at]), _is_recurring(sizes, at))
 
 
 def judged_jump(jump: Jump, settings: Settings, alpha: Callable[[int, int], float]) -> Step | None:
     """A clear jump is a confirmed step. In a series too short to show noise, any is suspected."""
-    evened, ends = jump.evened, (jump.before, jump.after)
-    before, after = map(evened.background.point, ends)
-    verdict = compare(evened.series, before, after, settings, alpha(*ends)).verdict
+    track, ends = jump.track, (jump.before, jump.after)
+    before, after = map(track.provenance.point, ends)
+    verdict = compare(track.series, before, after, settings, alpha(*ends)).verdict
     if verdict is None or verdict.kind not in ("slower", "faster"):
         return None
     is_clear = _is_clear(jump, before, after)
-    if not is_clear and len(evened.measured) >= FEWEST_RESULTS:
+    if not is_clear and len(track.measured) >= FEWEST_RESULTS:
         return None
-    old, new = evened.values[list(ends)].tolist()
-    return Step((Place(*ends),), old, new, error=0.0, confirmed=is_clear)
+    old, new = track.values[list(ends)].tolist()
+    return Step((ChangePoint(*ends),), old, new, error=0.0, confirmed=is_clear)
 
 
-def with_jumps(evened: Evened, steps: Sequence[Step], jumps: Sequence[Step]) -> list[Step]:
+def with_jumps(track: NormalizedTrack, steps: Sequence[Step], jumps: Sequence[Step]) -> list[Step]:
     """A jump confirms and places the step that it explains. Any other is added if it lasted."""
     if not jumps:
         return list(steps)
@@ -76,10 +76,10 @@ def with_jumps(evened: Evened, steps: Sequence[Step], jumps: Sequence[Step]) -> 
         if (step := next((each for each in found if _explains(jump, each)), None)) is None:
             added.append(jump)
         elif jump.confirmed:
-            found[found.index(step)] = Step(jump.places, step.old, step.new, step.error, True)
-    bounds = sorted({0, len(evened.values), *(each.start for each in found + added)})
+            found[found.index(step)] = Step(jump.candidates, step.old, step.new, step.error, True)
+    bounds = sorted({0, len(track.values), *(each.start for each in found + added)})
     taken = {each.start for each in found}
-    lasting = (_as_levels(evened, jump, bounds) for jump in added)
+    lasting = (_as_levels(track, jump, bounds) for jump in added)
     found += (step for step in lasting if step and step.start not in taken)
     return sorted(found, key=lambda step: step.start)
 
@@ -93,9 +93,9 @@ def _log_ratios(values: Floats) -> Floats:
     return np.asarray(np.sign(np.diff(values)) * np.log1p(relative))
 
 
-def _noise(evened: Evened, sizes: Floats) -> float:
+def _noise(track: NormalizedTrack, sizes: Floats) -> float:
     """Jumps at a new signature are left out, or a kernel that is edited often would seem noisy."""
-    origins = (evened.background.origins[index] for index in evened.measured.tolist())
+    origins = (track.provenance.origins[index] for index in track.measured.tolist())
     signatures = [origin and origin.signature for origin in origins]
     quiet = sizes[[not (old and new) or old == new for old, new in pairwise(signatures)]]
     if len(quiet) < _JUMPS_FOR_NOISE:
@@ -103,7 +103,7 @@ def _noise(evened: Evened, sizes: Floats) -> float:
     return float(np.median(np.abs(quiet))) / _MEDIAN_JUMP_IN_SIGMAS
 
 
-def _is_habit(sizes: Floats, at: int) -> bool:
+def _is_recurring(sizes: Floats, at: int) -> bool:
     nearby = np.arange(max(at - _NEARBY, 0), min(at + _NEARBY, len(sizes) - 1))
     nearby = nearby[(nearby != at) & (nearby != at - 1)]
     there, back = sizes[nearby], sizes[nearby + 1]
@@ -112,38 +112,38 @@ def _is_habit(sizes: Floats, at: int) -> bool:
 
 
 def _is_clear(jump: Jump, before: Point, after: Point) -> bool:
-    evened, series = jump.evened, jump.evened.series
-    difference = evened.background.between(jump.before, jump.after)
+    track, series = jump.track, jump.track.series
+    difference = track.provenance.between(jump.before, jump.after)
     if difference.sources is False or difference.hardware or not (before.record and after.record):
         return False
     processes = [process_values(each, series.metric) for each in (before.record, after.record)]
     if not (before.is_whole and after.is_whole and max(map(len, processes)) > 1):
         return False
-    is_other_card = evened.cards[jump.before] != evened.cards[jump.after]
-    if is_other_card and abs(jump.size) < LARGEST_DIFFERENCE:
+    is_other_gpu = track.gpu_ids[jump.before] != track.gpu_ids[jump.after]
+    if is_other_gpu and abs(jump.size) < LARGEST_GPU_OFFSET:
         return False
-    code_changed = evened.background.code_changed(jump.before, jump.after)
+    code_changed = track.provenance.code_changed(jump.before, jump.after)
     if code_changed and not is_host_timed(series, after.record):
         return True
     if not (code_changed or (code_changed is None and difference.sources)):
         return False
     if all(len(set(each)) == 1 < len(each) for each in processes):
         return True
-    least = max(_THRESHOLDS_WITHOUT_SIGNATURE * evened.threshold, _LEAST_WITHOUT_SIGNATURE)
-    return abs(jump.size) >= math.log1p(least) and not jump.is_habit
+    least = max(_THRESHOLDS_WITHOUT_SIGNATURE * track.threshold, _LEAST_WITHOUT_SIGNATURE)
+    return abs(jump.size) >= math.log1p(least) and not jump.is_recurring
 
 
 def _explains(jump: Step, step: Step) -> bool:
     same_way = (jump.new > jump.old) == (step.new > step.old)
-    return same_way and any(place.after == jump.start for place in step.places)
+    return same_way and any(point.after == jump.start for point in step.candidates)
 
 
-def _as_levels(evened: Evened, jump: Step, bounds: list[int]) -> Step | None:
+def _as_levels(track: NormalizedTrack, jump: Step, bounds: list[int]) -> Step | None:
     """Sizes a jump by the results on either side, which may show that it was an outlier."""
     split = jump.start
     at = bisect.bisect_left(bounds, split)
     earlier, later = (
-        [value for value in evened.values[start:end].tolist() if math.isfinite(value)]
+        [value for value in track.values[start:end].tolist() if math.isfinite(value)]
         for start, end in ((bounds[at - 1], split), (split, bounds[at + 1]))
     )
     # Of two middle values, each level takes the one nearer to the other level.
@@ -151,6 +151,6 @@ def _as_levels(evened: Evened, jump: Step, bounds: list[int]) -> Step | None:
     rises = jump.new > jump.old
     old = (high if rises else low)(earlier[-_LEVEL_WINDOW:])
     new = (low if rises else high)(later[:_LEVEL_WINDOW])
-    if (new > old) != rises or abs(new - old) < evened.threshold * min(abs(old), abs(new)):
+    if (new > old) != rises or abs(new - old) < track.threshold * min(abs(old), abs(new)):
         return None
-    return Step(jump.places, old, new, 0.0, jump.confirmed)
+    return Step(jump.candidates, old, new, 0.0, jump.confirmed)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from kernelwatch.history.change import Change
 from kernelwatch.history.grouping import grouped
-from kernelwatch.history.normalized import Evened
-from kernelwatch.history.steps.detector import Place, Step
+from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.steps.detector import ChangePoint, Step
 from kernelwatch.model.renames import Renames
 from kernelwatch.store.history import History
 from kernelwatch.store.rechecks import Recheck
@@ -25,7 +25,7 @@ class Rechecks:
     ) -> None:
         """`order` has the commits of the history's branch, measured or not."""
         self._order = order
-        self._places = [order[result.commit] for result in history.results]
+        self._positions = [order[result.commit] for result in history.results]
         own = [
             each
             for each in sorted(rechecks, key=lambda each: each.checked_at)
@@ -33,25 +33,26 @@ class Rechecks:
         ]
         self._by_series = grouped(own, lambda each: (renames.current(each.benchmark), each.params))
 
-    def jumps(self, evened: Evened) -> list[Step]:
+    def jumps(self, track: NormalizedTrack) -> list[Step]:
         """A slowdown that the gate proved stays in the history, however soon it was undone."""
-        own = self._by_series.get(evened.series.key, ())
+        own = self._by_series.get(track.series.key, ())
         proven = [each for each in own if each.verdict == "slower"]
-        measured, values = evened.measured.tolist() if proven else [], evened.values
-        positions = [self._places[index] for index in measured]
+        measured, values = track.measured.tolist() if proven else [], track.values
+        positions = [self._positions[index] for index in measured]
         jumps = {}
         for recheck in proven:
             at = sum(position <= self._order[recheck.before] for position in positions)
             if not 0 < at < len(measured) or positions[at] < self._order[recheck.after]:
                 continue
             old, new = values[measured[at - 1 : at + 1]].tolist()
-            if (new < old) != evened.series.benchmark.higher_is_better:
+            if (new < old) != track.series.benchmark.higher_is_better:
                 continue
-            jumps[at] = Step((Place(*measured[at - 1 : at + 1]),), old, new, 0.0, confirmed=False)
+            point = ChangePoint(*measured[at - 1 : at + 1])
+            jumps[at] = Step((point,), old, new, 0.0, confirmed=False)
             for end in range(at + 1, min(at + 1 + _LONGEST_SPIKE, len(measured))):
                 if abs((later := float(values[measured[end]])) - old) < abs(new - old) / 2:
-                    place = Place(*measured[end - 1 : end + 1])
-                    jumps[end] = Step((place,), new, later, 0.0, confirmed=True)
+                    point = ChangePoint(*measured[end - 1 : end + 1])
+                    jumps[end] = Step((point,), new, later, 0.0, confirmed=True)
                     break
         return list(jumps.values())
 

@@ -21,7 +21,7 @@ class File:
         return self.mode == _LINK
 
 
-def edits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[File], list[File]]]:
+def file_changes(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[File], list[File]]]:
     """Yields each known commit, with the files removed and added since the one before."""
     names = "".join(f"{commit}\n" for commit in commits if commit.isalnum()).encode()
     listing = git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=names)
@@ -38,12 +38,12 @@ def edits(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[File], l
     fields = iter(os.fsdecode(git.raw("diff-tree", *options, stdin=pairs)).split("\0")[:-1])
     field = next(fields, None)
     while field is not None:
-        commit, gone, come = field, [], []
+        commit, removed, added = field, [], []
         while (field := next(fields, None)) is not None and field.startswith(":"):
             old_mode, new_mode, old_blob, new_blob, _ = field[1:].split()
             path = next(fields)
             if old_mode != _ABSENT:
-                gone.append(File(path, old_mode, old_blob))
+                removed.append(File(path, old_mode, old_blob))
             if new_mode != _ABSENT:
-                come.append(File(path, new_mode, new_blob))
-        yield commit, gone, come
+                added.append(File(path, new_mode, new_blob))
+        yield commit, removed, added
