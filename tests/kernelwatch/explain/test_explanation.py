@@ -1,5 +1,6 @@
 """What `explain` says of two real cubins."""
 
+import functools
 import json
 import random
 import re
@@ -7,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from kernelwatch.explain import kernels
 from kernelwatch.explain.diff import diff, normalised
 from kernelwatch.explain.json_report import as_json
 from kernelwatch.explain.kernels import Explanation, Side
@@ -21,9 +23,21 @@ from kernelwatch.model.record import Launch, Record
 from kernelwatch.worker.cuda.cubin import Cubin
 from tests.kernelwatch.cubins import TRANSPOSE, compiled
 
+pytestmark = pytest.mark.xdist_group("explanation")
+listing_of = functools.cache(disassemble)
+
 H100 = Multiprocessor(2048, 32, 65536, 233472, 1024)
-SPILL = "volatile float a[64]; for (int i = 0; i < 64; ++i) a[i] = x[i * rows]; out[0] = a[rows]"
+# More values than a thread has registers. Some compilers keep a smaller array out of memory.
+SPILL = "volatile float a[512]; a[threadIdx.x] = x[rows]; out[0] = a[rows]"
 FILL = Launch("void fill<float>(int)", (1, 1, 1), (32, 1, 1), 16, code="f", seconds=1e-6)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def disassemble_once():
+    """nvdisasm takes half a second to start."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernels, "disassemble", lambda code: list(listing_of(code)))
+        yield
 
 
 @pytest.fixture
@@ -54,7 +68,7 @@ def line_with(text):
 @pytest.mark.parametrize(
     ("option", "sentence", "source"),
     [
-        (f"FINISH={SPILL}", "It now spills 256 B a thread to local memory", "  FINISH;"),
+        (f"FINISH={SPILL}", "It now spills 2048 B a thread to local memory", "  FINISH;"),
         ("VECTOR=float", "are narrower: 4 of 32 bits in place of 1 of 128 bits", "__ldcs"),
         ("PAD=0", "A shared-memory load has a 32-way bank conflict", "value = tile"),
         (
@@ -129,8 +143,9 @@ def test_the_diff_is_small_and_tied_to_the_source(explained):
 
 def test_without_a_disassembler_the_rest_is_still_shown(explained, monkeypatch):
     monkeypatch.setattr("kernelwatch.explain.sass.copies_of", lambda _: [])
+    monkeypatch.setattr(kernels, "disassemble", disassemble)
     text = as_text(explained("-DFINISH=" + SPILL))
-    assert "nvdisasm was not found" in text and "It now spills 256 B" in text
+    assert "nvdisasm was not found" in text and "It now spills 2048 B" in text
 
 
 def listing(*lines):
@@ -163,7 +178,7 @@ def test_normalising_hides_no_real_change(changed):
 
 def test_a_diffs_lines_turn_one_listing_into_the_other():
     chance = random.Random(0)
-    real = disassemble(Cubin(compiled(TRANSPOSE)).machine_code("flip"))
+    real = listing_of(Cubin(compiled(TRANSPOSE)).machine_code("flip"))
     for _ in range(25):
         old, new = ([replace(i) for i in real if chance.random() < 0.9] for _ in range(2))
         found = diff(old, new)
