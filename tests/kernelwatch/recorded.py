@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import random
+import re
 import statistics
 
 from asv.results import Results
@@ -33,10 +34,18 @@ class Recorded(WarmScratch):
 
     def add(self, ours=1.0, edits="src/toy/__init__.py", message="Work", **facts):
         """A commit that edits one file. It gets no result if `ours` is "unmeasured"."""
-        self.hashes.append(self.commit(message, {edits: f"# {len(self.hashes)}"}))
+        self.hashes.append(self._commit_edit(message, edits, f"# {len(self.hashes)}"))
         if ours != "unmeasured":
             self.store(len(self.hashes) - 1, ours, **facts)
         return self.hashes[-1]
+
+    def _commit_edit(self, message, path, text):
+        if not (self.hashes and (self.root / path).exists()):
+            return self.commit(message, {path: text})
+        # One process in place of four, which were most of these tests' time.
+        self.write({path: text})
+        settings = "-c", "maintenance.auto=false", "-c", "core.abbrev=40"
+        return re.search("[0-9a-f]{40}", self.git(*settings, "commit", "-am", message))[0]
 
     def add_many(self, levels, **facts):
         return [self.add(level, **facts) for level in levels]

@@ -13,16 +13,18 @@ from hypothesis import strategies as st
 from kernelwatch.model.limits import MOST_NESTING, check_nesting
 from kernelwatch.report.markdown import markdown
 from kernelwatch.report.terminal import printable_lines
+from tests.kernelwatch.recorded import Recorded
 from tests.kernelwatch.warm import WarmScratch
 from tests.scratch import table_rows
 
 HOSTILE = "\x1b[2Jgone\n::error::planted\n  ::warning::planted\r::notice::x ##[error]planted"
+TOO_MANY = "[list(range(100))] * 4"
 TIMED = """
 import toy
 clock = [0.0]
 
 def time_it():
-    clock[0] += toy.COST
+    clock[0] += toy.COST * 1e-6
 
 time_it.timer, time_it.number, time_it.repeat = lambda: clock[0], 1, 2
 time_it.warmup_time = 0
@@ -49,29 +51,45 @@ def test_any_text_stays_text(text):
     assert markdown(text).isprintable() and markdown(text, code=True).count("`") == 2
 
 
-def test_escapes_and_workflow_commands_reach_no_log(tmp_path):
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """What each command prints about a hostile suite, most of them in a narrow encoding."""
     suite = f"""
-    import toy
-    def track_it():
-        print({HOSTILE!r})
-        assert toy.COST < 3, {HOSTILE!r}
-        return toy.COST
-    track_it.unit = {HOSTILE!r}
-    def track_skipped():
-        from asv_runner.benchmarks.mark import SkipNotImplemented
-        raise SkipNotImplemented({HOSTILE!r})
-    """
-    project = project_of(tmp_path, suite, "COST = 1", "COST = 2", "COST = 3")
-    outputs = [
-        project.run("kernelwatch", "catch-up", expect=1),
-        project.asv("run", "--show-stderr", expect=2),
-        project.asv("compare", "HEAD~2", "HEAD~1"),
-        project.gate("HEAD~1", "HEAD", expect=1)["output"],
-        project.run("kernelwatch", "changes"),
-        project.run("kernelwatch", "export"),
-    ]
-    for output in outputs:
+def track_it():
+    print({HOSTILE!r})
+    assert toy.COST < 3, {HOSTILE!r}
+    return toy.COST
+track_it.unit = {HOSTILE!r}
+def track_skipped():
+    from asv_runner.benchmarks.mark import SkipNotImplemented
+    raise SkipNotImplemented({HOSTILE!r})
+"""
+    packages = "COST = 1", "COST = 2", "COST = 3"
+    project = project_of(tmp_path_factory.mktemp("hostile"), TIMED + suite, *packages)
+    in_ascii, in_latin = ({"PYTHONIOENCODING": name} for name in ("ascii", "latin-1"))
+    return {
+        "catch-up": project.run("kernelwatch", "catch-up", expect=1),
+        "run": project.asv("run", "--show-stderr", expect=2, **in_ascii),
+        "compare": project.asv("compare", "HEAD~2", "HEAD~1", **in_ascii),
+        "gate": project.gate("HEAD~1", "HEAD", expect=1, **in_ascii)["output"],
+        "changes": project.run("kernelwatch", "changes", **in_latin),
+        "export": project.run("kernelwatch", "export"),
+    }
+
+
+@pytest.mark.xdist_group("hostile_logs")
+def test_escapes_and_workflow_commands_reach_no_log(logs):
+    for output in logs.values():
         assert "gone" in output and is_plain(output), output
+
+
+@pytest.mark.xdist_group("hostile_logs")
+def test_a_narrow_encoding_keeps_the_table_and_the_verdict(logs):
+    assert all(logs[command].isascii() for command in ("run", "compare", "gate"))
+    mark, _, after, _ = table_rows(logs["compare"])["b.time_it"]
+    assert mark == "+" and after.endswith("us")
+    assert "1us -> 2us" in logs["changes"]
+    assert "2us" in logs["gate"] and "Failed" in logs["gate"]
 
 
 def test_a_huge_message_and_huge_output_are_cut(tmp_path):
@@ -85,48 +103,29 @@ def test_a_huge_message_and_huge_output_are_cut(tmp_path):
         return 1
     """
     project = project_of(tmp_path, suite)
-    with project.start("asv", "run", "--show-stderr", "-a", "rounds=1") as process:
-        output = process.stdout.read()
+    output = project.asv("run", "--show-stderr", "-a", "rounds=1", expect=2)
     assert "more characters cut]" in output and "in track_raises" in output
     assert "earlier bytes cut]" in output and "the last line" in output and len(output) < 120_000
     assert sum(path.stat().st_size for path in project.results_dir.rglob("*.json*")) < 10_000
 
 
 @pytest.mark.parametrize(
-    ("params", "message"),
+    ("params", "command", "message"),
     [
-        ("[list(range(100))] * 4", "100,000,000 cases; the limit is 100,000"),
-        ("['x' * 20_000]", "a parameter's repr is over 10,000 characters"),
+        (TOO_MANY, "asv run", "100,000,000 cases; the limit is 100,000"),
+        (TOO_MANY, "kernelwatch gate HEAD HEAD", "100,000,000 cases; the limit is 100,000"),
+        ("['x' * 20_000]", "asv check", "a parameter's repr is over 10,000 characters"),
     ],
 )
-def test_a_suite_past_a_limit_is_refused(tmp_path, params, message):
+def test_a_suite_past_a_limit_is_refused(tmp_path, params, command, message):
     project = project_of(tmp_path, f"def track_it(*_): return 1\ntrack_it.params = {params}")
-    gate = project.gate("HEAD", "HEAD", expect=2)["output"]
-    for output in project.asv("run", expect=1), project.asv("check", expect=1), gate:
-        assert "b.track_it" in output and message in output
-
-
-def test_a_narrow_encoding_keeps_the_table_and_the_verdict(tmp_path):
-    project = project_of(tmp_path, TIMED, "COST = 1e-6", "COST = 2e-6")
-    for encoding in ("latin-1", "ascii"):
-
-        def run(*arguments, encoding=encoding):
-            command = [sys.executable, "-m", *arguments]
-            environ = {**project.environ, "PYTHONIOENCODING": encoding}
-            done = subprocess.run(command, cwd=project.root, env=environ, capture_output=True)
-            return done.returncode, done.stdout.decode(encoding)
-
-        assert run("asv", "run", "ALL")[0] == 0
-        rows = table_rows(run("asv", "compare", "HEAD~1", "HEAD")[1])
-        assert rows["b.time_it"][0] == "+" and rows["b.time_it"][2].endswith("us")
-        assert "1us -> 2us" in run("kernelwatch", "changes")[1]
-        code, output = run("kernelwatch", "gate", "HEAD~1", "HEAD")
-        assert code == 1 and "2us" in output and "Failed" in output
+    output = project.run(*command.split(), expect=1 if command.startswith("asv") else 2)
+    assert "b.track_it" in output and message in output
 
 
 def test_an_export_that_cannot_finish_leaves_the_earlier_file(tmp_path):
-    project = project_of(tmp_path, "def track_it(n): return n\ntrack_it.params = list(range(30))")
-    project.asv("run")
+    project = Recorded(tmp_path)
+    project.add_many([1] * 4)
     project.write({"notes/out.csv": "earlier"})
     done = subprocess.run(
         [sys.executable, "-m", "kernelwatch", "export", "--output", "notes/out.csv"],

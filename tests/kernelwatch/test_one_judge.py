@@ -2,62 +2,46 @@
 
 import json
 
-import pytest
-
 from tests.kernelwatch.site.published import open_regressions
 from tests.kernelwatch.warm import WarmScratch
 from tests.scratch import table_rows
 
-SUITE = """
-import toy
-
-def track_cost():
-    return toy.COST
+# A series of four results goes through the step detector, and one of two does not.
+COSTS = {
+    "under_the_default": [100, 100, 100, 105],
+    "over_a_new_setting": [100, 100, 100, 105],
+    "short_and_under": [None, None, 100, 100.5],
+    "short_and_over": [None, None, 100, 102],
+    "under_a_removed_setting": [None, None, 100, 150],
+}
+BENCHMARK = """
+def track_{name}():
+    if toy.COSTS["{name}"] is None:
+        raise SkipNotImplemented
+    return toy.COSTS["{name}"]
 """
+IMPORTS = "import toy\nfrom asv_runner.benchmarks.mark import SkipNotImplemented\n"
 
 
-def history(tmp_path, *costs, **settings):
-    project = WarmScratch(tmp_path, **settings)
+def test_all_follow_the_thresholds_that_are_set_now(tmp_path):
+    project = WarmScratch(tmp_path, thresholds={"removed": 0.9})
     project.hide_torch()
-    for cost in costs:
-        project.commit("Cost", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": f"COST = {cost}"})
+    project.write({"benchmarks/b.py": IMPORTS + "".join(BENCHMARK.format(name=n) for n in COSTS)})
+    for costs in zip(*COSTS.values(), strict=True):
+        package = f"COSTS = {dict(zip(COSTS, costs, strict=True))}"
+        head = project.commit("Costs", {"src/toy/__init__.py": package})
     project.asv("run", "ALL")
-    return project
+    project.configure(kernelwatch={"thresholds": {"new_setting": 0.02, "short": 0.01}})
+    names = "over_a_new_setting", "short_and_over", "under_a_removed_setting"
+    worse = {f"b.track_{name}" for name in names}
 
-
-def is_worse(project, base, head):
-    """What each of the four says of the step between two commits."""
-    commit = project.git("rev-parse", head)
+    cases = project.gate("HEAD~1", "HEAD", expect=1)["cases"]
+    assert {each["benchmark"] for each in cases if each["verdict"] == "slower"} == worse
+    rows = table_rows(project.asv("compare", "HEAD~1", "HEAD"))
+    assert {name for name, row in rows.items() if row[0] == "+"} == worse
     steps = json.loads(project.run("kernelwatch", "changes", "--json"))
+    assert {each["benchmark"] for each in steps if each["worse"] and each["after"] == head} == worse
     project.asv("publish")
-    with project.start("kernelwatch", "gate", base, head) as gate:
-        gate.communicate()
-    return {
-        "gate": {0: False, 1: True}[gate.returncode],
-        "compare": table_rows(project.asv("compare", base, head))["b.track_cost"][0] == "+",
-        "changes": any(step["worse"] and step["after"] == commit for step in steps),
-        "site": any(e["commit"]["hash"] == commit for e in open_regressions(project.root / "html")),
-    }
-
-
-def everyone(answer):
-    return dict.fromkeys(("gate", "compare", "changes", "site"), answer)
-
-
-def test_one_threshold_rules_and_follows_the_setting_after_the_run(tmp_path):
-    project = history(tmp_path, *[100] * 4, *[105] * 4)
-    assert is_worse(project, "HEAD~4", "HEAD~3") == everyone(False)
-    project.configure(kernelwatch={"thresholds": {"track_cost": 0.02}})
-    assert is_worse(project, "HEAD~4", "HEAD~3") == everyone(True)
-
-
-@pytest.mark.parametrize(("cost", "worse"), [(102, True), (100.5, False)])
-def test_two_commits_get_one_answer(tmp_path, cost, worse):
-    project = history(tmp_path, 100, cost, thresholds={"": 0.01})
-    assert is_worse(project, "HEAD~1", "HEAD") == everyone(worse)
-
-
-def test_a_setting_that_is_removed_after_the_run_no_longer_applies(tmp_path):
-    project = history(tmp_path, 100, 150, thresholds={"": 0.9})
-    project.configure(kernelwatch={})
-    assert is_worse(project, "HEAD~1", "HEAD") == everyone(True)
+    entries = open_regressions(project.root / "html")
+    assert {each["commit"]["hash"] for each in entries} == {head}
+    assert {word for each in entries for word in each["words"].split()} == worse

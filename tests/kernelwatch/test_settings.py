@@ -4,6 +4,9 @@ import pytest
 
 from tests.kernelwatch.warm import WarmScratch
 
+# Python reads kernelwatch.pth only when it starts, and such a variable asks for a start.
+REAL_START = {"PYTHONUTF8": "1"}
+
 
 @pytest.fixture
 def project(tmp_path):
@@ -53,13 +56,19 @@ def test_a_wrong_setting(project, options, message):
 def test_a_broken_file(project, text, message):
     project.configure(**text) if isinstance(text, dict) else project.write({"asv.conf.json": text})
     for output in [
-        project.run("kernelwatch.project.config", expect=1),
         project.gate("HEAD", "HEAD", expect=2)["output"],
-        # A real start, at which Python reads kernelwatch.pth.
-        project.asv("compare", "HEAD", "HEAD", expect=1, PYTHONUTF8="1"),
-        project.asv("publish", "--config", "asv.conf.json", expect=1, PYTHONUTF8="1"),
+        project.asv("compare", "HEAD", "HEAD", expect=1, **REAL_START),
     ]:
         assert "asv.conf.json" in output and message in output and "Traceback" not in output
+
+
+def test_a_broken_file_is_also_named_by_make_bench_and_when_it_is_an_argument(project):
+    project.write({"asv.conf.json": "{"})
+    for output in [
+        project.run("kernelwatch.project.config", expect=1),
+        project.asv("publish", "--config", "asv.conf.json", expect=1, **REAL_START),
+    ]:
+        assert "asv.conf.json is not valid JSON" in output and "Traceback" not in output
 
 
 def test_a_library_that_a_fork_cannot_inherit_is_not_preloaded(project):

@@ -50,7 +50,10 @@ class Origin:
         self.author.git("remote", "add", "origin", self.path.as_uri())
         self.author.write({"benchmarks/cost.py": BENCHMARKS})
         self.author.hide_torch()
-        self.author.environ |= {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
+        # Each commit, fetch and push would start one more git, to look for housekeeping to do.
+        settings = root / "gitconfig"
+        settings.write_text("[maintenance]\nauto = false\n[receive]\nautogc = false\n")
+        self.author.environ |= {"GIT_CONFIG_GLOBAL": str(settings), "GIT_CONFIG_NOSYSTEM": "1"}
 
     def push(self, *costs):
         commits = [self.author.commit(f"Cost {cost}", costing(cost)) for cost in costs]

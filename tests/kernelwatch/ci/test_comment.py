@@ -1,12 +1,16 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import kernelwatch
+from kernelwatch.ci.github import connection
 from kernelwatch.ci.github.comment import MARKER
+from kernelwatch.cli import main
 from tests.kernelwatch.ci.mock_github import BOT, COMMIT
 
 WORKFLOW_RUN = {
@@ -20,27 +24,34 @@ WORKFLOW_RUN = {
 
 
 @pytest.fixture
-def comment(github, tmp_path):
-    folder = tmp_path / "reports"
+def comment(github, tmp_path, monkeypatch, capsys):
+    folder, event_path = tmp_path / "reports", tmp_path / "event.json"
     folder.mkdir()
+    event_path.write_text(json.dumps({"workflow_run": WORKFLOW_RUN}))
+    monkeypatch.setattr(connection, "time", github.clock)
+    for name, value in {**github.environ, "GITHUB_EVENT_PATH": str(event_path)}.items():
+        monkeypatch.setenv(name, value)
 
     def run(reports, event=None, expect=0, **environ):
         for name, text in reports.items():
             (folder / name).write_text(text, encoding="utf-8")
-        (tmp_path / "event.json").write_text(json.dumps(event or {"workflow_run": WORKFLOW_RUN}))
-        environ = {
-            "PYTHONPATH": str(Path(kernelwatch.__file__).parents[1]),
-            **github.environ,
-            "GITHUB_EVENT_PATH": str(tmp_path / "event.json"),
-            **environ,
-        }
-        # Without site-packages, as in the workflow.
-        command = [sys.executable, "-S", "-m", "kernelwatch", "comment", folder]
-        done = subprocess.run(command, env=environ, capture_output=True, text=True)
-        assert done.returncode == expect, done.stderr
-        return done.stdout + done.stderr
+        event_path.write_text(json.dumps(event or {"workflow_run": WORKFLOW_RUN}))
+        with mock.patch.dict(os.environ, environ):
+            code = main(["comment", str(folder)])
+        output = "".join(capsys.readouterr())
+        assert code == expect, output
+        return output
 
     return run
+
+
+@pytest.mark.usefixtures("comment")
+def test_it_needs_no_site_packages_which_the_workflow_lacks(github, tmp_path):
+    (tmp_path / "h100.md").write_text("Passed")
+    command = [sys.executable, "-S", "-m", "kernelwatch", "comment", tmp_path / "h100.md"]
+    source = str(Path(kernelwatch.__file__).parents[1])
+    subprocess.run(command, env={**os.environ, "PYTHONPATH": source}, check=True)
+    assert github.comments[0]["body"].endswith("Passed")
 
 
 @pytest.mark.parametrize("login", [BOT, "maintainer"])

@@ -1,13 +1,61 @@
+import shutil
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from kernelwatch.store.evidence import Evidence
-from tests.kernelwatch.ci.origin import BENCHMARKS
 from tests.kernelwatch.ci.results_in_process import fetched, results
+from tests.kernelwatch.warm import WarmScratch
 
-OURS, THEIRS = ("cost.Cost.track_cost", "'ours'"), ("cost.Cost.track_cost", "'theirs'")
+pytestmark = pytest.mark.xdist_group("results")
+
+SUITE = """
+import os
+
+def track_it(case):
+    return float(os.environ["VALUE"])
+
+track_it.params = ["a", "b"]
+"""
+A, B, NEW = (("s.track_it", repr(case)) for case in ("a", "b", "new"))
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The folders that `asv run` leaves for one commit. A later run measures a higher value."""
+    project = WarmScratch(tmp_path_factory.mktemp("runs"), preload=[], machine="box", rounds=1)
+    project.hide_torch()
+    commit = project.commit("Suite", {"benchmarks/s.py": SUITE})
+
+    def run(value, *arguments, after=None):
+        if after:
+            shutil.copytree(after, project.results_dir)
+        project.asv("run", *arguments, VALUE=str(value))
+        return project.results_dir.rename(project.root / "notes" / str(value))
+
+    runs = SimpleNamespace(commit=commit, whole=run(1, "--record-samples"))
+    runs.a_again = run(2, "--bench", "'a'", after=runs.whole)
+    runs.b_again = run(3, "--bench", "'b'", after=runs.whole)
+    runs.quick = run(4, "--quick")
+    runs.finished = run(5, after=runs.quick)
+    other_suite = SUITE.replace('"a", "b"', '"new"') + "def track_more():\n    return 0\n"
+    project.write({"benchmarks/s.py": other_suite})
+    runs.other_suite = run(6, "--record-samples")
+    return runs
+
+
+@pytest.fixture
+def origin(origin):
+    origin.push(10)
+    return origin
+
+
+def holding(folder, checkout):
+    shutil.rmtree(checkout.results_dir, ignore_errors=True)
+    shutil.copytree(folder, checkout.results_dir)
+    return checkout
 
 
 def install_hook(path, script):
@@ -16,18 +64,17 @@ def install_hook(path, script):
     path.chmod(0o755)
 
 
-def test_results_make_the_round_trip_without_touching_the_checkout(origin):
-    (commit,) = origin.push(10)
+def test_results_make_the_round_trip_without_touching_the_checkout(origin, runs):
     checkout = origin.checkout(depth=1)
     assert "no branch results yet" in results(checkout, "fetch")
-    checkout.asv("run")
+    holding(runs.whole, checkout)
     checkout.write({"results/box/.1234.tmp": "draft", "staged.txt": "work in progress"})
     checkout.git("add", "staged.txt")
     results(checkout, "store")
 
     assert checkout.git("status", "--short") == "A  staged.txt"
-    assert checkout.git("rev-parse", "HEAD") == commit
-    stem = f"box/{commit[:8]}-kernelwatch-py3.{sys.version_info.minor}"
+    assert checkout.git("rev-parse", "HEAD") == origin.git("rev-parse", "main")
+    stem = f"box/{runs.commit[:8]}-kernelwatch-py3.{sys.version_info.minor}"
     names = {"benchmarks.json", "box/machine.json", f"{stem}.json", f"{stem}.evidence.jsonl"}
     names |= {f"box/shared/{part.name}" for part in checkout.results_dir.glob("box/shared/*")}
     assert origin.stored() == names
@@ -37,88 +84,62 @@ def test_results_make_the_round_trip_without_touching_the_checkout(origin):
     assert origin.git("rev-list", "--count", "results") == "1"
 
 
-def test_a_store_that_loses_a_race_merges_with_the_winner(origin):
-    (commit,) = origin.push(10)
-    winner, loser = origin.checkout(), origin.checkout()
-    winner.write({"benchmarks/more.py": "def track_more():\n    return 3\n"})
-    winner.asv("run", "--bench=ours|more")
-    loser.asv("run", "--bench=theirs")
+def test_a_store_that_loses_a_race_merges_its_benchmarks_and_cases_with_the_winners(origin, runs):
+    winner, loser = (holding(each, origin.checkout()) for each in (runs.other_suite, runs.whole))
     # The winner stores after the loser has fetched and before its push arrives.
     store = f'cd "{winner.root}" && env -u GIT_DIR "{sys.executable}" -m kernelwatch results store'
     install_hook(loser.root / ".git/hooks/pre-push", f'rm "$0"; {store}')
     results(loser, "store")
 
     both = fetched(origin)
-    assert both.values(commit) == {OURS: 10, THEIRS: 7, ("more.track_more",): 3}
-    assert set(both.evidence(commit)) == {OURS, THEIRS, ("more.track_more",)}
-    assert "more.track_more" in both.benchmarks()
+    assert both.values(runs.commit) == {A: 1, B: 1, NEW: 6, ("s.track_more",): 0}
+    assert set(both.evidence(runs.commit)) == {A, B, NEW, ("s.track_more",)}
+    assert "s.track_more" in both.benchmarks()
+    assert both.benchmarks()["s.track_it"]["params"] == [["'a'", "'b'", "'new'"]]
     assert origin.git("rev-list", "--count", "results") == "2"
 
 
-def test_the_later_measurement_wins_in_either_order_but_never_a_quick_one(origin):
-    (commit,) = origin.push(10)
-    early, late, quick = (origin.checkout() for _ in range(3))
-    early.asv("run")
-    late.asv("run", "--bench=ours", NOISE="2")
-    quick.asv("run", "--quick", NOISE="3")
-    for checkout in (late, quick, early):
-        results(checkout, "store")
+def test_the_later_measurement_wins_in_either_order_but_never_a_quick_one(origin, runs):
+    early = origin.checkout()
+    for folder in (runs.a_again, runs.quick, runs.whole):
+        results(holding(folder, early), "store")
     results(early, "fetch")
 
     for checkout in (early, fetched(origin)):
-        assert checkout.values(commit) == {OURS: 20, THEIRS: 7, ("cost.track_other",): 1}
+        assert checkout.values(runs.commit) == {A: 2, B: 1}
         (evidence,) = checkout.results_dir.glob("box/*.evidence.jsonl")
-        assert len(Evidence(evidence.read_bytes(), evidence, pytest.fail).records) == 3 + 1 + 3
+        assert len(Evidence(evidence.read_bytes(), evidence, pytest.fail).records) == 2 + 1 + 2
         assert not list(checkout.results_dir.glob("box/*.unfinished"))
 
 
-def test_an_archive_carries_only_news_and_closes_an_unfinished_result(origin):
-    first, second = origin.push(10, 20)
-    runner = origin.checkout()
-    runner.asv("run", f"{first}^!")
-    runner.asv("run", f"{second}^!", "--quick")
+def test_an_archive_carries_only_news_and_closes_an_unfinished_result(origin, runs):
+    runner = holding(runs.quick, origin.checkout())
     results(runner, "store")
     assert any(path.endswith(".unfinished") for path in origin.stored())
 
-    runner.asv("run", f"{second}^!", NOISE="2")
     archive = runner.root / "notes/new.zip"
-    results(runner, "pack", str(archive))
+    results(holding(runs.finished, runner), "pack", str(archive))
     with zipfile.ZipFile(archive) as packed:
         names = [name for name in packed.namelist() if not name.startswith("box/shared/")]
-        assert {name.partition("-")[0] for name in names} == {f"box/{second[:8]}"}
+        assert {name.partition("-")[0] for name in names} == {f"box/{runs.commit[:8]}"}
     results(origin.checkout(depth=1), "store", str(archive))
     assert not any(path.endswith(".unfinished") for path in origin.stored())
-    assert fetched(origin).values(second)[OURS] == 40
+    assert fetched(origin).values(runs.commit) == {A: 5, B: 5}
 
 
-def test_new_parameter_values_join_the_stored_ones(origin):
-    (commit,) = origin.push(10)
-    one, other = origin.checkout(), origin.checkout()
-    other.write({"benchmarks/cost.py": BENCHMARKS.replace('"ours", "theirs"', '"new"')})
-    for checkout in (one, other):
-        checkout.asv("run", "--record-samples")
-        results(checkout, "store")
-    both = fetched(origin)
-    assert both.benchmarks()[OURS[0]]["params"] == [["'ours'", "'theirs'", "'new'"]]
-    assert both.values(commit) == {**one.values(commit), (OURS[0], "'new'"): 10}
-
-
-def test_a_damaged_file_never_replaces_a_whole_one(origin):
-    (commit,) = origin.push(10)
-    checkout = origin.checkout()
-    checkout.asv("run")
+def test_a_damaged_file_never_replaces_a_whole_one(origin, runs):
+    checkout = holding(runs.whole, origin.checkout())
     results(checkout, "store")
     (path,) = checkout.results_dir.glob("box/*-*.json")
     path.write_text('{"commit_ha')
 
     assert f"{path.name} is damaged" in results(checkout, "store")
     assert f"{path.name} is damaged; kept as" in results(checkout, "fetch")
-    assert checkout.values(commit)[OURS] == 10
+    assert checkout.values(runs.commit) == {A: 1, B: 1}
     assert [each.read_text() for each in path.parent.glob("*.damaged-*")] == ['{"commit_ha']
 
 
 def test_an_archive_can_store_nothing_but_results(origin, tmp_path):
-    origin.push(10)
     others = ["../up.json", "/root.json", ".github/workflows/x.json", "box/.git/x.json", "run.sh"]
     with zipfile.ZipFile(tmp_path / "results.zip", "w") as archive:
         for name in [*others, "box/machine.json"]:
@@ -129,7 +150,6 @@ def test_an_archive_can_store_nothing_but_results(origin, tmp_path):
 
 
 def test_a_refused_push_fails_with_the_reason(origin):
-    origin.push(10)
     install_hook(origin.path / "hooks/pre-receive", "echo the branch is protected; exit 1")
     origin.author.write({"results/box/machine.json": '{"machine": "box"}'})
     assert "the branch is protected" in results(origin.author, "store", expect=2)
@@ -151,25 +171,16 @@ def test_an_unreachable_origin_is_not_an_empty_branch(origin, tmp_path):
     ],
 )
 def test_mistakes_get_a_message(origin, arguments, message):
-    origin.push(10)
     origin.git("branch", "feature", "main")
     assert message in results(origin.author, *arguments, expect=2)
 
 
-@pytest.mark.parametrize("order", ["AB", "BA"])
-def test_reruns_of_different_cases_in_two_clones_both_stay(origin, order):
-    (commit,) = origin.push(10)
-    clones = {"A": origin.checkout(), "B": origin.checkout()}
-    suite = "import os\ndef track_it(case):\n    return float(os.environ['NOW'])\n"
-    for clone in clones.values():
-        clone.write({"benchmarks/two.py": suite + "track_it.params = [0, 1]"})
-    clones["A"].asv("run", NOW="1")
-    results(clones["A"], "store")
-    results(clones["B"], "fetch")
-    clones["A"].asv("run", "--bench", r"track_it\(0", NOW="2")
-    clones["B"].asv("run", "--bench", r"track_it\(1", NOW="3")
-    for name in order:
-        results(clones[name], "store")
-    for clone in (*clones.values(), origin.checkout()):
+@pytest.mark.parametrize("order", [1, -1])
+def test_reruns_of_different_cases_in_two_clones_both_stay(origin, runs, order):
+    results(holding(runs.whole, origin.author), "store")
+    clones = [holding(each, origin.checkout()) for each in (runs.a_again, runs.b_again)]
+    for clone in clones[::order]:
+        results(clone, "store")
+    for clone in (*clones, origin.checkout()):
         results(clone, "fetch")
-        assert [clone.values(commit)["two.track_it", case] for case in "01"] == [2, 3]
+        assert clone.values(runs.commit) == {A: 2, B: 3}

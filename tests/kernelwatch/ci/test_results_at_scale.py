@@ -3,6 +3,7 @@
 import os
 import random
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -60,9 +61,9 @@ def test_shards_that_store_at_once_lose_nothing(origin, runner, tmp_path):
         if archive:
             results(shard, "pack", *archive)
         commands.append((origin.checkout(depth=1) if archive else shard, archive))
-    for process in [each.start("kernelwatch", "results", "store", *a) for each, a in commands]:
-        output = process.communicate()[0]
-        assert process.returncode == 0 and "passed over" not in output, output
+    with ThreadPoolExecutor(len(commands)) as pool:
+        stores = [pool.submit(e.run, "kernelwatch", "results", "store", *a) for e, a in commands]
+    assert all("passed over" not in each.result() for each in stores)
 
     together = fetched(origin)
     assert records(together) == records(runner, *shards)
