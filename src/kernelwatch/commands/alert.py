@@ -8,7 +8,7 @@ import os
 import textwrap
 import time
 
-from kernelwatch.ci.alerts.edits import LABEL, Edit, edit_for
+from kernelwatch.ci.alerts.edits import LABEL, Edit
 from kernelwatch.ci.alerts.plan import IssuePlan
 from kernelwatch.ci.github.client import VARIABLES, GitHub
 from kernelwatch.ci.github.connection import Refused, despite_outages
@@ -38,11 +38,16 @@ def run(args: argparse.Namespace) -> int:
     plan = IssuePlan(_timelines(), site, time.time())
     if github is None:
         show(f"Without {', '.join(VARIABLES)}, this takes it that no issue exists yet.")
-        _show([edit for goal in plan.goals([], str) if (edit := edit_for(goal))])
-    elif args.dry_run:
-        _show(despite_outages(lambda: _edits(plan, github)))
+        _show(plan.edits([], str))
+        return 0
+
+    def edits() -> list[Edit]:
+        return plan.edits(github.own_issues(LABEL), github.first_title)
+
+    if args.dry_run:
+        _show(despite_outages(edits))
     else:
-        despite_outages(lambda: _make(_edits(plan, github), github))
+        despite_outages(lambda: _make(edits(), github))
     return 0
 
 
@@ -55,11 +60,6 @@ def _timelines() -> list[Timeline]:
     if not timelines:
         raise UsageError("none of the measured commits is on this repository's branch")
     return timelines
-
-
-def _edits(plan: IssuePlan, github: GitHub) -> list[Edit]:
-    goals = plan.goals(github.own_issues(LABEL), github.first_title)
-    return [edit for goal in goals if (edit := edit_for(goal))]
 
 
 def _show(edits: list[Edit]) -> None:

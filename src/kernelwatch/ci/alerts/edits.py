@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
-from kernelwatch.ci.alerts.marker import tag
-from kernelwatch.ci.alerts.plan import Goal
+from kernelwatch.ci.alerts.marker import Content, Marker, tag
 from kernelwatch.ci.github.client import GitHub, Issue
 
 LABEL = "kernelwatch"
 _PAST = {"open": "Opened", "update": "Updated", "close": "Closed", "reopen": "Reopened"}
+
+
+@dataclass(frozen=True)
+class Posted:
+    issue: Issue
+    marker: Marker
 
 
 @dataclass(frozen=True)
@@ -32,20 +37,19 @@ class Edit:
         return f"{_PAST[self.verb]} {issue.url} {issue.title}"
 
 
-def edit_for(goal: Goal) -> Edit | None:
-    """A person's title, labels and choice to close or reopen stand until our own state changes."""
-    content = goal.content
-    if goal.posted is None:
+def edit_for(content: Content, posted: Posted | None = None, is_news: bool = False) -> Edit | None:
+    """People's edits stand. Only news, or a new state of ours, undoes a close or a reopen."""
+    if posted is None:
         new = {"title": content.title, "body": content.within(), "labels": [LABEL]}
         return Edit("open", None, dict(new), content.text)
-    issue, was, now = goal.posted.issue, goal.posted.marker, content.stamped
+    issue, was, now = posted.issue, posted.marker, content.stamped
     if was == now:
         return None
     fields: dict[str, object] = {"body": content.within(issue.body)}
     if content.title and tag(issue.title) == was.title != now.title:
         fields["title"] = content.title
     verb, is_open = "update", now.state == "open"
-    if (was.state != now.state or goal.is_news) and issue.is_open != is_open:
+    if (was.state != now.state or is_news) and issue.is_open != is_open:
         verb, reason = "close", "completed" if content.is_completed else "not_planned"
         if is_open:
             verb, reason = "reopen", "reopened"

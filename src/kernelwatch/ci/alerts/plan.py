@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from kernelwatch.ci.alerts import texts
 from kernelwatch.ci.alerts.culprits import CommitRange, Culprit, find_culprits
-from kernelwatch.ci.alerts.marker import Content, Marker, read_marker, tag
+from kernelwatch.ci.alerts.edits import Edit, Posted, edit_for
+from kernelwatch.ci.alerts.marker import Marker, read_marker, tag
 from kernelwatch.ci.alerts.silence import machine_activities
 from kernelwatch.ci.github.client import Issue
 from kernelwatch.history.grouping import grouped
@@ -14,21 +15,6 @@ from kernelwatch.report.timelines import Timeline
 
 MOST_NEW_ISSUES = 10
 _MOST_LOOKED_UP = 30
-
-
-@dataclass(frozen=True)
-class Posted:
-    issue: Issue
-    marker: Marker
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What an issue is to say, and the issue if it exists already."""
-
-    content: Content
-    posted: Posted | None = None
-    is_news: bool = False  # enough to open an issue again that a person has closed
 
 
 class IssuePlan:
@@ -40,27 +26,27 @@ class IssuePlan:
         # By the start of each hash, which is all that a title has.
         self._positions = {c[:8]: at for t in timelines for c, at in t.places.items()}
 
-    def goals(self, issues: Sequence[Issue], first_title: Callable[[Issue], str]) -> list[Goal]:
+    def edits(self, issues: Sequence[Issue], first_title: Callable[[Issue], str]) -> list[Edit]:
         markers = {e: read_marker(e.body) or texts.marker_from_title(e.title) for e in issues}
-        goals = self._for(markers)
+        edits = self._for(markers)
         unknown = [issue for issue, marker in markers.items() if marker is None]
-        if unknown and any(goal.posted is None for goal in goals):
+        if unknown and any(edit.issue is None for edit in edits):
             # Both the title and the text may have been replaced. Finding out costs a request.
             for issue in unknown[-_MOST_LOOKED_UP:]:
                 markers[issue] = texts.marker_from_title(first_title(issue))
             return self._for(markers)
-        return goals
+        return edits
 
-    def _for(self, markers: dict[Issue, Marker | None]) -> list[Goal]:
+    def _for(self, markers: dict[Issue, Marker | None]) -> list[Edit]:
         topics = defaultdict(list)
         # Of several about one thing, the first goes on.
         for issue in sorted(markers, key=lambda each: (not each.is_open, each.number)):
             if (marker := markers[issue]) and marker.state != "duplicate":
                 topics[marker.topic].append(Posted(issue, marker))
         regressions = self._regressions(topics["regression"], topics["rest"])
-        return [*regressions, *self._silences(topics["silence"])]
+        return [edit for edit in (*regressions, *self._silences(topics["silence"])) if edit]
 
-    def _regressions(self, posted: list[Posted], rest: list[Posted]) -> Iterator[Goal]:
+    def _regressions(self, posted: list[Posted], rest: list[Posted]) -> Iterator[Edit | None]:
         issues = grouped(posted, lambda each: self._culprit_of(each.marker))
         due = [each for each in self._culprits if each.state == "open" and each not in issues]
         yield from self._new(due, rest)
@@ -71,10 +57,10 @@ class IssuePlan:
                 continue
             has_just_closed = culprit.state == "closed" and own[0].marker.state == "open"
             if culprit.state == "open" or has_just_closed:
-                yield Goal(texts.about_culprit(culprit, self._site), own[0])
+                yield edit_for(texts.about_culprit(culprit, self._site), own[0])
             yield from _duplicates(own)
 
-    def _new(self, due: list[Culprit], rest: list[Posted]) -> Iterator[Goal]:
+    def _new(self, due: list[Culprit], rest: list[Posted]) -> Iterator[Edit | None]:
         """The newest get issues. One issue lists the others, and all later found that old."""
         horizon = rest[0].marker.commit if rest else ""
         last = self._positions.get(horizon[:8])
@@ -83,9 +69,9 @@ class IssuePlan:
         listed = [each for each in due if each not in opened]
         if listed or rest:
             content = texts.about_the_rest(listed, overflow[0].lead.commit if overflow else horizon)
-            yield Goal(content, rest[0] if rest else None, is_news=bool(overflow))
+            yield edit_for(content, rest[0] if rest else None, is_news=bool(overflow))
             yield from _duplicates(rest)
-        yield from (Goal(texts.about_culprit(each, self._site)) for each in reversed(opened))
+        yield from (edit_for(texts.about_culprit(each, self._site)) for each in reversed(opened))
 
     def _culprit_of(self, marker: Marker) -> Culprit | None:
         """A bisection or more results may have moved the blame since the issue was written."""
@@ -117,23 +103,23 @@ class IssuePlan:
         }
         return marker.state == "open" and bool(reached) and reached >= set(marker.machines)
 
-    def _silences(self, posted: list[Posted]) -> Iterator[Goal]:
+    def _silences(self, posted: list[Posted]) -> Iterator[Edit | None]:
         for activity in self._activities:
             machine = texts.machine_tag(activity.machine)
             own = [each for each in posted if each.marker.machines == (machine,)]
             if activity.is_silent and (own or not activity.is_retired):
-                yield Goal(texts.about_silence(activity), own[0] if own else None)
+                yield edit_for(texts.about_silence(activity), own[0] if own else None)
             elif own and own[0].marker.state == "open":
                 yield _closing(own[0], "the machine is storing results again", is_completed=True)
             yield from _duplicates(own)
 
 
-def _closing(posted: Posted, why: str, is_completed: bool = False) -> Goal:
-    return Goal(texts.closed(posted.marker, why, is_completed), posted)
+def _closing(posted: Posted, why: str, is_completed: bool = False) -> Edit | None:
+    return edit_for(texts.closed(posted.marker, why, is_completed), posted)
 
 
-def _duplicates(posted: Sequence[Posted]) -> Iterator[Goal]:
+def _duplicates(posted: Sequence[Posted]) -> Iterator[Edit | None]:
     """Closes all but the first. Two runs at once, or two regressions of one culprit, make them."""
     for each in posted[1:]:
         why = f"it is the same as #{posted[0].issue.number}"
-        yield Goal(texts.closed(replace(each.marker, state="duplicate"), why), each)
+        yield edit_for(texts.closed(replace(each.marker, state="duplicate"), why), each)
