@@ -8,8 +8,8 @@ import os
 import textwrap
 import time
 
-from kernelwatch.ci.alerts.edits import LABEL, Edit, edit_for
-from kernelwatch.ci.alerts.plan import Plan
+from kernelwatch.ci.alerts.edits import LABEL, Edit
+from kernelwatch.ci.alerts.plan import IssuePlan
 from kernelwatch.ci.github.client import VARIABLES, GitHub
 from kernelwatch.ci.github.connection import Refused, despite_outages
 from kernelwatch.errors import UsageError
@@ -35,14 +35,19 @@ def run(args: argparse.Namespace) -> int:
     site = os.environ.get(_SITE, "").strip()
     if site and not site.startswith(("https://", "http://")):
         raise UsageError(f"{_SITE} must start with https://, got {site!r}")
-    plan = Plan(_timelines(), site, time.time())
+    plan = IssuePlan(_timelines(), site, time.time())
     if github is None:
         show(f"Without {', '.join(VARIABLES)}, this takes it that no issue exists yet.")
-        _show([edit for wish in plan.wishes([], str) if (edit := edit_for(wish))])
-    elif args.dry_run:
-        _show(despite_outages(lambda: _edits(plan, github)))
+        _show(plan.edits([], str))
+        return 0
+
+    def edits() -> list[Edit]:
+        return plan.edits(github.own_issues(LABEL), github.first_title)
+
+    if args.dry_run:
+        _show(despite_outages(edits))
     else:
-        despite_outages(lambda: _make(_edits(plan, github), github))
+        despite_outages(lambda: _make(edits(), github))
     return 0
 
 
@@ -55,11 +60,6 @@ def _timelines() -> list[Timeline]:
     if not timelines:
         raise UsageError("none of the measured commits is on this repository's branch")
     return timelines
-
-
-def _edits(plan: Plan, github: GitHub) -> list[Edit]:
-    wishes = plan.wishes(github.own_issues(LABEL), github.first_title)
-    return [edit for wish in wishes if (edit := edit_for(wish))]
 
 
 def _show(edits: list[Edit]) -> None:

@@ -1,4 +1,4 @@
-"""How far apart two sets of per-process values are, with a confidence interval."""
+"""Estimates the ratio of two sets of per-process values, with a confidence interval."""
 
 import math
 import statistics
@@ -16,7 +16,7 @@ _SAME_MODE_SHARES_P = 0.01
 
 @dataclass(frozen=True)
 class Interval:
-    """after / before, and bounds that each hold with probability 1 - alpha."""
+    """The ratio after / before, with bounds that each hold with probability 1 - alpha."""
 
     ratio: float
     low: float
@@ -27,14 +27,18 @@ class Interval:
 
 
 @dataclass(frozen=True)
-class _Difference:
+class _Estimate:
     size: float
     variance: float
     freedom: float
 
 
+def is_within(ratio: float, tolerance: float) -> bool:
+    return 1 / (1 + tolerance) < ratio < 1 + tolerance
+
+
 def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
-    """Welch's interval on logarithms; Yuen's trimmed form when there are enough processes."""
+    """Computes Welch's interval on logarithms, or Yuen's trimmed form given enough processes."""
     if min(*before, *after) > 0:
         old, new = sorted(map(math.log, before)), sorted(map(math.log, after))
         difference = _within_modes(old, new) or _difference(old, new)
@@ -47,7 +51,7 @@ def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float
     )
 
 
-def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]:
+def _bounds(difference: _Estimate, alpha: float) -> tuple[float, float, float]:
     margin = difference.variance**0.5
     if 0 < margin < math.inf:
         # Imported late: it is a fifth of the start of a command, and many never get here.
@@ -57,37 +61,36 @@ def _bounds(difference: _Difference, alpha: float) -> tuple[float, float, float]
     return difference.size, difference.size - margin, difference.size + margin
 
 
-def _difference(old: list[float], new: list[float]) -> _Difference:
+def _difference(old: list[float], new: list[float]) -> _Estimate:
     first, second = _centre(old), _centre(new)
+    size = second.size - first.size
     if (len(old) == 1) != (len(new) == 1):
         # A lone process is taken to vary as the other side's do.
         several, count = (second, len(new)) if len(old) == 1 else (first, len(old))
-        return _Difference(
-            second.size - first.size, several.variance * (count + 1), several.freedom
-        )
+        return _Estimate(size, several.variance * (count + 1), several.freedom)
     variance = first.variance + second.variance
     freedom = 1.0
     if 0 < variance < math.inf:
         freedom /= sum((side.variance / variance) ** 2 / side.freedom for side in (first, second))
-    return _Difference(second.size - first.size, variance, freedom)
+    return _Estimate(size, variance, freedom)
 
 
-def _centre(ordered: list[float]) -> _Difference:
-    """The trimmed mean, and the variance of that estimate."""
+def _centre(ordered: list[float]) -> _Estimate:
+    """Returns the trimmed mean, and the variance of that estimate."""
     count = len(ordered)
     if count == 1:
-        return _Difference(ordered[0], math.inf, 1)
+        return _Estimate(ordered[0], math.inf, 1)
     cut = int(count * _TRIMMED_SHARE) if count >= _TRIM_FROM else 0
     kept = ordered[cut : count - cut]
     winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
     variance = statistics.variance(winsorised) * (count - 1) / (len(kept) * (len(kept) - 1))
-    return _Difference(statistics.mean(kept), variance, len(kept) - 1)
+    return _Estimate(statistics.mean(kept), variance, len(kept) - 1)
 
 
-def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
+def _within_modes(old: list[float], new: list[float]) -> _Estimate | None:
     """Compares like with like when processes land on one of two distinct speeds.
 
-    None unless both commits visit both speeds, about equally often.
+    Returns None unless both commits visit both speeds, about equally often.
     """
     pooled = sorted(old + new)
     if len(pooled) < 2 * _TRIM_FROM:
@@ -106,11 +109,11 @@ def _within_modes(old: list[float], new: list[float]) -> _Difference | None:
         return None
     weights = [1 / (1 / len(a) + 1 / len(b)) for a, b in modes]
     shifts = [statistics.mean(b) - statistics.mean(a) for a, b in modes]
-    return _Difference(statistics.fmean(shifts, weights), variance / sum(weights), freedom)
+    return _Estimate(statistics.fmean(shifts, weights), variance / sum(weights), freedom)
 
 
 def _share_p_value(groups: list[list[float]]) -> float:
-    """Fisher's exact test. scipy.stats has it, but would add a second to most gates."""
+    """Does Fisher's exact test. scipy.stats has it, but would add a second to most gates."""
     old_fast, new_fast, old_slow, new_slow = map(len, groups)
     old, new, fast = old_fast + old_slow, new_fast + new_slow, old_fast + new_fast
     ways = [math.comb(old, count) * math.comb(new, fast - count) for count in range(fast + 1)]

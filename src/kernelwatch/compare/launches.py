@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 from kernelwatch.model.record import Launch, Record
 
 # Strictest first, so that an added launch does not shift its namesakes against each other.
-_LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
+_MATCH_KEYS: tuple[Callable[[Launch], Hashable], ...] = (
     lambda each: (each.name, each.code, each.grid),
     lambda each: each.name,
 )
@@ -17,7 +17,7 @@ _LIKENESSES: tuple[Callable[[Launch], Hashable], ...] = (
 
 @dataclass(frozen=True)
 class Match:
-    """One side is None for a launch that was added or dropped."""
+    """A launch at two commits. One side is None if it was added or dropped."""
 
     before: Launch | None
     after: Launch | None
@@ -44,21 +44,21 @@ class Match:
 
     @property
     def growth(self) -> float:
-        """In seconds. Zero where there are no times."""
+        """Returns the seconds gained, or zero where there are no times."""
         old, new = (each.seconds if each else 0.0 for each in (self.before, self.after))
         return 0.0 if old is None or new is None else new - old
 
 
 def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -> list[Match]:
-    """In the order of the call."""
-    if level == len(_LIKENESSES):
+    """Pairs the launches up, in the order of the call."""
+    if level == len(_MATCH_KEYS):
         pairs = zip(before, after, strict=False)
         if len(before) == len(after) and all(a.is_transfer == b.is_transfer for a, b in pairs):
             return list(map(Match, before, after))
         return [*(Match(each, None) for each in before), *(Match(None, each) for each in after)]
     if [each.name for each in before] == [each.name for each in after]:
         return list(map(Match, before, after))
-    old, new = (list(map(_LIKENESSES[level], side)) for side in (before, after))
+    old, new = (list(map(_MATCH_KEYS[level], side)) for side in (before, after))
     # The matcher would slide a run of equal launches along itself, and takes long over one.
     start = _common_start(old, new)
     end = _common_start(old[start:][::-1], new[start:][::-1])
@@ -74,7 +74,7 @@ def matched(before: Sequence[Launch], after: Sequence[Launch], level: int = 0) -
 
 
 def launches_differ(before: Record | None, after: Record | None) -> bool:
-    """In anything that their evidence shows, which it may without a signature."""
+    """Compares all that the evidence shows, so it needs no signature."""
     if not (before and after and before.launches and after.launches):
         return False
     return any(each.differs for each in matched(before.launches, after.launches))

@@ -1,10 +1,10 @@
-"""Faster, slower, same or undecided: one metric of one case, between two commits."""
+"""Judges one metric of one case at two commits as faster, slower, same or undecided."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kernelwatch.compare.intervals import Interval, ratio_interval
+from kernelwatch.compare.intervals import Interval, is_within, ratio_interval
 
 Kind = Literal["faster", "slower", "same", "undecided"]
 
@@ -28,13 +28,13 @@ class Verdict:
 
     @property
     def cost(self) -> Interval:
-        """The change, turned so that above 1 is worse."""
+        """Returns the change, inverted if need be so that above 1 is worse."""
         return self.change.inverse() if self.higher_is_better else self.change
 
     @property
     def is_large(self) -> bool:
-        """Whether the estimate reaches the threshold, in either direction."""
-        return not 1 / (1 + self.threshold) < self.cost.ratio < 1 + self.threshold
+        """Tells whether the estimate reaches the threshold, in either direction."""
+        return not is_within(self.cost.ratio, self.threshold)
 
     @property
     def direction(self) -> Kind:
@@ -54,15 +54,11 @@ def judge(
     alpha: float = CASE_ALPHA,
 ) -> Verdict:
     """A change must be certain at `alpha` and reach the threshold. "same" must rule one out."""
-    shown = Verdict(
-        "undecided", ratio_interval(before, after, CASE_ALPHA), threshold, higher_is_better
-    )
-    strict = shown
-    if alpha != CASE_ALPHA:
-        strict = replace(shown, change=ratio_interval(before, after, alpha))
-    is_certain = not strict.cost.low <= 1 <= strict.cost.high or _lie_apart(
-        before, after, threshold
-    )
+    change = ratio_interval(before, after, CASE_ALPHA)
+    shown = Verdict("undecided", change, threshold, higher_is_better)
+    strict = change if alpha == CASE_ALPHA else ratio_interval(before, after, alpha)
+    cost = replace(shown, change=strict).cost
+    is_certain = not cost.low <= 1 <= cost.high or _lie_apart(before, after, threshold)
     if is_certain and shown.is_large:
         return replace(shown, kind=shown.direction)
     is_same = 1 / (1 + threshold) < shown.cost.low and shown.cost.high < 1 + threshold
@@ -70,7 +66,7 @@ def judge(
 
 
 def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float) -> bool:
-    """Whether a wide gap separates all processes of one side from all of the other.
+    """Tells whether a wide gap separates all processes of one side from all of the other.
 
     With few processes, one outlier is enough to hide even that from the interval.
     """
@@ -80,5 +76,5 @@ def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float
 
 
 def alpha_among(tests: int) -> float:
-    """For one look at this many series at once."""
+    """Returns the error rate of each test, when this many series are judged at once."""
     return min(CASE_ALPHA, SUITE_ALPHA / max(tests, 1))

@@ -1,4 +1,4 @@
-"""What the integer instructions that compute addresses do."""
+"""Emulates the integer instructions that compute addresses."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,7 @@ _JOINS = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
 
 
 def result_of(instruction: Instruction, sources: Sequence[Integers]) -> Integers | None:
-    """None for an instruction that is not followed, such as one that takes a carry."""
+    """Returns None for an instruction that is not emulated, such as one that takes a carry."""
     # The uniform datapath has the same instructions, behind a U.
     operation = instruction.operation.removeprefix("U")
     modifiers = instruction.modifiers
@@ -65,14 +65,11 @@ def _logic(_: list[str], a: Integers, b: Integers, c: Integers, *rest: Integers)
 
 
 def _compare(modifiers: list[str], a: Integers, b: Integers, other: Integers) -> Integers | None:
-    if (
-        modifiers[0] not in _COMPARISONS
-        or modifiers[-1] not in _JOINS
-        or "64" in "".join(modifiers)
-    ):
+    comparison, join = _COMPARISONS.get(modifiers[0]), _JOINS.get(modifiers[-1])
+    if comparison is None or join is None or "64" in "".join(modifiers):
         return None
-    holds = _COMPARISONS[modifiers[0]](_typed(modifiers, a), _typed(modifiers, b))
-    return np.asarray(_JOINS[modifiers[-1]](holds.astype(np.int64), other))
+    holds = comparison(_typed(modifiers, a), _typed(modifiers, b))
+    return np.asarray(join(holds.astype(np.int64), other))
 
 
 def _least_or_most(modifiers: list[str], a: Integers, b: Integers, is_least: Integers) -> Integers:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernelwatch.explain.arithmetic import Integers
-from kernelwatch.explain.lanes import UNKNOWN, WARP, Block, Threads, matrices_of
+from kernelwatch.explain.lanes import UNKNOWN, WARP, ThreadBlock, Threads, matrices_of
 from kernelwatch.explain.sass import Instruction
 
 # Shared memory serves this many bytes at once, from 32 banks.
@@ -17,10 +17,10 @@ _ACCESSES = ("LDS", "STS", "ATOMS", *_MATRIX_ACCESSES)
 def bank_conflicts(
     listing: Sequence[Instruction], block_shape: Sequence[int]
 ) -> list[tuple[int, Instruction]]:
-    """The accesses whose addresses can be worked out, each with the most turns that it takes."""
+    """Lists the accesses whose addresses can be worked out, each with its worst conflict's ways."""
     if not any(each.operation in _ACCESSES for each in listing):
         return []
-    block, found = Block(block_shape, listing), []
+    block, found = ThreadBlock(block_shape, listing), []
     for instruction, threads in block.follow():
         if instruction.operation not in _ACCESSES:
             continue

@@ -8,7 +8,7 @@ from kernelwatch.compare.causes import system_differences
 from kernelwatch.errors import UsageError
 from kernelwatch.explain.counters import NoCounters, read_counters
 from kernelwatch.explain.kernels import Explanation, Kernel, Observation
-from kernelwatch.explain.sources import Sources
+from kernelwatch.explain.sources import SourceFiles
 from kernelwatch.gate.pairing import BASE, HEAD, LABELS, Pairing
 from kernelwatch.gate.procedure import on_the_gpu
 from kernelwatch.host.host import Host
@@ -78,7 +78,7 @@ def _observe(pairing: Pairing, side: int, case: Case) -> Observation:
     if not inspection.launches and inspection.unknown:
         raise UsageError(f"cannot read the machine code at {label}: {inspection.unknown}")
     folders = [*map(Path, dict.fromkeys(build.tree.pins.values())), build.suite.folder]
-    return Observation(tally.record, inspection, Sources(folders))
+    return Observation(tally.record, inspection, SourceFiles(folders))
 
 
 def _count(kernels: list[Kernel], host: Host, build: Build, case: Case) -> None:

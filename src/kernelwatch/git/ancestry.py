@@ -1,4 +1,4 @@
-"""How two commits are related, in a history that has merges."""
+"""Tells how two commits are related, in a history that has merges."""
 
 from kernelwatch.git.command import Git
 
@@ -8,12 +8,12 @@ def parents(git: Git, commit: str) -> list[str]:
 
 
 def fork_point(git: Git, one: str, other: str) -> str | None:
-    """Their newest common ancestor, which may be one of the two."""
+    """Returns their newest common ancestor, which may be one of the two."""
     return git.ask("merge-base", one, other) or None
 
 
 def line_between(git: Git, ancestor: str, tip: str) -> list[str]:
-    """Oldest first, with both ends. It takes the first parent wherever that leads to `ancestor`."""
+    """Lists the commits from `ancestor` to `tip`, by first parents wherever those lead there."""
     listing = git("rev-list", "--ancestry-path", "--parents", f"{ancestor}..{tip}", "--")
     parents_of = {commit: rest for commit, *rest in map(str.split, listing.splitlines())}
     line = [tip]
@@ -23,12 +23,14 @@ def line_between(git: Git, ancestor: str, tip: str) -> list[str]:
 
 
 def subject_of(git: Git, commit: str) -> str:
-    log = git.raw(
-        "log", "-1", "--no-show-signature", "--encoding=UTF-8", "--format=%s", commit, "--"
-    )
-    return log.decode(errors="replace").strip()
+    return _field(git, commit, "%s")
 
 
 def committed_at(git: Git, commit: str) -> int:
     """Unlike the author's date, this moves when the commit is rebased or squashed."""
-    return int(git("log", "-1", "--no-show-signature", "--format=%ct", commit, "--"))
+    return int(_field(git, commit, "%ct"))
+
+
+def _field(git: Git, commit: str, placeholder: str) -> str:
+    options = "-1", "--no-show-signature", "--encoding=UTF-8", f"--format={placeholder}"
+    return git.raw("log", *options, commit, "--").decode(errors="replace").strip()

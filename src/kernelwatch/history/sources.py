@@ -1,4 +1,4 @@
-"""Whether two commits differ in anything that is measured."""
+"""Tells whether two commits differ in anything that is measured."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -7,15 +7,15 @@ from pathlib import Path
 
 from kernelwatch.config.layout import Layout, MeasuredFiles
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.git.snapshots import File, edits
+from kernelwatch.git.file_changes import File, file_changes
 
 NOTHING_CHANGED = "the package, the suite and the libraries are the same at both commits"
 
 
 @dataclass(frozen=True)
 class Sources:
+    # Commits with the same measured files have one id. A commit that is not listed is unknown.
     ids: Mapping[str, int] = field(default_factory=dict)
-    """Equal for commits with the same measured files. A commit that is not listed is unknown."""
 
     def differ(self, before: str, after: str) -> bool | None:
         old, new = self.ids.get(before), self.ids.get(after)
@@ -32,14 +32,14 @@ def read_sources(
     if git is None or environment.startswith("existing"):
         return UNKNOWN_SOURCES
     root = Path(git.ask("rev-parse", "--show-toplevel") or git.folder).resolve()
-    tally = _Tally(MeasuredFiles(layout, root))
+    tree_hash = _TreeHash(MeasuredFiles(layout, root))
     numbers: dict[tuple[bool, int], int] = {}
     ids = {}
     try:
-        for commit, gone, come in edits(Git(root), commits):
-            tally.count(gone, -1)
-            tally.count(come, 1)
-            if digest := tally.digest(environment.startswith("kernelwatch")):
+        for commit, removed, added in file_changes(Git(root), commits):
+            tree_hash.count(removed, -1)
+            tree_hash.count(added, 1)
+            if digest := tree_hash.digest(environment.startswith("kernelwatch")):
                 ids[commit] = numbers.setdefault(digest, len(numbers))
     except GitError:
         # There is no repository, or a partial clone lacks the trees.
@@ -47,7 +47,7 @@ def read_sources(
     return Sources(ids)
 
 
-class _Tally:
+class _TreeHash:
     """Sums of the files' hashes, which follow an edit without a look at the other files."""
 
     def __init__(self, files: MeasuredFiles) -> None:
@@ -60,11 +60,11 @@ class _Tally:
             self._built += weight
             if self._files.without_a_build(file.path):
                 self._copied += weight
-                self._links += sign * file.is_link
-                self._package_files += sign * self._files.in_package(file.path)
+                self._links += sign if file.is_link else 0
+                self._package_files += sign if self._files.in_package(file.path) else 0
 
     def digest(self, in_our_environment: bool) -> tuple[bool, int] | None:
-        """None where the commit holds nothing that could have been measured."""
+        """Returns None if the commit holds nothing that could have been measured."""
         if self._files.is_copied and in_our_environment:
             if not self._package_files:
                 return None

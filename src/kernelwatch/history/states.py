@@ -1,8 +1,7 @@
-"""Whether a regression is open, accepted, noise or fixed."""
+"""Decides whether a regression is open, accepted, noise or fixed."""
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -11,11 +10,10 @@ import numpy as np
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
-from kernelwatch.history.rechecked import is_refuted
+from kernelwatch.history.grouping import grouped
+from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.model.case import Series
 from kernelwatch.model.patterns import CasePatterns
-from kernelwatch.model.record import CaseKey
-from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.triage import Decision
 
@@ -38,15 +36,14 @@ class Triage:
         trailers: Callable[[str, str], Sequence[str]] = lambda *_: (),
     ) -> None:
         """`trailers` gives the patterns that the commits of a range accept."""
-        self._place, self._order = (history.machine, history.environment), order or {}
+        self._runs_on, self._order = (history.machine, history.environment), order or {}
         self._trailers = functools.cache(trailers)
         self._is_listed = any(track.series.benchmark.entry for track in history.tracks)
-        self._decisions: defaultdict[CaseKey, list[Decision]] = defaultdict(list)
-        for each in decisions:
-            self._decisions[settings.renames.current(each.benchmark), each.params].append(each)
+        current = settings.renames.current
+        self._decisions = grouped(decisions, lambda each: (current(each.benchmark), each.params))
 
     def applied(self, change: Change) -> Change:
-        """With its state and the note that says why, and without regard to a fix."""
+        """Gives the change its state and a note that says why, without regard to a fix."""
         for each in reversed(self._decisions.get(change.series.key, ())):
             if self._covers(each, change):
                 state = STATE_AFTER[each.action]
@@ -60,7 +57,7 @@ class Triage:
         return replace(change, state="open")
 
     def _covers(self, decision: Decision, change: Change) -> bool:
-        is_here = (decision.machine, decision.environment) == self._place
+        is_here = (decision.machine, decision.environment) == self._runs_on
         if decision.kind != change.kind or (decision.action == "noise" and not is_here):
             return False
         if change.kind == "drift":
@@ -83,18 +80,16 @@ class Triage:
 def with_states(
     history: History, changes: Sequence[Change], settings: Settings, triage: Triage
 ) -> list[Change]:
-    steps: defaultdict[Series, list[Change]] = defaultdict(list)
-    for change in (each for each in changes if each.kind == "step"):
-        steps[change.series].append(change)
+    steps = grouped((each for each in changes if each.kind == "step"), lambda each: each.series)
 
     def settled(change: Change) -> Change:
         if not change.is_regression:
             return change
         fixed_at = change.fixed_at
         if change.kind != "failure":
-            position = history.positions[change.after]
-            later = [c for c in steps[change.series] if history.positions[c.after] > position]
-            fixed_at = _return_of(history, change, later)
+            position, own = history.positions[change.after], steps.get(change.series, ())
+            later = [each for each in own if history.positions[each.after] > position]
+            fixed_at = _recovery_of(history, change, later)
         change = triage.applied(change)
         return replace(
             change,
@@ -106,8 +101,8 @@ def with_states(
     return list(map(settled, changes))
 
 
-def _return_of(history: History, regression: Change, later: Sequence[Change]) -> Result | None:
-    """Where the series came back. What is no commit's doing shifts the way back."""
+def _recovery_of(history: History, regression: Change, later: Sequence[Change]) -> Result | None:
+    """Finds where the series came back. A move that is no commit's doing shifts the old level."""
     step, track = regression.step, regression.track
     size = step.new - step.old
     noise = max(regression.threshold * abs(step.old), _RECOVERY_SIGMAS * step.error)
@@ -140,7 +135,7 @@ def _return_of(history: History, regression: Change, later: Sequence[Change]) ->
 
 
 def _has_grown(decision: Decision, drift: Change) -> bool:
-    """By another threshold, and by more than its noise, since the decision."""
+    """Tells whether it has grown by another threshold, and beyond its noise, since the decision."""
     slack = max(drift.threshold, _RECOVERY_SIGMAS * drift.step.error / drift.step.old)
     decided = abs(math.log(decision.ratio)) if decision.ratio and decision.ratio > 0 else 0.0
     return drift.size - decided >= math.log1p(slack)

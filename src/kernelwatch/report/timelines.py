@@ -1,4 +1,4 @@
-"""A history in its final order, with all that the judge says about it."""
+"""A history in its final order, with its changes and their states."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from kernelwatch.git.history import Commit, Mainline
 from kernelwatch.git.trees import accepted_patterns
 from kernelwatch.history.change import Change
 from kernelwatch.history.changes import find_changes
-from kernelwatch.history.rechecked import Rechecks
+from kernelwatch.history.rechecks import Rechecks
 from kernelwatch.history.regressions import Regression, regressions_in
 from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources, read_sources
 from kernelwatch.history.states import Triage, with_states
@@ -36,12 +36,11 @@ class Timeline:
 
     @cached_property
     def regressions(self) -> list[Regression]:
-        """Newest first."""
         return regressions_in(self.changes)
 
     @cached_property
     def places(self) -> Mapping[str, int]:
-        """Of every commit on the timeline, measured or not."""
+        """Maps every commit on the timeline, measured or not, to its position."""
         if not self.commits:
             return {result.commit: at for at, result in enumerate(self.history.results)}
         return {**{commit.hash: at for at, commit in enumerate(self.commits)}, **self.positions}
@@ -51,12 +50,16 @@ class Timeline:
         return position if 0 <= position < len(self.commits) else None
 
     def commit(self, commit: str) -> Commit | None:
-        """Its successor, if it was rewritten. None if the branch has neither."""
+        """Returns the commit, its successor if it was rewritten, or None if neither is here."""
         position = self.places.get(commit, -1)
         return self.commits[position] if 0 <= position < len(self.commits) else None
 
+    def current_hash(self, commit: str) -> str:
+        """A commit that was rewritten goes by the hash of its successor."""
+        return found.hash if (found := self.commit(commit)) else commit
+
     def commits_between(self, since: str, commit: str) -> int:
-        """How many others could be the culprit."""
+        """Counts the other commits that could be the culprit."""
         is_known = self.commit(since) and self.commit(commit)
         return self.places[commit] - self.places[since] - 1 if is_known else 0
 
@@ -69,7 +72,7 @@ def judged(timeline: Timeline, project: Locations, git: Git | None, warn: Warn) 
     rechecks = Rechecks(history, stored, timeline.places, settings.renames)
 
     def trailers(since: str, commit: str) -> list[str]:
-        ends = [(timeline.commit(each) or Commit(each, 0, "")).hash for each in (since, commit)]
+        ends = timeline.current_hash(since), timeline.current_hash(commit)
         try:
             return accepted_patterns(git, *ends) if git and all(map(str.isalnum, ends)) else []
         except GitError:
@@ -77,9 +80,8 @@ def judged(timeline: Timeline, project: Locations, git: Git | None, warn: Warn) 
 
     decisions = read_decisions(project.results, warn)
     triage = Triage(history, settings, decisions, timeline.places, trailers)
-    changes = with_states(
-        history, find_changes(history, settings, sources, rechecks), settings, triage
-    )
+    found = find_changes(history, settings, sources, rechecks)
+    changes = with_states(history, found, settings, triage)
     return replace(timeline, changes=changes, sources=sources, git=git)
 
 
@@ -90,7 +92,7 @@ def read_timelines(
     branch: str | None = None,
     order: str = "history",
 ) -> list[Timeline]:
-    """One for each machine and environment, along one branch."""
+    """Returns a timeline for each machine and environment, along one branch."""
     histories = project.histories(warn)
     mainline = project.mainline(histories, repository, branch)
     if mainline is None and (repository or branch) and order == "history":

@@ -1,4 +1,4 @@
-"""What the issues say. Users' text appears only as code, in which GitHub links nothing."""
+"""The texts of the issues. Users' text appears only as code, in which GitHub links nothing."""
 
 import re
 import time
@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from urllib.parse import quote
 
-from kernelwatch.ci.alerts.culprits import Culprit, Sighting
+from kernelwatch.ci.alerts.culprits import Culprit, Occurrence
 from kernelwatch.ci.alerts.marker import Content, Marker, tag
-from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, Runner
+from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, MachineActivity
 from kernelwatch.gate.report import table_row
 from kernelwatch.history.explanations import explain
+from kernelwatch.history.grouping import grouped
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report.changes import size_of
 from kernelwatch.report.markdown import markdown
@@ -53,7 +54,8 @@ def about_culprit(culprit: Culprit, site: str | None) -> Content:
 
 def about_the_rest(culprits: Sequence[Culprit], horizon: str) -> Content:
     lines = [f"- {each.lead.commit} {_code(_headline(each.shown))}" for each in culprits]
-    lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"] * (len(lines) > _MOST_LISTED)
+    if len(lines) > _MOST_LISTED:
+        lines[_MOST_LISTED:] = [f"- and {len(lines) - _MOST_LISTED} more"]
     text = (
         "These commits have open regressions too. Too many were found at once to open an issue for "
         "each. `kernelwatch changes --open` shows their cases, and `kernelwatch triage COMMIT "
@@ -65,29 +67,29 @@ def about_the_rest(culprits: Sequence[Culprit], horizon: str) -> Content:
     return Content(marker, _REST_TITLE, text, is_completed=True)
 
 
-def about_silence(runner: Runner) -> Content:
-    day = time.strftime("%Y-%m-%d", time.gmtime(runner.measured_at))
+def about_silence(activity: MachineActivity) -> Content:
+    day = time.strftime("%Y-%m-%d", time.gmtime(activity.measured_at))
     text = (
-        f"The machine {_code(runner.machine)} has stored no result since {day}, although a commit "
-        f"has been waiting for more than {DAYS_UNTIL_SILENT} days. The newest that it measured is "
-        f"{runner.newest}, and the branch has {counted(runner.waiting, 'commit')} after that. "
-        "A regression in those goes unnoticed.\n\n"
+        f"The machine {_code(activity.machine)} has stored no result since {day}, although a "
+        f"commit has been waiting for more than {DAYS_UNTIL_SILENT} days. The newest that it "
+        f"measured is {activity.newest}, and the branch has {counted(activity.waiting, 'commit')} "
+        "after that. A regression in those goes unnoticed.\n\n"
         "Check that the runner is online, read the log of its last job, and run "
         "`kernelwatch doctor --strict` on it. This issue closes when the machine stores a result. "
         "If the machine has been retired, close the issue yourself, and it will stay closed."
     )
-    marker = Marker("silence", machines=(machine_tag(runner.machine),))
-    return Content(marker, f"No results from {_plain(runner.machine)} since {day}", text)
+    marker = Marker("silence", machines=(machine_tag(activity.machine),))
+    return Content(marker, f"No results from {_plain(activity.machine)} since {day}", text)
 
 
 def closed(marker: Marker, why: str, is_completed: bool = False) -> Content:
-    """For an issue whose subject is gone. GitHub keeps its earlier text among the edits."""
+    """Closes an issue whose subject is gone. GitHub keeps its earlier text among the edits."""
     state = marker.state if marker.state == "duplicate" else "closed"
     return Content(replace(marker, state=state), None, f"**Closed: {why}.**", is_completed)
 
 
 def marker_from_title(title: str) -> Marker | None:
-    """What can still be told of an issue whose text a person has replaced."""
+    """Recovers what it can of an issue whose text a person has replaced."""
     if found := _TITLES["regression"].match(title):
         return Marker("regression", found[1], title=tag(title))
     if found := _TITLES["silence"].match(title):
@@ -99,14 +101,14 @@ def machine_tag(machine: str) -> str:
     return tag(_plain(machine))
 
 
-def _headline(shown: Sequence[Sighting]) -> str:
+def _headline(shown: Sequence[Occurrence]) -> str:
     others = len({each.change.series.case for each in shown}) - 1
     worst = shown[0].change
-    more = f" and {counted(others, 'more case')}" * (others > 0)
+    more = f" and {counted(others, 'more case')}" if others else ""
     return f"{_plain(worst.series.benchmark.name)} {size_of(worst)}{more}"
 
 
-def _blame(lead: Sighting) -> str:
+def _blame(lead: Occurrence) -> str:
     commit = lead.timeline.commit(lead.commit)
     named = f"{lead.commit} {_code(commit.subject)}" if commit else lead.commit
     if lead.change.kind == "drift":
@@ -117,7 +119,7 @@ def _blame(lead: Sighting) -> str:
     return f"These cases got worse at {named}."
 
 
-def _table(shown: Sequence[Sighting]) -> str:
+def _table(shown: Sequence[Occurrence]) -> str:
     rows = [["Change", "Before", "After", "Case", "Machine", "State"], ["---"] * 6]
     for each in shown[:_MOST_ROWS]:
         change, history = each.change, each.timeline.history
@@ -127,23 +129,20 @@ def _table(shown: Sequence[Sighting]) -> str:
         texts = *(value[:_LONGEST_NAME] for value in values), change.series.long_name, place
         rows.append([size_of(change), *map(_code, texts), _state(each)])
     more = len(shown) - _MOST_ROWS
-    ending = f"\n\nAnd {more} more, which `kernelwatch changes` lists." * (more > 0)
+    ending = f"\n\nAnd {more} more, which `kernelwatch changes` lists." if more > 0 else ""
     return "\n".join(map(table_row, rows)) + ending
 
 
-def _state(sighting: Sighting) -> str:
-    change = sighting.change
+def _state(occurrence: Occurrence) -> str:
+    change = occurrence.change
     if change.state == "fixed" and change.fixed_at:
         return f"fixed at {change.fixed_at.commit}"
     return "quarantined" if change.state == "open" and change.quarantined else str(change.state)
 
 
-def _causes(shown: Sequence[Sighting]) -> Iterator[str]:
-    """Of each benchmark's worst case, since reading evidence is slow."""
-    worst: dict[str, Sighting] = {}
-    for each in shown:
-        worst.setdefault(each.benchmark, each)
-    leads = list(worst.values())[:_MOST_LINES]
+def _causes(shown: Sequence[Occurrence]) -> Iterator[str]:
+    """Explains only each benchmark's worst case, since reading evidence is slow."""
+    leads = [own[0] for own in grouped(shown, lambda each: each.benchmark).values()][:_MOST_LINES]
     lines = [
         f"- {_code(each.change.series.name)}: {_code('; '.join(causes))}"
         for each in leads
@@ -153,22 +152,22 @@ def _causes(shown: Sequence[Sighting]) -> Iterator[str]:
         yield "What the evidence shows:\n\n" + "\n".join(lines)
 
 
-def _commands(alarming: Sequence[Sighting], lead: Sighting) -> Iterator[str]:
-    worst = min(alarming, key=lambda each: each.place != lead.place)
+def _commands(alarming: Sequence[Occurrence], lead: Occurrence) -> Iterator[str]:
+    worst = min(alarming, key=lambda each: each.position != lead.position)
     ends = f"{worst.since[:12]} {worst.commit[:12]}"
     case = shell_word(worst.change.series.case.name)
     case = case if len(case) < _LONGEST_COMMAND and case.isprintable() else _plain(worst.benchmark)
     is_wide = worst.timeline.commits_between(worst.since, worst.commit) > 0
-    verbs = ["bisect"] * (is_wide and worst.change.kind != "drift") + ["explain"]
+    verbs = ["bisect", "explain"] if is_wide and worst.change.kind != "drift" else ["explain"]
     yield "To look into it, on a machine with this GPU:"
     yield _block([f"kernelwatch {verb} {ends} --bench {case}" for verb in verbs])
 
-    # A machine with fewer results may blame a later commit, where others can have regressed too.
-    targets = _few(
-        each.commit[:12] + f" --bench {_plain(each.benchmark)}" * (each.place != lead.place)
-        for each in alarming
-    )
-    decisions = [f"kernelwatch triage {t[:12]} accept{t[12:]} --note 'Why'" for t in targets]
+    def accepting(each: Occurrence) -> str:
+        # A machine with fewer results may blame a later commit, where others can have regressed.
+        only = "" if each.position == lead.position else f" --bench {_plain(each.benchmark)}"
+        return f"kernelwatch triage {each.commit[:12]} accept{only} --note 'Why'"
+
+    decisions = _few(map(accepting, alarming))
     yield (
         "This issue closes by itself once the cases are back at their old level. If the change is "
         "intended, run the workflow **Kernelwatch triage**, or these commands. With `noise` in "
@@ -190,7 +189,7 @@ def _code(text: str) -> str:
 
 
 def _plain(name: str) -> str:
-    """For a title, which has no way to quote. GitHub would link "GH-1" as it does "#1"."""
+    """Makes a name safe in a title, which has no quoting. GitHub links "GH-1" as it does "#1"."""
     return re.sub(r"[^\w.-]|(?<=gh)-(?=\d)", ".", name[:_LONGEST_NAME], flags=re.IGNORECASE)
 
 

@@ -20,7 +20,7 @@ _LEAST_LINEAR_NOISE = 1e-10
 # In thresholds. Without it, every wiggle of a very quiet series would be a level of its own.
 _NEGLIGIBLE = 0.08
 # A level is believed once outliers alone would fill it this rarely.
-_FLUKE_CHANCE = 2e-5
+_CHANCE_OF_OUTLIERS = 2e-5
 _BRIEF = 15
 _NEIGHBOURHOOD = 50
 _LEAST_ODDS = 0.002
@@ -28,34 +28,36 @@ _INTERVAL_SIGMAS = 2.5
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a step may be: the last result on the old level and the first on the new one."""
+class ChangePoint:
+    """A possible position of a step: the last result on the old level and the first on the new."""
 
     before: int
     after: int
-    odds: float = 1.0
-    """Likelihood, relative to the likeliest place."""
+    odds: float = 1.0  # its likelihood, relative to the likeliest one's
 
 
 @dataclass(frozen=True)
 class Step:
-    places: tuple[Place, ...]
-    """The likeliest first."""
+    candidates: tuple[ChangePoint, ...]  # the likeliest first
     old: float
     new: float
-    error: float
-    """Standard error of `new - old`."""
+    error: float  # the standard error of `new - old`
     confirmed: bool
 
     @property
+    def start(self) -> int:
+        """Returns the likeliest first result on the new level."""
+        return self.candidates[0].after
+
+    @property
     def ratio(self) -> float | None:
-        """None for a step up from zero."""
+        """Returns None for a step up from zero."""
         ratio = self.new / self.old if self.old else math.inf
         return ratio if math.isfinite(ratio) else None
 
 
 def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Step]:
-    """The steps that may be as large as `threshold`, oldest first. NaN is a gap."""
+    """Returns the steps that may be as large as `threshold`, oldest first. NaN is a gap."""
     present = np.flatnonzero(np.isfinite(values))
     series = values[present]
     if len(series) < FEWEST_RESULTS or series.min() == series.max():
@@ -75,10 +77,10 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
         if len(kept) < FEWEST_RESULTS:
             return []
         model, fit = best_fit(series[kept], noise[kept], present[kept])
-        flukes = _flukes(series, kept, fit)
-        if not flukes.any():
+        transient = _transient_levels(series, kept, fit)
+        if not transient.any():
             break
-        kept = kept[~flukes]
+        kept = kept[~transient]
 
     steps = []
     for cut in np.flatnonzero(fit.cuts).tolist():
@@ -93,11 +95,11 @@ def find_steps(values: Floats, threshold: float = DEFAULT_THRESHOLD) -> list[Ste
         else:
             old, new, error = old * magnitude, new * magnitude, error * magnitude
         if abs(new - old) + _INTERVAL_SIGMAS * error >= threshold * min(abs(old), abs(new)):
-            places = tuple(
-                Place(int(present[place.before]), int(present[place.after]), place.odds)
-                for place in _places(series, kept, model, fit, cut)
+            candidates = tuple(
+                ChangePoint(int(present[point.before]), int(present[point.after]), point.odds)
+                for point in _candidates(series, kept, model, fit, cut)
             )
-            steps.append(Step(places, old, new, error, len(kept) - cut - 1 >= needed))
+            steps.append(Step(candidates, old, new, error, len(kept) - cut - 1 >= needed))
     return steps
 
 
@@ -106,26 +108,26 @@ def _is_level(series: Floats, noise: Floats, least: float) -> bool:
     return bool(np.ptp(series) + _INTERVAL_SIGMAS * noise.max() < least)
 
 
-def _flukes(series: Floats, kept: Indices, fit: Fit) -> Mask:
-    """The kept points on levels too short-lived to tell from outliers.
+def _transient_levels(series: Floats, kept: Indices, fit: Fit) -> Mask:
+    """Marks the kept points on levels that are too short-lived to tell from outliers.
 
     The newest level may yet last, and one between two very different others is no spike.
     """
-    flukes = np.zeros(len(kept), dtype=bool)
+    transient = np.zeros(len(kept), dtype=bool)
     for start, end in pairwise([0, *(np.flatnonzero(fit.cuts) + 1).tolist()]):
         height = -fit.sizes[end - 1]
         spike = start == 0 or 0.2 < fit.sizes[start - 1] / height < 5
-        # Next to a fluke, the true level looks like a spike too.
-        if not spike or (start and flukes[start - 1]):
+        # Next to a transient level, the true level looks like a spike too.
+        if not spike or (start and transient[start - 1]):
             continue
         too_short = end - start < _results_needed(series, kept, fit, start, height)
-        if too_short or _is_a_habit(series, kept, fit, start, end):
-            flukes[start:end] = True
-    return flukes
+        if too_short or _is_recurring(series, kept, fit, start, end):
+            transient[start:end] = True
+    return transient
 
 
-def _is_a_habit(series: Floats, kept: Indices, fit: Fit, start: int, end: int) -> bool:
-    """Whether single results nearby also visit this brief level. Such visits come in bursts."""
+def _is_recurring(series: Floats, kept: Indices, fit: Fit, start: int, end: int) -> bool:
+    """Tells whether single results nearby also visit this brief level, as bursts of noise do."""
     if end - start > _BRIEF:
         return False
     level, height = fit.levels[end - 1], abs(fit.sizes[end - 1])
@@ -139,18 +141,18 @@ def _around(centre: int, reach: int, length: int) -> Indices:
 
 
 def _results_needed(series: Floats, kept: Indices, fit: Fit, start: int, height: float) -> int:
-    """How long a level must last, given how often outliers nearby went as far the same way."""
+    """Returns how long a level must last, given how often outliers nearby went as far."""
     nearby = _around(int(kept[start]), 2 * _NEIGHBOURHOOD, len(series))
     offsets = series[nearby] - np.interp(nearby, kept, fit.levels)
     share = np.count_nonzero(offsets * height > height**2 / 2) / len(nearby)
     if not share:
         # The first level had no chance to last longer.
         return RESULTS_TO_CONFIRM if start else _RESULTS_AT_THE_START
-    return max(RESULTS_TO_CONFIRM, math.ceil(math.log(_FLUKE_CHANCE) / math.log(share)))
+    return max(RESULTS_TO_CONFIRM, math.ceil(math.log(_CHANCE_OF_OUTLIERS) / math.log(share)))
 
 
 def _moves_the_median(series: Floats, kept: Indices, fit: Fit, cut: int) -> bool:
-    """False where only the share of stray results changed, and the usual result did not."""
+    """Returns False if only the share of outliers changed, and the usual result did not."""
     bounds = [0, *(np.flatnonzero(fit.cuts) + 1).tolist(), len(kept)]
     index = bounds.index(cut + 1)
     first = kept[max(bounds[index - 1], cut + 1 - _NEIGHBOURHOOD)]
@@ -159,7 +161,9 @@ def _moves_the_median(series: Floats, kept: Indices, fit: Fit, cut: int) -> bool
     return bool(moved / fit.sizes[cut] > 0.4)
 
 
-def _places(series: Floats, kept: Indices, model: Model, fit: Fit, cut: int) -> list[Place]:
+def _candidates(
+    series: Floats, kept: Indices, model: Model, fit: Fit, cut: int
+) -> list[ChangePoint]:
     rest = model.without(fit, cut)
     # On the fit's own noise: without the step, its size would be counted as noise.
     scores = rest.scores * (rest.errors[cut] / fit.errors[cut]) ** 2
@@ -169,14 +173,14 @@ def _places(series: Floats, kept: Indices, model: Model, fit: Fit, cut: int) -> 
     odds = np.where(rivals, np.exp(np.minimum(scores - scores[cut], 0) / 2), 0.0)
     others = [k for k in np.flatnonzero(odds >= _LEAST_ODDS).tolist() if k != cut]
     return [
-        Place(before, after, float(odds[k]))
+        ChangePoint(before, after, float(odds[k]))
         for k in [cut, *sorted(others, key=lambda k: -odds[k])]
         for before, after in _edges(series, int(kept[k]), int(kept[k + 1]))
     ]
 
 
 def _edges(series: Floats, before: int, after: int) -> list[tuple[int, int]]:
-    """Where a step between two kept points may be, if one outlier lies between them."""
+    """Lists where a step between two kept points may be, given an outlier between them."""
     if after - before != 2:
         return [(before, after)]
     old, outlier, new = series[before : after + 1]

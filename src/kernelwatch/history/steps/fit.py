@@ -35,7 +35,7 @@ class Fit:
 
     @cached_property
     def scores(self) -> Floats:
-        """The deviance that a step saves at each position."""
+        """Returns the deviance that a step saves at each position."""
         return (self.sizes / self.errors) ** 2
 
 
@@ -53,7 +53,7 @@ class Model:
         self._beside = -self._white[1:-1]
         self._fixed_cost = float(np.log(dpttrf(self._diagonal, self._beside)[0]).sum())
         self._fixed_cost += _WANDER_COST if wander_share else 0.0
-        # A longer series has more places where noise can pass for a step.
+        # A longer series has more positions where noise can pass for a step.
         self._step_cost = _STEP_COST + 1.5 * math.log(len(values))
         # The fit rescales the noise, which stretches of exact values would drag towards zero.
         # Only in a short series can the given noise be far too high.
@@ -80,7 +80,7 @@ class Model:
         return Fit(cuts, sizes, np.sqrt(variances * scale), levels, deviance + self._fixed_cost)
 
     def search(self, cuts: Mask) -> Fit:
-        """From `cuts`, drop, add and move steps for as long as the deviance falls."""
+        """Starts from `cuts`, and drops, adds and moves steps for as long as the deviance falls."""
         fit = self.fit(cuts)
         while True:
             start = fit
@@ -130,7 +130,7 @@ class Model:
 
 
 def best_fit(values: Floats, noise: Floats, times: Indices) -> tuple[Model, Fit]:
-    """The likeliest account of at least three values.
+    """Returns the likeliest model and fit of at least three values.
 
     Much wandering makes the test local, which finds large and short-lived steps. Each smaller
     amount starts from those, and sees further.

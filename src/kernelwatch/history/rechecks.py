@@ -1,13 +1,12 @@
-"""What the gate's verdicts on pairs of commits say about a history."""
+"""Applies the gate's verdicts on pairs of commits to a history."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kernelwatch.history.change import Change
-from kernelwatch.history.normalized import Evened
-from kernelwatch.history.steps.detector import Place, Step
-from kernelwatch.model.record import CaseKey
+from kernelwatch.history.grouping import grouped
+from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.steps.detector import ChangePoint, Step
 from kernelwatch.model.renames import Renames
 from kernelwatch.store.history import History
 from kernelwatch.store.rechecks import Recheck
@@ -26,37 +25,34 @@ class Rechecks:
     ) -> None:
         """`order` has the commits of the history's branch, measured or not."""
         self._order = order
-        self._places = [order[result.commit] for result in history.results]
-        self._by_series: defaultdict[CaseKey, list[Recheck]] = defaultdict(list)
-        for each in sorted(rechecks, key=lambda each: each.checked_at):
-            if (
-                each.environment == history.environment
-                and {each.before, each.after} <= order.keys()
-            ):
-                self._by_series[renames.current(each.benchmark), each.params].append(each)
-
-    def jumps(self, evened: Evened) -> list[Step]:
-        """A slowdown that the gate proved stays in the history, however soon it was undone."""
-        proven = [
-            e for e in self._by_series.get(evened.track.series.key, ()) if e.verdict == "slower"
+        self._positions = [order[result.commit] for result in history.results]
+        own = [
+            each
+            for each in sorted(rechecks, key=lambda each: each.checked_at)
+            if each.environment == history.environment and {each.before, each.after} <= order.keys()
         ]
-        measured, values = evened.measured.tolist() if proven else [], evened.values
+        self._by_series = grouped(own, lambda each: (renames.current(each.benchmark), each.params))
+
+    def jumps(self, track: NormalizedTrack) -> list[Step]:
+        """A slowdown that the gate proved stays in the history, however soon it was undone."""
+        own = self._by_series.get(track.series.key, ())
+        proven = [each for each in own if each.verdict == "slower"]
+        measured, values = track.measured.tolist() if proven else [], track.values
+        positions = [self._positions[index] for index in measured]
         jumps = {}
         for recheck in proven:
-            at = sum(self._places[index] <= self._order[recheck.before] for index in measured)
-            if (
-                not 0 < at < len(measured)
-                or self._places[measured[at]] < self._order[recheck.after]
-            ):
+            at = sum(position <= self._order[recheck.before] for position in positions)
+            if not 0 < at < len(measured) or positions[at] < self._order[recheck.after]:
                 continue
             old, new = values[measured[at - 1 : at + 1]].tolist()
-            if (new < old) != evened.track.series.benchmark.higher_is_better:
+            if (new < old) != track.series.benchmark.higher_is_better:
                 continue
-            jumps[at] = Step((Place(*measured[at - 1 : at + 1]),), old, new, 0.0, confirmed=False)
+            point = ChangePoint(*measured[at - 1 : at + 1])
+            jumps[at] = Step((point,), old, new, 0.0, confirmed=False)
             for end in range(at + 1, min(at + 1 + _LONGEST_SPIKE, len(measured))):
                 if abs((later := float(values[measured[end]])) - old) < abs(new - old) / 2:
-                    place = Place(*measured[end - 1 : end + 1])
-                    jumps[end] = Step((place,), new, later, 0.0, confirmed=True)
+                    point = ChangePoint(*measured[end - 1 : end + 1])
+                    jumps[end] = Step((point,), new, later, 0.0, confirmed=True)
                     break
         return list(jumps.values())
 
@@ -81,12 +77,13 @@ class Rechecks:
 
 
 def is_refuted(change: Change) -> bool:
-    """Whether the gate looked at the whole of it, and found no such change."""
+    """Tells whether the gate measured the change's whole range, and did not find it."""
     ends = change.span if change.step.confirmed else (change.before, change.after)
-    opposite = "faster" if change.worse else "slower"
+    refuting = {"same", "faster" if change.worse else "slower"}
+    if change.kind == "failure":
+        refuting.add("slower")
     return change.proof is None and any(
-        (each.before, each.after) == (ends[0].commit, ends[1].commit)
-        and each.verdict in ("same", opposite, *["slower"] * (change.kind == "failure"))
+        (each.before, each.after) == (ends[0].commit, ends[1].commit) and each.verdict in refuting
         for each in _latest(change.rechecks)
     )
 
