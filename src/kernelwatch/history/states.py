@@ -14,6 +14,7 @@ from kernelwatch.history.grouping import grouped
 from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.model.case import Series
 from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.triage import Decision
 
