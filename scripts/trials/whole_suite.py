@@ -64,8 +64,8 @@ def catch_up(clone: Clone) -> None:
 
 def independence(clone: Clone, commit: str, in_suite: dict[object, Record]) -> None:
     """The first process of each, since catch-up's later rounds hold only some of the suite."""
-    with contextlib.chdir(clone.folder), open_project(None, print) as project:
-        environment = Environments(project, None, "trial").get()
+    with contextlib.chdir(clone.folder), open_project(None, None, print) as project:
+        environment = Environments(project, "trial").get()
         suite = cases_of(all_series(discover(project, [environment], [commit])))
         cases = [c for c in suite if re.search(EIGHTEEN, c.name) and c.key in in_suite]
         build = project.build(commit, environment)

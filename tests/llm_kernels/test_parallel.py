@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.parallel import _inference_oracle as inference
 from benchmarks.parallel import _training_oracle as training
-from kernelwatch.worker.timers.step_times import step_metrics as tracked_metrics
+from kernelwatch.worker.timers.distributed import step_metrics as tracked_metrics
 from llm_kernels.parallel import _inference
 from llm_kernels.parallel._graph import GraphedStep
 from llm_kernels.parallel._memory import peak_bytes

@@ -130,7 +130,7 @@ class Measurements:
             host.require_idle_gpu(build.environment)
             samples = runner.measure([build], [case], FixedRounds(last=1))
             if signed:
-                runner.sign(samples)
+                runner.signer.sign(samples)
         return samples.record(build, case)
 
 

@@ -91,18 +91,13 @@ def start_of_search(git: Git, good: str, bad: str) -> str:
 
 
 def bisect(
-    project: Project,
-    environment_name: str | None,
-    good: str,
-    bad: str,
-    bench: CasePatterns,
-    progress: Progress,
+    project: Project, good: str, bad: str, bench: CasePatterns, progress: Progress
 ) -> Bisection:
     """Searches, or goes on with an interrupted search, and stores what it finds as rechecks."""
     start = start_of_search(project.git, good, bad)
     folder = project.results_dir / str(project.machine().machine)
     with (
-        CommitRange(project, environment_name, (good, bad), progress.say) as commits,
+        CommitRange(project, (good, bad), progress.say) as commits,
         writing(folder),
     ):
         environment = commits.environment(bad)

@@ -37,11 +37,11 @@ def run(args: argparse.Namespace) -> int:
         with (
             ended_like_an_interrupt(),
             Progress() as progress,
-            open_project(args.config, progress.say) as project,
+            open_project(args.config, args.environment, progress.say) as project,
         ):
             bench = CasePatterns(args.bench, "--bench")
             ends = project.commit(args.good), project.commit(args.bad)
-            found = bisect(project, args.environment, *ends, bench, progress)
+            found = bisect(project, *ends, bench, progress)
             found = replace(found, seconds=progress.seconds)
             subjects = functools.partial(subject_of, project.git)
             text = report.as_text(found, subjects, options_for_explain(args))

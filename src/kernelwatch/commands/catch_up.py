@@ -42,10 +42,10 @@ def run(args: argparse.Namespace) -> int:
     try:
         with (
             no_room_as_usage_error(),
-            open_project(args.config, show) as project,
-            Environments(project, args.environment, "catch-up") as environments,
+            open_project(args.config, args.environment, show) as project,
+            Environments(project, "catch-up") as environments,
         ):
-            catch_up = CatchUp(project, environments.get(), args.environment, args.strict, summary)
+            catch_up = CatchUp(project, environments.get(), args.strict, summary)
             catch_up.run(started, 60 * args.minutes)
     except UsageError as error:
         summary.error = str(error)

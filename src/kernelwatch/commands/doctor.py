@@ -105,14 +105,14 @@ def _project(args: argparse.Namespace) -> Iterator[Check]:
             yield from found
             if found[0].level == "problem":
                 return
-        with open_project(config, show) as project:
-            yield from _suite(project, args.environment, args.strict)
+        with open_project(config, args.environment, show) as project:
+            yield from _suite(project, args.strict)
     except UsageError as error:
         yield Check("project", "problem", str(error), "Correct that, then run the doctor again.")
 
 
-def _suite(project: Project, environment_name: str | None, strict: bool) -> Iterator[Check]:
-    with Environments(project, environment_name, "doctor") as environments:
+def _suite(project: Project, strict: bool) -> Iterator[Check]:
+    with Environments(project, "doctor") as environments:
         commit, environment = project.commit("HEAD"), environments.get()
         cases = cases_of(all_series(discover(project, [environment], [commit])))
         if (head := project.build(commit, environment)).tree.failure:

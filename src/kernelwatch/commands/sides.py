@@ -28,12 +28,12 @@ def open_sides(
     args: argparse.Namespace, progress: Progress, note: Callable[[str], None]
 ) -> Iterator[tuple[Project, Pair]]:
     pythons = _interpreter(args.python_before, "before"), _interpreter(args.python_after, "after")
-    with open_project(args.config, progress.say) as project:
+    with open_project(args.config, args.environment, progress.say) as project:
         ends = project.commit(args.base), args.head and project.commit(args.head)
         if ends[1] is None and not (project.git.folder / ".git").exists():
             raise UsageError('"repo" in asv.conf.json is no local checkout, so name HEAD too')
         with (
-            CommitRange(project, args.environment, ends, note, pythons) as commits,
+            CommitRange(project, ends, note, pythons) as commits,
             commits.pair(*ends) as pair,
         ):
             yield project, pair

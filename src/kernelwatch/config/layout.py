@@ -1,7 +1,7 @@
 """Which of a repository's files can change a measurement."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,14 +33,7 @@ class Layout:
         suite = tuple((folder / name).resolve() for name in names)
         if config.get("environment_type") != "kernelwatch" or config.get("build_command"):
             return cls(suite=suite)
-        root = Path(config.get("repo_subdir") or "")
-        places = (
-            parent / name
-            for parent in (root / "src", root)
-            for package in packages
-            for name in (package, f"{package}.py")
-        )
-        return cls(tuple(places), suite)
+        return cls(tuple(package_paths(Path(config.get("repo_subdir") or ""), packages)), suite)
 
 
 class MeasuredFiles:
@@ -67,3 +60,9 @@ class MeasuredFiles:
 
     def with_a_build(self, path: str) -> bool:
         return self.without_a_build(path) or not _DOCUMENT.fullmatch(path)
+
+
+def package_paths(root: Path, packages: Iterable[str]) -> list[Path]:
+    """Lists where the packages may lie, in the order in which they are looked for."""
+    names = [name for package in packages for name in (package, f"{package}.py")]
+    return [parent / name for parent in (root / "src", root) for name in names]

@@ -72,7 +72,7 @@ def _observe(pairing: Pairing, side: int, case: Case) -> Observation:
         raise UsageError(f"{case.name} {what} at {label}: {tally.last.reason}")
     # A wrong kernel gets no time, but its code may show what went wrong.
     wanted: list[Detail] = ["machine_code", "times"] if tally.is_ok else ["machine_code"]
-    inspection = pairing.runner.inspect(build, case, *wanted)
+    inspection = pairing.runner.signer.inspect(build, [case], frozenset(wanted)).get(case)
     if inspection is None or tally.record is None:
         raise UsageError(f"{case.name} is neither a `time_` nor a `track_` benchmark")
     if not inspection.launches and inspection.unknown:

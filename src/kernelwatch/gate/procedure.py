@@ -130,11 +130,11 @@ class _Gate:
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))
 
     def _sign(self, cases: Sequence[Case], with_times: bool) -> None:
-        runner = self._pairing.runner
-        if (samples := runner.signable(self._pairing.samples(cases))).cases:
+        signer, samples = self._pairing.runner.signer, self._pairing.samples(cases)
+        if count := len(signer.signable(samples)):
             what = "Timing the launches of" if with_times else "Reading the machine code of"
-            self._progress.expect(0, f"{what} {counted(len(samples.cases), 'case')}")
-            runner.sign(samples, with_times)
+            self._progress.expect(0, f"{what} {counted(count, 'case')}")
+            signer.sign(samples, with_times)
 
     def _with_launch_times(self, comparisons: list[Comparison]) -> list[Comparison]:
         """Adds them where they can show which of a case's launches made it slower or faster."""

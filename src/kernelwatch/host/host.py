@@ -1,11 +1,13 @@
 """The one way to a machine that measures."""
 
+import itertools
 from collections.abc import Generator, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Protocol
 
 from kernelwatch.errors import UsageError
 from kernelwatch.model.build import Build, Environment
+from kernelwatch.model.case import Case
 from kernelwatch.model.record import System
 from kernelwatch.model.tasks import Result, Task
 
@@ -35,3 +37,13 @@ class GpuBusy(UsageError):
     def __init__(self, others: int) -> None:
         users = "another process" if others == 1 else f"{others} other processes"
         super().__init__(f"the GPU is in use by {users}; nvidia-smi lists what runs there")
+
+
+def answers(
+    host: Host, build: Build, tasks: Iterable[tuple[Case, Task]]
+) -> Generator[tuple[Case, Result], None, None]:
+    """Runs the tasks like `Host.run`, and pairs each result with the case that it was for."""
+    for_the_host, for_us = itertools.tee(tasks)
+    with closing(host.run(build, (task for _, task in for_the_host))) as results:
+        for result in results:
+            yield next(for_us)[0], result

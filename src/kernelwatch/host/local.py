@@ -12,7 +12,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.host.build_files import BuildFiles
 from kernelwatch.host.host import GpuBusy
 from kernelwatch.host.locks import gpu_turn
-from kernelwatch.host.processes import call_once, entry_command
+from kernelwatch.host.processes import call_once
 from kernelwatch.host.profiled import run_profiled
 from kernelwatch.host.ranks import place_ranks
 from kernelwatch.host.servers import Servers
@@ -132,13 +132,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
     def _servers_of(self, environment: Environment) -> Servers:
         key = environment.python, tuple(sorted(environment.environ.items()))
         if key not in self._servers:
-            self._servers[key] = Servers(
-                entry_command(environment, "serve"),
-                environment.environ,
-                self._settings.preload,
-                self._settings.packages,
-                self._warn,
-            )
+            self._servers[key] = Servers(environment, self._settings, self._warn)
         return self._servers[key]
 
 

@@ -8,11 +8,11 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, cast
 
 import pynvml
 
@@ -39,36 +39,20 @@ class WorkerLost(Exception):
 class ForkServer:
     """A process that forks workers. Several threads may use it."""
 
-    def __init__(
-        self,
-        command: Sequence[str],
-        environ: Mapping[str, str],
-        preload: Sequence[str] | None,
-        measured: Sequence[str],
-        warn: Callable[[str], None],
-        notes: Path | None = None,
-    ) -> None:
-        """With `preload` None, it stays small. Its workers note their imports in `notes`."""
+    def __init__(self, environment: Environment, notes: Path | None) -> None:
+        """Its workers note what they import in the file `notes`."""
         self.notes, self._turn = notes, threading.Lock()
-        modules = None if preload is None else list(preload)
-        while (unforkable := self._start(command, environ, modules, measured)) is not None:
-            warn(f"Not preloading {unforkable}: it initialises CUDA or imports measured code")
-            self.close()
-            modules = [each for each in modules or () if each != unforkable]
+        self._environment = environment
 
-    def _start(
-        self,
-        command: Sequence[str],
-        environ: Mapping[str, str],
-        modules: list[str] | None,
-        measured: Sequence[str],
-    ) -> Any:
+    def start(self, modules: list[str] | None, measured: Sequence[str]) -> str | None:
+        """Returns the first module that a fork cannot inherit. Without any, it stays small."""
+        command = entry_command(self._environment, "serve")
         self._control, theirs = Pipe()
         with tempfile.TemporaryFile() as output:
             try:
                 self._process = subprocess.Popen(
                     [*command, str(theirs.fileno())],
-                    env=environ,
+                    env=self._environment.environ,
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
@@ -82,7 +66,7 @@ class ForkServer:
                 theirs.close()
             try:
                 self._control.send((modules, list(measured)))
-                return self._control.recv()
+                return cast(str | None, self._control.recv())
             except (EOFError, ConnectionError):
                 cause = take_output(output).rpartition("\n")[2] or "it printed nothing"
                 raise UsageError(
@@ -153,7 +137,7 @@ class Processes:
         time.sleep(0.1)
         self.stop()
 
-    def new_output(self, index: int) -> str:
+    def new_output(self, index: int = 0) -> str:
         """Returns what this process printed since the last call."""
         return take_output(self._logs[index])
 
@@ -167,41 +151,29 @@ class Processes:
             self.stop()
 
 
-class Worker:
+class Worker(Processes):
     """A fresh process that works on one build."""
 
     def __init__(self, server: ForkServer, spec: WorkerSpec) -> None:
-        self._process = Processes(server, [spec])
+        super().__init__(server, [spec])
 
     def ask(self, message: Time | Trace | Call, timeout: float) -> Any:
-        (jobs,) = self._process.jobs
+        (jobs,) = self.jobs
         try:
             jobs.send(message)
             if jobs.poll(timeout):
                 return jobs.recv()
         except (EOFError, ConnectionError):
-            raise WorkerLost(self._process.crash(0)) from None
-        self._process.stop_hung()
+            raise WorkerLost(self.crash(0)) from None
+        self.stop_hung()
         raise WorkerLost(f"timed out after {timeout:g} s")
-
-    def new_output(self) -> str:
-        return self._process.new_output(0)
-
-    def close(self) -> None:
-        self._process.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def call_once(
     servers: Callable[[], ForkServer], spec: WorkerSpec, call: Call, timeout: float
 ) -> Any:
     """Makes the call in a worker of its own. A `NoAnswer` gets the end of what that printed."""
-    with Worker(server := servers(), spec) as process:
+    with contextlib.closing(Worker(server := servers(), spec)) as process:
         try:
             answer = process.ask(call, timeout)
         except WorkerLost as lost:

@@ -3,11 +3,13 @@
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from kernelwatch.host.processes import ForkServer
+from kernelwatch.model.build import Environment
 from kernelwatch.model.imports import Imports, Refusal
+from kernelwatch.model.settings import Settings
 
 # Each costs a new server, which imports everything again.
 _MOST_REFUSALS = 4
@@ -17,16 +19,12 @@ class Servers:
     """Each server is started when it is first needed. Several threads may ask for one."""
 
     def __init__(
-        self,
-        command: Sequence[str],
-        environ: Mapping[str, str],
-        preload: Sequence[str] | None,
-        measured: Sequence[str],
-        warn: Callable[[str], None],
+        self, environment: Environment, settings: Settings, warn: Callable[[str], None]
     ) -> None:
-        """Without `preload`, they take torch and then whatever workers turn out to import."""
-        self._command, self._environ, self._measured, self._warn = command, environ, measured, warn
-        self._named, self._learns = ["torch"] if preload is None else preload, preload is None
+        """Without a `preload` setting, they take torch and then whatever workers import."""
+        self._environment, self._measured, self._warn = environment, settings.packages, warn
+        self._learns = settings.preload is None
+        self._named = ["torch"] if settings.preload is None else settings.preload
         self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-imports-")
         self._turn = threading.RLock()
         self._started: list[ForkServer] = []
@@ -65,13 +63,15 @@ class Servers:
             while self._started:
                 self._started.pop().close()
 
-    def _start(self, modules: Sequence[str] | None) -> ForkServer:
+    def _start(self, modules: list[str] | None) -> ForkServer:
         notes = None
         if modules and self._learns:
             (notes := Path(self._folder.name, str(len(self._started)))).touch()
-        server = ForkServer(
-            self._command, self._environ, modules, self._measured, self._warn, notes
-        )
+        server = ForkServer(self._environment, notes)
+        while unforkable := server.start(modules, self._measured):
+            self._warn(f"Not preloading {unforkable}: it initialises CUDA or imports measured code")
+            server.close()
+            modules = [each for each in modules or () if each != unforkable]
         self._started.append(server)
         return server
 

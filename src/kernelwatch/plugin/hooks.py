@@ -26,11 +26,10 @@ from kernelwatch.plugin import results
 from kernelwatch.plugin.commands import preview, publish
 from kernelwatch.plugin.commands.run import BenchmarkLoop
 from kernelwatch.plugin.patching import replaced
-from kernelwatch.project.branches import known_name
 from kernelwatch.project.caller_environment import CallerEnvironment
 from kernelwatch.project.discovery import discover
 from kernelwatch.project.project import Project
-from kernelwatch.project.result_files import write_json
+from kernelwatch.project.result_files import ResultsInMemory, write_json
 from kernelwatch.report.terminal import printable_lines, tolerate_encoding
 
 Original = Callable[..., Any]
@@ -64,7 +63,7 @@ class _Hooks:
         yield util, "long_path_open", results.open_file
         for command in (run, find):
             yield command, "run_benchmarks", self._loop.run_benchmarks
-            yield command, "Results", results.ResultsInMemory
+            yield command, "Results", ResultsInMemory
         yield run, "skip_benchmarks", self._loop.skip_benchmarks
         # What `--skip-existing` and the range NEW count as done.
         yield run, "iter_results_for_machine_and_hash", results.finished_results_of
@@ -172,7 +171,7 @@ class _Hooks:
         return print_table(project.settings, project.git, self._by_factor, *arguments, **keywords)
 
     def _known(self, name: str) -> str:
-        return known_name(self._project.repo, name) or name
+        return self._project.known_name(name) or name
 
 
 def _wrapped(original: Original, wrapper: Original) -> Any:

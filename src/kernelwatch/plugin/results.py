@@ -6,10 +6,9 @@ from typing import Any
 
 from asv import util
 from asv.console import log
-from asv.results import Results, iter_results_for_machine_and_hash, iter_results_paths
+from asv.results import iter_results_for_machine_and_hash, iter_results_paths
 
-from kernelwatch.store.result_file import FORMAT
-from kernelwatch.store.stored_result import read_result_file
+from kernelwatch.store.stored_result import finished_commit
 from kernelwatch.store.unfinished import read_unfinished
 
 
@@ -36,23 +35,4 @@ def finished_results_of(results_dir: str, machine: str, commit: str) -> list[Any
 def finished_commits(results_dir: str) -> list[str]:
     """Uses our reader, since asv's takes twice as long."""
     paths = (Path(folder, name) for folder, name, _ in iter_results_paths(results_dir))
-    files = (read_result_file(p, log.warning) for p in paths if read_unfinished(p) is None)
-    return list({file.header["commit_hash"] for file in files if file})
-
-
-class ResultsInMemory(Results):
-    """What asv's commands look at after a run. The file is left to the recorder."""
-
-    path: Path | None = None  # stays None if asv does not mean to save
-
-    def load_data(self, result_dir: str) -> None:
-        self.path = Path(result_dir, self._filename)
-
-    def save(self, result_dir: str) -> None:
-        pass
-
-    def header(self) -> dict[str, Any]:
-        keys = "commit_hash", "env_name", "date", "params", "python", "requirements", "env_vars"
-        durations = {name: seconds for name, seconds in self.duration.items() if name[0] == "<"}
-        header = {key: getattr(self, f"_{key}") for key in keys}
-        return {**header, "durations": durations, "version": FORMAT}
+    return list(set(filter(None, (finished_commit(path, log.warning) for path in paths))))

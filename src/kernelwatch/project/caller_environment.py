@@ -18,6 +18,7 @@ from typing import Any
 from asv import util
 from asv.environment import Environment, EnvironmentUnavailable
 
+from kernelwatch.config.layout import package_paths
 from kernelwatch.host.processes import ENTRY
 from kernelwatch.model.limits import cut_message
 from kernelwatch.project.config import settings_of
@@ -167,14 +168,6 @@ def working_tree_pins(
     return pins
 
 
-def package_paths(subdir: str, packages: Sequence[str]) -> list[str]:
-    """Returns pathspecs for where these packages, and compiled modules beside them, could lie."""
-    names = [*packages, *(f"{package}.py" for package in packages)]
-    parents = Path(subdir, "src"), Path(subdir)
-    compiled = [f":(glob){parent / '*.so'}" for parent in parents]
-    return [*(str(parent / name) for parent in parents for name in names), *compiled]
-
-
 def _unusable_links(folder: str, names: list[str]) -> list[str]:
     """No import needs a link that leads nowhere, or back to a folder on the way here."""
     above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
@@ -183,7 +176,4 @@ def _unusable_links(folder: str, names: list[str]) -> list[str]:
 
 
 def _locate(checkout: Path, package: str) -> Path | None:
-    places = [
-        checkout / parent / name for parent in ("src", ".") for name in (package, f"{package}.py")
-    ]
-    return next((place for place in places if place.exists()), None)
+    return next((path for path in package_paths(checkout, [package]) if path.exists()), None)

@@ -31,12 +31,11 @@ class CommitRange(Environments):
     def __init__(
         self,
         project: Project,
-        environment: str | None,
         ends: tuple[str, str | None],
         note: Callable[[str], None],
         pythons: tuple[str | None, str | None] = (None, None),
     ) -> None:
-        super().__init__(project, environment, "gate")
+        super().__init__(project, "gate")
         self._note, self._pythons = functools.cache(note), pythons
         self._checkout = CommitConfig.of_checkout(project)
         self._config = functools.cache(lambda at: self._checkout.at(Revision(project.git, at)))

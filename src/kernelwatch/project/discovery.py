@@ -12,7 +12,6 @@ from kernelwatch.model.case import Benchmark
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.scripts import is_stand_in, stand_in
 from kernelwatch.model.tasks import Describe
-from kernelwatch.project.branches import known_name
 from kernelwatch.project.project import Project
 
 
@@ -52,7 +51,7 @@ def discover(
         Benchmarks.check_tree(project.conf.benchmark_dir)
     for pattern in (each for each in scripts.patterns if not scripts.matching(each)):
         project.warn(f'"kernelwatch.scripts": {pattern} matches no file with a perf_report')
-    names = (known_name(project.repo, name) for name in (*project.conf.branches, "HEAD"))
+    names = map(project.known_name, (*project.conf.branches, "HEAD"))
     tips = [] if None in commits else [project.commit(name) for name in names if name]
     reasons = []
     for environment in environments:

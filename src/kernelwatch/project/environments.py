@@ -19,10 +19,9 @@ from kernelwatch.store.files import folder_lock
 class Environments(contextlib.ExitStack):
     """Those of asv's own types belong to one command, and are locked for as long as this lasts."""
 
-    def __init__(self, project: Project, name: str | None, command: str) -> None:
-        """`name` chooses among the configured environments."""
+    def __init__(self, project: Project, command: str) -> None:
         super().__init__()
-        self._project, self._name, self._command = project, name, command
+        self._project, self._name, self._command = project, project.environment_name, command
         self._made: dict[str, Environment] = {}
         self._is_locked = False
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,17 +14,28 @@ from typing import Any
 from asv import util
 from asv.environment import ExistingEnvironment
 
+from kernelwatch.config.layout import package_paths
 from kernelwatch.git.command import Git
 from kernelwatch.git.trees import Revision, has_edits
 from kernelwatch.model.build import Environment, Tree
 from kernelwatch.model.sample import Failure
-from kernelwatch.project.caller_environment import (
-    CallerEnvironment,
-    package_paths,
-    working_tree_pins,
-)
+from kernelwatch.project.caller_environment import CallerEnvironment, working_tree_pins
 from kernelwatch.project.config import settings_of
-from kernelwatch.project.working_tree import WorkingTree
+
+
+class WorkingTree:
+    """Stands in for asv's repository. Making a real commit would leave objects behind in git."""
+
+    def __init__(self, revision: Revision, pathspecs: Sequence[str]) -> None:
+        self.hash = uuid.uuid4().hex
+        self._revision, self._pathspecs = revision, pathspecs
+
+    def checkout(self, path: str, commit_hash: str) -> None:
+        shutil.rmtree(path, ignore_errors=True)
+        self._revision.export(Path(path), *self._pathspecs)
+
+    def get_decorated_hash(self, commit_hash: str, hash_length: int = 8) -> str:
+        return "the working tree"
 
 
 @dataclass
@@ -110,7 +123,9 @@ class Installer:
     def _sources(self, packages: Sequence[str], is_built: object) -> list[str]:
         """Returns pathspecs for the files that installing reads."""
         if not is_built:
-            return package_paths(self.conf.repo_subdir, packages)
+            root = Path(self.conf.repo_subdir)
+            compiled = [f":(glob){parent / '*.so'}" for parent in (root / "src", root)]
+            return [*map(str, package_paths(root, packages)), *compiled]
         root = self._git.folder.resolve()
         outputs = (
             Path(getattr(self.conf, f"{kind}_dir")).resolve() for kind in ("env", "results", "html")

@@ -10,7 +10,7 @@ from typing import Any
 
 from asv import util
 from asv.machine import Machine
-from asv.repo import get_repo
+from asv.repo import NoSuchNameError, get_repo
 
 from kernelwatch.config.file import configs_in
 from kernelwatch.errors import UsageError
@@ -20,7 +20,6 @@ from kernelwatch.host.local import LocalHost
 from kernelwatch.model.build import Build, Environment
 from kernelwatch.model.scripts import Scripts
 from kernelwatch.model.suite import Suite
-from kernelwatch.project.branches import known_branches, known_name
 from kernelwatch.project.config import load_conf, settings_of
 from kernelwatch.project.installer import Installer
 
@@ -28,9 +27,12 @@ from kernelwatch.project.installer import Installer
 class Project(contextlib.ExitStack):
     """It lasts for one command. Leaving it stops the fork servers and frees the locks."""
 
-    def __init__(self, conf: Any, warn: Callable[[str], None], config_path: Path = Path()) -> None:
+    config_path = Path()
+    environment_name: str | None = None  # which of several the user has chosen
+
+    def __init__(self, conf: Any, warn: Callable[[str], None]) -> None:
         super().__init__()
-        self.conf, self.config_path, self.warn = conf, config_path, warn
+        self.conf, self.warn = conf, warn
         self.settings, self.results_dir = settings_of(conf), Path(conf.results_dir)
         scripts = Scripts(Path.cwd(), tuple(self.settings.scripts))
         self.suite = Suite(Path(conf.benchmark_dir).absolute(), scripts)
@@ -46,12 +48,26 @@ class Project(contextlib.ExitStack):
         return Git(Path(self.repo._path))
 
     def commit(self, name: str) -> str:
-        if (known := known_name(self.repo, name)) is None:
+        if (known := self.known_name(name)) is None:
             raise UsageError(f"unknown commit {name!r}")
         return str(self.repo.get_hash_from_name(known))
 
+    def known_name(self, name: str | None) -> str | None:
+        """A checkout in CI often has origin/main and no main."""
+        branch = str(self.repo.get_branch_name(name))
+        for candidate in (branch, f"origin/{branch}"):
+            with contextlib.suppress(NoSuchNameError, util.ProcessError):
+                self.repo.get_hash_from_name(candidate)
+                return candidate
+        return None
+
     def branches(self) -> list[str]:
-        return known_branches(self.conf)
+        """HEAD stands in if the checkout has none of the configured branches."""
+        known = list(map(self.known_name, self.conf.branches))
+        if not any(known):
+            return ["HEAD"]
+        # An unknown one among known ones is a mistake, which asv reports.
+        return [name or branch for name, branch in zip(known, self.conf.branches, strict=True)]
 
     def machine(self, name: str | None = None) -> Any:
         """Describes this machine for asv, under a name that outlives its host name."""
@@ -72,11 +88,14 @@ class Project(contextlib.ExitStack):
 
 
 @contextlib.contextmanager
-def open_project(config: Path | None, warn: Callable[[str], None]) -> Iterator[Project]:
+def open_project(
+    config: Path | None, environment: str | None, warn: Callable[[str], None]
+) -> Iterator[Project]:
     """Opens it for one of kernelwatch's own commands, from the configuration's folder."""
     try:
         paths = [path.absolute() for path in ([config] if config else configs_in(Path()))]
-        with Project(load_conf(config), warn, *paths) as project:
+        with Project(load_conf(config), warn) as project:
+            project.config_path, project.environment_name = paths[0], environment
             project.repo.pull()
             yield project
     except (util.UserError, util.ProcessError) as error:

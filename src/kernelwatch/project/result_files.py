@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from asv.benchmarks import Benchmarks
-from asv.results import get_filename
+from asv.results import Results, get_filename
 
 from kernelwatch.model.build import Build, Environment
 from kernelwatch.model.case import Benchmark
@@ -36,16 +36,27 @@ def result_name(commit: str, environment: Environment) -> str:
     return str(get_filename("", commit, environment.name))
 
 
+class ResultsInMemory(Results):
+    """What asv's commands look at after a run. The file is left to the recorder."""
+
+    path: Path | None = None  # stays None if asv does not mean to save
+
+    def load_data(self, result_dir: str) -> None:
+        self.path = Path(result_dir, self._filename)
+
+    def save(self, result_dir: str) -> None:
+        pass
+
+    def header(self) -> dict[str, Any]:
+        keys = "commit_hash", "env_name", "date", "params", "python", "requirements", "env_vars"
+        durations = {name: seconds for name, seconds in self.duration.items() if name[0] == "<"}
+        header = {key: getattr(self, f"_{key}") for key in keys}
+        return {**header, "durations": durations, "version": FORMAT}
+
+
 def result_header(project: Project, build: Build, build_seconds: float) -> dict[str, Any]:
-    env = project.installer.env_of(build.environment)
-    return {
-        "commit_hash": build.commit,
-        "env_name": env.name,
-        "date": project.repo.get_date(build.commit),
-        "params": {**vars(project.machine()), "python": env.python, **env.requirements},
-        "python": env.python,
-        "requirements": env.requirements,
-        "env_vars": env.env_vars,
-        "durations": {"<build>": build_seconds},
-        "version": FORMAT,
-    }
+    env, date = project.installer.env_of(build.environment), project.repo.get_date(build.commit)
+    params = {**vars(project.machine()), "python": env.python, **env.requirements}
+    facts = params, env.requirements, build.commit, date, env.python, env.name, env.env_vars
+    (results := ResultsInMemory(*facts)).set_build_duration(build_seconds)
+    return results.header()

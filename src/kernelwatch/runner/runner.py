@@ -2,21 +2,21 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from kernelwatch.host.host import Host
+from kernelwatch.host.host import Host, answers
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
-from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.sample import Failure
-from kernelwatch.model.tasks import Detail, Result, Time
+from kernelwatch.model.tasks import Result, Time
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.rules import FixedRounds, StoppingRule
 from kernelwatch.runner.samples import Samples
 from kernelwatch.runner.signing import Signer
 
+_IsDue = Callable[[Build, Case], bool]
 _Results = Generator[tuple[Case, Result], None, None]
 
 
@@ -34,7 +34,7 @@ class Runner:
         self.samples = Samples()
         self._host, self._for_storage = host, for_storage
         self._observer = observer or Observer()
-        self._signer = Signer(host, self.samples, self._observer, self._time_again)
+        self.signer = Signer(host, self.samples, self._observer, self._time_again)
         self._is_reversed = False
 
     def measure(
@@ -46,28 +46,15 @@ class Runner:
     ) -> Samples:
         """Each case runs on all of the builds, or on those that `builds_of` gives it."""
         samples = replace(self.samples, cases=cases, builds_of=builds_of or (lambda _: builds))
-        # An interrupted run may have left records unsigned.
-        self._sign_for_storage(samples)
+        if self._for_storage:
+            # An interrupted run may have left records unsigned.
+            self.signer.sign_new(samples)
         while due := rule.pending(samples):
             with self._observer.round():
                 self._round(builds, due, rule, samples)
-                self._sign_for_storage(samples)
+                if self._for_storage:
+                    self.signer.sign_new(samples)
         return samples
-
-    def sign(self, samples: Samples, with_times: bool = False) -> None:
-        """Takes the signatures of the cases that run on a GPU, on all of their builds."""
-        self._signer.sign(samples, with_times)
-
-    def signable(self, samples: Samples) -> Samples:
-        return replace(samples, cases=self._signer.signable(samples))
-
-    def inspect(self, build: Build, case: Case, *wanted: Detail) -> Inspection | None:
-        """Traces a case that has had a process, with the GPU to itself, and signs its record."""
-        return self._signer.inspect(build, [case], frozenset(wanted)).get(case)
-
-    def _sign_for_storage(self, samples: Samples) -> None:
-        if self._for_storage:
-            self._signer.sign_new(samples)
 
     def _round(
         self, builds: Sequence[Build], cases: list[Case], rule: StoppingRule, samples: Samples
@@ -93,7 +80,7 @@ class Runner:
 
     @contextlib.contextmanager
     def _started(
-        self, builds: Sequence[Build], cases: list[Case], is_due: Callable[[Build, Case], bool]
+        self, builds: list[Build], cases: list[Case], is_due: _IsDue
     ) -> Iterator[list[_Results]]:
         """Starts two builds' ranks at once, and has them call and check the case that comes first.
 
@@ -109,38 +96,23 @@ class Runner:
         )
         with contextlib.ExitStack() as stack:
             if can_rehearse:
-                started = [self._results(build, cases, is_due, first) for build in builds]
+                started = [self._results(build, cases, is_due, rehearses=True) for build in builds]
                 for each in started:
                     stack.callback(each.close)
                 with ThreadPoolExecutor() as pool:
-                    answers = [result.answer for _, result in pool.map(next, started)]
-                if not any(isinstance(answer, Failure) for answer in answers):
+                    rehearsed = [result.answer for _, result in pool.map(next, started)]
+                if not any(isinstance(answer, Failure) for answer in rehearsed):
                     yield started
                     return
         # The round will find a rehearsal's fault again, unless sharing the GPU caused it.
         yield [self._results(build, cases, is_due) for build in builds]
 
     def _results(
-        self,
-        build: Build,
-        cases: Iterable[Case],
-        is_due: Callable[[Build, Case], bool],
-        rehearsed: Case | None = None,
+        self, build: Build, cases: list[Case], is_due: _IsDue, rehearses: bool = False
     ) -> _Results:
-        asked: list[Case] = []
-
-        def tasks() -> Iterator[Time]:
-            if rehearsed is not None:
-                asked.append(rehearsed)
-                yield Time(build.suite.own_case(rehearsed), is_rehearsal=True)
-            for case in cases:
-                if is_due(build, case):
-                    asked.append(case)
-                    yield self._task(build, case)
-
-        with contextlib.closing(self._host.run(build, tasks())) as results:
-            for result in results:
-                yield asked[-1], result
+        tasks = ((case, self._task(build, case)) for case in cases if is_due(build, case))
+        rehearsal = cases[0], Time(build.suite.own_case(cases[0]), is_rehearsal=True)
+        return answers(self._host, build, itertools.chain([rehearsal] if rehearses else [], tasks))
 
     def _task(self, build: Build, case: Case) -> Time:
         own, calibration = build.suite.own_case(case), self.samples.calibration(build, case)

@@ -6,9 +6,9 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from kernelwatch.host.host import Host
+from kernelwatch.host.host import Host, answers
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.model.inspection import UNTIMED_LAUNCHES, Inspection, signed
@@ -25,17 +25,13 @@ _TIMES = frozenset[Detail]({"times"})
 _Wanted = frozenset[Detail]
 
 
+@dataclass
 class Signer:
-    def __init__(
-        self,
-        host: Host,
-        samples: Samples,
-        observer: Observer,
-        time_again: Callable[[Build, Sequence[Case]], None],
-    ) -> None:
-        self._host, self._samples = host, samples
-        self._observer, self._time_again = observer, time_again
-        self._tried: set[tuple[Build, Case]] = set()
+    _host: Host
+    _samples: Samples
+    _observer: Observer
+    _time_again: Callable[[Build, Sequence[Case]], None]
+    _tried: set[tuple[Build, Case]] = field(default_factory=set)
 
     def signable(self, samples: Samples) -> list[Case]:
         def can_sign(build: Build, case: Case) -> bool:
@@ -51,7 +47,8 @@ class Signer:
         new = [c for c in samples.cases if any(is_new(b, c) for b in samples.builds_of(c))]
         self.sign(replace(samples, cases=new), with_times=True)
 
-    def sign(self, samples: Samples, with_times: bool) -> None:
+    def sign(self, samples: Samples, with_times: bool = False) -> None:
+        """Signs the cases that run on a GPU on all of their builds."""
         cases, work = self.signable(samples), defaultdict[Build, list[Case]](list)
         for case in cases:
             for build in samples.builds_of(case):
@@ -115,21 +112,18 @@ class Signer:
     def _traced(
         self, build: Build, requests: Iterable[tuple[Case, _Wanted]]
     ) -> Generator[tuple[Case, Inspection], None, None]:
-        asked: list[Case] = []
+        def task(case: Case, wanted: _Wanted) -> Trace:
+            record = self._samples.record(build, case)
+            return Trace(build.suite.own_case(case), wanted, record.method if record else None)
 
-        def tasks() -> Iterator[Trace]:
-            for case, wanted in requests:
-                asked.append(case)
-                record = self._samples.record(build, case)
-                yield Trace(build.suite.own_case(case), wanted, record.method if record else None)
-
-        with contextlib.closing(self._host.run(build, tasks())) as results:
-            for found in (result.answer for result in results):
-                if isinstance(found, NoAnswer):
+        tasks = ((case, task(case, wanted)) for case, wanted in requests)
+        with contextlib.closing(answers(self._host, build, tasks)) as results:
+            for case, result in results:
+                if isinstance(found := result.answer, NoAnswer):
                     found = Inspection(unknown=f"it could not be traced ({found.reason})")
                 assert isinstance(found, Inspection)
-                self._apply(build, asked[-1], found)
-                yield asked[-1], found
+                self._apply(build, case, found)
+                yield case, found
 
     def _apply(self, build: Build, case: Case, inspection: Inspection) -> None:
         if (tally := self._samples.tally(build, case)).passed and tally.is_ok:

@@ -84,3 +84,9 @@ class StoredResult:
             for params in row.cases:
                 series = Series.of(name, params, self.benchmarks)
                 yield series, self.point(series)
+
+
+def finished_commit(path: Path, warn: Warn = lambda _: None) -> str | None:
+    """Returns the result's commit, or None if the result is absent, damaged or unfinished."""
+    file = read_result_file(path, warn) if read_unfinished(path) is None else None
+    return str(file.header["commit_hash"]) if file else None

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from kernelwatch.errors import UsageError
 from kernelwatch.host.host import Host
@@ -19,6 +19,7 @@ from kernelwatch.model.tasks import Result
 from kernelwatch.model.units import counted
 from kernelwatch.report import run as report
 from kernelwatch.report.doubts import beyond_the_limit
+from kernelwatch.report.terminal import show
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.rules import FixedRounds
 from kernelwatch.runner.runner import Runner
@@ -29,18 +30,11 @@ _OUTPUT_LINES_ON_FAILURE = 12
 _OWN_FRAME = re.compile(r'File ".*/kernelwatch/worker/.*", line \d+ in ')
 
 
-class Log(Protocol):
-    """The part of asv's log that a run writes to."""
+class Log:
+    """It prints plain lines. Under asv, asv's own log takes its place, and shows progress too."""
 
-    def info(self, message: str, /) -> None: ...
-
-    def warning(self, message: str, /) -> None: ...
-
-    def error(self, message: str, /) -> None: ...
-
-    def dot(self) -> None: ...
-
-    def step(self) -> None: ...
+    info = warning = error = staticmethod(show)
+    dot = step = staticmethod(lambda: None)
 
 
 class CommitRun(Observer):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from kernelwatch.host import ranks as placement
 from kernelwatch.model.record import Ranks, Record
 from kernelwatch.store.evidence import parse_line
-from kernelwatch.worker.timers.step_times import step_metrics
+from kernelwatch.worker.timers.distributed import step_metrics
 from tests.scratch import Scratch
 
 pytestmark = pytest.mark.xdist_group("ranks")

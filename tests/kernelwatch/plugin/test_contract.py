@@ -10,11 +10,10 @@ from asv.commands import compare, continuous, find, run
 from asv.environment import Environment
 from asv.machine import Machine
 
-from kernelwatch.plugin import results as our_results
 from kernelwatch.plugin.commands import compare as our_compare
 from kernelwatch.plugin.commands.run import BenchmarkLoop
 from kernelwatch.project.caller_environment import CallerEnvironment
-from kernelwatch.project.result_files import write_json
+from kernelwatch.project.result_files import ResultsInMemory, write_json
 
 
 def parameters(function):
@@ -32,8 +31,8 @@ def parameters(function):
         ),
         (util.write_json, write_json),
         (Environment.install_project, CallerEnvironment.install_project),
-        (results.Results.save, our_results.ResultsInMemory.save),
-        (results.Results.load_data, our_results.ResultsInMemory.load_data),
+        (results.Results.save, ResultsInMemory.save),
+        (results.Results.load_data, ResultsInMemory.load_data),
     ],
 )
 def test_a_replacement_takes_the_same_arguments(theirs, ours):

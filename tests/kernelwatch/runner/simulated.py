@@ -43,7 +43,7 @@ def simulated_gate(base, head, cases=20, name="b.time_it", signatures=None, meth
     benchmark = Benchmark(name, "seconds", type="time")
     series = [series_of(benchmark, str(index)) for index in range(cases)]
     runner = Runner(host := FakeHost(answer, GPU if signatures else None))
-    runner.sign(runner.measure(BUILDS, cases_of(series), FixedRounds(last=1)))
+    runner.signer.sign(runner.measure(BUILDS, cases_of(series), FixedRounds(last=1)))
     rule = Sequential(series, judged, Settings().gate_rounds, lambda *_: None)
     comparisons = rule.verdicts(runner.measure(BUILDS, cases_of(series), rule))
     return comparisons, log

@@ -147,7 +147,7 @@ def test_if_one_builds_timer_missed_work_both_are_timed_again_on_all_streams():
         return Sample({"value": {"events": 1.0, "cupti": 9.0}[timer]}, Calibration(timer))
 
     runner, timed = Runner(FakeHost(answer, GPU)), case("b.time_it", type="time", rounds=2)
-    runner.sign(samples := runner.measure(BUILDS, [timed], FixedRounds()))
+    runner.signer.sign(samples := runner.measure(BUILDS, [timed], FixedRounds()))
     for record in samples.records(timed):
         assert (record.method, record.values["value"]) == ("cupti", [9, 9]) and record.signature
 

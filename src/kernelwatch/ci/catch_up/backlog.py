@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 from kernelwatch.ci.catch_up.commits import Commits
-from kernelwatch.ci.catch_up.coverage import has_own_numbers, measured_commit
 from kernelwatch.ci.catch_up.deadline import OutOfTime, until
 from kernelwatch.ci.catch_up.rechecks import questions, recheck
 from kernelwatch.ci.catch_up.summary import Summary
@@ -19,6 +18,7 @@ from kernelwatch.project.project import Project
 from kernelwatch.report.run import retries
 from kernelwatch.report.terminal import show
 from kernelwatch.store.locations import Locations
+from kernelwatch.store.stored_result import finished_commit
 
 # Steps get their turn after this share of the time, however long the backlog is.
 _SHARE_BEFORE_RECHECKS = 0.75
@@ -26,15 +26,9 @@ _SHARE_BEFORE_RECHECKS = 0.75
 
 class CatchUp:
     def __init__(
-        self,
-        project: Project,
-        environment: Environment,
-        choice: str | None,
-        strict: bool,
-        summary: Summary,
+        self, project: Project, environment: Environment, strict: bool, summary: Summary
     ) -> None:
-        """`choice` is how the user named the environment, if at all."""
-        self._project, self._environment, self._choice = project, environment, choice
+        self._project, self._environment = project, environment
         self._strict, self._shard, self._summary = strict, summary.shard, summary
         self._deepen()
         self._tips = list(map(project.commit, project.branches()))
@@ -71,14 +65,14 @@ class CatchUp:
             self._summary.notes.append(note)
 
     def _find_pending(self) -> None:
-        stored = {path: measured_commit(path) for path in self._commits.folder.glob("*.json")}
+        stored = {path: finished_commit(path) for path in self._commits.folder.glob("*.json")}
         self._summary.rewritten = rewritten(self._project.git, filter(None, stored.values()))
         self._pending = [
             commit
             for commit in self._own
             if stored.get(self._commits.path(commit)) is None
             # Or else a runner that can measure nothing would pass from its second run on.
-            or (commit == self._own[0] and not self._has_own_numbers(commit))
+            or (commit == self._own[0] and not self._commits.has_own_numbers(commit))
         ]
         self._summary.left = len(self._pending)
         shard = f", shard {self._shard}" if self._shard.count > 1 else ""
@@ -108,7 +102,7 @@ class CatchUp:
         summary.left -= 1
         summary.failures += [(commit, case_name(*each.key), str(each.reason)) for each in failed]
         summary.notes += [f"{commit[:8]} {line}" for line in retries(records)]
-        if commit == self._own[0] and not (failed or self._has_own_numbers(commit)):
+        if commit == self._own[0] and not (failed or self._commits.has_own_numbers(commit)):
             reasons = sorted({str(record.reason) for record in skipped})
             why = "; ".join(reasons[:3]) or "the suite has only peers"
             raise UsageError(f"no case of ours can be measured at {commit[:8]}: {why}")
@@ -120,7 +114,7 @@ class CatchUp:
         at = self._history.index(commit)
         for other in sorted(range(len(self._history)), key=lambda i: (abs(i - at), i < at))[1:]:
             path = self._commits.path(self._history[other])
-            if path.exists() and measured_commit(path):
+            if path.exists() and finished_commit(path):
                 return self._history[other], other > at
         return None
 
@@ -132,7 +126,7 @@ class CatchUp:
         for question in found:
             try:
                 with until(deadline):
-                    recheck(question, commits, self._choice, self._summary)
+                    recheck(question, commits, self._summary)
             except OutOfTime:
                 self._summary.notes.append(f"{question} is left for the next run")
             except UsageError as error:
@@ -148,6 +142,3 @@ class CatchUp:
         missing += sorted({str(r.reason) for r in tried if peers.is_not_installed(r)})
         if missing:
             raise UsageError(f"{'; '.join(missing)}. `kernelwatch doctor` has the remedies")
-
-    def _has_own_numbers(self, commit: str) -> bool:
-        return has_own_numbers(self._commits.path(commit), self._cases)

@@ -12,20 +12,9 @@ from kernelwatch.project.discovery import discover
 from kernelwatch.project.project import Project
 from kernelwatch.project.result_files import result_header, result_name, save_machine_and_suite
 from kernelwatch.report.terminal import show
-from kernelwatch.runner.rules import FixedRounds
-from kernelwatch.runner.until_matches import UntilMatches
+from kernelwatch.runner.rules import FixedRounds, UntilMatches
 from kernelwatch.store.stored_result import StoredResult
-from kernelwatch.tracking.commit_run import CommitRun
-
-
-class _PlainLog:
-    info = warning = error = staticmethod(show)
-
-    def dot(self) -> None:
-        pass
-
-    def step(self) -> None:
-        pass
+from kernelwatch.tracking.commit_run import CommitRun, Log
 
 
 class Commits:
@@ -40,6 +29,11 @@ class Commits:
 
     def path(self, commit: str) -> Path:
         return self.folder / result_name(commit, self.environment)
+
+    def has_own_numbers(self, commit: str) -> bool:
+        stored = StoredResult.read(self.path(commit), {}, warn=lambda _: None)
+        own = (each for each in self.series if each.metric == "value" and not each.case.is_peer)
+        return any(stored.point(each).status == "ok" for each in own)
 
     def save_suite(self) -> None:
         with results_turn(self.project.results_dir, show):
@@ -56,7 +50,7 @@ class Commits:
             started = time.monotonic()
             build = project.build(commit, self.environment)
             header = result_header(project, build, time.monotonic() - started)
-            run = CommitRun(project.host, build, self._suite, series, _PlainLog())
+            run = CommitRun(project.host, build, self._suite, series, Log())
             run.save_to(self.path(commit), header)
             rule = FixedRounds()
             if neighbour is not None:

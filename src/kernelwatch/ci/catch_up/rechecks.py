@@ -58,12 +58,12 @@ def questions(
     return sorted(found, key=lambda q: all(c.quarantined or not c.worse for c in q.changes))
 
 
-def recheck(question: Question, commits: Commits, choice: str | None, summary: Summary) -> None:
+def recheck(question: Question, commits: Commits, summary: Summary) -> None:
     """Bisects the step, and measures again what only looked like one. The evidence keeps both."""
     names = (f"^{re.escape(change.series.name)}$" for change in question.changes)
     ends, bench = (question.before, question.after), CasePatterns(names, "--bench")
     with Progress() as progress:
-        found = bisect(commits.project, choice, *ends, bench, progress)
+        found = bisect(commits.project, *ends, bench, progress)
     rechecks = [each.as_recheck(commits.environment.name) for each in found.to_keep]
     summary.rechecks += rechecks
     refuted = {(each.benchmark, each.params) for each in rechecks if each.verdict == "same"}

@@ -12,8 +12,8 @@ from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Point
 from kernelwatch.model.sample import Failure
 from kernelwatch.model.units import counted
-from kernelwatch.plugin.results import ResultsInMemory
 from kernelwatch.project.project import Project
+from kernelwatch.project.result_files import ResultsInMemory
 from kernelwatch.runner.rules import FixedRounds
 from kernelwatch.tracking.commit_run import CommitRun
 

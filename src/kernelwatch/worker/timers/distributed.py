@@ -3,11 +3,14 @@
 import gc
 import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
+from kernelwatch.model.metrics import STEP_PERCENTILES
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda.allocations import requested_bytes
@@ -17,7 +20,6 @@ from kernelwatch.worker.messages import RankInfo
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
 from kernelwatch.worker.system import usable_cores
 from kernelwatch.worker.timers.host import HostTimer, steady_malloc
-from kernelwatch.worker.timers.step_times import step_metrics
 from kernelwatch.worker.timers.timer import declared_work, without_collection
 
 _WARM_SECONDS, _MOST_WARM_STEPS = 0.02, 50
@@ -123,3 +125,10 @@ class DistributedTimer:
     def _synchronize(self) -> None:
         if self._device.type == "cuda":
             torch.cuda.synchronize()
+
+
+def step_metrics(seconds: Sequence[float]) -> dict[str, float]:
+    """Returns the mean and the percentiles, in milliseconds."""
+    times = 1e3 * np.asarray(seconds)
+    percentiles = {name: float(np.percentile(times, p)) for name, p in STEP_PERCENTILES.items()}
+    return {"step_times": float(times.mean()), **percentiles}
