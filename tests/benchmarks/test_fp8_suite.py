@@ -91,13 +91,13 @@ def test_a_case_without_overlap_leaves_it_on_for_the_next():
     assert _overlap._is_enabled
 
 
-def test_a_cpu_times_the_torch_path_and_says_what_it_skips(our_suite):
-    project, commit = our_suite()
-    output = project.asv("run", "--bench", r"fp8\.")
-    measured = {key for key, value in project.values(commit).items() if not math.isnan(value)}
+@pytest.mark.xdist_group("asv run")
+def test_a_cpu_times_the_torch_path_and_says_what_it_skips(cpu_run):
+    run = cpu_run("fp8")
+    measured = {key for key, value in run.values.items() if not math.isnan(value)}
     for series in ("time_gemm", "track_gemm_tflops", "track_gemm_bandwidth", "track_error"):
         assert (f"fp8.Gemm.{series}", "'torch'", "128", "'256x512'") in measured
     assert ("fp8.Quantize.time_quantize", "'torch'", "128", "8192") in measured
     assert ("fp8.decode.Chain.time_chain", "'torch'", "32", "'256x512'") in measured
     assert {provider for _, provider, *_ in measured} == {"'torch'", "'bf16 matmul'"}
-    assert "the cuda backend needs a GPU" in output and "vLLM needs a GPU" in output
+    assert run.printed_skips >= {"the cuda backend needs a GPU", "vLLM needs a GPU"}

@@ -10,7 +10,7 @@ from benchmarks.model import Decode, Training
     [(Decode, "patched"), (Decode, "patched fp8"), (Decode, "unpatched"), (Training, "patched")],
 )
 def test_the_check_passes_each_step_and_rejects_a_wrong_norm(step, provider):
-    case, named = step(), (provider, "toy") * (step is Decode)
+    case, named = step(), (provider, "toy") if step is Decode else ()
     try:
         case.setup(provider, "toy")
     except NotImplementedError as reason:

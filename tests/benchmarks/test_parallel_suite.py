@@ -37,12 +37,10 @@ def test_the_check_rejects_any_one_wrong_gradient(spoil):
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two CPU cores")
-def test_a_cpu_runs_both_workloads_on_two_ranks(our_suite):
-    preload = ["torch", "torch.distributed.tensor.parallel"]
-    project, commit = our_suite(preload=preload)
-    output = project.asv("run", "--bench", r"parallel\.")
-    values = project.values(commit)
-    measured = {key: r for key, r in project.evidence(commit).items() if r.status == "ok"}
+@pytest.mark.xdist_group("asv run")
+def test_a_cpu_runs_both_workloads_on_two_ranks(cpu_run):
+    run = cpu_run("parallel")
+    measured = {key: record for key, record in run.evidence.items() if record.status == "ok"}
     assert {(name.split(".")[2], params[-1]) for name, *params in measured} == {
         ("CollectiveLayers", "'eager'"),
         ("GemmPairs", "'eager'"),
@@ -51,7 +49,7 @@ def test_a_cpu_runs_both_workloads_on_two_ranks(our_suite):
     }
     for (name, *params), record in measured.items():
         assert record.ranks == Ranks(2, "gloo")
-        series = [*TIMES, *["token_rate"] * ("training" in name)]
+        series = [*TIMES, "token_rate"] if "training" in name else TIMES
         stem = name.replace(".time_", ".track_")
-        assert all(values[f"{stem}_{each}", *params] > 0 for each in series)
-    assert "a CUDA graph needs a GPU" in output
+        assert all(run.values[f"{stem}_{each}", *params] > 0 for each in series)
+    assert "a CUDA graph needs a GPU" in run.printed_skips

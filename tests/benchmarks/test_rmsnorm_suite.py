@@ -36,12 +36,12 @@ def test_the_check_rejects_a_slightly_wrong_gradient(index):
         case.check()
 
 
-def test_a_cpu_times_the_torch_path_and_says_what_it_skips(our_suite):
-    project, commit = our_suite()
-    output = project.asv("run", "--bench", r"rmsnorm\.", TRITON_INTERPRET="1")
-    times = {k[1:]: v for k, v in project.values(commit).items() if k[0].endswith("time_forward")}
+@pytest.mark.xdist_group("asv run")
+def test_a_cpu_times_the_torch_path_and_says_what_it_skips(cpu_run):
+    run = cpu_run("rmsnorm")
+    times = {k[1:]: v for k, v in run.values.items() if k[0].endswith("time_forward")}
     measured = {params for params, value in times.items() if not math.isnan(value)}
     assert {provider for provider, *_ in measured} == {"'torch'", "'F.rms_norm'"}
     assert {tokens for *_, tokens in measured} == {"1", "128", "256"}
-    assert project.values(commit)["rmsnorm.Training.time_full", "'torch'", "4096", "128"] > 0
-    assert "the triton backend needs a GPU" in output and "vLLM needs a GPU" in output
+    assert run.values["rmsnorm.Training.time_full", "'torch'", "4096", "128"] > 0
+    assert run.printed_skips >= {"the triton backend needs a GPU", "vLLM needs a GPU"}
