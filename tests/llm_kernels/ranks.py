@@ -1,6 +1,8 @@
 """A group of real ranks that runs whatever function a test sends it."""
 
-import multiprocessing
+import gc
+import importlib
+import multiprocessing.connection
 import os
 import traceback
 
@@ -8,6 +10,19 @@ import torch
 import torch.distributed as dist
 
 _TIMEOUT_SECONDS = 120
+_SLOW_IMPORTS = ["torch._dynamo", "torch.distributed.tensor.parallel"]
+
+
+def warm_context():
+    """Returns a multiprocessing context whose processes have already imported torch."""
+    if torch.cuda.is_available():
+        # A fork of this process could use neither CUDA nor autograd's threads.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(_SLOW_IMPORTS)
+        return context
+    for name in _SLOW_IMPORTS:
+        importlib.import_module(name)
+    return multiprocessing.get_context("fork")
 
 
 class Ranks:
@@ -17,7 +32,7 @@ class Ranks:
         self._pipes, self._processes = [], []
 
     def run(self, function, *arguments):
-        """Each rank's result of `function(device, *arguments)`."""
+        """Returns each rank's result of `function(device, *arguments)`."""
         if not self._processes:
             self._start()
         for pipe in self._pipes:
@@ -44,8 +59,7 @@ class Ranks:
         self._store += "+"
 
     def _start(self):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["torch._dynamo", "torch.distributed.tensor.parallel"])
+        context = warm_context()
         for rank in range(self.size):
             ours, theirs = context.Pipe()
             place = rank, self.size, self.backend, self.device, self._store
@@ -56,10 +70,14 @@ class Ranks:
 
 
 def _serve(pipe, rank, size, backend, device, store):
+    # A collection would copy every page that the fork shares.
+    gc.freeze()
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
     dist.init_process_group(backend, store=dist.FileStore(store, size), rank=rank, world_size=size)
-    while True:
+    # A fork holds both ends of its pipe, so it would not notice there that the tests have died.
+    parent = multiprocessing.parent_process()
+    while pipe in multiprocessing.connection.wait([pipe, parent.sentinel]):
         function, arguments = pipe.recv()
         try:
             pipe.send((None, function(device, *arguments)))

@@ -43,7 +43,7 @@ def ranks(request, tmp_path_factory):
 
 
 def random_sizes(count):
-    """The same on every rank."""
+    """Yields the same sizes on every rank."""
     draw = random.Random(0).randint
     for _ in range(count):
         batch = dist.get_world_size() * draw(1, 5)
@@ -99,7 +99,7 @@ def built(problem, sharded, **switches):
 
 
 def check_training(device, sharded, fused_norm, flash_attention):
-    """The loss beside the original model's. Raises unless every gradient is right."""
+    """Returns the loss beside the original model's. Raises unless every gradient is right."""
     is_half = flash_attention and device.type == "cuda"
     problem = training.Problem(SHAPE, 3, 19, torch.bfloat16 if is_half else torch.float32, device)
     model = built(problem, sharded, fused_norm=fused_norm, flash_attention=flash_attention)

@@ -1,9 +1,10 @@
 """`torchrun -m llm_kernels.parallel`, on one node and on two."""
 
+import gc
+import inspect
 import json
 import os
 import socket
-import subprocess
 import sys
 
 import pytest
@@ -12,27 +13,44 @@ import torch.distributed as dist
 
 from llm_kernels.parallel import _inference, _model, _run_training
 from llm_kernels.parallel.__main__ import main
+from tests.llm_kernels.ranks import warm_context
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
 ONE_NODE = "--standalone --local-addr 127.0.0.1 --nproc-per-node"
 TIMES = ["step_times", *(f"step_times_{percent}" for percent in (50, 90, 95, 99, 99.9))]
 SWITCHES = ("tensor_parallel", "fused_norm", "flash_attention")
+MODULE = ["-m", "llm_kernels.parallel"]
+# Saves a rank the import of torch, which takes longer than its work. A GPU allows no such fork.
+FORKED = ["--start-method", "fork", "--run-path", inspect.getfile(main)]
+QUICKEST = MODULE if torch.cuda.is_available() else FORKED
 
 
-def torchrun(launch, arguments, path, **environ):
-    command = [sys.executable, "-m", "torch.distributed.run", *launch.split()]
-    command += ["-m", "llm_kernels.parallel", *arguments.split(), "--json", path]
+def torchrun(launch, arguments, path, program=MODULE, **environ):
+    """Starts torchrun in a warm process. Returns that process and the file of its output."""
+    command = [*launch.split(), *program, *arguments.split(), "--json", str(path)]
     environ = os.environ | LOOPBACK | {"OMP_NUM_THREADS": "1"} | environ
-    return subprocess.Popen(command, env=environ, stdout=subprocess.PIPE, text=True)
+    output = path.with_suffix(".txt")
+    process = warm_context().Process(target=run_torchrun, args=(command, environ, output))
+    process.start()
+    return process, output
 
 
-def finished(process):
-    try:
-        table = process.communicate(timeout=240)[0]
-    finally:
-        process.terminate()
-    assert process.returncode == 0
-    return table
+def run_torchrun(command, environ, output):
+    from torch.distributed import run
+
+    gc.freeze()
+    os.environ.update(environ)
+    sys.stdout = output.open("w")
+    os.dup2(sys.stdout.fileno(), 1)
+    run.main(command)
+
+
+def finished(started):
+    process, output = started
+    process.join(240)
+    process.terminate()
+    assert process.exitcode == 0
+    return output.read_text()
 
 
 def test_inference_on_two_nodes(tmp_path):
@@ -41,10 +59,13 @@ def test_inference_on_two_nodes(tmp_path):
     arguments = "inference --device cpu --size 6x16x24x3 --steps 20 --dtype float16"
     arguments += " --computation matmul addmm mul --collective all_reduce all_gather all_to_all"
     paths = [tmp_path / f"{node}.json" for node in range(2)]
-    nodes = [torchrun(f"{launch} --node-rank {n}", arguments, paths[n]) for n in range(2)]
+    nodes = [
+        torchrun(f"{launch} --node-rank {node}", arguments, paths[node], program)
+        for node, program in enumerate([MODULE, QUICKEST])
+    ]
     table, silence = map(finished, nodes)
     assert table.count(" ok ") == 10 and "p99.9" in table
-    assert "ok" not in silence and list(tmp_path.iterdir()) == paths[:1]
+    assert "ok" not in silence and list(tmp_path.glob("*.json")) == paths[:1]
     report = json.loads(paths[0].read_text())
     assert (report["world_size"], report["nodes"], report["backend"]) == (2, 2, "gloo")
     assert [result["form"] for result in report["results"]] == ["collective"] * 9 + ["gemm_pair"]
@@ -55,8 +76,9 @@ def test_inference_on_two_nodes(tmp_path):
 
 
 def test_training_states_what_ran(tmp_path):
-    arguments = "training --device cpu --n-ctx 8 32 --steps 2 --variant tp norm+flash"
-    table = finished(torchrun(f"{ONE_NODE} 2", arguments, tmp_path / "out.json"))
+    arguments = "training --device cpu --n-ctx 8 32 --variant tp norm+flash"
+    arguments += " --steps 2 --warm-up 0"
+    table = finished(torchrun(f"{ONE_NODE} 2", arguments, tmp_path / "out.json", QUICKEST))
     assert "N_CTX is the tokens in each sequence" in table
     assert table.count("nothing (original)") == table.count("fused_norm, flash_attention") == 2
     results = json.loads((tmp_path / "out.json").read_text())["results"]

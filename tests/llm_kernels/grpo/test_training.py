@@ -1,8 +1,10 @@
 """The losses in use: a short training run, and the token count over several ranks."""
 
+import contextlib
+
 import pytest
 import torch
-from torch import distributed, multiprocessing, nn
+from torch import distributed, nn
 
 from llm_kernels import fused_linear_grpo_loss, grpo_loss
 from tests.llm_kernels.grpo.reference import (
@@ -11,6 +13,7 @@ from tests.llm_kernels.grpo.reference import (
     random_logits,
     token_inputs,
 )
+from tests.llm_kernels.ranks import Ranks
 
 FORMS = {
     "logits": lambda h, w, **rest: grpo_loss(h @ w.T, **rest, reduce=True),
@@ -51,20 +54,18 @@ def test_a_tiny_model_trains_alike_on_every_backend(backend, form):
     assert curve[-1] < curve[0] - 0.2
 
 
-def one_of_two_ranks(rank, meeting):
-    distributed.init_process_group("gloo", f"file://{meeting}", rank=rank, world_size=2)
-    logits = random_logits((4, 4, 9), torch.float32, "cpu")
+def check_one_of_two_ranks(device):
+    logits = random_logits((4, 4, 9), torch.float32, device)
     inputs = token_inputs(logits[:, :-1])
     whole = exact_loss(logits[:, :-1], **inputs, reduce=True)[0]
-    own = slice(0, 1) if rank == 0 else slice(1, 4)
+    own = slice(0, 1) if distributed.get_rank() == 0 else slice(1, 4)
     for count in (None, inputs["completion_mask"].sum()):
         part = {name: value[own] for name, value in inputs.items()}
         loss, _ = grpo_loss(logits[own], **part, reduce=True, num_items_in_batch=count)
         distributed.all_reduce(loss)
         torch.testing.assert_close(loss / 2, whole.float())
-    distributed.destroy_process_group()
 
 
-def test_the_mean_over_unequal_ranks_is_the_whole_batch_loss(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    multiprocessing.spawn(one_of_two_ranks, (tmp_path / "meeting",), nprocs=2)
+def test_the_mean_over_unequal_ranks_is_the_whole_batch_loss(tmp_path):
+    with contextlib.closing(Ranks(2, "gloo", "cpu", tmp_path)) as ranks:
+        ranks.run(check_one_of_two_ranks)
