@@ -1,28 +1,56 @@
 """Compiles Triton kernels for a GPU that this machine need not have."""
 
-import os
+import gc
+import multiprocessing
 import re
 import subprocess
-import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import pytest
 import torch
 
 from llm_kernels._triton_options import LAUNCH_OPTIONS
 
 ELF = b"\x7fELF"
-TARGETS = [(80, "sm_80"), (90, "sm_90a")]
+ARCHITECTURES = {80: "sm_80", 89: "sm_89", 90: "sm_90a"}
+TARGETS = [(capability, ARCHITECTURES[capability]) for capability in (80, 90)]
 TRITON_TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float32: "fp32"}
 
 
-def run_with_compiler(script, capability):
-    """The words that a script prints. The interpreter, once chosen, replaces the compiler."""
-    environ = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environ["PYTHONPATH"] = os.pathsep.join(paths)
-    command = [sys.executable, script, str(capability)]
-    return subprocess.check_output(command, env=environ, text=True).split()
+class Compiler:
+    """A process in which Triton compiles. The interpreter, once chosen, replaces the compiler."""
+
+    def __init__(self):
+        self._pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+            self._pool.submit(_warm_up).result()
+
+    def run(self, function, *arguments):
+        """Returns the function's result. It runs in a fork, so it may change Triton's state."""
+        return self._pool.submit(_run_in_fork, function, *arguments).result()
+
+    def close(self):
+        self._pool.shutdown()
+
+
+def _warm_up():
+    from triton.runtime.cache import triton_key
+
+    # It hashes the whole compiler, once in each process.
+    triton_key()
+    gc.freeze()
+
+
+def _run_in_fork(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def target_of(ptx):
+    return ptx.partition(".target ")[2].split()[0].rstrip(",")
 
 
 def instructions(cubin):
@@ -35,7 +63,7 @@ def instructions(cubin):
 
 
 def assert_waits_first(cubin):
-    """For the kernel before it. The compiler may move loads, above all non-coherent ones."""
+    """The compiler may move loads, above all non-coherent ones, before the wait for a kernel."""
     found = instructions(cubin)
     accesses = [i for i, each in enumerate(found) if re.match(r"(LD|ST)G?\.E|LDGSTS", each)]
     assert found.index("ACQBULK") < accesses[0]
@@ -43,7 +71,7 @@ def assert_waits_first(cubin):
 
 
 def compile_triton(kernel, pointers, constants, capability, **options):
-    """Prints the target and returns the PTX. `pointers` maps aligned arguments to element types."""
+    """Returns the PTX. `pointers` maps aligned arguments to element types."""
     import triton
     from triton.backends.compiler import GPUTarget
 
@@ -62,5 +90,5 @@ def compile_triton(kernel, pointers, constants, capability, **options):
         before, wait, _ = ptx.partition("griddepcontrol.wait")
         assert wait and not re.search(r"(ld|st)\.global|cp\.async", before)
         assert "ld.global.nc" not in ptx
-    print(ptx.partition(".target ")[2].split()[0].rstrip(","))
+    assert target_of(ptx) == ARCHITECTURES[capability]
     return ptx

@@ -1,6 +1,5 @@
 """Every kernel variant compiles for Ampere and Hopper. No GPU is needed for that."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,11 +11,9 @@ from llm_kernels.rmsnorm import _cuda, _cuda_backward
 from llm_kernels.rmsnorm._problem import BackwardProblem, Problem
 from tests.llm_kernels.offline import (
     ELF,
-    TARGETS,
     TRITON_TYPES,
     assert_waits_first,
     compile_triton,
-    run_with_compiler,
 )
 
 # Scalar and vector access; several rows per block, one, and a row too long for registers; and a
@@ -92,11 +89,10 @@ def test_every_forward_tiling_covers_its_row_and_fits_a_multiprocessor(rows, fus
         assert tiles.cluster == 1 or (tiles.held and tiles.rows == 1)
 
 
-@pytest.mark.parametrize(("capability", "arch"), TARGETS)
-def test_triton_kernels_compile(capability, arch):
-    assert run_with_compiler(__file__, capability) == [arch] * (
-        len(PROBLEMS) + 2 * len(BACKWARD_PROBLEMS) + 2
-    )
+@pytest.mark.xdist_group("compiler")
+@pytest.mark.parametrize("capability", [80, 90])
+def test_triton_kernels_compile(compiler, capability):
+    compiler.run(compile_triton_kernels, capability)
 
 
 def test_a_damaged_cache_entry_is_compiled_again(cache):
@@ -127,6 +123,12 @@ def test_an_edited_header_is_not_served_from_the_cache(tmp_path):
 
 
 def compile_triton_kernels(capability):
+    compile_triton_forward_kernels(capability)
+    compile_triton_backward_kernels(capability)
+    compile_triton_kernels_for_an_fp32_weight(capability)
+
+
+def compile_triton_forward_kernels(capability):
     from llm_kernels.rmsnorm import _triton
 
     for problem in PROBLEMS:
@@ -160,9 +162,3 @@ def compile_triton_kernels_for_an_fp32_weight(capability):
         pointers = dict.fromkeys(kernel.arg_names[:count], "bf16")
         pointers |= dict.fromkeys(pointers.keys() & {"weight", "partials"}, "fp32")
         assert ".v4.b32" in compile_triton(kernel, pointers, constants, capability, num_warps=warps)
-
-
-if __name__ == "__main__":
-    compile_triton_backward_kernels(int(sys.argv[1]))
-    compile_triton_kernels(int(sys.argv[1]))
-    compile_triton_kernels_for_an_fp32_weight(int(sys.argv[1]))

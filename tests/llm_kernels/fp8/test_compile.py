@@ -1,7 +1,5 @@
 """The FP8 kernels compile to the instructions that they are meant to use. No GPU is needed."""
 
-import sys
-
 import pytest
 import torch
 
@@ -11,13 +9,7 @@ from llm_kernels.fp8 import _cuda_gemm, _cuda_quantize
 from llm_kernels.fp8._problems import Gemm, Quantization, Shape
 from llm_kernels.fp8._tiles import even_tiles
 from tests.llm_kernels.fp8.operands import CUDA_CONFIGS, H100, TRITON_CONFIGS
-from tests.llm_kernels.offline import (
-    ELF,
-    TRITON_TYPES,
-    assert_waits_first,
-    compile_triton,
-    run_with_compiler,
-)
+from tests.llm_kernels.offline import ELF, TRITON_TYPES, assert_waits_first, compile_triton
 
 GPU = torch.device("cuda", 0)
 # Scalar and vector access; several rows to a block, one, and a row too long for registers.
@@ -65,9 +57,10 @@ def test_the_cuda_quantizer_compiles(arch):
         assert_waits_first(compile_cubin(_cuda_quantize.SOURCE, arch, defines_of(tiles)))
 
 
-@pytest.mark.parametrize(("capability", "arch"), [(89, "sm_89"), (90, "sm_90a")])
-def test_the_triton_kernels_compile(capability, arch):
-    assert run_with_compiler(__file__, capability) == [arch] * (3 + len(QUANTIZATIONS))
+@pytest.mark.xdist_group("compiler")
+@pytest.mark.parametrize("capability", [89, 90])
+def test_the_triton_kernels_compile(compiler, capability):
+    compiler.run(compile_triton_kernels, capability)
 
 
 def compile_triton_kernels(capability):
@@ -93,7 +86,3 @@ def compile_triton_kernels(capability):
         ptx = compile_triton(kernel, pointers, constants, capability, num_warps=warps)
         assert "e4m3x2.f16x2" not in ptx, "it would round twice through fp16"
         assert problem.width == 1 or ".v4.b32" in ptx, f"{problem} lost its 16-byte accesses"
-
-
-if __name__ == "__main__":
-    compile_triton_kernels(int(sys.argv[1]))

@@ -1,6 +1,5 @@
 """The kernels compile for Ampere and Hopper, and only once. No GPU is needed for that."""
 
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -10,14 +9,15 @@ from llm_kernels import grpo_loss
 from llm_kernels._nvrtc import compile_cubin
 from llm_kernels.grpo import _cuda
 from tests.llm_kernels.grpo.reference import random_logits, token_inputs
-from tests.llm_kernels.offline import ELF, TARGETS, run_with_compiler
+from tests.llm_kernels.offline import ELF, TARGETS, target_of
 
 FASTEST = {"grad_scale": 1.0, "inplace": "forward"}
 
 
+@pytest.mark.xdist_group("compiler")
 @pytest.mark.parametrize(("capability", "arch"), TARGETS)
-def test_kernels_compile_and_new_values_compile_nothing(capability, arch):
-    assert set(run_with_compiler(__file__, capability)) == {arch}
+def test_kernels_compile_and_new_values_compile_nothing(compiler, capability, arch):
+    assert compiler.run(compile_triton_kernels, capability) == {arch}
 
 
 @pytest.mark.parametrize(("capability", "arch"), TARGETS)
@@ -68,7 +68,8 @@ def step(shape=(2, 5, 1001), dtype=torch.bfloat16, inputs=None, **options):
     grpo_loss(logits, **inputs, reduce=True, **options)[0].backward()
 
 
-def main(capability):
+def compile_triton_kernels(capability):
+    """Returns the targets that they were compiled for."""
     compiled = compile_instead_of_launching(capability)
     for path in ({}, FASTEST):
         step(**path)
@@ -89,9 +90,4 @@ def main(capability):
         assert binary.asm["cubin"].startswith(ELF)
         if binary.name != "grpo_token_losses":
             assert ".v4.b32" in ptx, f"{binary.name} lost its 16-byte accesses"
-        print(ptx.partition(".target ")[2].split()[0].rstrip(","))
-    return compiled
-
-
-if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    return {target_of(binary.asm["ptx"]) for binary in compiled.values()}
