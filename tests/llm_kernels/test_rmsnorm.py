@@ -55,9 +55,11 @@ def assert_both_forms(x, residual, weight, backend):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("hidden", [1, 8, 123, 128, 3584, 5120, 8191, 16384, 65536])
 def test_any_hidden_size_is_right_and_leaves_its_neighbours(backend, dtype, hidden):
-    buffers = [normal(7, hidden + 16, dtype=dtype, seed=seed) for seed in (1, 2)]
+    # A program takes one long row, and the interpreter runs one program at a time.
+    rows = 2 if DEVICE == "cpu" and hidden > 2048 else 5
+    buffers = [normal(rows + 2, hidden + 16, dtype=dtype, seed=seed) for seed in (1, 2)]
     before = [buffer.clone() for buffer in buffers]
-    inside = (slice(1, 6), slice(8, 8 + hidden))
+    inside = (slice(1, 1 + rows), slice(8, 8 + hidden))
     assert_both_forms(buffers[0][inside], buffers[1][inside], normal(hidden, dtype=dtype), backend)
     for buffer, untouched in zip(buffers, before, strict=True):
         untouched[inside] = buffer[inside]

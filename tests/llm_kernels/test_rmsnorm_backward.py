@@ -62,9 +62,13 @@ def operands(*shape, dtype=torch.float16):
 @every_backend
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("hidden", [1, 8, 123, 128, 3584, 8191, 12288, 32768])
-def test_any_hidden_size(backend, dtype, hidden):
+def test_any_hidden_size(backend, dtype, hidden, monkeypatch):
     if (backend, DEVICE) == ("triton", "cpu") and hidden > 128 and dtype != LONG_ROWS.get(hidden):
         pytest.skip("too slow in the interpreter")
+    if DEVICE == "cpu" and hidden > 128:
+        # Fewer programs for the interpreter. The short rows keep the real tile.
+        monkeypatch.setitem(_triton_backward.SUM_TILE, "ROWS", 4)
+        monkeypatch.setitem(_triton_backward.SUM_TILE, "COLUMNS", 2048)
     assert_right(*operands(3, hidden, dtype=dtype), backend)
 
 

@@ -8,7 +8,7 @@ from llm_kernels.fp8 import _tables
 
 @pytest.fixture
 def pretend_gpu(monkeypatch):
-    """For code that asks about a GPU and launches nothing."""
+    """It serves code that asks about a GPU and launches nothing."""
 
     def pretend(gpu):
         (major, minor), count = gpu.capability, gpu.multiprocessors

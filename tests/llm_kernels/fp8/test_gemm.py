@@ -68,7 +68,7 @@ def test_any_leading_dimensions_and_bias(backend, leading, n, k, bias_dtype, fas
 
 
 def assert_configuration_is_exact(config, shape, fast_accum):
-    """Also that it writes all of its output, and nothing around it."""
+    """It must also write all of its output, and nothing around it."""
     m, n, k = shape
     operands = exact_operands(m, n=n, k=k)
     margin = 4096

@@ -16,7 +16,7 @@ every_backend = pytest.mark.parametrize("backend", ["torch", *KERNEL_BACKENDS])
 
 
 def assert_quantized(result, x, bound=math.inf):
-    """To the bit: a float64 quotient of fp32 values, rounded to fp32, is their fp32 quotient."""
+    """Compares bits: a float64 quotient of fp32 values, once rounded, is their fp32 quotient."""
     xq, scale = result
     limits = torch.tensor([1e-12, bound]).tolist()
     largest = x.double().abs().amax(-1).clamp(max=limits[1]).clamp(min=limits[0])
@@ -30,7 +30,8 @@ def assert_quantized(result, x, bound=math.inf):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("columns", [1, 123, 128, 3584, 8191, 65536])
 def test_any_row_length(backend, dtype, columns):
-    x = normal(5, columns, dtype=dtype)
+    # A program takes one long row, and the interpreter runs one program at a time.
+    x = normal(2 if DEVICE == "cpu" and columns > 2048 else 5, columns, dtype=dtype)
     assert_quantized(quantize_rowwise(x, backend=backend), x)
 
 

@@ -8,7 +8,7 @@ import torch
     params=["torch", "triton", pytest.param(None, marks=pytest.mark.gpu)], scope="module"
 )
 def backend(request):
-    """Its name and its device. Without a GPU, Triton runs in its interpreter.
+    """Returns a name and a device. Without a GPU, Triton runs in its interpreter.
 
     On a GPU, None takes the CUDA kernel wherever that applies.
     """

@@ -11,7 +11,7 @@ DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 
 
 def token_inputs(logits, seed=0, temperature=0.9):
-    """For rows that each score a token: ratios on both sides of both bounds, and some padding."""
+    """Each row scores a token. Ratios lie on both sides of both bounds, and there is padding."""
     sequences, length, vocabulary = logits.shape
     generator = torch.Generator().manual_seed(seed)
 
@@ -104,7 +104,7 @@ def exact_loss(
 
 
 def flattened(returned):
-    """Either way of returning as `[loss, kl, clipped]`, with zeros for an absent kl."""
+    """Turns either form of the result into `[loss, kl, clipped]`, with zeros for an absent kl."""
     if len(returned) == 2:
         loss, (*kl, clipped) = returned
         returned = loss, kl[0] if kl else None, clipped
@@ -118,7 +118,7 @@ def assert_values_close(got, exact, tolerance=2e-5):
 
 
 def assert_gradient_close(got, exact, roundings=1):
-    """Each element within its dtype's rounding, beyond fp32 arithmetic on the row's largest."""
+    """Allows each element its dtype's rounding, beyond fp32 arithmetic on the row's largest."""
     limits = torch.finfo(got.dtype)
     allowed = (roundings * limits.eps / 2 + 2e-5) * exact.abs().clamp(min=limits.tiny)
     # Where the policy and KL terms of a slope nearly cancel, the slope keeps their error.

@@ -21,7 +21,7 @@ LEVELS = ["token", "sequence"]
 
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
-    """So that chunks end inside sequences, and the last is shorter."""
+    """Chunks then end inside sequences, and the last is shorter."""
     monkeypatch.setattr(_sweep, "_MOST_ROWS", 4)
 
 

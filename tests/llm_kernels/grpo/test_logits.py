@@ -219,24 +219,25 @@ def test_any_vocabulary_with_ids_at_its_ends(backend, path, vocabulary):
 
 
 @pytest.mark.parametrize(("loss_type", "level"), [VARIANTS[0], VARIANTS[7], VARIANTS[12]])
-@pytest.mark.parametrize("garbage", [torch.nan, 1e30])
-def test_garbage_under_the_mask_changes_nothing(backend, loss_type, level, garbage):
+def test_garbage_under_the_mask_changes_nothing(backend, loss_type, level):
     logits, inputs = case(backend)
     inputs["vllm_is_ratio"] = 1 + inputs["ref_logp"] / 40
     masked = inputs["completion_mask"] == 0
-    dirty = {name: inputs[name].masked_fill(masked, garbage) for name in inputs if "logp" in name}
-    dirty["vllm_is_ratio"] = inputs["vllm_is_ratio"].masked_fill(masked, garbage)
-    dirty["completion_ids"] = inputs["completion_ids"].masked_fill(masked, -100)
-    dirty_logits = logits.clone()
-    dirty_logits[:, -1] = dirty_logits[:, :-1][masked] = garbage
     options = {"loss_type": loss_type, "importance_sampling_level": level}
-    upstream = torch.ones_like(inputs["old_logp"]).masked_fill(masked, garbage)
     if level == "token":
-        options, upstream = options | {"reduce": True, "grad_scale": 1.0}, 1.0
-    clean = run(backend, logits, inputs, **options)
-    torch.testing.assert_close(
-        run(backend, dirty_logits, inputs | dirty, upstream, **options), clean, rtol=0, atol=0
-    )
+        options |= {"reduce": True, "grad_scale": 1.0}
+    clean = run(backend, logits.clone(), inputs, **options)
+    for garbage in (torch.nan, 1e30):
+        names = "old_logp", "ref_logp", "vllm_is_ratio"
+        dirty = {name: inputs[name].masked_fill(masked, garbage) for name in names}
+        dirty["completion_ids"] = inputs["completion_ids"].masked_fill(masked, -100)
+        dirty_logits = logits.clone()
+        dirty_logits[:, -1] = dirty_logits[:, :-1][masked] = garbage
+        per_token = torch.ones_like(inputs["old_logp"]).masked_fill(masked, garbage)
+        upstream = 1.0 if level == "token" else per_token
+        torch.testing.assert_close(
+            run(backend, dirty_logits, inputs | dirty, upstream, **options), clean, rtol=0, atol=0
+        )
 
 
 @pytest.mark.parametrize(("loss_type", "level"), [*VARIANTS[:5], VARIANTS[7], VARIANTS[8]])
@@ -342,9 +343,10 @@ def test_a_sequence_longer_than_a_block_of_tokens(backend):
 
 @pytest.mark.parametrize("level", ["token", "sequence"])
 def test_in_luspo_a_sequence_weighs_its_length(backend, level):
-    lengths = torch.tensor([32, 8, 4, 16], device=backend[1])
-    logits, inputs = case(backend, (4, 33, 8))
-    mask = torch.arange(32).to(lengths) < lengths[:, None]
+    longest = 32 if backend[1] == "cuda" else 8
+    lengths = longest // torch.tensor([1, 4, 8, 2], device=backend[1])
+    logits, inputs = case(backend, (4, longest + 1, 8))
+    mask = torch.arange(longest).to(lengths) < lengths[:, None]
     inputs |= {"completion_mask": mask, "old_logp": None}
     options = {"loss_type": "luspo", "importance_sampling_level": level, "beta": 0, "reduce": True}
     (loss, *_), _ = run(backend, logits, inputs, **options)
