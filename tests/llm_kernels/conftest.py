@@ -20,6 +20,8 @@ def frozen_imports():
     """Each full collection would otherwise walk through torch, Triton and transformers."""
     if not torch.cuda.is_available():
         gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Compiles Triton kernels for a GPU that this machine need not have."""
 
-import gc
 import multiprocessing
 import re
 import subprocess
@@ -41,7 +40,6 @@ def _warm_up():
 
     # It hashes the whole compiler, once in each process.
     triton_key()
-    gc.freeze()
 
 
 def _run_in_fork(function, *arguments):
