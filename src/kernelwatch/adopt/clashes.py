@@ -8,7 +8,7 @@ from kernelwatch.model.attributes import IGNORES, MEANINGS
 
 
 def clashes(suite: Path) -> Iterator[tuple[Path, str, str]]:
-    """Each file, class or function in it, and name. The suite is read, and never imported."""
+    """Yields each name with its file and its owner. The suite is read, and never imported."""
     for path in sorted(suite.rglob("*.py")):
         try:
             tree = ast.parse(path.read_bytes())

@@ -31,7 +31,7 @@ class Configuration:
         return Scripts(self.path.parent, tuple(load_settings(self.values).scripts))
 
     def folder(self, kind: str) -> Path:
-        """That of "benchmark", "env", "results" or "html", with asv's defaults."""
+        """`kind` is "benchmark", "env", "results" or "html". The defaults are asv's."""
         name = self.values.get(f"{kind}_dir", "benchmarks" if kind == "benchmark" else kind)
         return Path(os.path.normpath(self.path.parent / name))
 
@@ -82,7 +82,7 @@ def _extended(
     project: Path,
     build_command: str | None,
 ) -> Configuration:
-    """Only ever adds. A setting that contradicts the request is for its owner to change."""
+    """This only adds. A setting that contradicts the request is for its owner to change."""
     text, values = read_config(path)
     if "repo" not in values:
         raise UsageError(f'{path} has no "repo", so asv cannot use it')

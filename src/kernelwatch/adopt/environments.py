@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kernelwatch.adopt.configuration import BUILD_WHEEL
@@ -13,11 +13,7 @@ _OLDEST_PYTHON = 3, 11
 
 def environment_advice(config: Mapping[str, Any], is_compiled: bool) -> list[str]:
     kind, keys = config.get("environment_type"), for_other_environments(config)
-    steps = ['set "environment_type" to "kernelwatch"'] * (kind != "kernelwatch")
-    steps += [f'remove "{key}"' + "'s packages" * (key == "matrix") for key in keys]
-    if is_compiled and not config.get("build_command"):
-        steps.append(f'set "build_command" to ["{BUILD_WHEEL}"]')
-    remedy = ", ".join(steps[:-1]) + " and " * (len(steps) > 1) + "".join(steps[-1:])
+    remedy = _remedy(kind, keys, is_compiled and not config.get("build_command"))
     if kind == "existing":
         return [f"The gate and the workflows cannot use an existing environment: {remedy}."]
     if kind == "kernelwatch":
@@ -31,6 +27,15 @@ def environment_advice(config: Mapping[str, Any], is_compiled: bool) -> list[str
         f"Your environments stay as they are, but {'; '.join(needs)}.",
         f"To use the installed packages instead, {remedy}.",
     ]
+
+
+def _remedy(kind: str | None, keys: Iterable[str], lacks_build: bool) -> str:
+    steps = [] if kind == "kernelwatch" else ['set "environment_type" to "kernelwatch"']
+    for key in keys:
+        steps.append('remove "matrix"\'s packages' if key == "matrix" else f'remove "{key}"')
+    if lacks_build:
+        steps.append(f'set "build_command" to ["{BUILD_WHEEL}"]')
+    return f"{', '.join(steps[:-1])} and {steps[-1]}" if len(steps) > 1 else "".join(steps)
 
 
 def _is_too_old(python: str) -> bool:

@@ -12,7 +12,7 @@ _TOKEN = re.compile(
 
 
 def with_member(text: str, key: str, value: Any) -> str:
-    """The object with one more member, at its start. It must have another."""
+    """Adds a member at the start of the object, which must have another."""
     brace, first = _tokens(text)[:2]
     line_start = text.rfind("\n", 0, first.start()) + 1
     before = text[line_start : first.start()]
@@ -23,7 +23,7 @@ def with_member(text: str, key: str, value: Any) -> str:
 
 
 def with_item(text: str, key: str, item: str) -> str:
-    """The object with `item` at the start of the array under `key`."""
+    """Adds `item` at the start of the array under `key`."""
     tokens, depth, place = _tokens(text), 0, None
     for index, token in enumerate(tokens):
         depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))

@@ -26,7 +26,7 @@ class Libraries:
 
     @property
     def torch(self) -> str | None:
-        """Its version here."""
+        """Returns the version of torch that is installed here."""
         return self._installed.get("torch")
 
     @property
@@ -41,11 +41,12 @@ class Libraries:
         return bool(self._imported & (_BESIDES_TORCH.keys() - {"numpy"}))
 
     def other_pins(self) -> list[str]:
-        """For a project without torch. A version that no index keeps is left open."""
+        """These are for a project without torch. A version that no index keeps is left open."""
         patterns = [_BESIDES_TORCH[name] for name in _BESIDES_TORCH.keys() & self._imported]
-        patterns += [_CUDA_WHEELS] * self.may_use_cuda
+        if self.may_use_cuda:
+            patterns.append(_CUDA_WHEELS)
         return sorted(
-            name + f"=={version}" * bool(re.fullmatch(r"[\d.]+(post\d+)?", version))
+            f"{name}=={version}" if re.fullmatch(r"[\d.]+(post\d+)?", version) else name
             for name, version in self._installed.items()
             if any(re.fullmatch(pattern, name) for pattern in patterns)
         )

@@ -45,7 +45,7 @@ def plan(repository: Repository, packages: list[str], build_command: str | None)
 def _sources(
     repository: Repository, config: Configuration, project: Path, packages: list[str]
 ) -> list[Path]:
-    """Those that a worker will import."""
+    """Lists the files that a worker will import."""
     names = [*packages, *(f"{package}.py" for package in packages)]
     places = [parent / name for parent in (project, project / "src") for name in names]
     places += [config.folder("benchmark")]

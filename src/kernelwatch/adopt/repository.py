@@ -28,7 +28,7 @@ class Repository:
         self._files = sorted(map(PurePosixPath, names), key=lambda path: (len(path.parts), path))
 
     def named(self, *names: str) -> list[Path]:
-        """Files with one of these names, the shallowest first."""
+        """Lists the files with one of these names, the shallowest first."""
         found = (self.root / path for path in self._files if path.name in names)
         return [path for path in dict.fromkeys(found) if path.exists()]
 
@@ -37,7 +37,7 @@ class Repository:
         return [path for path in found if path.is_relative_to(folder) and path.is_file()]
 
     def project_folder(self, package: str) -> Path:
-        """The folder that holds `package`, itself or in its src/."""
+        """Finds the folder that holds `package`, itself or in its src/."""
         regular = [p.parent for p in self.named("__init__.py") if p.parent.name == package]
         candidates = [*regular, *self.named(f"{package}.py")]
         # A namespace package has no __init__.py.
@@ -70,7 +70,7 @@ class Repository:
         return self._git.succeeds("rev-parse", "--verify", "HEAD")
 
     def web_addresses(self) -> dict[str, str]:
-        """As asv.conf.json has them."""
+        """Returns the project's addresses under the keys of asv.conf.json."""
         if (url := commit_url(self._git)) is None:
             return {}
         return {
@@ -79,7 +79,7 @@ class Repository:
         }
 
     def needs_ignoring(self, folder: Path) -> bool:
-        """False of one that is ignored already, or whose files are committed on purpose."""
+        """Returns False for a folder that is ignored already, or is committed on purpose."""
         return not (
             self._git.succeeds("check-ignore", "--", f"{folder}/file")
             or self._git("ls-files", "--", f":(literal){folder}")
@@ -104,6 +104,7 @@ def declared_requirements(project: Path, to_build: bool) -> list[str]:
     if to_build:
         needed += declared.get("build-system", {}).get("requires", ["setuptools"])
         # Earlier ones cannot build a wheel alone, and a fresh Python 3.11 has one of those.
-        needed += ["setuptools>=70.1"] * any(each.startswith("setuptools") for each in needed)
+        if any(each.startswith("setuptools") for each in needed):
+            needed.append("setuptools>=70.1")
     # Without an address, pip would take whatever has our name on its index.
     return [each for each in needed if not re.fullmatch(r"(?i)kernelwatch(?![\w.-])[^@]*", each)]

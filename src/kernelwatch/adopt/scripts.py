@@ -14,7 +14,7 @@ from kernelwatch.model.units import counted, listed
 
 
 def script_patterns(repository: Repository, home: Path) -> list[str]:
-    """Relative to `home`. A wildcard, where it can be one, also takes in scripts to come."""
+    """The patterns start at `home`. A wildcard, where one fits, also takes in scripts to come."""
     by_folder = defaultdict(list)
     for name in _scripts(repository, home):
         by_folder[Path(name).parent].append(name)
@@ -40,7 +40,7 @@ def _scripts(repository: Repository, home: Path) -> list[str]:
 
 
 def _has_a_plot(path: Path) -> bool:
-    """Not a mention in a comment or a string, nor pytest's files, which only it can run."""
+    """A mention in a comment or a string does not count, nor does a file that only pytest runs."""
     if path.name.startswith("test_") or MARK not in path.read_bytes():
         return False
     called = (node.func for node in ast.walk(parsed(path)) if isinstance(node, ast.Call))

@@ -58,7 +58,7 @@ def requirements(pins: list[str], of_project: list[str]) -> str:
 
 
 def own_source() -> str | None:
-    """Where pip got this kernelwatch, if another machine can get it there too."""
+    """Says where pip got this kernelwatch, if another machine can get it there too."""
     origin = json.loads(metadata.distribution("kernelwatch").read_text("direct_url.json") or "{}")
     url = origin.get("url", "file:")
     if url.startswith("file:"):
@@ -69,6 +69,6 @@ def own_source() -> str | None:
 
 
 def _scalar(text: str) -> str:
-    """In YAML, quoted unless it can only be read as this string."""
+    """Quotes the text for YAML, unless it can only be read as this string."""
     is_plain = re.fullmatch(r"main|master|\.?[a-z]\w*(/[\w.-]+)+", text)
     return text if is_plain else json.dumps(text, ensure_ascii=False)

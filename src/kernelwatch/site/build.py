@@ -29,7 +29,7 @@ _MOST_PROBLEMS_SHOWN = 100
 class Built:
     problems: list[str]
     histories: list[History]
-    """As they were read, whichever branch their commits are on."""
+    """They are as they were read, whichever branch their commits are on."""
     changes: list[Change]
 
 

@@ -96,12 +96,12 @@ class Catalogue:
         }
 
     def _presence(self, present: NDArray[np.bool_]) -> int:
-        """The number of a list of where each run of results starts and stops."""
+        """Numbers the list of where each run of results starts and stops."""
         edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
         return self._presences.setdefault(tuple(edges.tolist()), len(self._presences))
 
     def _skipped(self, family: Family, records: Sequence[Record]) -> list[dict[str, Any]]:
-        """With labels and not positions, since a value that never ran is on no axis."""
+        """Gives labels and not positions, since a value that never ran is on no axis."""
         reasons = {
             record.params: record.reason if record.status == "skipped" else None
             for record in records
@@ -135,7 +135,7 @@ def _axis(family: Family, position: int) -> dict[str, Any]:
 
 
 def _versions(family: Family) -> list[dict[str, Any]]:
-    """Each result from which the benchmark has another version."""
+    """Lists each result from which the benchmark has another version."""
     versions = np.full(len(family.tracks[0].values), None, object)
     for track in reversed(family.own_tracks):
         versions[track.present] = track.versions[track.present]

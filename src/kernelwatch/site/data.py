@@ -55,7 +55,7 @@ class DataWriter:
         write_packed(self._folder / f"{name}.js", data)
 
     def _write_evidence(self) -> list[dict[str, Any]]:
-        """The one pass over the result files. It returns their commits."""
+        """Makes the one pass over the result files, and returns their commits."""
         commits, intervals = [], Intervals(self._history, self._tracks)
         for index, values in enumerate(by_result(self._tracks.stored)):
             result = self._history.results[index]

@@ -14,7 +14,7 @@ from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded
 from kernelwatch.site.parts import Parts
 from kernelwatch.site.tracks import NumberedCase, Tracks
-from kernelwatch.store.record_index import records_behind
+from kernelwatch.store.record_index import case_records
 from kernelwatch.store.stored_result import StoredResult
 
 # What many records of a result have in common.
@@ -40,15 +40,15 @@ class EvidencePacker:
             (each, each.case.key, [*each.tracks.values()]) for each in tracks.cases.values()
         ]
         self.timings: dict[tuple[str, str | None, str | None], Record] = {}
-        """A record for each benchmark, method and bound, on which a threshold depends."""
+        """It has a record for each benchmark, method and bound, on which a threshold depends."""
 
     def pack(self, index: int, stored: StoredResult, cells: Sequence[float]) -> dict[str, Any]:
         """`cells` has the result's value of each stored track."""
         table, exceptions = _Table(), dict[int, int | None]()
-        behind = {each.case: each for each in records_behind(stored)}
+        records = dict(case_records(stored))
         for case, key, numbers in self._cases:
             present = [each for each in numbers if not math.isnan(cells[each])]
-            _, record, seconds, is_only = behind.get(key) or (key, None, None, False)
+            record, seconds, is_only = records.get(key) or (None, None, False)
             if present and (present[0] != case.tracks.get("value")):
                 # The run stored only series that are derived from the case's own.
                 record, seconds = self._behind(present[0], stored), None

@@ -39,7 +39,7 @@ class Event:
 
 
 def events_of(timeline: Timeline, causes: Callable[[Change], list[str]]) -> Iterator[Event]:
-    """For each culprit: that it was confirmed, and then each way in which its cases were closed."""
+    """Yields that each culprit was confirmed, and then each way in which its cases were closed."""
     by_commit: defaultdict[str, list[Change]] = defaultdict(list)
     for regression in timeline.regressions:
         by_commit[regression.commit] += regression.changes if regression.confirmed else ()
@@ -50,7 +50,9 @@ def events_of(timeline: Timeline, causes: Callable[[Change], list[str]]) -> Iter
             if not (own := [each for each in changes if kind in ("opened", each.state)]):
                 continue
             some, every = (len({each.series.case for each in group}) for group in (own, changes))
-            cases = f"{some} of " * (some < every) + counted(every, "case")
+            cases = counted(every, "case")
+            if some < every:
+                cases = f"{some} of {cases}"
             size = "failing" if own[0].kind == "failure" else f"worse (worst: {size_of(own[0])})"
             title = (
                 f"{word} on {timeline.history.machine}: {cases} {size} at {commit[:8]} {subject}"
@@ -62,7 +64,7 @@ def events_of(timeline: Timeline, causes: Callable[[Change], list[str]]) -> Iter
 
 
 def _time_of(change: Change, kind: str) -> float:
-    """From the results alone, so that publishing again changes nothing."""
+    """Goes by the results alone, so that publishing again changes nothing."""
 
     def measured(result: Result) -> float:
         return result.started_at or result.date

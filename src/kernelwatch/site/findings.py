@@ -39,7 +39,7 @@ class Entry:
 
 
 def entries_of(timeline: Timeline) -> list[Entry]:
-    """Open ones by size, with those in quarantine last. The others newest first."""
+    """Sorts the open ones by size, with those in quarantine last, and the others newest first."""
     groups: defaultdict[tuple[str, str], list[Change]] = defaultdict(list)
     for each in timeline.regressions:
         name = "suspected" if each.state == "open" and not each.confirmed else each.state
@@ -72,7 +72,7 @@ class Findings:
         self._kernels: dict[int, dict[str, Any] | None] = {}
 
     def explain_at(self, index: int) -> None:
-        """While that result and the one before it are still open."""
+        """Call this while that result and the one before it are still open."""
         for change in self._unexplained.pop(index, ()):
             self._causes[id(change)] = explain(change, self._history)
             if not (change.excuse or change.series.case.is_peer):

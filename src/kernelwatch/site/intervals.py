@@ -13,7 +13,7 @@ from kernelwatch.store.stored_result import StoredResult
 
 
 class Intervals:
-    """Only of the cases that have such a result: otherwise their processes decide."""
+    """The intervals of the cases that have such a result. For the others, processes decide."""
 
     def __init__(self, history: History, tracks: Tracks) -> None:
         self._count = len(tracks.stored)
@@ -27,7 +27,7 @@ class Intervals:
         self._places: dict[str, tuple[Sequence[Params], list[int]]] = {}
 
     def of(self, stored: StoredResult) -> dict[str, Numbers]:
-        """Their ends, by track."""
+        """Returns the intervals' ends, by track."""
         # The last place takes the cases that need none.
         ends = np.full((2, self._count + 1 if self._numbers else 1), np.nan)
         for name in self._benchmarks & stored.file.rows.keys():

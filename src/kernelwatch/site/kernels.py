@@ -11,7 +11,7 @@ _MOST_ROWS = 12
 
 
 def kernel_table(before: Record | None, after: Record | None) -> dict[str, Any] | None:
-    """Those that differ come first, and then those whose time moved most."""
+    """The launches that differ come first, and then those whose time moved most."""
     if not (before and after and before.launches and after.launches):
         return None
     matches = matched(before.launches, after.launches)

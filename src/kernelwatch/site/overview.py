@@ -46,7 +46,7 @@ def _latest(timeline: Timeline) -> dict[str, Any]:
 
 
 def _failing(timeline: Timeline, family: Family) -> Iterator[dict[str, Any]]:
-    """The failures that are no commit's regression, such as a peer's. One entry for each reason."""
+    """Groups by reason the failures that are no commit's regression, such as a peer's."""
     history, latest = timeline.history, family.measured[-1]
     blamed = {
         change.series.case
@@ -74,7 +74,7 @@ def _failing(timeline: Timeline, family: Family) -> Iterator[dict[str, Any]]:
 
 
 def _failing_since(track: Track) -> int:
-    """The first failure after the last value."""
+    """Finds the first failure after the last value."""
     failures = track.failed.nonzero()[0]
     last_value = (track.present & ~track.failed).nonzero()[0].max(initial=-1)
     return int(failures[failures > last_value][0])

@@ -23,7 +23,7 @@ def write_plain(path: Path, data: Any) -> None:
 
 
 def write_packed(path: Path, data: Any) -> None:
-    """JSON, a zero byte, then the arrays that the JSON refers to; deflated, in base64.
+    """Writes JSON, a zero byte and the arrays that the JSON refers to, deflated and in base64.
 
     The arrays' first bytes come first, then their second bytes, and so on. Numbers that are close
     differ only in the last few, so most of that compresses to nothing.
@@ -51,7 +51,7 @@ def write_packed(path: Path, data: Any) -> None:
 
 
 def rounded(numbers: Any, bits: int) -> Numbers:
-    """With only so many significant bits, for numbers whose last digits are never looked at."""
+    """Keeps only so many significant bits, for numbers whose last digits are never looked at."""
     exact = np.array(numbers, np.float64)
     dropped = np.uint64(_MANTISSA_BITS - bits)
     half = np.uint64(1) << dropped - np.uint64(1)
@@ -60,5 +60,5 @@ def rounded(numbers: Any, bits: int) -> Numbers:
 
 
 def finite(number: float | None) -> float | None:
-    """JSON has no other numbers."""
+    """JSON has no infinity and no NaN."""
     return number if number is not None and math.isfinite(number) else None

@@ -18,7 +18,7 @@ class Parts:
     def __init__(self, folder: Path) -> None:
         self.systems: list[System] = []
         self.starts = [0]
-        """The number of the first part in each file."""
+        """It has the number of the first part in each file."""
         self._folder = folder
         self._numbers: dict[object, int] = {}
         self._latest: dict[int, tuple[object, int]] = {}
@@ -54,7 +54,7 @@ class Parts:
         return number
 
     def signature(self, record: Record) -> int:
-        """Enough to tell whether two are equal. Zero is unknown."""
+        """Numbers the signature, which is enough to tell whether two are equal. Zero is unknown."""
         return self._signatures.setdefault(record.signature or None, len(self._signatures))
 
     def system(self, system: System) -> int:

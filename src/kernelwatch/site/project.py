@@ -19,4 +19,4 @@ class ProjectInfo:
     commit_url: str = ""
     """A commit's page is this followed by its hash."""
     commits: frozenset[str] | None = None
-    """Publish only these."""
+    """Only these commits are published."""

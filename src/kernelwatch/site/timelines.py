@@ -13,7 +13,7 @@ from kernelwatch.store.history import History, Result
 def timelines(
     project: ProjectInfo, histories: Sequence[History], notes: list[str]
 ) -> list[Timeline]:
-    """Without their changes. What is left out, and why, goes to `notes`."""
+    """The timelines lack their changes. What is left out, and why, goes to `notes`."""
     read = (read_branch(project.git, name) for name in project.branches)
     # Two names for one commit, such as main and HEAD, are one branch.
     by_tip: dict[str, Mainline] = {}
@@ -37,7 +37,7 @@ def branch_of(timeline: Timeline) -> str | None:
 
 
 def machine_key(timeline: Timeline) -> str:
-    """How an address names the timeline."""
+    """Returns the timeline's name in an address."""
     history = timeline.history
     return "/".join(filter(None, (history.machine, history.environment, branch_of(timeline))))
 

@@ -116,7 +116,7 @@ def cells(track: Track, part: slice = slice(None)) -> Numbers:
 
 
 def by_result(tracks: Sequence[Track]) -> Iterator[Numbers]:
-    """For each result, the cell of every track."""
+    """Yields the cell of every track, for each result."""
     for start in range(0, len(tracks[0].values), _RESULTS_AT_ONCE):
         part = slice(start, start + _RESULTS_AT_ONCE)
         yield from np.stack([cells(track, part) for track in tracks], axis=1)

@@ -34,10 +34,10 @@ def read_benchmarks(folder: Path, warn: Warn, renames: Renames) -> dict[str, Ben
 
 
 def _benchmark(name: str, entry: dict[str, Any]) -> Benchmark:
-    sound: dict[str, Any] = {}
+    valid: dict[str, Any] = {}
     for key in entry.keys() & _KINDS.keys():
         with contextlib.suppress(msgspec.ValidationError):
-            sound[key] = msgspec.convert(entry[key], _KINDS[key])
+            valid[key] = msgspec.convert(entry[key], _KINDS[key])
     if entry.get("version") is not None:
-        sound["version"] = str(entry["version"])
-    return Benchmark.from_entry({**sound, "name": name})
+        valid["version"] = str(entry["version"])
+    return Benchmark.from_entry({**valid, "name": name})

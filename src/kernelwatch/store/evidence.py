@@ -9,7 +9,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from pathlib import Path
 
 import msgspec
@@ -23,13 +23,13 @@ from kernelwatch.store.files import (
     Warn,
     folder_lock,
     lines_of,
-    name_faults,
+    parse_lines,
     parse_object,
     read_if_present,
     write_atomically,
 )
 from kernelwatch.store.packed_line import FORMAT as PACKED
-from kernelwatch.store.packed_line import PackedLine, Parts, pack
+from kernelwatch.store.packed_line import CaseParts, PackedLine, pack
 from kernelwatch.store.plain_line import as_record
 from kernelwatch.store.shared_parts import SharedParts, write_parts
 
@@ -67,11 +67,11 @@ def parse_line(line: bytes) -> Record | PackedLine:
 
 
 class Line:
-    """A line that could be read, in either format. Raises ValueError otherwise."""
+    """A line in either format. Raises ValueError if it cannot be read."""
 
     def __init__(self, text: bytes, parts: SharedParts) -> None:
         self.parsed = parsed = parse_line(text)
-        self.resolved: list[Parts] = []
+        self.resolved: list[CaseParts] = []
         if isinstance(parsed, Record):
             self.run, self.is_complete = parsed.run, True
         else:
@@ -81,7 +81,7 @@ class Line:
 
     @property
     def records(self) -> list[Record]:
-        """Without those whose shared parts are missing."""
+        """Leaves out the records whose shared parts are missing."""
         if isinstance(self.parsed, Record):
             return [self.parsed]
         if self._records is None:
@@ -95,7 +95,7 @@ class Evidence:
     def __init__(
         self, content: bytes | None, path: Path, warn: Warn, parts: SharedParts | None = None
     ) -> None:
-        self._content, self._path, self._warn = content or b"", path, warn
+        self._content, self._path, self._warn = content, path, warn
         self._parts = parts or SharedParts(path.parent, warn)
         self._cases: dict[str, dict[CaseKey, list[Record]]] = {}
 
@@ -110,7 +110,7 @@ class Evidence:
 
     @cached_property
     def records(self) -> list[Record]:
-        """Oldest run first."""
+        """The oldest run comes first."""
         return furthest(record for line in self._lines for record in line.records)
 
     def of(self, case: CaseKey) -> list[Record]:
@@ -132,14 +132,7 @@ class Evidence:
 
     @cached_property
     def _lines(self) -> list[Line]:
-        lines, faults = [], []
-        for number, text in enumerate(self._content.split(b"\n"), 1):
-            try:
-                lines += [Line(text, self._parts)] if text.strip() else []
-            except ValueError as error:
-                faults.append(f", line {number}: {error}")
-        name_faults(self._path, faults, self._warn)
-        return lines
+        return parse_lines(self._path, self._content, partial(Line, parts=self._parts), self._warn)
 
 
 def furthest(records: Iterable[Record]) -> list[Record]:
@@ -197,7 +190,7 @@ def record_behind(
     records: Sequence[Record],
     samples: Sequence[float] | None = None,
 ) -> Record | None:
-    """The record that gave a stored value, among those of its case.
+    """Returns the record that gave a stored value, among those of its case.
 
     That is not simply the last: a quick or interrupted run leaves the earlier value in place.
     """
@@ -230,7 +223,7 @@ def gives(values: Sequence[float], value: float) -> bool:
 
 
 def _likeliest(records: Iterable[Record]) -> Record | None:
-    """The latest whole one. Without `rounds`, only its processes tell that a run was cut short."""
+    """Prefers the latest whole one. Without `rounds`, only its processes show a run cut short."""
     return max(
         reversed(list(records)),
         key=lambda r: (r.is_whole, math.inf if r.rounds else r.processes),

@@ -25,14 +25,14 @@ class Family:
     name: str
     param_names: Params
     benchmarks: tuple[Benchmark, ...]
-    """One per metric, the benchmark's own first."""
+    """There is one for each metric, the benchmark's own first."""
     tracks: tuple[Track, ...]
     is_current: bool
-    """Whether benchmarks.json still lists it with these parameters."""
+    """It is current if benchmarks.json still lists it with these parameters."""
 
     @property
     def source(self) -> str:
-        """The benchmark that is run."""
+        """Returns the name of the benchmark that is run."""
         return self.tracks[0].series.case.benchmark.name
 
     @property
@@ -41,13 +41,13 @@ class Family:
 
     @cached_property
     def measured(self) -> list[int]:
-        """The results that hold any of its cases."""
+        """Returns the indices of the results that hold any of its cases."""
         present = np.any([track.present for track in self.tracks], axis=0)
         return list(map(int, np.flatnonzero(present)))
 
     @cached_property
     def axes(self) -> list[dict[str, str]]:
-        """Per parameter, the label of each stored value, in the order to show them in."""
+        """Labels the stored values of each parameter, in the order to show them in."""
         listed = self.benchmarks[0].params
         axes = []
         for position in range(len(self.param_names)):
@@ -63,7 +63,7 @@ class Family:
 
     @cached_property
     def size_axis(self) -> int | None:
-        """The likeliest problem size: the parameter with most values, numbers before words."""
+        """Guesses the problem size: the parameter with most values, numbers before words."""
 
         def likelihood(position: int) -> tuple[bool, bool, int, int]:
             axis = self.axes[position]

@@ -6,14 +6,16 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
+import msgspec
 from filelock import FileLock
 
 from kernelwatch.model.limits import check_nesting
 
+T = TypeVar("T")
 Warn = Callable[[str], None]
 
 _FAULTS_NAMED = 3
@@ -54,8 +56,9 @@ def append_line(path: Path, line: str) -> None:
     """All of the line is added, or none of it."""
     with folder_lock(path.parent), path.open("a+b", buffering=0) as file:
         size = file.tell()
-        is_open = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        rest = b"\n" * bool(is_open) + line.encode() + b"\n"
+        rest = line.encode() + b"\n"
+        if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
+            rest = b"\n" + rest
         try:
             while rest:
                 rest = rest[file.write(rest) :]
@@ -66,7 +69,7 @@ def append_line(path: Path, line: str) -> None:
 
 
 def folder_lock(folder: Path) -> contextlib.AbstractContextManager[object]:
-    """Held around every read-modify-write of a file in `folder`."""
+    """Returns the lock to hold around every read-modify-write of a file in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / ".lock")
 
@@ -83,12 +86,12 @@ def lines_of(content: bytes | None) -> list[bytes]:
 
 
 def bare(line: bytes) -> bytes:
-    """Without what an editor or a checkout on Windows may have put around it."""
+    """Strips what an editor or a checkout on Windows may have put around the line."""
     return line.removeprefix(codecs.BOM_UTF8).strip()
 
 
 def parse_object(content: bytes) -> dict[str, Any]:
-    """Raises ValueError."""
+    """Raises ValueError unless the content is a JSON object."""
     check_nesting(content)
     try:
         # From bytes, json tells UTF-8 from UTF-16 and drops a byte-order mark.
@@ -100,9 +103,23 @@ def parse_object(content: bytes) -> dict[str, Any]:
     return data
 
 
-def name_faults(place: object, faults: Iterable[str], warn: Warn) -> None:
-    listed = list(faults)
-    for fault in listed[:_FAULTS_NAMED]:
+def parse_lines(
+    path: Path, content: bytes | None, parse: Callable[[bytes], T], warn: Warn
+) -> list[T]:
+    """Names and passes over each line for which `parse` raises ValueError."""
+    parsed, faults = [], []
+    for number, line in enumerate((content or b"").split(b"\n"), 1):
+        try:
+            if line.strip():
+                parsed.append(parse(line))
+        except (ValueError, msgspec.ValidationError) as error:
+            faults.append(f", line {number}: {error}")
+    name_faults(path, faults, warn)
+    return parsed
+
+
+def name_faults(place: object, faults: Sequence[str], warn: Warn) -> None:
+    for fault in faults[:_FAULTS_NAMED]:
         warn(f"{place}{fault}; passed over")
-    if len(listed) > _FAULTS_NAMED:
-        warn(f"{place}: {len(listed) - _FAULTS_NAMED} more faults passed over")
+    if len(faults) > _FAULTS_NAMED:
+        warn(f"{place}: {len(faults) - _FAULTS_NAMED} more faults passed over")

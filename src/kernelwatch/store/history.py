@@ -21,13 +21,25 @@ from kernelwatch.model.renames import NO_RENAMES, Renames
 from kernelwatch.store.benchmark_list import read_benchmarks
 from kernelwatch.store.evidence import Evidence
 from kernelwatch.store.files import Warn
-from kernelwatch.store.origins import OriginRow, OriginTable
+from kernelwatch.store.origins import OriginReader
 from kernelwatch.store.result_file import ResultFile, Row
 from kernelwatch.store.shared_parts import SharedParts
 from kernelwatch.store.stored_result import StoredResult, read_result_file, with_current_names
 
 _NOT_RESULTS = {"machine.json", "benchmarks.json", "asv.conf.json"}
 _RESULTS_KEPT_OPEN = 8
+
+
+@contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """Parsing makes millions of lists and no cycles; searching them takes a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -70,7 +82,7 @@ class Track:
 
     @property
     def present(self) -> NDArray[np.bool_]:
-        """The results that measured the case, or tried to."""
+        """Marks the results that measured the case, or tried to."""
         return np.isfinite(self.values) | self.failed
 
     @property
@@ -99,7 +111,10 @@ class History:
     results: tuple[Result, ...]
     tracks: tuple[Track, ...]
     open: Callable[[Result], StoredResult]
-    _origins: OriginTable | None = field(default=None, compare=False)
+    open_evidence: Callable[[Result], StoredResult] | None = None  # quicker, without the values
+    # The reordered copies of a history share these, so that each result is read once.
+    _reader: OriginReader = field(default_factory=OriginReader, compare=False)
+    _origin_rows: dict[Result, list[Origin | None]] = field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def positions(self) -> dict[Result, int]:
@@ -110,22 +125,31 @@ class History:
         return {result.commit: result.date for result in self.results}
 
     def point(self, series: Series, result: Result) -> Point:
-        """With its evidence, which is read only now."""
+        """Reads the point's evidence, which the tracks do not hold."""
         return self.open(result).point(series)
 
     def origins(self, case: CaseKey) -> Sequence[Origin | None]:
-        """Of the record behind the case's own value in each result. The first call reads them."""
-        table, rows = self._origin_rows
-        return table.column(case, rows)
+        """Returns the origin of the case's own value in each result. The first call reads all."""
+        return self._origins.get(case) or [None] * len(self.results)
 
     @functools.cached_property
-    def _origin_rows(self) -> tuple[OriginTable, list[OriginRow]]:
-        table = self._origins or OriginTable(self.results, self.tracks, self.open, self.open)
-        with without_cycle_collection():
-            return table, list(map(table.row, self.results))
+    @without_cycle_collection()
+    def _origins(self) -> dict[CaseKey, list[Origin | None]]:
+        own = [track for track in self.tracks if not track.series.benchmark.derived_from]
+        for at, result in enumerate(self.results):
+            if result not in self._origin_rows:
+                cells = (
+                    (t.series, None if t.failed[at] else t.values.item(at), t.versions[at])
+                    for t in own
+                )
+                evidence = (self.open_evidence or self.open)(result)
+                found = self._reader.read(evidence, cells, functools.partial(self.open, result))
+                self._origin_rows[result] = list(found)
+        rows = [self._origin_rows[result] for result in self.results]
+        return {track.series.key: [row[at] for row in rows] for at, track in enumerate(own)}
 
     def reordered(self, positions: Mapping[str, int]) -> "History":
-        """Only the commits in `positions`, lowest first."""
+        """Keeps only the commits in `positions`, lowest first."""
         order = [index for index, result in enumerate(self.results) if result.commit in positions]
         order.sort(key=lambda index: positions[self.results[index].commit])
         if order == list(range(len(self.results))):
@@ -140,23 +164,11 @@ class History:
         )
 
 
-@contextmanager
-def without_cycle_collection() -> Iterator[None]:
-    """Parsing makes millions of lists and no cycles; searching them takes a third of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @without_cycle_collection()
 def read_histories(
     folder: Path, warn: Warn, renames: Renames = NO_RENAMES, *, quartiles: bool = False
 ) -> list[History]:
-    """In order of commit date. `warn` hears once of each thing that is passed over."""
+    """Orders the results by commit date. `warn` hears once of each thing that is passed over."""
     warn = functools.cache(warn)
     collected: defaultdict[tuple[str, str], _Collector] = defaultdict(lambda: _Collector(quartiles))
     for path in _result_paths(folder, warn):
@@ -178,12 +190,10 @@ def read_histories(
         evidence = Evidence.beside(result.path, warn, parts_in(result.path.parent))
         return StoredResult(ResultFile({}), evidence, None, benchmarks, renames)
 
-    def history(machine: str, environment: str) -> History:
-        results, tracks = collected[machine, environment].finish(benchmarks)
-        origins = OriginTable(results, tracks, open_result, open_evidence)
-        return History(machine, environment, results, tracks, open_result, origins)
-
-    return [history(*key) for key in sorted(collected)]
+    return [
+        History(*key, *collected[key].finish(benchmarks), open_result, open_evidence)
+        for key in sorted(collected)
+    ]
 
 
 def _result_paths(folder: Path, warn: Warn) -> Iterator[Path]:

@@ -51,7 +51,7 @@ class Locations:
     def mainline(
         self, histories: list[History], repository: Path | None = None, branch: str | None = None
     ) -> Mainline | None:
-        """From the first repository that holds any of the measured commits."""
+        """Reads it from the first repository that holds any of the measured commits."""
         measured = {commit for history in histories for commit in history.dates}
         repositories = [repository] if repository else [*self.repositories, self.results, Path()]
         # A CI checkout often lacks the configured branch.

@@ -19,7 +19,7 @@ from kernelwatch.store.merge_lines import merge_evidence, union_of_lines
 from kernelwatch.store.merge_rows import Candidate, merge_rows
 from kernelwatch.store.packed_line import PackedLine
 from kernelwatch.store.result_file import FORMAT, ResultFile
-from kernelwatch.store.shared_parts import SharedParts, is_part, part_path, sounder
+from kernelwatch.store.shared_parts import SharedParts, intact_copy, is_part, part_path
 from kernelwatch.store.stored_result import StoredResult
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 from kernelwatch.store.unfinished import parse_unfinished
@@ -37,7 +37,7 @@ def is_stored(path: str) -> bool:
 
 
 def is_log(path: str) -> bool:
-    """Such as triage.jsonl and rechecks.jsonl, to which lines are only ever added."""
+    """A log, such as triage.jsonl or rechecks.jsonl, only ever gains lines."""
     return path.endswith(LINES) and not (path.endswith(EVIDENCE) or is_part(path))
 
 
@@ -49,7 +49,7 @@ def group_of(path: str) -> str:
     return path
 
 
-def is_sound(content: bytes | None) -> bool:
+def is_intact(content: bytes | None) -> bool:
     try:
         return bool(parse_object(content or b""))
     except ValueError:
@@ -57,7 +57,7 @@ def is_sound(content: bytes | None) -> bool:
 
 
 def parts_needed(files: Files) -> set[str]:
-    """The paths of the shared parts that the evidence among `files` names."""
+    """Returns the paths of the shared parts that the evidence among `files` names."""
     needed = set()
     for path, content in files.items():
         for text in lines_of(content) if path.endswith(EVIDENCE) else ():
@@ -72,7 +72,7 @@ def parts_needed(files: Files) -> set[str]:
 def merge_group(
     path: str, old: Files, new: Files, warn: Warn, shared: Files | None = None
 ) -> dict[str, bytes]:
-    """The group `path` once `new` is added to `old`. `shared` has the parts that they need."""
+    """Adds `new` to `old` for the group `path`. `shared` has the parts that they need."""
     merged = {**new, **old}
     parts = SharedParts(Path(path).parent, warn, lambda part: (shared or {}).get(part.as_posix()))
     for name in new.keys() & old.keys():
@@ -81,11 +81,11 @@ def merge_group(
         elif is_log(name):
             merged[name] = union_of_lines(old[name], new[name])
         elif name.endswith(LINES):
-            merged[name] = sounder(name, old[name], new[name])
+            merged[name] = intact_copy(name, old[name], new[name])
     if not path.endswith(RESULT):
         return merged
 
-    has_old, has_new = is_sound(old.get(path)), is_sound(new.get(path))
+    has_old, has_new = is_intact(old.get(path)), is_intact(new.get(path))
     if path in new and not has_new:
         warn(f"{path} is damaged, and was passed over")
         if path not in old:
@@ -175,7 +175,7 @@ def _merge_entry(old: Any, new: Any) -> Any:
 
 
 def _meaning(file: ResultFile) -> str:
-    """The same for two files that differ only in how they spell their columns."""
+    """Gives one text for two files that differ only in how they spell their columns."""
     rows = {
         name: {k: v for k, v in {**row.columns, "result": row.values}.items() if v is not None}
         for name, row in file.rows.items()

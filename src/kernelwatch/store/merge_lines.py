@@ -10,7 +10,7 @@ def union_of_lines(old: bytes, new: bytes) -> bytes:
 
 
 def merge_evidence(old: bytes, new: bytes, parts: SharedParts) -> bytes:
-    """Oldest run first. A line goes only if others hold each of its cases, as far advanced."""
+    """Puts the oldest run first. A line goes only if others hold its cases, as far advanced."""
     unread: list[bytes] = []
     lines: dict[bytes, Line] = {}
     for text in _distinct(old, new):
@@ -38,6 +38,6 @@ def _distinct(*copies: bytes) -> list[bytes]:
 
 
 def _joined(lines: list[bytes], *copies: bytes) -> bytes:
-    """One of the copies if it has the same lines, so that merging again changes nothing."""
+    """Returns a copy that has the same lines, if any, so that merging again changes nothing."""
     same = (copy for copy in copies if set(_distinct(copy)) == set(lines))
     return next(same, b"".join(line + b"\n" for line in lines))

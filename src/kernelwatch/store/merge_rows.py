@@ -1,4 +1,4 @@
-"""Which of two values of a series is kept. Saving a run and joining two copies both ask here."""
+"""Decides which of two values of a series is kept, both in saving a run and in a merge."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Candidate:
         return (record.started_at, record.processes) if record else (self.row.started_at, 0)
 
     def tried(self) -> dict[Params, Point]:
-        """Without the cases that no run has selected."""
+        """Leaves out the cases that no run has selected."""
         return {case: p for case, p in self.points.items() if p.status != "skipped" or p.record}
 
 

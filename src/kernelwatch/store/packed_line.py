@@ -23,11 +23,10 @@ _PLAIN_COLUMNS = "started_at", "calls", "rounds", "signature"
 _IN_THE_LINE = {"benchmark", "run", "values", "gpu_states", "system", "launches", *_PLAIN_COLUMNS}
 _LAUNCH_DEFAULTS = {each.name: each.default for each in fields(Launch)}
 
-Parts = tuple[int, Record, System, tuple[Launch, ...] | None]
+CaseParts = tuple[int, Record, System, tuple[Launch, ...] | None]  # the first is its position
 
 
 class PackedLine(msgspec.Struct, gc=False):
-    # Not "run": release 0.1.0 deletes the lines with that key when it resumes the run.
     run_id: str
     benchmark: str
     cases: _Name
@@ -61,8 +60,8 @@ class PackedLine(msgspec.Struct, gc=False):
     def needs(self) -> list[str]:
         return [self.cases, *self.shared]
 
-    def resolved(self, parts: SharedParts) -> Iterator[Parts]:
-        """The position and the shared parts of each case that has all of its own.
+    def resolved(self, parts: SharedParts) -> Iterator[CaseParts]:
+        """Yields the position and the shared parts of each case that has all of its own.
 
         Raises ValueError if the line and its parts do not fit together.
         """
@@ -80,7 +79,7 @@ class PackedLine(msgspec.Struct, gc=False):
                 raise ValueError("its times do not fit its launches")
             yield index, case, system, launches
 
-    def record(self, found: Parts, timed: bool = True) -> Record:
+    def record(self, found: CaseParts, timed: bool = True) -> Record:
         index, case, system, launches = found
         if timed and launches and (seconds := self.seconds[index]):
             launches = tuple(map(_timed, launches, seconds))
@@ -101,7 +100,7 @@ class PackedLine(msgspec.Struct, gc=False):
 
 
 def pack(records: Sequence[Record]) -> tuple[bytes, dict[str, bytes]]:
-    """The line for records of one benchmark and run, and its shared parts by name."""
+    """Returns the line for records of one benchmark and run, and its shared parts by name."""
     parts: dict[str, bytes] = {}
     shared: dict[str, int] = {}
     states: dict[GpuState, int] = {}

@@ -9,7 +9,7 @@ from kernelwatch.model.record import Record
 
 
 def as_record(data: dict[str, Any]) -> Record:
-    """Raises ValueError. Unknown keys are ignored."""
+    """Raises ValueError if the data is no record. Unknown keys are ignored."""
     if isinstance(data.get("calls"), float):
         # Release 0.1.0 stored whatever a `track_` method gave as its "number".
         data["calls"] = int(data["calls"]) if math.isfinite(data["calls"]) else None

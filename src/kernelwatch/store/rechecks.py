@@ -17,7 +17,7 @@ _NAME = "rechecks.jsonl"
 
 @dataclass(frozen=True)
 class Recheck:
-    """One series across one step."""
+    """The verdict on one series across one step."""
 
     environment: str
     benchmark: str

@@ -62,12 +62,12 @@ class Row:
 
     @property
     def started_at(self) -> float:
-        """When its latest case started, in seconds."""
+        """Returns when its latest case started, in seconds."""
         stamp = _number(self.columns.get("started_at"))
         return stamp / 1000 if math.isfinite(stamp) else 0.0
 
     def column(self, name: str) -> list[Any]:
-        """One cell per case."""
+        """Returns one cell for each case."""
         cells = self.columns.get(name)
         fits = isinstance(cells, list) and len(cells) == len(self.cases)
         return cells if fits else [None] * len(self.cases)  # type: ignore[return-value]
@@ -78,7 +78,7 @@ class Row:
 
     @functools.cached_property
     def points(self) -> dict[Params, Point]:
-        """Without their evidence."""
+        """These points lack their evidence."""
         stats: list[dict[str, float]] = [{} for _ in self.cases]
         for name in _STATS:
             cells, numbers = self.column(f"stats_{name}"), self.numbers(f"stats_{name}")

@@ -32,7 +32,7 @@ def name_of(content: bytes) -> str:
 
 
 def part_path(name: str) -> str:
-    """From the folder of the evidence. asv passes over a *.jsonl, and every release stores it."""
+    """The path starts at the folder of the evidence. asv passes over a *.jsonl."""
     return f"{FOLDER}/{name}.jsonl"
 
 
@@ -40,26 +40,25 @@ def is_part(path: str) -> bool:
     return _PATH.search(path) is not None
 
 
-def sound_line(name: str, content: bytes | None) -> bytes | None:
-    """Release 0.1.0 merges a damaged copy with a sound one by keeping the lines of both."""
+def intact_line(name: str, content: bytes | None) -> bytes | None:
+    """Finds the line that matches the name, whatever damage lies around it."""
     return next((line for line in map(bare, lines_of(content)) if name_of(line) == name), None)
 
 
-def sounder(path: str, old: bytes | None, new: bytes) -> bytes:
-    """Of two copies of a part."""
-    return old if old and sound_line(Path(path).stem, old) else new
+def intact_copy(path: str, old: bytes | None, new: bytes) -> bytes:
+    return old if old and intact_line(Path(path).stem, old) else new
 
 
 def write_parts(folder: Path, parts: Mapping[str, bytes]) -> None:
-    """Those that are missing or damaged."""
+    """Writes the parts that are missing or damaged."""
     for name, content in parts.items():
         path = folder / part_path(name)
-        if not sound_line(name, read_if_present(path)):
+        if not intact_line(name, read_if_present(path)):
             write_atomically(path, content + b"\n")
 
 
 class SharedParts:
-    """Those of one folder. Each is checked and parsed once, so that records share their objects."""
+    """One folder's parts. Each is checked and parsed once, so that records share their objects."""
 
     def __init__(
         self, folder: Path, warn: Warn, read: Callable[[Path], bytes | None] = read_if_present
@@ -68,7 +67,7 @@ class SharedParts:
         self._parsed = functools.lru_cache(_KEPT_PARSED)(self._parse)
 
     def get(self, name: str, parse: Callable[[dict[str, Any]], T]) -> T | None:
-        """None, with a warning, if it is missing or damaged."""
+        """Warns and returns None if the part is missing or damaged."""
         part: T | None = self._parsed(name, parse)
         return part
 
@@ -76,7 +75,7 @@ class SharedParts:
         path = self._folder / part_path(name)
         try:
             content = self._read(path)
-            if line := sound_line(name, content):
+            if line := intact_line(name, content):
                 return parse(parse_object(line))
             fault = "missing" if content is None else "damaged"
         except (OSError, ValueError, msgspec.ValidationError) as error:

@@ -26,7 +26,7 @@ def read_result_file(path: Path, warn: Warn) -> ResultFile | None:
 
 
 def with_current_names(file: ResultFile, renames: Renames) -> ResultFile:
-    """For reading. The file itself keeps the names that it was measured under."""
+    """Renames the rows for reading. The stored file keeps the names that it was measured under."""
     if not renames:
         return file
     rows: dict[str, Row] = {}

@@ -9,14 +9,7 @@ from typing import Literal
 import msgspec
 
 from kernelwatch.model.record import Params
-from kernelwatch.store.files import (
-    Warn,
-    append_line,
-    lines_of,
-    name_faults,
-    parse_object,
-    read_if_present,
-)
+from kernelwatch.store.files import Warn, append_line, parse_lines, parse_object, read_if_present
 
 FORMAT = 1
 _NAME = "triage.jsonl"
@@ -26,7 +19,7 @@ Action = Literal["accept", "noise", "reopen"]
 
 @dataclass(frozen=True)
 class Decision:
-    """About one series at one commit. Of several, the latest counts."""
+    """A decision about one series at one commit. Of several, the latest counts."""
 
     machine: str
     environment: str
@@ -42,18 +35,16 @@ class Decision:
 
 
 def read_decisions(results: Path, warn: Warn) -> list[Decision]:
-    """Oldest first, however a merge has ordered the lines."""
-    path, decisions, faults = results / _NAME, [], []
-    for number, line in enumerate(lines_of(read_if_present(path)), 1):
-        try:
-            data = parse_object(line)
-            if data.get("format") != FORMAT:
-                raise ValueError(f"its format is not {FORMAT}")
-            decisions.append(msgspec.convert(data, Decision))
-        except (ValueError, msgspec.ValidationError) as error:
-            faults.append(f", line {number}: {error}")
-    name_faults(path, faults, warn)
+    """Returns the oldest first, however a merge has ordered the lines."""
+    decisions = parse_lines(results / _NAME, read_if_present(results / _NAME), _decision, warn)
     return sorted(decisions, key=lambda each: (each.decided_at, each.action, each.note))
+
+
+def _decision(line: bytes) -> Decision:
+    data = parse_object(line)
+    if data.get("format") != FORMAT:
+        raise ValueError(f"its format is not {FORMAT}")
+    return msgspec.convert(data, Decision)
 
 
 def add_decisions(results: Path, decisions: Iterable[Decision]) -> None:

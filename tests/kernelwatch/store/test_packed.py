@@ -10,7 +10,7 @@ from kernelwatch.store import evidence, shared_parts
 from kernelwatch.store.evidence import Evidence, rewrite_run
 from kernelwatch.store.history import read_histories
 from kernelwatch.store.merge import merge_group
-from kernelwatch.store.record_index import records_behind
+from kernelwatch.store.record_index import case_records
 from tests.kernelwatch.store.random_runs import CASES, SYSTEMS, random_record, save_run, suite
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -41,11 +41,11 @@ def part_with(path, text):
     return part
 
 
-def with_times(behind):
-    if behind.seconds is None:
-        return behind.record
-    pairs = zip(behind.record.launches, behind.seconds, strict=True)
-    return replace(behind.record, launches=tuple(replace(k, seconds=s) for k, s in pairs))
+def with_times(found):
+    if found.seconds is None:
+        return found.record
+    pairs = zip(found.record.launches, found.seconds, strict=True)
+    return replace(found.record, launches=tuple(replace(k, seconds=s) for k, s in pairs))
 
 
 def files_in(path):
@@ -191,6 +191,6 @@ def test_origins_are_those_of_the_records_behind_the_values(tmp_path, seed):
     for stored in map(history.open, history.results):
         points = (each for each in stored.points() if not each[0].benchmark.derived_from)
         expected = {series.key: point.record for series, point in points if point.record}
-        assert {each.case: with_times(each) for each in records_behind(stored)} == expected
+        assert {case: with_times(each) for case, each in case_records(stored)} == expected
     assert seen and all((a == b) == (a is b) for a in seen for b in seen)
     assert history.origins(("b.time_other", ())) == [None] * len(history.results)

@@ -13,7 +13,7 @@ from kernelwatch.store.merge import (
     merge_group,
     parts_needed,
 )
-from kernelwatch.store.shared_parts import is_part, sounder
+from kernelwatch.store.shared_parts import intact_copy, is_part
 from kernelwatch.store.unfinished import SUFFIX as UNFINISHED
 
 _GROUPS_IN_MEMORY = 100
@@ -72,7 +72,7 @@ def _read_parts(paths: set[str], *copies: Copy) -> Files:
     for copy in copies:
         held = {(path, copy.ids[path]) for path in paths if path in copy.ids}
         for path, content in copy.read(sorted(path for path, _ in held - seen)).items():
-            parts[path] = sounder(path, parts.get(path), content)
+            parts[path] = intact_copy(path, parts.get(path), content)
         seen |= held
     return parts
 

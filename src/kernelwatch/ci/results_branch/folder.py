@@ -9,7 +9,7 @@ import msgspec
 
 from kernelwatch.ci.results_branch.copies import blob_id
 from kernelwatch.store.files import Warn, folder_lock, read_if_present, write_atomically
-from kernelwatch.store.merge import RESULT, Files, is_log, is_sound, is_stored
+from kernelwatch.store.merge import RESULT, Files, is_intact, is_log, is_stored
 from kernelwatch.store.merge_lines import union_of_lines
 
 # The id of each file's content, so that only the files that have changed need to be read.
@@ -43,7 +43,7 @@ class Folder:
             with folder_lock(file.parent):
                 write_atomically(file, union_of_lines(content, read_if_present(file) or b""))
             return
-        if path.endswith(RESULT) and path in self.ids and not is_sound(file.read_bytes()):
+        if path.endswith(RESULT) and path in self.ids and not is_intact(file.read_bytes()):
             aside = file.rename(file.with_suffix(f".damaged-{self.ids[path][:8]}"))
             warn(f"{file} is damaged; kept as {aside.name}")
         write_atomically(file, content)
