@@ -56,7 +56,9 @@ def main(folder: Path, extras: list[str]) -> None:
 
 def share_packages(python: Path) -> None:
     # --system-site-packages would miss a caller that is itself a virtual environment.
-    folders = site.getsitepackages() + [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
     own = output(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
     # Last in the alphabet, so that this checkout's editable install comes before any other.
     lines = "".join(f"import site; site.addsitedir({folder!r})\n" for folder in folders)
@@ -74,8 +76,9 @@ def add_launchers(python: Path) -> None:
 def install_keeping_torch(python: Path, *arguments: str) -> None:
     """vLLM pins one release of torch, and another torch would move every number."""
     version = output(python, "-c", TORCH_VERSION)
+    pins = [f"torch=={version}"] if version else []
     try:
-        install(python, *[f"torch=={version}"] * bool(version), *arguments)
+        install(python, *pins, *arguments)
     except SystemExit:
         if version:
             print(f"torch {version} stays. If no vLLM fits it, start from a torch that one does.")
@@ -94,7 +97,7 @@ def install(python: Path, *arguments: str) -> None:
 
 
 def output(*command: str | Path) -> str:
-    """What the command prints, or nothing if it fails."""
+    """Returns what the command prints, or nothing if it fails."""
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     return done.stdout.strip() if done.returncode == 0 else ""
 

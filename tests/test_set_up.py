@@ -13,7 +13,7 @@ from scripts import set_up
 def wheel(folder, name, version, requires=""):
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
         info = f"{name}-{version}.dist-info"
-        needs = f"Requires-Dist: {requires}\n" * bool(requires)
+        needs = f"Requires-Dist: {requires}\n" if requires else ""
         archive.writestr(
             f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}"
         )

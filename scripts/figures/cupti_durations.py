@@ -17,7 +17,7 @@ _PASSES = 7
 def kernel_seconds(
     make: Callable[[], Any], call: Callable[[Any], Any], eager: bool = False
 ) -> float:
-    """How long kernels run per call, back to back over distinct inputs; the median pass."""
+    """Returns the kernels' time per call, back to back over distinct inputs, in the median pass."""
     instances = [make()]
     count = min(_MOST_CALLS, max(4, int(_ROTATION_BYTES / instances[0].bytes_moved)))
     instances += [make() for _ in range(count - 1)]
@@ -58,7 +58,7 @@ def kernel_seconds(
 
 
 def single_call_seconds(call: Callable[[], Any]) -> float:
-    """Summed durations of one call's work on any stream, with a cold cache; the median call."""
+    """Sums one call's durations on any stream, with a cold cache, for the median call."""
     evicting = torch.ones(2**26, device="cuda")
     call()
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:

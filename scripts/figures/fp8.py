@@ -24,7 +24,7 @@ def figures(*benchmarks: str, metric: str = "value") -> Figures:
 
 
 def print_times(benchmark: str, ours: tuple[str, ...], peers: tuple[str, ...]) -> None:
-    """In microseconds, with our speed-up over the best peer and our share of the limit."""
+    """Prints microseconds, with our speed-up over the best peer and our share of the limit."""
     times, limits = figures(benchmark), figures(benchmark, metric="limit_time")
     rows, leads = [], defaultdict(list)
     for size, each in sorted(times.items()):

@@ -23,13 +23,13 @@ def _head() -> str:
 
 @functools.cache
 def all_records() -> list[Record]:
-    """Every run's cases, timed or not, oldest run first."""
+    """Returns every run's cases, timed or not, oldest run first."""
     paths = sorted(PROJECT.glob(f".asv/results/*/{_head()}-*.evidence.jsonl"))
     return [record for path in paths for record in Evidence(path.read_bytes(), path, print).records]
 
 
 def timed_records(*methods: str) -> list[Record]:
-    """Those that were timed by one of these methods."""
+    """Returns the records that were timed by one of these methods."""
     timed = [r for r in all_records() if r.status == "ok" and r.method in methods and not r.quick]
     if not timed:
         wanted = " or ".join(methods)
@@ -48,13 +48,14 @@ def print_systems() -> None:
 
 
 def latest_records(*benchmarks: str) -> list[Record]:
-    """The last of each case of these benchmarks, and of their twins without launch overlap."""
+    """Returns each case's last record, for these benchmarks and their twins without overlap."""
     wanted = (r for r in all_records() if r.benchmark.replace(_WITHOUT_OVERLAP, "") in benchmarks)
     return list({r.key: r for r in wanted if r.status == "ok" and not r.quick}.values())
 
 
 def provider_of(record: Record) -> str:
-    return params_of(record)[0] + " alone" * (_WITHOUT_OVERLAP in record.benchmark)
+    provider = params_of(record)[0]
+    return f"{provider} alone" if _WITHOUT_OVERLAP in record.benchmark else provider
 
 
 def median(record: Record, metric: str = "value") -> float:

@@ -64,7 +64,7 @@ def read(file: Path) -> list[Row]:
 
 
 def fit(file: Path) -> None:
-    """Above all to choose well, and then to predict the times."""
+    """The fit aims above all to choose well, and then to predict the times."""
     rows = read(file)
     amounts = [_cost.work_of(r.shape, tile, r.fast_accum, H100) for r in rows for tile in r.tiles]
     work = _cost.Work(*np.array(amounts, dtype=float).T)

@@ -95,7 +95,8 @@ def judge(file: Path) -> None:
                 row: list[object] = [name, backend, f"{low} to {high}"]
                 for overlaps in False, True:
                     own = leads(name, backend, overlaps, low, high)
-                    row += [len(own)] * (not overlaps)
+                    if not overlaps:
+                        row.append(len(own))
                     row += [geometric_mean(own), min(own), sum(lead < LOSING for lead in own)]
                 rows.append(row)
     columns = "mean", "lowest", f"below {LOSING}"

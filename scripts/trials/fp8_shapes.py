@@ -21,7 +21,7 @@ _MOST_WEIGHTS = 2.5e8
 
 
 def projections() -> list[tuple[int, int]]:
-    """N and K of the fused QKV, the output, the fused gate and up, and the down projection."""
+    """Returns N and K of the fused QKV, the output, the fused gate and up, and the down product."""
     found = set()
     for hidden, inner, queries, keys, head in MODELS.values():
         attention = ((queries + 2 * keys) * head, hidden), (hidden, queries * head)
@@ -35,7 +35,7 @@ def held_out(count: int = 200) -> list[Shape]:
 
 
 def for_fitting(count: int = 450) -> list[Shape]:
-    """On other weights than the models', and more often where M makes the choice hard."""
+    """Draws other weights than the models', and more often where M makes the choice hard."""
     draw, taken, shapes = random.Random(2), set(projections()), list[Shape]()
     while len(shapes) < count:
         n, k = 128 * _log_uniform(draw, 8, 400), 256 * _log_uniform(draw, 4, 112)

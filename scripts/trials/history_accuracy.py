@@ -95,7 +95,7 @@ SCENARIOS = (
 
 
 def ours(values: Floats, confirmed: bool) -> tuple[Found, float]:
-    """The steps, and the share of series with a drift."""
+    """Returns the steps, and the share of series with a drift."""
     count = values.shape[1]
     results = tuple(Result(Path(), "", "", str(index), index) for index in range(count))
     benchmarks = [Benchmark(str(index), "seconds") for index in range(len(values))]
@@ -121,7 +121,7 @@ def stock_asv(values: Floats) -> list[Found]:
 
 
 def score(scenario: Scenario, found: Found, planted: Indices) -> float:
-    """The share of steps found between exactly the right two commits, or alarms per series."""
+    """Returns the share of steps found between exactly the right commits, or alarms per series."""
     if not scenario.step:
         return float(np.mean([len(each) for each in found]))
     return float(np.mean([(k - 1, k) in each for each, k in zip(found, planted, strict=True)]))

@@ -1,7 +1,7 @@
 """Builds a long history from one real run: a git repository with results for every commit.
 
 The largest result in RESULTS is repeated with fresh noise. Now and then a commit changes a kernel,
-and planted.json lists those commits. `--released` writes what release 0.1.0 would have stored.
+and planted.json lists those commits.
 """
 
 import argparse
@@ -40,7 +40,7 @@ CONFIG = {
     "html_dir": ".asv/html",
     "kernelwatch": {"packages": ["kernels"]},
 }
-# What a run records beyond release 0.1.0. These give 2.1 MB in format 1, as an H100 did.
+# What is made up for a run without signatures. These give 2.1 MB in format 1, as an H100 did.
 FURTHER_LIBRARIES, KERNELS_OF_A_CHECK, KERNELS_OF_A_STEP = 16, 8, 60
 
 Kernel = tuple[str, str]  # a benchmark class, and a provider
@@ -55,7 +55,7 @@ class Edit:
     ratio: float
 
 
-def build(results: Path, folder: Path, count: int, released: bool, edit_every: int = 25) -> None:
+def build(results: Path, folder: Path, count: int, edit_every: int = 25) -> None:
     source = max(results.glob("*/*-*.json"), key=lambda path: path.stat().st_size)
     benchmarks = read_benchmarks(results, print, NO_RENAMES)
     stored = StoredResult.read(source, benchmarks, print)
@@ -71,7 +71,7 @@ def build(results: Path, folder: Path, count: int, released: bool, edit_every: i
     shutil.copy(results / "benchmarks.json", machine.parent)
     shutil.copy(source.with_name("machine.json"), machine)
     chance = random.Random(0)
-    records = records if released else list(_as_recorded_today(records))
+    records = list(_as_recorded_today(records))
     for position, commit in enumerate(commits):
         if edit := edits.get(position):
             records = [_edited(r, edit) if kernels[r.key] == edit.kernel else r for r in records]
@@ -80,13 +80,9 @@ def build(results: Path, folder: Path, count: int, released: bool, edit_every: i
         run = {r.key: _measured_again(r, _hash(commit), shift, chance) for r in records}
         path = machine / f"{commit[:8]}-{source.name.partition('-')[2]}"
         header = {**stored.file.header, "commit_hash": commit, "date": 1000 * date}
-        content = ResultFile(header, dict(_rows(stored.file, run, benchmarks, shift))).encoded()
-        if released:
-            path.write_text(json.dumps(json.loads(content)))
-            evidence_path(path).write_text("".join(f"{r.to_json()}\n" for r in run.values()))
-        else:
-            path.write_bytes(content)
-            rewrite_run(evidence_path(path), _hash(commit), run.values(), packed=True)
+        rows = dict(_rows(stored.file, run, benchmarks, shift))
+        path.write_bytes(ResultFile(header, rows).encoded())
+        rewrite_run(evidence_path(path), _hash(commit), run.values(), packed=True)
 
 
 def _kernel(case: Case) -> Kernel | None:
@@ -130,7 +126,7 @@ def _make_repository(folder: Path, count: int, edits: dict[int, Edit]) -> list[s
 
 
 def _as_recorded_today(records: list[Record]) -> Iterator[Record]:
-    """Adds what release 0.1.0 did not record: signatures, traced launches and all libraries."""
+    """Adds what an early run lacks: signatures, traced launches and further libraries."""
     known = list(dict.fromkeys(k for r in records for k in r.launches or () if not k.is_transfer))
     timed = {(r.benchmark.rpartition(".")[0], r.params): r.launches or () for r in records[::-1]}
     for position, record in enumerate(records):
@@ -230,9 +226,8 @@ def main() -> None:
     parser.add_argument("folder", metavar="FOLDER", type=Path, help="the repository to create")
     parser.add_argument("--commits", type=int, default=200)
     parser.add_argument("--edit-every", type=int, default=25, metavar="COMMITS")
-    parser.add_argument("--released", action="store_true")
     args = parser.parse_args()
-    build(args.results, args.folder, args.commits, args.released, args.edit_every)
+    build(args.results, args.folder, args.commits, args.edit_every)
 
 
 if __name__ == "__main__":

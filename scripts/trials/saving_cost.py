@@ -36,7 +36,7 @@ runpy.run_module("asv", run_name="__main__")
 
 
 def cost(layout: str, count: int) -> tuple[float, float]:
-    """Bytes, including the log and the requests to workers, and the least seconds of a few runs."""
+    """Returns the bytes, with the log and the requests to workers, and the least of a few times."""
     conf = {
         "version": 1,
         "project": "toy",

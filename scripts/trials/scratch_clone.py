@@ -35,7 +35,7 @@ class Clone:
         self.base = self._commit("Prepare the trial", [])
 
     def branch(self, message: str, *edits: Edit) -> str:
-        """A commit on the base. It is left checked out."""
+        """Makes a commit on the base, and leaves it checked out."""
         self.git("checkout", "--quiet", "--detach", self.base)
         return self._commit(message, edits)
 

@@ -34,7 +34,7 @@ def _give_up_closure(closure: Callable[[], Any], *_: Any, **__: Any) -> None:
 
 
 def yardstick(script: Path) -> Callable[[Any, Any], float]:
-    """For an x value and a line. It shares no code with the tracker's reading of scripts."""
+    """Times an x value and a line, sharing no code with the tracker's reading of scripts."""
     import cupti_durations
     import torch
     import triton.testing

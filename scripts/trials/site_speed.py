@@ -53,7 +53,7 @@ def previewed(project: Path, site: Path) -> Iterator[str]:
 
 
 def opened(browser: Browser, address: str) -> tuple[float, float, float]:
-    """Seconds until the text, seconds until all is painted, and kilobytes."""
+    """Returns the seconds until the text, seconds until all is painted, and kilobytes."""
     with browser.new_context() as context:
         context.add_init_script(WATCH)
         page = context.new_page()
@@ -85,7 +85,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as temporary:
         project = args.project or Path(temporary, "project")
         if args.results:
-            build(args.results, project, args.commits, released=False)
+            build(args.results, project, args.commits)
         site = (args.site or Path(temporary, "html")).absolute()
         if not (site / "index.html").exists():
             subprocess.run(asv("publish", "--html-dir", str(site)), cwd=project, check=True)

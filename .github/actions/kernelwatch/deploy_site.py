@@ -89,5 +89,5 @@ if __name__ == "__main__":
     try:
         deploy(int(sys.argv[1]))
     except urllib.error.HTTPError as error:
-        hint = " Is the source under Settings > Pages set to Actions?" * (error.code == 404)
+        hint = " Is the source under Settings > Pages set to Actions?" if error.code == 404 else ""
         sys.exit(f"GitHub answered with {error.code}: {error.read(300)!r}.{hint}")

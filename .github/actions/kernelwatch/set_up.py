@@ -1,7 +1,7 @@
 """Installs kernelwatch for a GitHub Actions job: set_up.py measure|publish RESULTS_FOLDER
 
 measure: all of requirements.txt, installed once and kept in the runner's tool cache.
-publish: kernelwatch without the GPU stack, which storing and publishing never import.
+publish: kernelwatch without cuda-bindings, which storing and publishing never import.
 """
 
 import hashlib
@@ -15,7 +15,6 @@ from importlib import metadata
 from pathlib import Path
 
 REQUIREMENTS = Path(__file__).with_name("requirements.txt")
-GPU_STACK = r"(torch|triton|cuda-[\w-]+)\b"
 # The default branch's, and that of a pull request which changes the requirements.
 ENVIRONMENTS_KEPT = 2
 
@@ -54,14 +53,12 @@ def to_publish(source: list[str]) -> Path:
     packages = [str(each) for each in folder.glob("lib/*/site-packages")]
     (installed,) = metadata.distributions(name="kernelwatch", path=packages)
     needed = (each for each in installed.requires or () if "extra ==" not in each)
-    install(
-        folder, "--no-warn-conflicts", *(each for each in needed if not re.match(GPU_STACK, each))
-    )
+    install(folder, "--no-warn-conflicts", *(n for n in needed if not n.startswith("cuda-")))
     return folder
 
 
 def own_source() -> list[str]:
-    """pip's arguments for kernelwatch itself."""
+    """Returns pip's arguments for kernelwatch itself."""
     for line in REQUIREMENTS.read_text(encoding="utf-8-sig").splitlines():
         if re.match(r"kernelwatch(\[.*\])?\s*(@|==)", line):
             return [line.partition(" #")[0]]

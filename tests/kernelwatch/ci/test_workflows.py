@@ -44,7 +44,8 @@ def run_job(job, checkout, temp, **environ):
             assert set(step.get("env", ())) | set(job.get("env", ())) <= set(environ)
             command = ["bash", "-e", "-c", step["run"]]
             done = subprocess.run(command, cwd=checkout.root, env=checkout.environ | environ)
-            failed += [step["name"]] * bool(done.returncode)
+            if done.returncode:
+                failed.append(step["name"])
     return failed
 
 
@@ -71,7 +72,7 @@ def test_from_a_failing_benchmark_to_an_issue_a_site_and_a_decision(
         gpu, owns_bad = tmp_path / shard, Shard(int(shard), 2).measures(bad)
         inputs = {"MINUTES": "60", "SHARD": shard, "SHARDS": "2"}
         failed = run_job(jobs["measure"], origin.checkout(), gpu, **inputs)
-        assert failed == ["Measure the commits that have no result"] * owns_bad
+        assert failed == (["Measure the commits that have no result"] if owns_bad else [])
         assert ("cost.Cost.track_cost('ours')" in (gpu / "summary.md").read_text()) == owns_bad
         (gpu / f"results-{shard}.zip").rename(hosted / f"measured/results-{shard}.zip")
     assert origin.git("branch", "--list", "results") == ""

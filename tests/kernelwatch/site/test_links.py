@@ -88,7 +88,7 @@ def test_a_link_follows_a_renamed_benchmark(tmp_path, new_tab):
     assert len(tab.rows("#values")) == 8
 
 
-def test_the_addresses_of_release_0_1_still_work(h100):
+def test_an_address_that_names_only_some_choices_opens_that_view(h100):
     def visit(page, query):
         h100.visit(f"{h100.root}index.html#{page}?machine={MACHINE}&{query}")
         assert not h100.texts(".notice")
