@@ -60,16 +60,12 @@ class DataWriter:
         for index, values in enumerate(by_result(self._tracks.stored)):
             result = self._history.results[index]
             stored = self._history.open(result)
-            packed = self._packer.pack(index, stored, values.tolist())
+            sources = self._timeline.sources.ids.get(result.commit)
+            packed = self._packer.pack(index, stored, values.tolist(), sources)
             self._write(f"evidence/{index}", {**packed, **intervals.of(stored)})
             self.findings.explain_at(index)
-            commits.append(
-                {
-                    **describe_commit(self._timeline, result.commit),
-                    "hasEvidence": bool(packed["kinds"]),
-                    "sources": self._timeline.sources.ids.get(result.commit),
-                }
-            )
+            commit = describe_commit(self._timeline, result.commit)
+            commits.append({**commit, "hasEvidence": bool(packed["kinds"]), "sources": sources})
         self._parts.write()
         return commits
 
@@ -85,7 +81,11 @@ class DataWriter:
             catalogue.add(family, self._write_series(family), latest.evidence.records)
             cases = (self._tracks.cases[track.series.case].number for track in family.tracks)
             self._write(f"marks/{number}", self._marks.as_data(dict.fromkeys(cases)))
-        shared = {"systems": self._parts.systems, "partStarts": self._parts.starts}
+        shared = {
+            "systems": self._parts.systems,
+            "partStarts": self._parts.starts,
+            "launchChanges": self._packer.launch_changes.pairs(),
+        }
         self._write("catalogue", {"commits": commits, **shared, **catalogue.as_data()})
 
     def _write_series(self, family: Family) -> dict[Track, int]:

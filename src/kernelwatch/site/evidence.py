@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernelwatch.model.record import GpuState, Record
+from kernelwatch.site.launch_changes import LaunchChanges
 from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded
 from kernelwatch.site.parts import Parts
@@ -41,10 +42,13 @@ class EvidencePacker:
         ]
         self.timings: dict[tuple[str, str | None, str | None], Record] = {}
         """It has a record for each benchmark, method and bound, on which a threshold depends."""
+        self.launch_changes = LaunchChanges()
 
-    def pack(self, index: int, stored: StoredResult, cells: Sequence[float]) -> dict[str, Any]:
-        """`cells` has the result's value of each stored track."""
-        table, exceptions = _Table(), dict[int, int | None]()
+    def pack(
+        self, index: int, stored: StoredResult, cells: Sequence[float], sources: int | None
+    ) -> dict[str, Any]:
+        """`cells` has the result's value of each stored track, and `sources` its commit's id."""
+        table, exceptions = _Table(sources), dict[int, int | None]()
         records = dict(case_records(stored))
         for case, key, numbers in self._cases:
             present = [each for each in numbers if not math.isnan(cells[each])]
@@ -83,6 +87,8 @@ class EvidencePacker:
         """Returns the numbers of its part and its system."""
         self.timings[case.case.benchmark.name, record.method, record.bound] = record
         part, system = self._parts.number(case.number, record), self._parts.system(record.system)
+        if table.sources is not None:
+            self.launch_changes.add(table.sources, case.number, part, record)
         seconds = seconds or [each.seconds for each in record.launches or ()]
         row = owner, part, self._parts.signature(record)
         table.add(row, system, record, seconds if any(seconds) else ())
@@ -90,9 +96,10 @@ class EvidencePacker:
 
 
 class _Table:
-    """Records, column by column."""
+    """One commit's records, column by column."""
 
-    def __init__(self) -> None:
+    def __init__(self, sources: int | None) -> None:
+        self.sources = sources
         self._kinds: dict[tuple[Any, ...], int] = {}
         self._rows: list[tuple[float, ...]] = []
         self._numbers: dict[str, list[Any]] = {"exact": [], "noisy": [], "shown": []}

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kernelwatch.config.layout import Layout
 from kernelwatch.store.evidence import evidence_path
 from tests.kernelwatch.site import h100 as truth
 from tests.kernelwatch.site.published import build
@@ -45,7 +46,10 @@ def test_it_marks_and_warns_as_asv_compare_does(sample, tab):
     ]
 
 
-def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path, new_tab):
+@pytest.mark.parametrize("is_signed", [True, False])
+def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(
+    tmp_path, new_tab, is_signed
+):
     sample = Sample(tmp_path, story=[SLOWER_FROM - 2, SLOWER_FROM - 1])
     bare, first = sample.hashes.values()
     evidence_path(sample.paths[SLOWER_FROM - 2]).unlink()
@@ -55,7 +59,9 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path,
     path = evidence_path(sample.store(SLOWER_FROM, commit=second, slowness=1.103))
     card = json.dumps({"gpu_uuid": "GPU-2"}, separators=(",", ":"))[1:-1]
     path.write_text(path.read_text().replace('"gpu_uuid":null', card))
-    sample.publish()
+    if not is_signed:
+        path.write_text(path.read_text().replace('"signature":', '"unknown key":'))
+    build(tmp_path, sample.html, charts=False, layout=Layout.of(sample.conf, tmp_path, ["toy"]))
 
     tab = new_tab(sample.html)
     output, _ = assert_agreement(sample, tab, first, second)

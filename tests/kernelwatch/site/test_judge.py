@@ -16,6 +16,7 @@ from kernelwatch.compare.pair import compare, nothing_changed
 from kernelwatch.config.settings import Settings
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import Launch, Point, Record, System, as_dict
+from kernelwatch.site.launch_changes import LaunchChanges
 
 pytestmark = pytest.mark.xdist_group("site")
 
@@ -131,11 +132,23 @@ def pair_of_records(chance):
     return record(), record()
 
 
+def as_published(records):
+    changes = LaunchChanges()
+    for part, record in enumerate(records):
+        changes.add(0, 0, part, record)
+    sides = (
+        {"part": part, "signature": record.signature, "system": record.system}
+        for part, record in enumerate(records)
+    )
+    return [*sides, changes.pairs()]
+
+
 def test_the_page_and_the_judge_agree_on_what_differs(page):
     chance = random.Random(0)
     pairs = [pair_of_records(chance) for _ in range(2000)]
     alike = [nothing_changed(False, *(Point(record=each) for each in pair)) for pair in pairs]
-    assert in_the_page(page, "ranAlike", pairs) == alike and 300 < sum(alike) < 1700
+    examples = list(map(as_published, pairs))
+    assert in_the_page(page, "ranAlike", examples) == alike and 300 < sum(alike) < 1700
     systems = [[record.system for record in pair] for pair in pairs]
     expected = [system_differences(*pair) for pair in systems]
     assert in_the_page(page, "systemDifferences", systems) == expected

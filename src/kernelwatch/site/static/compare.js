@@ -35,7 +35,7 @@ async function comparePage(view) {
   const sides = [view.commit("before", commits, after ? after - 1 : 1), after];
   const [first, second] = sides.map((index) => commits[index]);
   const results = await Promise.all(sides.map((index) => loadResult(machine, index)));
-  const everything = await compareResults(machine, catalogue, results);
+  const everything = compareResults(catalogue, results);
 
   const only = namedBenchmark(view, benchmarks);
   // Across benchmarks, the first metric is a time for one and an error for another.

@@ -43,7 +43,7 @@ const haveSameSources = (first, second) =>
   first.sources !== null && first.sources === second.sources;
 
 /** Every track that either result has, with its outcome, as `asv compare` would mark it. */
-function compareResults(machine, { commits, benchmarks }, results) {
+function compareResults({ commits, benchmarks, launchChanges }, results) {
   const isStored = ({ values, fromEvidence }, { id }) =>
     !Number.isNaN(values[id]) && !fromEvidence.has(id);
   const pairs = benchmarks.flatMap((benchmark) =>
@@ -65,17 +65,13 @@ function compareResults(machine, { commits, benchmarks }, results) {
   );
   const alpha = alphaAmong(tests.length);
   const isSameSource = haveSameSources(...results.map(({ index }) => commits[index]));
-  const nothingChanged = async (points) => {
-    const records = points.map(({ record }) => record);
-    if (!isSameSource || !records.every(Boolean) || records[0].part === records[1].part)
-      return isSameSource && ranAlike(...records);
-    return ranAlike(...(await Promise.all(records.map((each) => withParts(machine, each)))));
-  };
-  const rows = pairs.map(async ({ benchmark, metric, track, stored }) => {
+  const nothingChanged = (points) =>
+    isSameSource && ranAlike(...points.map(({ record }) => record), launchChanges);
+  return pairs.map(({ benchmark, metric, track, stored }) => {
     const points = results.map((result) => pointAt(result, track, metric));
     const [before, after] = points.map(({ value }) => value);
     const versions = results.map(({ index }) => versionAt(benchmark, index));
-    const outcome = async () => {
+    const outcome = () => {
       if (Number.isNaN(after))
         return points[1].record?.status === "skipped" ? "missing" : "not measured";
       if (!Number.isNaN(before) && versions.every(Boolean) && versions[0] !== versions[1])
@@ -83,11 +79,10 @@ function compareResults(machine, { commits, benchmarks }, results) {
       if (!Number.isNaN(before) && stored.includes(false)) return "not judged";
       if (after === null) return before === null ? "still failing" : "newly failing";
       if (!isNumber(before)) return before === null ? "fixed" : "new";
-      return OUTCOME_OF_VERDICT[judgePair(...points, metric, alpha, await nothingChanged(points))];
+      return OUTCOME_OF_VERDICT[judgePair(...points, metric, alpha, nothingChanged(points))];
     };
-    return { benchmark, metric, track, points, values: [before, after], outcome: await outcome() };
+    return { benchmark, metric, track, points, values: [before, after], outcome: outcome() };
   });
-  return Promise.all(rows);
 }
 
 /** What `asv compare` warns of. */

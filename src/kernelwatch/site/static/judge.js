@@ -1,5 +1,6 @@
 // The judge's verdict on one series at two commits. It follows compare/pair.py and the files that
-// it imports, which give the reasons, and a test holds the two together.
+// it imports, which give the reasons, and a test holds the two together. Any two commits can be
+// compared, which makes too many verdicts to publish.
 "use strict";
 
 const SUITE_ALPHA = 0.01;
@@ -94,33 +95,14 @@ function systemDifferences(before, after) {
   ].filter(Boolean);
 }
 
-/** Whether two records of commits with the same sources leave nothing for a commit to answer for. */
-function ranAlike(before, after) {
+/**
+ * Whether two records of commits with the same sources leave nothing for a commit to answer for.
+ * `launchChanges` are the pairs of parts that site/launch_changes.py found to differ.
+ */
+function ranAlike(before, after, launchChanges) {
   if (!before || !after) return true;
   if (before.signature && after.signature && before.signature !== after.signature) return false;
   const software = ({ system: { driver, libraries } }) => ({ driver, libraries });
   if (systemDifferences(software(before), software(after)).length) return false;
-  return !launchesDiffer(before.launches ?? [], after.launches ?? []);
-}
-
-/** As in compare/launches.py, where a kernel that was only renamed is no difference. */
-function launchesDiffer(before, after) {
-  if (!before.length || !after.length) return false;
-  if (before.length !== after.length) return true;
-  const isTransfer = ({ name }) => ["memcpy", "memset"].includes(name);
-  const renamed = [...before.keys()].filter((at) => before[at].name !== after[at].name);
-  if (renamed.some((at) => renamed.some((other) => before[at].name === after[other].name)))
-    return true;
-  return before.some((old, at) => {
-    const now = after[at];
-    const differs = (key) => String(old[key] ?? "") !== String(now[key] ?? "");
-    const both = (test) => test(old) && test(now);
-    return (
-      isTransfer(old) !== isTransfer(now) ||
-      ["registers", "shared_bytes", "grid", "block"].some(differs) ||
-      (differs("code") && both(({ code }) => code)) ||
-      (differs("spill_bytes") && both(({ spill_bytes: bytes }) => bytes !== null)) ||
-      (differs("attributes") && both(({ code, attributes }) => code || attributes))
-    );
-  });
+  return !launchChanges.some(([old, now]) => old === before.part && now === after.part);
 }
