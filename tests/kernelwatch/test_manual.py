@@ -1,11 +1,13 @@
-"""Every relative link in the README and the manual leads to a file, and to a heading in it."""
+"""In the README and the manual, every link leads somewhere and every command has its flags."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+
+from kernelwatch.cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -50,3 +52,25 @@ def test_a_missing_file_or_heading_is_noticed(tmp_path):
         "`table[key](argument)` [e](#bottom) [over two\nlines](gone.md) [f](other.md#comment)\n"
     )
     assert list(broken_links(page)) == ["#bottom", "gone.md", "other.md#comment"]
+
+
+def commands_shown():
+    """By command, the flags that any block of code gives it, on further indented lines too."""
+    flags = defaultdict(set, {"": {"--version"}})
+    shown = r"^(?:\$ | {4})?kernelwatch ((?:results )?[a-z-]+)(.*(?:\n {5,}[-\[].*)*)"
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        for block in re.findall(r"^```.*?^```$|^ {4}[^\n]*", text, re.M | re.S):
+            for command, rest in re.findall(shown, block, re.M):
+                unquoted = re.sub(r'".*?"', "", rest)
+                flags[command].update(re.findall(r"(?<![\w-])--[a-z][\w-]*", unquoted))
+    return flags
+
+
+@pytest.mark.parametrize(("command", "flags"), commands_shown().items(), ids=commands_shown())
+def test_a_command_has_the_flags_that_are_shown_and_refuses_others(command, flags, capsys):
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main([*command.split(), "--help"])
+    assert flags <= set(re.findall(r"[\w-]+", capsys.readouterr().out))
+    with pytest.raises(SystemExit, match=r"^2$"):
+        main([*command.split(), "--no-such-flag"])

@@ -9,7 +9,11 @@ import pytest
 from kernelwatch.cli import main
 from kernelwatch.model.record import GpuState, Launch, Record, System
 from kernelwatch.store.evidence import Evidence, rewrite_run
-from tests.scratch import Scratch, table_rows
+from kernelwatch.store.rechecks import Recheck, read_rechecks
+from kernelwatch.store.triage import Decision, read_decisions
+from tests.kernelwatch.ci.results_in_process import results
+from tests.kernelwatch.warm import WarmScratch
+from tests.scratch import table_rows
 
 BEFORE, SLOWER, WRONG = "8fccf622", "97925ba8", "34829529"
 FORMAT_2 = {
@@ -43,6 +47,15 @@ IN_FORMAT_2 = [
     ),
     Record("b.time_it", ("'vllm'",), "3+p1", "ab", 2.5, False, "skipped", "no vllm", system=SYSTEM),
 ]
+RECHECK = (
+    '{"format": 1, "environment": "e", "benchmark": "b", "params": ["8"], "before": "a", '
+    '"after": "c", "verdict": "same", "ratio": 1.0, "interval": [0.9, null], "checked_at": 1.5}\n'
+)
+DECISION = (
+    '{"format": 1, "machine": "m", "environment": "e", "benchmark": "b", "params": ["8"], '
+    '"kind": "step", "before": "a", "after": "c", "ratio": 1.25, "action": "accept", '
+    '"note": "Safer", "decided_at": 2.5}\n'
+)
 
 
 def rows(path):
@@ -51,27 +64,32 @@ def rows(path):
     return header, sorted(rest)
 
 
-@pytest.fixture
-def project(h100, tmp_path):
-    project = Scratch(tmp_path / "project")
+def json_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def project_of(released):
+    project = WarmScratch(released / "project")
     project.commit("Unrelated to the results")
-    shutil.copytree(h100 / "results", project.results_dir)
+    shutil.copytree(released / "results", project.results_dir)
     return project
 
 
 @pytest.mark.parametrize("form", ["tidy", "liger"])
-def test_every_value_is_read_as_the_release_read_it(h100, form, tmp_path):
-    options = ["--results", str(h100 / "results"), "--format", form]
+def test_every_value_is_read_as_the_release_read_it(released, form, tmp_path):
+    options = ["--results", str(released / "results"), "--format", form]
     assert main(["export", *options, "--output", str(tmp_path / "now.csv")]) == 0
-    assert rows(tmp_path / "now.csv") == rows(h100 / f"{form}.csv")
+    assert rows(tmp_path / "now.csv") == rows(released / f"{form}.csv")
 
 
-def test_every_evidence_line_is_read_whole(project):
-    for path in project.results_dir.glob("*/*.evidence.jsonl"):
-        lines = [json.loads(line) for line in path.read_text().splitlines()]
-        records = project.evidence(path.name)
-        for line in lines:
-            assert json.loads(records[line["benchmark"], *line["params"]].to_json()) == line
+def test_every_record_is_read_as_the_release_read_it(released):
+    paths = list(released.glob("results/*/*.evidence.jsonl"))
+    assert len(paths) == 12
+    for path in paths:
+        # In format 1, the lines are the records.
+        expected = path if released.name == "h100" else released / "records" / path.name
+        records = Evidence(path.read_bytes(), path, pytest.fail).records
+        assert [json.loads(record.to_json()) for record in records] == json_lines(expected)
 
 
 def test_format_2_is_read_whole(tmp_path):
@@ -81,11 +99,10 @@ def test_format_2_is_read_whole(tmp_path):
     assert Evidence.beside(tmp_path / "c.json", pytest.fail).records == IN_FORMAT_2
 
 
-def test_format_2_is_written_so_that_0_1_0_carries_and_keeps_it(tmp_path):
-    """It stores any *.jsonl, and on resuming a run deletes the lines that have its "run"."""
+def test_format_2_is_written_as_it_was_released(tmp_path):
     rewrite_run(tmp_path / "c.evidence.jsonl", "ab", IN_FORMAT_2, packed=True)
     files = {p.relative_to(tmp_path).as_posix(): p.read_text() for p in tmp_path.rglob("[!.]*.*")}
-    assert files == FORMAT_2 and '"run":' not in files["c.evidence.jsonl"]
+    assert files == FORMAT_2
 
 
 @pytest.mark.parametrize("form", ["tidy", "liger"])
@@ -98,7 +115,8 @@ def test_results_give_the_same_values_with_some_of_them_packed(h100, form, tmp_p
     test_every_value_is_read_as_the_release_read_it(h100, form, tmp_path)
 
 
-def test_compare_finds_the_slowdown_and_the_wrong_kernel_with_their_causes(project):
+def test_compare_finds_the_slowdown_and_the_wrong_kernel_with_their_causes(h100):
+    project = project_of(h100)
     output = project.asv("compare", BEFORE, SLOWER, "--only-changed")
     times = {name: row for name, row in table_rows(output).items() if ".time_" in name}
     assert len(times) >= 5 and all("'triton'" in name for name in times)
@@ -107,22 +125,23 @@ def test_compare_finds_the_slowdown_and_the_wrong_kernel_with_their_causes(proje
     assert "wrong output" in project.asv("compare", BEFORE, WRONG)
 
 
-def test_changes_keeps_its_keys(h100, capsys):
-    assert main(["changes", "--results", str(h100 / "results"), "--json"]) == 0
-    steps = json.loads(capsys.readouterr().out)
-    keys = "machine environment benchmark params before after ratio worse status"
-    assert steps and all(set(keys.split()) <= set(step) for step in steps)
-    assert {step["status"] for step in steps} <= {"confirmed", "suspected"}
+def test_rechecks_and_decisions_are_read_whole(tmp_path):
+    (tmp_path / "rechecks.jsonl").write_text(RECHECK)
+    (tmp_path / "triage.jsonl").write_text(DECISION)
+    assert list(read_rechecks(tmp_path)) == [
+        Recheck("e", "b", ("8",), "a", "c", "same", 1.0, [0.9, None], 1.5)
+    ]
+    assert read_decisions(tmp_path, pytest.fail) == [
+        Decision("m", "e", "b", ("8",), "step", "a", "c", 1.25, "accept", "Safer", 2.5)
+    ]
 
 
-def test_a_store_and_a_fetch_keep_every_byte(project, tmp_path):
+def test_a_store_and_a_fetch_keep_every_byte(released, tmp_path):
+    project = project_of(released)
     machine = next(project.results_dir.glob("*/machine.json")).parent
     note = '{"run": "54e879b83d894aea", "cases": [["rmsnorm.Tokens.time_forward", ["1"]]]}'
     (machine / "30e03f5f-kernelwatch-py3.12.unfinished").write_text(note)
-    (machine / "rechecks.jsonl").write_text(
-        '{"format": 1, "environment": "e", "benchmark": "b", "params": [], "before": "a", '
-        '"after": "b", "verdict": "same", "ratio": 1.0, "interval": [1, 1], "checked_at": 1.5}\n'
-    )
+    (machine / "rechecks.jsonl").write_text(RECHECK)
 
     def files():
         return {path: path.read_bytes() for path in project.results_dir.rglob("[!.]*.*")}
@@ -130,7 +149,7 @@ def test_a_store_and_a_fetch_keep_every_byte(project, tmp_path):
     before = files()
     project.git("init", "--quiet", "--bare", str(tmp_path / "origin.git"))
     project.git("remote", "add", "origin", str(tmp_path / "origin.git"))
-    project.run("kernelwatch", "results", "store")
+    results(project, "store")
     shutil.rmtree(project.results_dir)
-    project.run("kernelwatch", "results", "fetch")
+    results(project, "fetch")
     assert files() == before

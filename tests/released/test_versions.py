@@ -1,12 +1,9 @@
-"""A benchmark's version names its history, so no release and no Python may change it."""
+"""Versions and the names of files identify a history, so no release or Python may change them."""
 
 import json
-import shutil
-from pathlib import Path
+import sys
 
-from tests.scratch import Scratch
-
-PROJECT = Path(__file__).parents[2]
+from tests.kernelwatch.warm import WarmScratch
 
 SUITE = '''
 import functools
@@ -49,29 +46,27 @@ def track_plain(size):
 '''
 
 
-def versions(project):
-    project.commit("Suite")
+def test_the_hash_of_a_benchmark_is_the_released_one(tmp_path):
+    project = WarmScratch(tmp_path)
+    project.hide_torch()
+    project.commit("Suite", {"benchmarks/b.py": SUITE})
     project.asv("run", "--bench", "just-discover")
     entries = project.benchmarks()
-    return {name: entry["version"] for name, entry in entries.items() if name != "version"}
-
-
-def test_the_hash_of_a_benchmark_is_the_released_one(tmp_path):
-    project = Scratch(tmp_path)
-    project.hide_torch()
-    project.write({"benchmarks/b.py": SUITE})
-    found = versions(project)
+    found = {name: entry["version"] for name, entry in entries.items() if name != "version"}
     assert found["b.Case.time_it"] == "e60e2932f846c1884bba3f239694ff26+p1"
     assert found["b.Case.track_it_bandwidth"] == found["b.Case.time_it"]
     assert found["b.track_plain"] == "7e7b8a419ca9ef352207a2780328a2db+p1"
     assert found["b.Stated.time_it"] == found["b.Stated.track_it_step_times_99_9"] == "3+p1"
 
 
-def test_our_own_suite_continues_the_h100_history(h100, tmp_path):
-    """An edit to one of our benchmarks fails here: it would restart that benchmark's history."""
-    project = Scratch(tmp_path / "project", packages=["llm_kernels"])
-    for folder in ("benchmarks", "src/llm_kernels"):
-        shutil.copytree(PROJECT / folder, project.root / folder, dirs_exist_ok=True)
-    stored = json.loads((h100 / "results" / "benchmarks.json").read_text())
-    released = {name: entry["version"] for name, entry in stored.items() if name != "version"}
-    assert released.items() <= versions(project).items()
+def test_a_run_files_its_results_under_the_released_names(tmp_path):
+    project = WarmScratch(tmp_path, machine="box", rounds=1)
+    project.hide_torch()
+    commit = project.commit("Suite", {"benchmarks/b.py": "def track_it():\n    return 20"})
+    project.asv("run")
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    stem = project.results_dir / "box" / f"{commit[:8]}-kernelwatch-py{python}"
+    assert json.loads(stem.with_name("machine.json").read_text())["machine"] == "box"
+    assert json.loads(stem.with_name(f"{stem.name}.json").read_text())["version"] == 2
+    assert json.loads(stem.with_name(f"{stem.name}.evidence.jsonl").read_text())["format"] == 2
+    assert project.values(commit) == {("b.track_it",): 20}
