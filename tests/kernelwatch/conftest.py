@@ -5,6 +5,13 @@ import shutil
 import pytest
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+# Pages that live for seconds never repay the optimising compiler, and no test has an address bar.
+FRUGAL = [
+    "--js-flags=--no-opt",
+    "--in-process-gpu",
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    "RenderDocument,PaintHolding,Translate,OptimizationHints,MediaRouter",
+]
 PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
 
 
@@ -26,4 +33,4 @@ def browser():
             # This channel drives a stock Firefox, over WebDriver BiDi.
             yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
         else:
-            yield playwright.chromium.launch(executable_path=path, args=QUIET)
+            yield playwright.chromium.launch(executable_path=path, args=QUIET + FRUGAL)

@@ -2,12 +2,23 @@
 
 import csv
 import io
+from pathlib import Path
 from urllib.parse import parse_qs, urlencode
 
-IS_DRAWN = """() => {
+# Polling would make the browser paint a frame each time.
+UNTIL_DRAWN = """() => new Promise((resolve, reject) => {
     const main = document.querySelector("main");
-    return main?.getAttribute("aria-busy") === "false" && main.dataset.shows === location.hash;
-}"""
+    const observer = new MutationObserver(check);
+    function check() {
+        if (main.getAttribute("aria-busy") !== "false") return;
+        if (main.dataset.shows !== location.hash) return;
+        observer.disconnect();
+        resolve();
+    }
+    observer.observe(main, { attributes: true });
+    setTimeout(() => reject(new Error(`${location.hash} was not drawn`)), 15_000);
+    check();
+})"""
 # Over BiDi, Playwright hears of no download, so the file is taken from the link that saves it.
 CATCH_DOWNLOAD = """() => new Promise((resolve) => {
     const [createObjectURL, { click }] = [URL.createObjectURL, HTMLElement.prototype];
@@ -29,6 +40,7 @@ class Tab:
         self.is_firefox = browser.browser_type.name != "chromium"
         self.context = browser.new_context(**options)
         self.context.set_default_timeout(15_000)
+        self.context.add_init_script(path=Path(__file__).with_name("plotly_stand_in.js"))
         self.page = self.context.new_page()
         self.page.on("request", self._check)
         self.page.on("pageerror", lambda error: self.faults.append(str(error)))
@@ -41,6 +53,11 @@ class Tab:
     def _note(self, message):
         if message.type in ("error", "warning"):
             self.faults.append(message.text)
+
+    def use_plotly(self, is_used=True):
+        """From the next drawing on, for a test that points at a chart or reads its labels."""
+        self.page.evaluate("isUsed => { window.usesPlotly = isUsed; }", is_used)
+        return self
 
     def open(self, page="overview", **query):
         """`p_name` stands for the filter `p.name`."""
@@ -64,7 +81,7 @@ class Tab:
         return self.page.evaluate("() => location.href")
 
     def settle(self):
-        self.page.wait_for_function(IS_DRAWN)
+        self.page.evaluate(UNTIL_DRAWN)
         return self
 
     def click(self, selector):

@@ -1,6 +1,6 @@
 """Two sites are published once: made-up results with a known story, and real ones from an H100.
 
-Loading Plotly takes most of a test's time, so the tests that can share a tab do.
+The tests that can share a tab do, so that each site loads Plotly at most once.
 """
 
 import pytest
@@ -54,7 +54,7 @@ def _shared(request, root, **options):
         tabs[name] = Tab(request.getfixturevalue("browser"), root, **options)
     tabs[name].faults.clear()
     # Coming from another page, a test starts at the top and with the usual folds.
-    yield tabs[name].open("nowhere") if root else tabs[name]
+    yield tabs[name].open("nowhere").use_plotly(False) if root else tabs[name]
     assert tabs[name].faults == []
 
 

@@ -15,7 +15,7 @@ from kernelwatch.site.project import ProjectInfo
 
 
 def build(root, folder, charts=True, settings=None, **options):
-    """Of the results in `root`. Loading Plotly is most of a tab's cost, so some go without."""
+    """Publishes the results in `root`. Without `charts`, it is as if Plotly were missing."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     settings = settings or Settings()

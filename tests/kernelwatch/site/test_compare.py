@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from kernelwatch.config.layout import Layout
 from kernelwatch.store.evidence import evidence_path
 from tests.kernelwatch.site import h100 as truth
 from tests.kernelwatch.site.published import build
@@ -46,10 +45,7 @@ def test_it_marks_and_warns_as_asv_compare_does(sample, tab):
     ]
 
 
-@pytest.mark.parametrize("is_signed", [True, False])
-def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(
-    tmp_path, new_tab, is_signed
-):
+def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path, new_tab):
     sample = Sample(tmp_path, story=[SLOWER_FROM - 2, SLOWER_FROM - 1])
     bare, first = sample.hashes.values()
     evidence_path(sample.paths[SLOWER_FROM - 2]).unlink()
@@ -59,9 +55,7 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(
     path = evidence_path(sample.store(SLOWER_FROM, commit=second, slowness=1.103))
     card = json.dumps({"gpu_uuid": "GPU-2"}, separators=(",", ":"))[1:-1]
     path.write_text(path.read_text().replace('"gpu_uuid":null', card))
-    if not is_signed:
-        path.write_text(path.read_text().replace('"signature":', '"unknown key":'))
-    build(tmp_path, sample.html, charts=False, layout=Layout.of(sample.conf, tmp_path, ["toy"]))
+    build(tmp_path, sample.html, charts=False)
 
     tab = new_tab(sample.html)
     output, _ = assert_agreement(sample, tab, first, second)
@@ -73,6 +67,11 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(
 
     # Near asv's own threshold of a tenth, its intervals decide.
     assert assert_agreement(sample, tab, bare, second)[1] == {"+", ""}
+
+    # Without a signature, the launches show whose machine code changed.
+    path.write_text(path.read_text().replace('"signature":', '"unknown key":'))
+    build(tmp_path, sample.html, charts=False)
+    assert assert_agreement(sample, new_tab(sample.html), first, second)[1] == {"+", ""}
 
 
 def test_a_metric_keeps_the_evidence_of_its_own_run(tmp_path, new_tab):

@@ -41,6 +41,7 @@ SUITE = '''
 
 def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
     scratch = WarmScratch(tmp_path, preload=[])
+    scratch.hide_torch()
     commit = scratch.commit("Start", {"benchmarks/sums.py": SUITE})
     scratch.git("checkout", "--quiet", "--detach")
     scratch.git("branch", "--delete", "main")

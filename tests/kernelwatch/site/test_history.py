@@ -13,6 +13,7 @@ PROVIDERS = ["triton", "cuda", "vllm"]
 
 
 def test_it_plots_every_provider_with_bands_changes_and_marks(sample, tab):
+    tab.use_plotly()
     tab.open("history", benchmark=NORM, p_residual=True, p_tokens=1024)
     lines, bands = tab.traces("line"), tab.traces("band")
     assert set(lines) == {f"{provider}, True, 1024" for provider in PROVIDERS}
@@ -64,6 +65,7 @@ def test_it_opens_on_a_case_with_a_history_and_shows_which_have_one(h100):
 
 
 def test_a_point_opens_its_evidence_by_mouse_and_by_keyboard(sample, tab):
+    tab.use_plotly()
     tab.open("history", benchmark=NORM, p_residual=True, p_tokens=256)
     tab.click_point(9, sample.value(9, "'triton'", "True", "256"))
     assert sample.hashes[9][:8] in tab.text("#point h2")
@@ -95,6 +97,7 @@ def test_the_choice_stays_with_its_provider_when_the_filters_change(h100):
 
 
 def test_a_failure_breaks_the_line_and_choosing_it_shows_its_reason_first(h100):
+    h100.use_plotly()
     key = "triton, False, 512"
     h100.open("history", benchmark=TOKENS, p_residual=False, p_tokens=512)
     assert h100.traces("line")[key]["x"] == [*range(truth.WRONG_AT), None, 10, 11]
@@ -142,6 +145,7 @@ def test_a_metric_that_only_the_evidence_holds_is_shown(h100, h100_root):
 
 
 def test_names_stay_text_in_pages_charts_and_csv(sample, tab):
+    tab.use_plotly()
     names = ["gemm<half>", "=1+1", '<b>a,"b']
     tab.open("sizes", benchmark=GEMM)
     assert tab.text("h1") == MARKUP

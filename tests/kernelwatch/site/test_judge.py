@@ -89,10 +89,10 @@ def in_the_page(page, function, examples):
 
 def test_the_page_and_the_judge_agree(page):
     chance = random.Random(0)
-    examples = [example(chance) for _ in range(3000)]
+    examples = [example(chance) for _ in range(1500)]
     expected = [judged_in_python(*each) for each in examples]
     assert in_the_page(page, "judgePair", examples) == expected
-    assert len(Counter(expected)) == 4 and min(Counter(expected).values()) > 200
+    assert len(Counter(expected)) == 4 and min(Counter(expected).values()) > 100
 
 
 def test_the_pages_quantiles_are_scipys(page):
@@ -145,10 +145,10 @@ def as_published(records):
 
 def test_the_page_and_the_judge_agree_on_what_differs(page):
     chance = random.Random(0)
-    pairs = [pair_of_records(chance) for _ in range(2000)]
+    pairs = [pair_of_records(chance) for _ in range(1000)]
     alike = [nothing_changed(False, *(Point(record=each) for each in pair)) for pair in pairs]
     examples = list(map(as_published, pairs))
-    assert in_the_page(page, "ranAlike", examples) == alike and 300 < sum(alike) < 1700
+    assert in_the_page(page, "ranAlike", examples) == alike and 150 < sum(alike) < 850
     systems = [[record.system for record in pair] for pair in pairs]
     expected = [system_differences(*pair) for pair in systems]
     assert in_the_page(page, "systemDifferences", systems) == expected

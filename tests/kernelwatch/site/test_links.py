@@ -124,6 +124,7 @@ def test_asvs_own_addresses_lead_to_its_page(sample, tab):
 
 
 def test_a_link_restores_the_filters_the_axis_and_the_zoom(tab):
+    tab.use_plotly()
     tab.open("history", benchmark=NORM, p_residual=False).pick("metric", "bandwidth")
     tab.pick("scale", "log").page.get_by_label("cuda").focus()
     assert tab.press("Space").focused() == "filter-0-1"
@@ -138,6 +139,8 @@ def test_a_link_restores_the_filters_the_axis_and_the_zoom(tab):
 
 
 def test_every_kind_of_zoom_is_in_the_address(tab):
+    tab.use_plotly()
+
     def ranges():
         return [end for axis in ("xaxis", "yaxis") for end in tab.layout()[axis]["range"]]
 

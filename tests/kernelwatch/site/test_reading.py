@@ -16,6 +16,7 @@ UNREADABLE = re.compile(r"\de[+\-−]\d|(?<![\w.=x])\d{5,} ?[kMG]?B|\d relative|
 
 
 def test_numbers_have_a_fitting_unit_and_no_exponent(h100):
+    h100.use_plotly()
     expected = {
         (12_610_000_000, "bytes"): "12.61 GB",
         (689_500, "bytes"): "689.5 kB",
@@ -48,6 +49,7 @@ def test_numbers_have_a_fitting_unit_and_no_exponent(h100):
 
 
 def test_peak_memory_says_that_it_is_above_the_inputs(h100):
+    h100.use_plotly()
     name = "Peak memory above the inputs"
     h100.open("history", benchmark=TOKENS, metric="peak_memory")
     assert h100.page.text_content("#chart .ytitle") == name
@@ -56,6 +58,7 @@ def test_peak_memory_says_that_it_is_above_the_inputs(h100):
 
 @pytest.mark.parametrize("count", [2, 5, 14])
 def test_a_chart_draws_every_category_label(phone, count):
+    phone.use_plotly()
     labels = [f"Llama-3-8B {index}x1024 realistic" for index in range(count)]
     boxes = phone.open("sizes", benchmark=truth.GEMM).page.evaluate(
         """async (labels) => {
@@ -127,6 +130,7 @@ def test_on_a_phone_the_filters_fold_away_and_stay_as_they_are_left(phone):
 
 
 def test_on_a_phone_a_tap_shows_a_value(phone, h100_root):
+    phone.use_plotly()
     value = truth.stored(h100_root, truth.CUDA_SLOWER, TOKENS)["cuda", "True", "1024"]
     view = {"benchmark": TOKENS, "p_residual": True}
     phone.open("history", p_tokens=1024, **view).tap_point(7, value)
@@ -155,6 +159,7 @@ def test_a_crowded_axis_keeps_its_largest_size(phone):
 
 
 def test_every_page_fits_a_phone(phone):
+    phone.use_plotly()
     phone.open()
     for page in PAGES:
         phone.page.focus(f"#to-{page}")
@@ -192,6 +197,7 @@ def test_a_page_says_that_it_loads_and_waits_only_for_its_own_files(h100_server,
     assert [path.split("/")[-1] for path in h100_server.requests if "data-" in path] == ["open.js"]
     assert not [path for path in h100_server.requests if "plotly" in path or "chart" in path]
 
+    tab.use_plotly()
     with h100_server.holding("plotly"):
         with h100_server.holding("catalogue"):
             tab.page.click("#to-history")

@@ -22,6 +22,7 @@ def times(sample, index, provider, residual):
 
 
 def test_six_lines_and_the_limit_at_any_commit(sample, tab):
+    tab.use_plotly()
     tab.open("sizes", benchmark=NORM).pick("commit", sample.hashes[5])
     lines = list(reversed(tab.traces("line").values()))
     cases = list(itertools.product(PROVIDERS, [False, True]))
