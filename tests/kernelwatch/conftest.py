@@ -12,7 +12,11 @@ FRUGAL = [
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
     "RenderDocument,PaintHolding,Translate,OptimizationHints,MediaRouter",
 ]
-PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
+PROGRAMS = {
+    # The shell has no window to keep up to date, which makes it the cheapest.
+    "chromium": ("chromium-headless-shell", "chromium", "chromium-browser"),
+    "firefox": ("firefox", "firefox-esr"),
+}
 
 
 @pytest.fixture(scope="session")

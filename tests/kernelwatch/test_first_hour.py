@@ -1,14 +1,37 @@
-"""Follows docs/first-hour.md as a reader would, by running the page's own shell blocks."""
+"""Follows docs/first-hour.md as a reader would, by running the page's own shell blocks.
+
+The walk would import torch seven times, so it gets a stand-in, and the page's code meets torch in
+a test of its own.
+"""
 
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 PAGE = Path(__file__).parents[2] / "docs" / "first-hour.md"
 CASE = "softmax.Softmax.time_forward(1024)"
 GATE = "kernelwatch gate main HEAD"
+SHORT_CUTS = {
+    "import torch\n": "import small_torch as torch\n",
+    "    params = [1024]\n": "    params = [1024]\n    number, repeat, warmup_time = 1, 4, 0\n",
+}
+SMALL_TORCH = """
+from types import SimpleNamespace
+
+class Tensor(list):
+    def softmax(self, axis=-1):
+        return Tensor(self)
+
+    double = float = softmax
+
+def randn(rows, columns):
+    return Tensor([Tensor([0.0] * columns)] * rows)
+
+stack, set_num_threads, testing = Tensor, int, SimpleNamespace(assert_close=list.__eq__)
+"""
 
 
 def shell_blocks():
@@ -20,7 +43,7 @@ def shell_blocks():
     return others
 
 
-def reader_environment():
+def reader_environment(libraries):
     inherited = {
         name: value
         for name, value in os.environ.items()
@@ -28,6 +51,7 @@ def reader_environment():
     }
     return inherited | {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(libraries),
         "CUDA_VISIBLE_DEVICES": "",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_AUTHOR_NAME": "Reader",
@@ -39,10 +63,12 @@ def reader_environment():
 
 def run_block(block, folder, folder_note):
     """Stops at the block's first error. Also returns the folder in which the block ended."""
+    for slow, quick in SHORT_CUTS.items():
+        block = block.replace(slow, quick)
     done = subprocess.run(
         ["bash", "-ec", f"trap 'pwd > \"$1\"' EXIT\n{block}", "bash", folder_note],
         cwd=folder,
-        env=reader_environment(),
+        env=reader_environment(folder_note.parent),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -52,6 +78,8 @@ def run_block(block, folder, folder_note):
 
 
 def test_the_walk_catches_the_slowdown_then_accepts_and_publishes_it(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None")
+    (tmp_path / "small_torch.py").write_text(SMALL_TORCH)
     folder, printed = tmp_path, {}
     for block in shell_blocks():
         done, folder = run_block(block, folder, tmp_path / "folder.txt")
@@ -66,3 +94,18 @@ def test_the_walk_catches_the_slowdown_then_accepts_and_publishes_it(tmp_path):
     assert "accepted" not in rejected
     assert f"{CASE}: slower (accepted)" in accepted
     assert (folder / ".asv" / "html" / "index.html").is_file()
+
+
+def test_both_versions_pass_the_benchmarks_check_with_torch(monkeypatch):
+    fast, benchmark, slow = re.findall(
+        r"<<'EOF'\n(.*?)^EOF$", "\n".join(shell_blocks()), re.M | re.S
+    )
+    for source in (fast, slow):
+        monkeypatch.setitem(sys.modules, "mykernels", package := ModuleType("mykernels"))
+        exec(source, vars(package))
+        exec(benchmark, suite := {})
+        case = suite["Softmax"]()
+        case.setup(*case.params)
+        case.time_forward(*case.params)
+        case.check()
+        assert case.y.shape == (1024, 64)

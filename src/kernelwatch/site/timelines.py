@@ -51,12 +51,7 @@ def describe_commit(timeline: Timeline, commit: str) -> dict[str, Any]:
 
 
 def _only(history: History, commits: frozenset[str]) -> History:
-    positions = {
-        result.commit: position
-        for position, result in enumerate(history.results)
-        if result.commit in commits
-    }
-    return history.reordered(positions)
+    return history.reordered({c: at for at, c in enumerate(history.dates) if c in commits})
 
 
 def _refuse_to_drop_history(branch: Mainline, results: Sequence[Result]) -> None:

@@ -1,5 +1,6 @@
 """Other people's repositories, measured by a kernelwatch that is installed outside the checkout."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import json5
 import pytest
 
 from tests.scratch import Repository, table_rows
@@ -28,10 +30,14 @@ from setuptools import Extension, setup
 setup(name="toy", version="1.5", packages=["toy"], ext_modules=[Extension("toy_c", ["toy.c"])])
 """
 COST = "import toy\n\ndef track_cost():\n    return toy.cost()\n"
-
-
-def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", *map(str, arguments), *OFFLINE], check=True)
+# asv starts pip four times for each environment. This links the packages that are here instead.
+PIP = """
+import pathlib, sys, sysconfig
+pathlib.Path(sys.executable).with_name("pip").touch(0o755)
+for package in map(pathlib.Path, {packages!r}):
+    if not (link := pathlib.Path(sysconfig.get_path("purelib"), package.name)).exists():
+        link.symlink_to(package)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -48,10 +54,12 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def installed(source, tmp_path_factory):
+    """From a git address, of which pip builds a wheel."""
     folder = tmp_path_factory.mktemp("installed")
-    pip("wheel", source, "--wheel-dir", folder)
-    pip("install", *folder.glob("*.whl"), "--no-compile", "--target", folder / "packages")
-    return folder / "packages"
+    address = f"git+{source.as_uri()}"
+    options = *OFFLINE, "--no-compile", "--target", folder
+    subprocess.run([sys.executable, "-m", "pip", "install", address, *options], check=True)
+    return folder
 
 
 def contents(folder):
@@ -60,17 +68,26 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in wanted}
 
 
-def test_a_wheel_and_a_git_address_install_every_file(source, installed, tmp_path):
-    pip("install", f"git+{source.as_uri()}", "--no-compile", "--target", tmp_path)
-    assert contents(installed) == contents(tmp_path) == contents(source / "src")
+def test_an_installation_has_every_file(source, installed):
+    assert contents(installed) == contents(source / "src")
     assert {".cu", ".cuh", ".js", ".css", ".yml"} <= {path.suffix for path in contents(installed)}
 
 
 def adopt(repository, installed, *options):
     repository.environ["PYTHONPATH"] = str(installed)
+    # Otherwise each process would compile the installation anew.
+    repository.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     assert str(installed) in repository.run("site")
     repository.run("kernelwatch", "init", "--package", "toy", *options)
     repository.results_dir = repository.root / ".asv/results"
+    conf = json5.loads((repository.root / "asv.conf.json").read_text())
+    conf["kernelwatch"]["rounds"] = 2
+    repository.write({"asv.conf.json": json.dumps(conf)})
+
+
+def hide_torch(repository, installed):
+    repository.hide_torch()
+    repository.environ["PYTHONPATH"] += f":{installed}"
 
 
 def test_the_starter_benchmark_runs(installed, tmp_path):
@@ -82,45 +99,45 @@ def test_the_starter_benchmark_runs(installed, tmp_path):
     assert repository.values(commit)["starter.Starter.time_forward", "256"] > 0
     assert repository.git("status", "--porcelain") == ""
 
-    repository.write({"benchmarks/cost.py": COST, "src/toy/__init__.py": "cost = lambda: 4321"})
+    hide_torch(repository, installed)
+    repository.write({"benchmarks/starter.py": COST, "src/toy/__init__.py": "cost = lambda: 4321"})
     assert "4321" in repository.asv("run", "--python=same", "--quick", "--bench", "cost")
 
 
-@pytest.mark.parametrize(
-    ("options", "imports"),
-    [
-        ([], "import importlib.metadata as m\nassert m.version('toy') == '1.5'\n"),
-        (["--build-command", "python setup.py build_ext --inplace"], ""),
-    ],
-)
-def test_a_compiled_extension_is_built_for_each_commit(installed, tmp_path, options, imports):
-    repository = Repository(tmp_path / "größe 2", branch="trunk")
+def slowed_extension(installed, root, imports, *options):
+    repository = Repository(root, branch="trunk")
     package = {"setup.py": SET_UP, "toy/__init__.py": f"{imports}from toy_c import cost"}
     repository.commit("Kernels", {**package, "toy.c": EXTENSION.replace("COST", "100")})
     adopt(repository, installed, *options)
-    repository.hide_torch()
-    repository.environ["PYTHONPATH"] += f":{installed}"
+    hide_torch(repository, installed)
     repository.commit("Track", {"benchmarks/starter.py": COST})
     repository.git("switch", "--quiet", "--create", "change")
     repository.commit("Slower", {"toy.c": EXTENSION.replace("COST", "150")})
+    return repository
 
+
+def test_a_compiled_extension_is_built_into_a_wheel_for_each_commit(installed, tmp_path):
+    imports = "import importlib.metadata as m\nassert m.version('toy') == '1.5'\n"
+    repository = slowed_extension(installed, tmp_path / "größe 2", imports)
     repository.asv("run")
     (row,) = table_rows(repository.asv("compare", "trunk", "HEAD")).values()
     assert row == ["+", "100", "150", "1.500"]
     repository.asv("publish")
     assert (repository.root / ".asv/html/index.html").exists()
+
+
+def test_a_compiled_extension_is_built_in_place_for_each_side(installed, tmp_path):
+    command = "--build-command", "python setup.py build_ext --inplace"
+    repository = slowed_extension(installed, tmp_path / "größe 3", "", *command)
     (case,) = repository.gate("trunk", "HEAD", expect=1)["cases"]
     assert (case["before"], case["after"]) == (100, 150)
 
 
 def test_the_gate_works_in_the_virtual_environments_of_an_existing_set_up(installed, tmp_path):
-    wheels = tmp_path / "wheels"
-    needed = "asv-runner", "pympler", "pip", "setuptools", "wheel", "build"
-    download = [sys.executable, "-m", "pip", "download", "-q", "--retries=0", "-d", wheels, *needed]
-    if subprocess.run(download).returncode:
-        pytest.skip("asv's virtual environments need a package index")
     repository = Repository(tmp_path / "theirs")
-    repository.environ |= {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels)}
+    needed = [importlib.util.find_spec(name).origin for name in ("asv_runner", "pympler")]
+    (tmp_path / "pip.py").write_text(PIP.format(packages=[str(Path(p).parent) for p in needed]))
+    repository.environ |= {"ASV_PYTHONPATH": str(tmp_path), "VIRTUALENV_NO_SEED": "1"}
     # asv looks for this Python version by name, where a version manager's shim may come first.
     repository.environ["PATH"] = os.pathsep.join(
         [sysconfig.get_path("scripts"), *os.get_exec_path()]

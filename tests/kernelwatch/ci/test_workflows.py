@@ -19,20 +19,25 @@ JOBS = {
     for path in (PROJECT / ".github/workflows").glob("*.yml")
 }
 ALL_JOBS = [job for jobs in JOBS.values() for job in jobs.values()]
-# There is no GPU here to be strict about, and the doctor has tests of its own.
-KERNELWATCH = f"""#!/bin/bash
-[ "$1" = doctor ] && exit
+# There is no GPU here to be strict about, and the doctor has tests of its own. The commands that
+# measure run in the shell. The others are noted, and run in a warm process when their step ends.
+COMMAND = f"""#!/bin/bash
 arguments=()
 for each; do [ "$each" = --strict ] || arguments+=("$each"); done
-exec "{sys.executable}" -m kernelwatch "${{arguments[@]}}"
+case "$1" in
+    doctor) ;;
+    gate | catch-up) exec "{sys.executable}" -m kernelwatch "${{arguments[@]}}" ;;
+    *) (IFS=$'\\t'; echo "${{0##*/}}$IFS$*") >> "$RUNNER_TEMP/noted" ;;
+esac
 """
 
 
-def run_job(job, checkout, temp, **environ):
+def run_job(job, checkout, temp, script=COMMAND, **environ):
     """Returns the names of the steps that failed. After one has, only conditional steps run."""
     (temp / "bin").mkdir(parents=True)
-    (temp / "bin/kernelwatch").write_text(KERNELWATCH)
-    (temp / "bin/kernelwatch").chmod(0o755)
+    for name in ("kernelwatch", "asv"):
+        (temp / "bin" / name).write_text(script)
+        (temp / "bin" / name).chmod(0o755)
     environ |= {
         "PATH": f"{temp}/bin:{Path(sys.executable).parent}:{checkout.environ['PATH']}",
         "RUNNER_TEMP": str(temp),
@@ -42,10 +47,13 @@ def run_job(job, checkout, temp, **environ):
     for step in job["steps"]:
         if "run" in step and (not failed or re.search(r"always|!cancelled", step.get("if", ""))):
             assert set(step.get("env", ())) | set(job.get("env", ())) <= set(environ)
+            (temp / "noted").write_text("")
             command = ["bash", "-e", "-c", step["run"]]
             done = subprocess.run(command, cwd=checkout.root, env=checkout.environ | environ)
             if done.returncode:
                 failed.append(step["name"])
+            for line in (temp / "noted").read_text().splitlines():
+                checkout.run(*line.split("\t"), **environ)
     return failed
 
 
@@ -157,9 +165,9 @@ def test_the_gate_judges_the_merge_although_main_changed_the_benchmarks_call(ori
 
 
 def test_a_merge_queue_that_rebases_is_judged_from_its_own_base(origin, tmp_path):
-    base, *_ = origin.push(100, 130, 130)
-    job = JOBS["gate"]["measure"]
-    assert run_job(job, origin.checkout(), tmp_path / "gpu", QUEUE_BASE=base, GPU="h100")
+    job, note = JOBS["gate"]["measure"], f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"'
+    run_job(job, origin.author, tmp_path / "gpu", note, QUEUE_BASE="5a313d22", GPU="h100")
+    assert (tmp_path / "calls").read_text().splitlines()[-1].startswith("gate 5a313d22 HEAD ")
     workflow = yaml.safe_load((PROJECT / ".github/workflows/kernelwatch-gate.yml").read_text())
     # YAML reads the key "on" as true.
     assert "merge_group" in workflow[True] and "'merge_group'" in job["if"]

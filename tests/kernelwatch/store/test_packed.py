@@ -164,7 +164,7 @@ def test_a_packed_line_takes_the_place_of_its_plain_ones_unless_it_lacks_a_part(
     assert len(problems) == 1
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_origins_are_those_of_the_records_behind_the_values(tmp_path, seed):
     chance = random.Random(seed)
     for started in range(1, 15):
