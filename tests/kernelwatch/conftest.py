@@ -8,15 +8,10 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 # Pages that live for seconds never repay the optimising compiler, and no test has an address bar.
 FRUGAL = [
     "--js-flags=--no-opt",
-    "--in-process-gpu",
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
     "RenderDocument,PaintHolding,Translate,OptimizationHints,MediaRouter",
 ]
-PROGRAMS = {
-    # The shell has no window to keep up to date, which makes it the cheapest.
-    "chromium": ("chromium-headless-shell", "chromium", "chromium-browser"),
-    "firefox": ("firefox", "firefox-esr"),
-}
+PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """What a timeline has: its benchmarks, their parameters, metrics and tracks."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,14 +21,12 @@ class Catalogue:
     def __init__(
         self,
         tracks: Tracks,
-        timings: Mapping[tuple[str, str | None, str | None], Record],
+        timings: Mapping[str, Mapping[str, Record]],
         open_sizes: Mapping[Series, float],
         settings: Settings,
     ) -> None:
         self._cases, self._open_sizes, self._settings = tracks.cases, open_sizes, settings
-        self._timings: defaultdict[str, dict[str, Record | None]] = defaultdict(dict)
-        for (benchmark, method, bound), record in timings.items():
-            self._timings[benchmark][f"{method or ''}/{bound or ''}"] = record
+        self._timings = timings
         self._benchmarks: list[dict[str, Any]] = []
         self._presences: dict[tuple[int, ...], int] = {}
 
@@ -83,7 +80,7 @@ class Catalogue:
         }
 
     def _metric(self, series: Series) -> dict[str, Any]:
-        timings = {"": None, **self._timings[series.case.benchmark.name]}
+        timings = {"": None, **self._timings.get(series.case.benchmark.name, {})}
         return {
             "key": series.metric,
             "unit": series.benchmark.unit,

@@ -3,6 +3,7 @@
 import math
 import operator
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -40,8 +41,8 @@ class EvidencePacker:
         self._cases = [
             (each, each.case.key, [*each.tracks.values()]) for each in tracks.cases.values()
         ]
-        self.timings: dict[tuple[str, str | None, str | None], Record] = {}
-        """It has a record for each benchmark, method and bound, on which a threshold depends."""
+        # A record for each benchmark and each "method/bound", on which a threshold depends.
+        self.timings: defaultdict[str, dict[str, Record]] = defaultdict(dict)
         self.launch_changes = LaunchChanges()
 
     def pack(
@@ -85,7 +86,8 @@ class EvidencePacker:
         seconds: Sequence[float | None] | None,
     ) -> tuple[int, int]:
         """Returns the numbers of its part and its system."""
-        self.timings[case.case.benchmark.name, record.method, record.bound] = record
+        timing = f"{record.method or ''}/{record.bound or ''}"
+        self.timings[case.case.benchmark.name][timing] = record
         part, system = self._parts.number(case.number, record), self._parts.system(record.system)
         if table.sources is not None:
             self.launch_changes.add(table.sources, case.number, part, record)

@@ -78,9 +78,6 @@ class Family:
         named = zip(self.param_names, self.axes, params, strict=True)
         return {name: axis[value] for name, axis, value in named}
 
-    def provider(self, params: Params) -> str | None:
-        return self.labels(params).get("provider")
-
 
 def families_of(history: History) -> list[Family]:
     groups: defaultdict[tuple[str, int], list[Track]] = defaultdict(list)
