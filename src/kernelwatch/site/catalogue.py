@@ -1,6 +1,5 @@
 """What a timeline has: its benchmarks, their parameters, metrics and tracks."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,14 +21,12 @@ class Catalogue:
     def __init__(
         self,
         tracks: Tracks,
-        timings: Mapping[tuple[str, str | None, str | None], Record],
+        timings: Mapping[str, Mapping[str, Record]],
         open_sizes: Mapping[Series, float],
         settings: Settings,
     ) -> None:
         self._cases, self._open_sizes, self._settings = tracks.cases, open_sizes, settings
-        self._timings: defaultdict[str, dict[str, Record | None]] = defaultdict(dict)
-        for (benchmark, method, bound), record in timings.items():
-            self._timings[benchmark][f"{method or ''}/{bound or ''}"] = record
+        self._timings = timings
         self._benchmarks: list[dict[str, Any]] = []
         self._presences: dict[tuple[int, ...], int] = {}
 
@@ -83,7 +80,7 @@ class Catalogue:
         }
 
     def _metric(self, series: Series) -> dict[str, Any]:
-        timings = {"": None, **self._timings[series.case.benchmark.name]}
+        timings = {"": None, **self._timings.get(series.case.benchmark.name, {})}
         return {
             "key": series.metric,
             "unit": series.benchmark.unit,
@@ -96,12 +93,12 @@ class Catalogue:
         }
 
     def _presence(self, present: NDArray[np.bool_]) -> int:
-        """The number of a list of where each run of results starts and stops."""
+        """Numbers the list of where each run of results starts and stops."""
         edges = np.flatnonzero(np.diff(present, prepend=False, append=False))
         return self._presences.setdefault(tuple(edges.tolist()), len(self._presences))
 
     def _skipped(self, family: Family, records: Sequence[Record]) -> list[dict[str, Any]]:
-        """With labels and not positions, since a value that never ran is on no axis."""
+        """Gives labels and not positions, since a value that never ran is on no axis."""
         reasons = {
             record.params: record.reason if record.status == "skipped" else None
             for record in records
@@ -135,7 +132,7 @@ def _axis(family: Family, position: int) -> dict[str, Any]:
 
 
 def _versions(family: Family) -> list[dict[str, Any]]:
-    """Each result from which the benchmark has another version."""
+    """Lists each result from which the benchmark has another version."""
     versions = np.full(len(family.tracks[0].values), None, object)
     for track in reversed(family.own_tracks):
         versions[track.present] = track.versions[track.present]

@@ -3,6 +3,7 @@
 import math
 import operator
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from kernelwatch.model.record import GpuState, Record
+from kernelwatch.site.launch_changes import LaunchChanges
 from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded
 from kernelwatch.site.parts import Parts
 from kernelwatch.site.tracks import NumberedCase, Tracks
-from kernelwatch.store.record_index import records_behind
+from kernelwatch.store.record_index import case_records
 from kernelwatch.store.stored_result import StoredResult
 
 # What many records of a result have in common.
@@ -39,16 +41,19 @@ class EvidencePacker:
         self._cases = [
             (each, each.case.key, [*each.tracks.values()]) for each in tracks.cases.values()
         ]
-        self.timings: dict[tuple[str, str | None, str | None], Record] = {}
-        """A record for each benchmark, method and bound, on which a threshold depends."""
+        # A record for each benchmark and each "method/bound", on which a threshold depends.
+        self.timings: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self.launch_changes = LaunchChanges()
 
-    def pack(self, index: int, stored: StoredResult, cells: Sequence[float]) -> dict[str, Any]:
-        """`cells` has the result's value of each stored track."""
-        table, exceptions = _Table(), dict[int, int | None]()
-        behind = {each.case: each for each in records_behind(stored)}
+    def pack(
+        self, index: int, stored: StoredResult, cells: Sequence[float], sources: int | None
+    ) -> dict[str, Any]:
+        """`cells` has the result's value of each stored track, and `sources` its commit's id."""
+        table, exceptions = _Table(sources), dict[int, int | None]()
+        records = dict(case_records(stored))
         for case, key, numbers in self._cases:
             present = [each for each in numbers if not math.isnan(cells[each])]
-            _, record, seconds, is_only = behind.get(key) or (key, None, None, False)
+            record, seconds, is_only = records.get(key) or (None, None, False)
             if present and (present[0] != case.tracks.get("value")):
                 # The run stored only series that are derived from the case's own.
                 record, seconds = self._behind(present[0], stored), None
@@ -81,8 +86,11 @@ class EvidencePacker:
         seconds: Sequence[float | None] | None,
     ) -> tuple[int, int]:
         """Returns the numbers of its part and its system."""
-        self.timings[case.case.benchmark.name, record.method, record.bound] = record
+        timing = f"{record.method or ''}/{record.bound or ''}"
+        self.timings[case.case.benchmark.name][timing] = record
         part, system = self._parts.number(case.number, record), self._parts.system(record.system)
+        if table.sources is not None:
+            self.launch_changes.add(table.sources, case.number, part, record)
         seconds = seconds or [each.seconds for each in record.launches or ()]
         row = owner, part, self._parts.signature(record)
         table.add(row, system, record, seconds if any(seconds) else ())
@@ -90,9 +98,10 @@ class EvidencePacker:
 
 
 class _Table:
-    """Records, column by column."""
+    """One commit's records, column by column."""
 
-    def __init__(self) -> None:
+    def __init__(self, sources: int | None) -> None:
+        self.sources = sources
         self._kinds: dict[tuple[Any, ...], int] = {}
         self._rows: list[tuple[float, ...]] = []
         self._numbers: dict[str, list[Any]] = {"exact": [], "noisy": [], "shown": []}

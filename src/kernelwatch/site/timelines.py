@@ -13,7 +13,7 @@ from kernelwatch.store.history import History, Result
 def timelines(
     project: ProjectInfo, histories: Sequence[History], notes: list[str]
 ) -> list[Timeline]:
-    """Without their changes. What is left out, and why, goes to `notes`."""
+    """The timelines lack their changes. What is left out, and why, goes to `notes`."""
     read = (read_branch(project.git, name) for name in project.branches)
     # Two names for one commit, such as main and HEAD, are one branch.
     by_tip: dict[str, Mainline] = {}
@@ -37,7 +37,7 @@ def branch_of(timeline: Timeline) -> str | None:
 
 
 def machine_key(timeline: Timeline) -> str:
-    """How an address names the timeline."""
+    """Returns the timeline's name in an address."""
     history = timeline.history
     return "/".join(filter(None, (history.machine, history.environment, branch_of(timeline))))
 
@@ -51,12 +51,7 @@ def describe_commit(timeline: Timeline, commit: str) -> dict[str, Any]:
 
 
 def _only(history: History, commits: frozenset[str]) -> History:
-    positions = {
-        result.commit: position
-        for position, result in enumerate(history.results)
-        if result.commit in commits
-    }
-    return history.reordered(positions)
+    return history.reordered({c: at for at, c in enumerate(history.dates) if c in commits})
 
 
 def _refuse_to_drop_history(branch: Mainline, results: Sequence[Result]) -> None:

@@ -55,7 +55,7 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path,
     path = evidence_path(sample.store(SLOWER_FROM, commit=second, slowness=1.103))
     card = json.dumps({"gpu_uuid": "GPU-2"}, separators=(",", ":"))[1:-1]
     path.write_text(path.read_text().replace('"gpu_uuid":null', card))
-    sample.publish()
+    build(tmp_path, sample.html, charts=False)
 
     tab = new_tab(sample.html)
     output, _ = assert_agreement(sample, tab, first, second)
@@ -67,6 +67,11 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path,
 
     # Near asv's own threshold of a tenth, its intervals decide.
     assert assert_agreement(sample, tab, bare, second)[1] == {"+", ""}
+
+    # Without a signature, the launches show whose machine code changed.
+    path.write_text(path.read_text().replace('"signature":', '"unknown key":'))
+    build(tmp_path, sample.html, charts=False)
+    assert assert_agreement(sample, new_tab(sample.html), first, second)[1] == {"+", ""}
 
 
 def test_a_metric_keeps_the_evidence_of_its_own_run(tmp_path, new_tab):

@@ -88,7 +88,7 @@ def test_a_link_follows_a_renamed_benchmark(tmp_path, new_tab):
     assert len(tab.rows("#values")) == 8
 
 
-def test_the_addresses_of_release_0_1_still_work(h100):
+def test_an_address_that_names_only_some_choices_opens_that_view(h100):
     def visit(page, query):
         h100.visit(f"{h100.root}index.html#{page}?machine={MACHINE}&{query}")
         assert not h100.texts(".notice")
@@ -124,6 +124,7 @@ def test_asvs_own_addresses_lead_to_its_page(sample, tab):
 
 
 def test_a_link_restores_the_filters_the_axis_and_the_zoom(tab):
+    tab.use_plotly()
     tab.open("history", benchmark=NORM, p_residual=False).pick("metric", "bandwidth")
     tab.pick("scale", "log").page.get_by_label("cuda").focus()
     assert tab.press("Space").focused() == "filter-0-1"
@@ -138,6 +139,8 @@ def test_a_link_restores_the_filters_the_axis_and_the_zoom(tab):
 
 
 def test_every_kind_of_zoom_is_in_the_address(tab):
+    tab.use_plotly()
+
     def ranges():
         return [end for axis in ("xaxis", "yaxis") for end in tab.layout()[axis]["range"]]
 
