@@ -11,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelwatch.model.limits import MOST_NESTING, check_nesting
-from kernelwatch.report.markdown import markdown
-from kernelwatch.report.terminal import printable_lines
+from kernelwatch.report.terminal import markdown, printable_lines
 from tests.kernelwatch.recorded import Recorded
 from tests.kernelwatch.warm import WarmScratch
 from tests.scratch import table_rows

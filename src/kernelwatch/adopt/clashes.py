@@ -5,17 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernelwatch.model.attributes import IGNORES, MEANINGS
+from kernelwatch.model.source import parsed
 
 
 def clashes(suite: Path) -> Iterator[tuple[Path, str, str]]:
     """Yields each name with its file and its owner. The suite is read, and never imported."""
     for path in sorted(suite.rglob("*.py")):
-        try:
-            tree = ast.parse(path.read_bytes())
-        except (OSError, SyntaxError, ValueError):
-            # asv will name it.
-            continue
-        for node in tree.body:
+        for node in parsed(path).body:
             owner = node.name if isinstance(node, ast.ClassDef) else "the module"
             if not isinstance(node, ast.FunctionDef):
                 names = set(_names(node)) - set(_listed_under(IGNORES, node))

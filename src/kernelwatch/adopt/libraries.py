@@ -1,10 +1,12 @@
-"""Which array libraries a project uses, as far as its imports tell."""
+"""Which array libraries a project imports, and the pins that install them on the runner."""
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelwatch.model.source import imported_packages
+from kernelwatch.worker.cuda.cupti import PACKAGES
 from kernelwatch.worker.libraries import installed
 
 # Each with its distributions, of which the ones for the GPU are easily left out.
@@ -17,6 +19,7 @@ _BESIDES_TORCH = {
 }
 # Each of them but NumPy may take CUDA's libraries from wheels that its own pin does not bring.
 _CUDA_WHEELS = r"nvidia-(?!ml-py).+"
+_INDEX = "--extra-index-url https://download.pytorch.org/whl/{}"
 
 
 class Libraries:
@@ -26,7 +29,6 @@ class Libraries:
 
     @property
     def torch(self) -> str | None:
-        """Returns the version of torch that is installed here."""
         return self._installed.get("torch")
 
     @property
@@ -50,3 +52,31 @@ class Libraries:
             for name, version in self._installed.items()
             if any(re.fullmatch(pattern, name) for pattern in patterns)
         )
+
+
+@dataclass(frozen=True)
+class Pins:
+    lines: list[str]
+    advice: str | None = None
+
+
+def pins_for(libraries: Libraries) -> Pins:
+    """Triton gets no pin: each CUDA build of torch requires one exact release of it."""
+    if not libraries.needs_torch:
+        lines = libraries.other_pins()
+        lacks_cupti = libraries.may_use_cuda and not any("cupti" in each for each in lines)
+        advice = f"the GPU's timer needs CUPTI. Unless the runner has the toolkit, add {PACKAGES}"
+        return Pins(lines, advice if lacks_cupti else None)
+    if (torch := libraries.torch) is None:
+        return Pins(["torch"], "torch is not pinned, since it is not installed here. Pin a release")
+    found = re.fullmatch(r"(\d+(?:\.\d+)*(?:\.post\d+)?)(?:\+(cpu|cu\d+))?", torch)
+    if found is None:
+        reason = f"no package index keeps this machine's torch {torch}, so torch is not pinned"
+        return Pins([f"# Pin torch here: {reason}.", "torch"], f"{reason}. Pin a release there")
+    release, build = found.groups()
+    if build == "cpu":
+        advice = (
+            f"torch {release} is pinned in PyPI's CUDA build, since this machine has a CPU build"
+        )
+        return Pins([f"torch=={release}"], f"{advice}. Check that the runner's driver suits it")
+    return Pins([_INDEX.format(build), f"torch=={torch}"] if build else [f"torch=={release}"])

@@ -6,9 +6,9 @@ from string import Template
 
 from kernelwatch.adopt import workflows
 from kernelwatch.adopt.configuration import Configuration, configuration
-from kernelwatch.adopt.libraries import Libraries
-from kernelwatch.adopt.pins import Pins, pins_for
+from kernelwatch.adopt.libraries import Libraries, Pins, pins_for
 from kernelwatch.adopt.repository import Repository, declared_requirements, needs_building
+from kernelwatch.config.layout import package_paths
 from kernelwatch.errors import UsageError
 
 
@@ -45,10 +45,7 @@ def plan(repository: Repository, packages: list[str], build_command: str | None)
 def _sources(
     repository: Repository, config: Configuration, project: Path, packages: list[str]
 ) -> list[Path]:
-    """Lists the files that a worker will import."""
-    names = [*packages, *(f"{package}.py" for package in packages)]
-    places = [parent / name for parent in (project, project / "src") for name in names]
-    places += [config.folder("benchmark")]
+    places = [*package_paths(project, packages), config.folder("benchmark")]
     found = [path for place in places for path in repository.python_files(place)]
     return found + [config.scripts.root / name for name in config.scripts.files()]
 

@@ -37,7 +37,6 @@ class Repository:
         return [path for path in found if path.is_relative_to(folder) and path.is_file()]
 
     def project_folder(self, package: str) -> Path:
-        """Finds the folder that holds `package`, itself or in its src/."""
         regular = [p.parent for p in self.named("__init__.py") if p.parent.name == package]
         candidates = [*regular, *self.named(f"{package}.py")]
         # A namespace package has no __init__.py.
@@ -70,7 +69,6 @@ class Repository:
         return self._git.succeeds("rev-parse", "--verify", "HEAD")
 
     def web_addresses(self) -> dict[str, str]:
-        """Returns the project's addresses under the keys of asv.conf.json."""
         if (url := commit_url(self._git)) is None:
             return {}
         return {

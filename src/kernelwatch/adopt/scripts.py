@@ -4,10 +4,10 @@ import ast
 import glob
 import json
 import os
-from collections import defaultdict
 from pathlib import Path
 
 from kernelwatch.adopt.repository import Repository
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.scripts import MARK, Scripts
 from kernelwatch.model.source import parsed
 from kernelwatch.model.units import counted, listed
@@ -15,11 +15,8 @@ from kernelwatch.model.units import counted, listed
 
 def script_patterns(repository: Repository, home: Path) -> list[str]:
     """The patterns start at `home`. A wildcard, where one fits, also takes in scripts to come."""
-    by_folder = defaultdict(list)
-    for name in _scripts(repository, home):
-        by_folder[Path(name).parent].append(name)
     patterns = []
-    for folder, names in by_folder.items():
+    for folder, names in grouped(_scripts(repository, home), lambda n: Path(n).parent).items():
         wildcard = str(Path(glob.escape(str(folder)), "*.py"))
         patterns += [wildcard] if Scripts(home, (wildcard,)).files() == names else names
     return patterns

@@ -1,7 +1,7 @@
 """The measurements of a bisection. All of them share one host, whose fork servers stay warm."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 from kernelwatch.bisection.journal import Journal, digest
@@ -22,22 +22,17 @@ from kernelwatch.runner.rules import FixedRounds
 from kernelwatch.runner.runner import Runner
 
 
+@dataclass
 class Measurements:
-    def __init__(
-        self,
-        project: Project,
-        commits: CommitRange,
-        bench: CasePatterns,
-        journal: Journal,
-        progress: Progress,
-    ) -> None:
-        self._project, self._commits, self._bench = project, commits, bench
-        self._journal, self._progress = journal, progress
-        self._series: dict[CaseKey, Series] = {}
-        self._records: dict[tuple[str, Case], Record] = {}  # the gate's, by commit
+    _project: Project
+    _commits: CommitRange
+    _bench: CasePatterns
+    _journal: Journal
+    _progress: Progress
+    _series: dict[CaseKey, Series] = field(default_factory=dict)
+    _records: dict[tuple[str, Case], Record] = field(default_factory=dict)  # the gate's, by commit
 
     def ends(self, good: str, bad: str) -> list[Reading]:
-        """Compares the two in all series that the user chose."""
         readings = self._journal.ask("ends", list[Reading], lambda: self._gate(good, bad))
         if not self._journal.get((good, bad, readings[-1].key), Reading):
             for each in readings:

@@ -8,10 +8,10 @@ from kernelwatch.bisection.probes import Measurements
 from kernelwatch.bisection.readings import Reading
 from kernelwatch.bisection.search import Contribution, Search
 from kernelwatch.errors import UsageError, writing
-from kernelwatch.git.ancestry import fork_point
 from kernelwatch.git.command import Git
+from kernelwatch.git.history import fork_point
+from kernelwatch.model.build import Suite
 from kernelwatch.model.patterns import CasePatterns
-from kernelwatch.model.suite import Suite
 from kernelwatch.project.commit_range import CommitRange
 from kernelwatch.project.project import Project
 from kernelwatch.report.progress import Progress
@@ -96,10 +96,7 @@ def bisect(
     """Searches, or goes on with an interrupted search, and stores what it finds as rechecks."""
     start = start_of_search(project.git, good, bad)
     folder = project.results_dir / str(project.machine().machine)
-    with (
-        CommitRange(project, (good, bad), progress.say) as commits,
-        writing(folder),
-    ):
+    with CommitRange(project, (good, bad), progress.say) as commits, writing(folder):
         environment = commits.environment(bad)
         system, suite = project.host.system(environment), _contents(project.suite)
         conditions = good, bad, bench.texts, environment.name, system, project.settings, suite

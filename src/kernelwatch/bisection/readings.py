@@ -10,6 +10,7 @@ from kernelwatch.compare.pair import REGRESSIONS, Comparison
 from kernelwatch.compare.verdicts import Verdict
 from kernelwatch.model.case import case_name
 from kernelwatch.model.record import CaseKey, Params, Record
+from kernelwatch.model.units import finite
 from kernelwatch.report.findings import status_of
 from kernelwatch.store.rechecks import Recheck
 
@@ -105,16 +106,8 @@ class Reading:
         return self.left_by(part) < min(1 + self.threshold, part.cost)
 
     def as_recheck(self, environment: str) -> Recheck:
-        return Recheck(
-            environment,
-            *self.key,
-            before=self.before,
-            after=self.after,
-            verdict=self.verdict,
-            ratio=self.ratio,
-            interval=self.interval,
-            checked_at=self.checked_at,
-        )
+        step = self.benchmark, self.params, self.before, self.after
+        return Recheck(environment, *step, self.verdict, self.ratio, self.interval, self.checked_at)
 
 
 def trouble_of(record: Record | None) -> str | None:
@@ -125,12 +118,8 @@ def trouble_of(record: Record | None) -> str | None:
 
 def _figures(verdict: Verdict) -> dict[str, Any]:
     return {
-        "ratio": _finite(verdict.change.ratio),
-        "interval": [_finite(verdict.change.low), _finite(verdict.change.high)],
+        "ratio": finite(verdict.change.ratio),
+        "interval": [finite(verdict.change.low), finite(verdict.change.high)],
         "cost": min(max(verdict.cost.ratio, 1 / _LARGEST_COST), _LARGEST_COST),
         "threshold": verdict.threshold,
     }
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

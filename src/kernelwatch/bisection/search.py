@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from kernelwatch.bisection.readings import Reading, Standing
-from kernelwatch.git.ancestry import fork_point, line_between, parents
 from kernelwatch.git.command import Git
+from kernelwatch.git.history import fork_point, line_between, parents
 from kernelwatch.model.record import CaseKey
 from kernelwatch.model.units import counted
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from kernelwatch.bisection import report
 from kernelwatch.bisection.procedure import Bisection, bisect
-from kernelwatch.commands.common import add_project_arguments, report_files, write_report
+from kernelwatch.commands.common import add_project_arguments, report_files, write_reports
 from kernelwatch.commands.sides import ended_like_an_interrupt, options_for_explain
 from kernelwatch.errors import UsageError
-from kernelwatch.git.ancestry import subject_of
+from kernelwatch.git.history import subject_of
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.project.project import open_project
 from kernelwatch.report.progress import Progress
@@ -49,7 +49,6 @@ def run(args: argparse.Namespace) -> int:
         found = replace(found, error=str(error))
     except KeyboardInterrupt:
         found = replace(found, interrupted=True)
-    for path, render in files:
-        write_report(path, render(found))
+    write_reports(files, found)
     show(text or found.conclusion[1], sys.stdout if text else sys.stderr)
     return found.conclusion[0]

@@ -11,7 +11,7 @@ from pathlib import Path
 from kernelwatch.ci.catch_up.backlog import CatchUp
 from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.ci.catch_up.summary import Summary
-from kernelwatch.commands.common import add_project_arguments, write_report
+from kernelwatch.commands.common import add_project_arguments, report_files, write_reports
 from kernelwatch.errors import UsageError, no_room_as_usage_error
 from kernelwatch.project.environments import Environments
 from kernelwatch.project.project import open_project
@@ -34,10 +34,7 @@ def run(args: argparse.Namespace) -> int:
     if math.isnan(args.minutes) or args.minutes < 0:
         raise UsageError(f"--minutes must be 0 or more, got {args.minutes:g}")
     shard = Shard.parse(args.shard)
-    markdown = args.markdown and args.markdown.absolute()
-    if markdown:
-        # Now, so that a wrong path costs no measurement.
-        write_report(markdown, "")
+    files = report_files((args.markdown, Summary.as_markdown))
     summary = Summary(shard)
     try:
         with (
@@ -50,6 +47,5 @@ def run(args: argparse.Namespace) -> int:
     except UsageError as error:
         summary.error = str(error)
     show(f"\n{summary.as_text()}")
-    if markdown:
-        write_report(markdown, summary.as_markdown())
+    write_reports(files, summary)
     return summary.conclusion[0]

@@ -1,12 +1,14 @@
 """List the commits at which a benchmark's results stepped."""
 
 import argparse
+from pathlib import Path
 
-from kernelwatch.commands.history_arguments import add_history_arguments, timelines_of
+from kernelwatch.commands.common import add_results_argument
 from kernelwatch.report.changes import as_json, as_text
-from kernelwatch.report.terminal import show, show_json
+from kernelwatch.report.terminal import show, show_json, warn
+from kernelwatch.report.timelines import Timeline, read_timelines
 from kernelwatch.store.history import without_cycle_collection
-from kernelwatch.store.locations import find_project
+from kernelwatch.store.locations import Locations, find_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,3 +26,23 @@ def run(args: argparse.Namespace) -> int:
     else:
         show(as_text(timelines, args.open))
     return 0
+
+
+def add_history_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_results_argument(parser)
+    about = (
+        "the measured project's git repository (default: found from the configuration, "
+        "the results folder or the current folder)"
+    )
+    add("--repo", type=Path, metavar="DIR", help=about)
+    add("--branch", help="the branch to follow (default: the first of the configured branches)")
+    about = (
+        "order commits by git history, by author date, or by when they were measured "
+        "(default: history, and date without a repository)"
+    )
+    add("--order", choices=["history", "date", "measured"], default="history", help=about)
+
+
+def timelines_of(project: Locations, args: argparse.Namespace) -> list[Timeline]:
+    return read_timelines(project, warn, args.repo, args.branch, args.order)

@@ -10,13 +10,12 @@ from kernelwatch.commands.common import add_project_arguments
 from kernelwatch.config.file import configs_in
 from kernelwatch.doctor import checkout, gpu, peers, timing
 from kernelwatch.doctor.check import Check, conclusion
-from kernelwatch.doctor.probing import probe
 from kernelwatch.errors import UsageError
 from kernelwatch.host.host import Host
 from kernelwatch.host.local import LocalHost
-from kernelwatch.model.build import Environment
-from kernelwatch.model.case import all_series, cases_of
-from kernelwatch.model.record import System
+from kernelwatch.model.build import Build, Environment, Suite
+from kernelwatch.model.case import Benchmark, Case, all_series, cases_of
+from kernelwatch.model.record import Record, System
 from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import counted
 from kernelwatch.project.config import load_conf, settings_of
@@ -24,8 +23,10 @@ from kernelwatch.project.discovery import discover
 from kernelwatch.project.environments import Environments
 from kernelwatch.project.project import Project, open_project
 from kernelwatch.report.terminal import show
+from kernelwatch.runner.rules import FixedRounds
+from kernelwatch.runner.runner import Runner
 
-_NOISE_PROCESSES = 5
+_NOISE_PROCESSES, _PROBE_TIMEOUT = 5, 120
 _LIBRARIES_SHOWN = re.compile(
     r"python|torch|triton|numpy|jax|cupy.*|warp-lang|numba|cuda-bindings|vllm|liger-kernel"
 )
@@ -84,6 +85,15 @@ def _machine(host: Host, system: System, strict: bool) -> Iterator[Check]:
         yield timing.check_other_processes(addition)
         yield timing.check_throttling(addition)
     yield timing.check_noise(addition)
+
+
+def probe(host: Host, name: str, processes: int = 1) -> Record:
+    kind = name.rpartition(".")[2].partition("_")[0]
+    case = Case(Benchmark(name, type=kind, rounds=processes, timeout=_PROBE_TIMEOUT))
+    build = Build(suite=Suite(Path(gpu.__file__).with_name("probes")))
+    record = Runner(host).measure([build], [case], FixedRounds()).record(build, case)
+    assert record is not None
+    return record
 
 
 def _project(args: argparse.Namespace) -> Iterator[Check]:

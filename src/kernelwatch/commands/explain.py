@@ -6,7 +6,7 @@ Exit 0: it looked, whatever it found. 2: it could not look.
 import argparse
 from pathlib import Path
 
-from kernelwatch.commands.common import add_project_arguments, report_files, write_report
+from kernelwatch.commands.common import add_project_arguments, report_files, write_reports
 from kernelwatch.commands.sides import add_side_arguments, ended_like_an_interrupt, open_sides
 from kernelwatch.explain.json_report import as_json
 from kernelwatch.explain.page import as_html
@@ -38,6 +38,5 @@ def run(args: argparse.Namespace) -> int:
         explained(project, pair, bench, args.counters, progress) as found,
     ):
         show(as_text(found))
-        for path, render in files:
-            write_report(path, render(found))
+        write_reports(files, found)
     return 0

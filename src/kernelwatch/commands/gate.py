@@ -9,7 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from kernelwatch.commands.common import add_project_arguments, report_files, write_report
+from kernelwatch.commands.common import add_project_arguments, report_files, write_reports
 from kernelwatch.commands.sides import (
     add_side_arguments,
     ended_like_an_interrupt,
@@ -30,13 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_side_arguments(parser)
     add("--bench", "-b", metavar="CASE", action="append", default=[], help="only these cases")
-    add(
-        "--accept",
-        metavar="CASE",
-        action="append",
-        default=[],
-        help="intended slowdowns or removals",
-    )
+    about = "intended slowdowns or removals"
+    add("--accept", metavar="CASE", action="append", default=[], help=about)
     add("--always", action="store_true", help="measure even if the two sides are identical")
     add("--verbose", action="store_true", help="also list the cases that did not change")
     add("--json", metavar="FILE", type=Path, help="write every verdict and its evidence")
@@ -53,8 +48,7 @@ def run(args: argparse.Namespace) -> int:
         outcome = Outcome(args.base, args.head, error=str(error))
     except KeyboardInterrupt:
         outcome = Outcome(args.base, args.head, interrupted=True)
-    for path, render in files:
-        write_report(path, render(outcome))
+    write_reports(files, outcome)
     show(report.as_text(outcome, args.verbose), sys.stderr if outcome.error else sys.stdout)
     return outcome.conclusion[0]
 

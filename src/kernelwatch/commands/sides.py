@@ -32,10 +32,7 @@ def open_sides(
         ends = project.commit(args.base), args.head and project.commit(args.head)
         if ends[1] is None and not (project.git.folder / ".git").exists():
             raise UsageError('"repo" in asv.conf.json is no local checkout, so name HEAD too')
-        with (
-            CommitRange(project, ends, note, pythons) as commits,
-            commits.pair(*ends) as pair,
-        ):
+        with CommitRange(project, ends, note, pythons) as commits, commits.pair(*ends) as pair:
             yield project, pair
 
 

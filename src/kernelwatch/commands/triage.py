@@ -5,11 +5,10 @@ import time
 from collections.abc import Sequence
 from typing import get_args
 
-from kernelwatch.commands.history_arguments import add_history_arguments, timelines_of
+from kernelwatch.commands.changes import add_history_arguments, timelines_of
 from kernelwatch.errors import UsageError, writing
 from kernelwatch.git.history import commit_named, descendants
-from kernelwatch.history.change import Change
-from kernelwatch.history.regressions import worst_first
+from kernelwatch.history.change import Change, worst_first
 from kernelwatch.history.states import STATE_AFTER
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.units import counted, listed

@@ -1,16 +1,17 @@
-"""Decides when two results of the same machine code agree well enough to need no more processes.
+"""Whether two results ran the same, and then agree well enough to need no more processes.
 
-site/static/judge.js repeats this rule.
+site/static/judge.js repeats these rules.
 """
 
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kernelwatch.compare.intervals import ratio_interval
 from kernelwatch.compare.verdicts import Verdict
 from kernelwatch.model.case import Series
-from kernelwatch.model.record import Record
+from kernelwatch.model.record import Origin, Record
 
 # How much worse one process a side may be, in thresholds, and the slowdown that is then to be as
 # surely caught after any other number of processes. The host's clock is far noisier.
@@ -46,3 +47,32 @@ def agree(
 def is_a_shorter_tail(series: Series, verdict: Verdict | None) -> bool:
     """One interruption can make a tail look shorter, while a real gain would move the median."""
     return series.metric.startswith("step_times") and bool(verdict and verdict.cost.ratio < 1)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What differs between two results. None means that it is unknown."""
+
+    sources: bool | None
+    signature: bool | None
+    software: bool  # the driver or a library
+    hardware: bool  # the model of the GPU or of the CPU
+    card: bool
+
+    @property
+    def is_nothing(self) -> bool:
+        """Tells whether the commit has nothing to answer for. Other hardware is not its doing."""
+        return self.sources is False and not (self.signature or self.software)
+
+
+def difference_of(sources: bool | None, old: Origin | None, new: Origin | None) -> Difference:
+    if not (old and new):
+        return Difference(sources, None, software=False, hardware=False, card=False)
+    was, now = old.system, new.system
+    return Difference(
+        sources,
+        old.signature != new.signature if old.signature and new.signature else None,
+        software=was.driver != now.driver or bool(was.other_versions(now)),
+        hardware=(was.gpu, was.cpu) != (now.gpu, now.cpu),
+        card=was.gpu_uuid != now.gpu_uuid,
+    )

@@ -8,8 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from kernelwatch.compare.agreement import agree, is_host_timed, ran_the_same_code, ratio_of_medians
-from kernelwatch.compare.difference import difference_of
+from kernelwatch.compare.agreement import (
+    agree,
+    difference_of,
+    is_host_timed,
+    ran_the_same_code,
+    ratio_of_medians,
+)
 from kernelwatch.compare.launches import launches_differ
 from kernelwatch.compare.thresholds import threshold_for
 from kernelwatch.compare.timer_revisions import may_be_the_timers
@@ -114,7 +119,6 @@ def compare(
 
 
 def nothing_changed(sources_differ: bool | None, before: Point, after: Point) -> bool:
-    """Tells whether the commit changed nothing that could have moved the result."""
     if sources_differ is not False:
         return False
     old, new = (each.record.origin if each.record else None for each in (before, after))

@@ -33,7 +33,6 @@ class Verdict:
 
     @property
     def is_large(self) -> bool:
-        """Tells whether the estimate reaches the threshold, in either direction."""
         return not is_within(self.cost.ratio, self.threshold)
 
     @property
@@ -41,9 +40,12 @@ class Verdict:
         return "slower" if self.cost.ratio > 1 else "faster"
 
     @property
+    def is_open(self) -> bool:
+        return self.kind == "undecided" and not self.is_settled
+
+    @property
     def blocks(self) -> bool:
-        is_open = self.kind == "undecided" and not self.is_settled
-        return is_open and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
+        return self.is_open and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
 
 
 def judge(
@@ -76,5 +78,4 @@ def _lie_apart(before: Sequence[float], after: Sequence[float], threshold: float
 
 
 def alpha_among(tests: int) -> float:
-    """Returns the error rate of each test, when this many series are judged at once."""
     return min(CASE_ALPHA, SUITE_ALPHA / max(tests, 1))

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from kernelwatch.explain.occupancy import Occupancy, occupancy
 from kernelwatch.explain.sass import Instruction, NotDisassembled, disassemble
 from kernelwatch.explain.sources import SourceFiles
 from kernelwatch.model.case import Case
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import Launch, Record
 
@@ -22,8 +23,6 @@ _MEMORY_ACCESSES = {"LDG", "STG", "LDGSTS", "LD", "ST", "LDS", "STS", "LDL", "ST
 
 @dataclass(frozen=True)
 class Observation:
-    """What one side showed of the case."""
-
     record: Record  # of one timed process
     inspection: Inspection
     sources: SourceFiles
@@ -35,8 +34,6 @@ class Observation:
 
 @dataclass
 class Kernel:
-    """One kernel on one side."""
-
     launch: Launch
     side: Observation
     listing: list[Instruction] = field(default_factory=list)
@@ -137,10 +134,7 @@ class Explanation:
 
 
 def _one_each(matches: Iterable[Match]) -> list[Match]:
-    def identity(sides: Sequence[Launch | None]) -> tuple[object, ...]:
-        return tuple(each and (each.name, each.code) for each in sides)
+    def kernels(match: Match) -> tuple[object, ...]:
+        return tuple(each and (each.name, each.code) for each in (match.before, match.after))
 
-    first: dict[tuple[object, ...], Match] = {}
-    for each in matches:
-        first.setdefault(identity([each.before, each.after]), each)
-    return list(first.values())
+    return [group[0] for group in grouped(matches, kernels).values()]

@@ -166,5 +166,4 @@ def _registers_written(instruction: Instruction) -> int:
 
 
 def matrices_of(instruction: Instruction) -> int:
-    """Counts the matrices that an LDSM or STSM moves."""
     return int(last) if (last := instruction.modifiers[-1]) in ("2", "4") else 1

@@ -1,12 +1,12 @@
 """The gate's outcome as JSON, with every verdict and its evidence."""
 
 import json
-import math
 from typing import Any
 
 from kernelwatch.compare.findings import worst_first
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.outcome import Outcome
+from kernelwatch.model.units import finite
 
 
 def as_json(outcome: Outcome) -> str:
@@ -41,7 +41,7 @@ def as_json(outcome: Outcome) -> str:
 
 def _case_json(comparison: Comparison) -> dict[str, Any]:
     series, verdict = comparison.series, comparison.verdict
-    before, after = _finite(comparison.before.value), _finite(comparison.after.value)
+    before, after = finite(comparison.before.value), finite(comparison.after.value)
     records = {"before": comparison.before.record, "after": comparison.after.record}
     return {
         "benchmark": series.benchmark.name,
@@ -54,8 +54,8 @@ def _case_json(comparison: Comparison) -> dict[str, Any]:
         "own_suites": comparison.own_suites,
         "before": before,
         "after": after,
-        "ratio": verdict and _finite(verdict.change.ratio),
-        "interval": verdict and [_finite(verdict.change.low), _finite(verdict.change.high)],
+        "ratio": verdict and finite(verdict.change.ratio),
+        "interval": verdict and [finite(verdict.change.low), finite(verdict.change.high)],
         "threshold": verdict and verdict.threshold,
         # Once per case, on the method's own series.
         "evidence": {side: r and json.loads(r.to_json()) for side, r in records.items()}
@@ -67,7 +67,3 @@ def _case_json(comparison: Comparison) -> dict[str, Any]:
 def _is_informative(comparison: Comparison) -> bool:
     """A derived series says something of its own only if it has a verdict."""
     return comparison.series.metric == "value" or comparison.verdict is not None
-
-
-def _finite(value: float | None) -> float | None:
-    return value if value is not None and math.isfinite(value) else None

@@ -2,12 +2,12 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.model.case import Benchmark, Case, cases_of
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.units import counted, listed
 from kernelwatch.project.pair import Pair
 
@@ -36,11 +36,9 @@ def suite_notes(comparisons: Sequence[Comparison], pair: Pair) -> Iterator[str]:
 
 
 def how_to_declare(comparisons: Iterable[Comparison], pair: Pair) -> Iterator[str]:
-    gone: defaultdict[Benchmark, dict[Case, None]] = defaultdict(dict)
-    for each in comparisons:
-        if each.status == "missing" and each.is_regression:
-            gone[each.series.case.benchmark][each.series.case] = None
-    advice = {_advice(benchmark, list(cases), pair): None for benchmark, cases in gone.items()}
+    missing = cases_of(c.series for c in comparisons if c.status == "missing" and c.is_regression)
+    gone = grouped(missing, lambda case: case.benchmark)
+    advice = {_advice(benchmark, cases, pair): None for benchmark, cases in gone.items()}
     yield from list(advice)[:_MOST_BENCHMARKS]
 
 

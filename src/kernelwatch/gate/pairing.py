@@ -93,13 +93,10 @@ class Pairing(Observer):
 
     def measured(self, build: Build, case: Case, result: Result) -> None:
         self._progress.advance()
-        answer = result.answer
+        answer, failures = result.answer, self.runner.samples.tally(build, case).failures
         if isinstance(answer, Sample) and answer.gpu_state and answer.gpu_state.other_processes:
             raise GpuBusy(answer.gpu_state.other_processes)
-        if (
-            isinstance(answer, Failure)
-            and len(self.runner.samples.tally(build, case).failures) == 1
-        ):
+        if isinstance(answer, Failure) and len(failures) == 1:
             label = LABELS[build in (self.own[HEAD], self.shared[HEAD])]
             self._progress.say(f"  {label}: {case.name} failed: {answer.reason}")
 
@@ -118,12 +115,8 @@ class Pairing(Observer):
 
     def _needs_own_suite(self, side: int, case: Case) -> bool:
         own, tally = self.own[side], self.tally(side, case)
-        if (
-            self.builds_of(case)[side] is own
-            or tally.passed
-            or case.is_peer
-            or own.suite.lacks(case)
-        ):
+        has_no_other = self.builds_of(case)[side] is own or own.suite.lacks(case)
+        if has_no_other or tally.passed or case.is_peer:
             return False
         # An unedited check that passes says nothing against a stricter one that BASE passes.
         trusts_own_check = side == BASE or self._suite_is_edited

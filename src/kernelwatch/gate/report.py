@@ -8,8 +8,8 @@ from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report import findings as words
-from kernelwatch.report.markdown import markdown
 from kernelwatch.report.table import table
+from kernelwatch.report.terminal import markdown
 
 # GitHub refuses a comment of more than 65,536 characters.
 _COMMENT_CHARACTERS = 60_000

@@ -8,12 +8,12 @@ from kernelwatch.compare.intervals import is_within
 from kernelwatch.compare.peers import shared_move
 from kernelwatch.compare.timer_revisions import may_be_the_timers, timer_was_replaced
 from kernelwatch.history.change import Attribution
-from kernelwatch.history.grouping import grouped
 from kernelwatch.history.localization import span_of
-from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.provenance import NormalizedTrack
 from kernelwatch.history.steps.detector import ChangePoint, Step
 from kernelwatch.history.steps.gpu_offsets import LARGEST_GPU_OFFSET
 from kernelwatch.model.case import Series
+from kernelwatch.model.grouping import grouped
 
 _WINDOW = 9
 # With this many cards on each side, their differences are part of the series' noise.

@@ -1,11 +1,13 @@
-"""A step, a drift or a new failure in the history of one series."""
+"""A step, a drift or a new failure in one series, and those of a commit as one regression."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from kernelwatch.history.steps.detector import Step
 from kernelwatch.model.case import Series
+from kernelwatch.model.grouping import grouped
 from kernelwatch.store.history import Result, Track
 from kernelwatch.store.rechecks import Recheck
 
@@ -86,3 +88,28 @@ class Change:
         # Rounded, so that equal changes keep the order of their parameters.
         ratio = self.step.ratio
         return round(abs(math.log(ratio)), 6) if ratio and ratio > 0 else math.inf
+
+
+@dataclass(frozen=True)
+class Regression:
+    """The changes at one commit that share a state, and are all confirmed or all suspected."""
+
+    commit: str
+    state: State
+    confirmed: bool
+    changes: tuple[Change, ...]  # worst first
+
+
+def regressions_in(oldest_first: Iterable[Change]) -> list[Regression]:
+    """Groups the changes that have a state, newest commit first."""
+    groups = grouped(oldest_first, lambda each: (each.commit, each.state, each.confirmed))
+    return [
+        Regression(commit, state, confirmed, tuple(sorted(changes, key=worst_first)))
+        for (commit, state, confirmed), changes in reversed(groups.items())
+        if state
+    ]
+
+
+def worst_first(change: Change) -> tuple[bool, bool, float]:
+    """Failures come first. A benchmark's own value leads its other metrics, and then size does."""
+    return change.kind != "failure", change.series.metric != "value", -change.size

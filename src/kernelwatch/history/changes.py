@@ -13,16 +13,15 @@ from kernelwatch.compare.verdicts import alpha_among
 from kernelwatch.history.attribution import Peers, attribute
 from kernelwatch.history.change import Change
 from kernelwatch.history.failures import find_failures
-from kernelwatch.history.grouping import grouped
 from kernelwatch.history.jumps import candidate_jumps, judged_jump, with_jumps
 from kernelwatch.history.localization import credible_change_points, span_of
-from kernelwatch.history.normalized import NormalizedTrack
-from kernelwatch.history.provenance import Provenance
+from kernelwatch.history.provenance import NormalizedTrack, Provenance
 from kernelwatch.history.rechecks import Rechecks
 from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources
 from kernelwatch.history.steps.detector import DEFAULT_THRESHOLD, ChangePoint, Step
 from kernelwatch.history.steps.drift import find_drift
 from kernelwatch.history.steps.outlier_runs import outlier_runs, steps_despite_outlier_runs
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Track
 
@@ -117,7 +116,6 @@ def _judged_jumps(
 
 
 def _superseded(tracks: Sequence[Track]) -> set[Track]:
-    """Returns the tracks whose benchmark has since been measured in another version."""
     ends = {track: int(np.flatnonzero(np.isfinite(track.values))[-1]) for track in tracks}
     newest = {t.series.benchmark: t.versions[ends[t]] for t in sorted(ends, key=ends.__getitem__)}
     return {t for t in tracks if t.versions[ends[t]] != newest[t.series.benchmark]}

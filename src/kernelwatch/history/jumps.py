@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelwatch.compare.agreement import is_host_timed
 from kernelwatch.compare.pair import compare
-from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.provenance import NormalizedTrack
 from kernelwatch.history.steps.detector import FEWEST_RESULTS, ChangePoint, Step
 from kernelwatch.history.steps.gpu_offsets import LARGEST_GPU_OFFSET
 from kernelwatch.history.steps.noise import OUTLIER_SIGMAS, Floats

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.provenance import NormalizedTrack
 from kernelwatch.history.steps.detector import ChangePoint, Step
 
 _SPAN_COVERAGE = 0.9

@@ -1,15 +1,19 @@
-"""Where a series' results came from: their sources, machine code and hardware."""
+"""Where a series' results came from, and what they would be had one card measured them all."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kernelwatch.compare.difference import Difference, difference_of
+import numpy as np
+
+from kernelwatch.compare.agreement import Difference, difference_of
 from kernelwatch.compare.launches import launches_differ
 from kernelwatch.history.sources import Sources
+from kernelwatch.history.steps.gpu_offsets import remove_gpu_offsets
+from kernelwatch.history.steps.noise import Floats, Indices
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import Origin, Point
-from kernelwatch.store.history import History
+from kernelwatch.store.history import History, Track
 
 
 class Provenance:
@@ -43,3 +47,29 @@ class Provenance:
         if not (self.origins[before] and self.origins[after]):
             return None
         return launches_differ(self.point(before).record, self.point(after).record) or None
+
+
+@dataclass(frozen=True, eq=False)
+class NormalizedTrack:
+    stored: Track
+    values: Floats  # the stored ones, without the offsets between cards
+    gpu_ids: Sequence[Hashable]  # cards whose offsets are known share one id
+    threshold: float
+    provenance: Provenance
+
+    @classmethod
+    def of(cls, track: Track, threshold: float, provenance: Provenance) -> "NormalizedTrack":
+        origins = provenance.origins
+        gpu_ids = [each and (each.system.gpu_uuid, each.system.cpu) for each in origins]
+        values, normalized_ids = remove_gpu_offsets(
+            track.values, gpu_ids, lambda *pair: bool(provenance.between(*pair).signature)
+        )
+        return cls(track, values, normalized_ids, threshold, provenance)
+
+    @property
+    def series(self) -> Series:
+        return self.stored.series
+
+    @property
+    def measured(self) -> Indices:
+        return np.flatnonzero(np.isfinite(self.values))

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from kernelwatch.history.change import Change
-from kernelwatch.history.grouping import grouped
-from kernelwatch.history.normalized import NormalizedTrack
+from kernelwatch.history.provenance import NormalizedTrack
 from kernelwatch.history.steps.detector import ChangePoint, Step
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.renames import Renames
 from kernelwatch.store.history import History
 from kernelwatch.store.rechecks import Recheck

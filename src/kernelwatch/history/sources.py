@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernelwatch.config.layout import Layout, MeasuredFiles
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.git.file_changes import File, file_changes
+from kernelwatch.git.trees import File, file_changes
 
 NOTHING_CHANGED = "the package, the suite and the libraries are the same at both commits"
 

@@ -10,9 +10,9 @@ import numpy as np
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
-from kernelwatch.history.grouping import grouped
 from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.model.case import Series
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Result

@@ -19,11 +19,10 @@ import pynvml
 from kernelwatch import worker
 from kernelwatch.errors import UsageError
 from kernelwatch.model.build import Environment
-from kernelwatch.model.imports import Imports, Refusal
 from kernelwatch.model.limits import MOST_MESSAGE_CHARACTERS, MOST_OUTPUT_BYTES
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.tasks import Time, Trace
-from kernelwatch.worker.messages import Call, WorkerSpec
+from kernelwatch.worker.messages import Call, Imports, Refusal, WorkerSpec
 
 ENTRY = str(Path(worker.__file__).with_name("entry.py"))
 
@@ -138,7 +137,6 @@ class Processes:
         self.stop()
 
     def new_output(self, index: int = 0) -> str:
-        """Returns what this process printed since the last call."""
         return take_output(self._logs[index])
 
     def stop(self) -> list[int]:
@@ -152,8 +150,6 @@ class Processes:
 
 
 class Worker(Processes):
-    """A fresh process that works on one build."""
-
     def __init__(self, server: ForkServer, spec: WorkerSpec) -> None:
         super().__init__(server, [spec])
 

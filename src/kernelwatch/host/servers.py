@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kernelwatch.host.processes import ForkServer
 from kernelwatch.model.build import Environment
-from kernelwatch.model.imports import Imports, Refusal
 from kernelwatch.model.settings import Settings
+from kernelwatch.worker.messages import Imports, Refusal
 
 # Each costs a new server, which imports everything again.
 _MOST_REFUSALS = 4

@@ -44,9 +44,8 @@ class WorkerSlot:
             if reply.retire or wants_own_process:
                 self.retire()
             if reply.ask_again_with and isinstance(task, Time):
-                task = replace(
-                    task, calibration=replace(task.calibration, timer=reply.ask_again_with)
-                )
+                calibration = replace(task.calibration, timer=reply.ask_again_with)
+                task = replace(task, calibration=calibration)
             elif reply.out_of_memory and shared_the_memory:
                 for slot in idle:
                     slot.retire()

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from kernelwatch.model.direction import could_be_either, is_rate
 from kernelwatch.model.metrics import METRICS, process_values
 from kernelwatch.model.record import Bound, CaseKey, Params, Point, Record
+from kernelwatch.model.units import could_be_either, is_rate
 
 _UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 
@@ -57,7 +57,6 @@ class Benchmark:
 
     @classmethod
     def unlisted(cls, name: str) -> "Benchmark":
-        """Describes a benchmark by what its name alone tells."""
         return cls(name, _UNIT_OF_PREFIX.get(name.rpartition(".")[2].partition("_")[0], ""))
 
     def __eq__(self, other: object) -> bool:
@@ -68,9 +67,8 @@ class Benchmark:
 
     @property
     def is_timed(self) -> bool:
-        return self.type == "time" and not self.name.rpartition(".")[2].lower().startswith(
-            "timeraw"
-        )
+        is_raw = self.name.rpartition(".")[2].lower().startswith("timeraw")
+        return self.type == "time" and not is_raw
 
     @property
     def direction_is_assumed(self) -> bool:
@@ -149,7 +147,6 @@ class Series:
 
     @property
     def long_name(self) -> str:
-        """This one has the names of the parameters."""
         names, params = self.benchmark.param_names, self.case.params
         if len(names) != len(params):
             return self.name

@@ -1,10 +1,11 @@
 """What a traced call launched, and the signature that follows from it."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.limits import MOST_LAUNCHES_IN_ORDER, MOST_NAME_CHARACTERS
 from kernelwatch.model.record import Launch, Record
 
@@ -58,7 +59,6 @@ class Inspection:
 
 
 def signed(record: Record, inspection: Inspection) -> Record:
-    """Gives the record its signature, or the reason why it has none."""
     unknown, launches = inspection.unknown, inspection.launches
     if inspection.overwrites and (record.method != "host" or launches):
         record = replace(record, overwrites=inspection.overwrites)
@@ -110,10 +110,7 @@ def _brief(launches: Sequence[Launch]) -> tuple[Launch, ...]:
     launches = [replace(each, name=each.name[:MOST_NAME_CHARACTERS]) for each in launches]
     if len(launches) <= MOST_LAUNCHES_IN_ORDER:
         return tuple(launches)
-    times = defaultdict(list)
-    for each in launches:
-        times[replace(each, seconds=None)].append(each.seconds or 0.0)
     return tuple(
-        replace(launch, count=len(each), seconds=round(sum(each), 9) or None)
-        for launch, each in times.items()
+        replace(launch, count=len(own), seconds=round(sum(e.seconds or 0 for e in own), 9) or None)
+        for launch, own in grouped(launches, lambda each: replace(each, seconds=None)).items()
     )

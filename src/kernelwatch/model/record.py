@@ -52,8 +52,6 @@ class Launch:
 
 @dataclass(frozen=True)
 class System:
-    """What a case ran on."""
-
     cpu: str = ""
     gpu: str | None = None
     gpu_uuid: str | None = None
@@ -80,8 +78,6 @@ class GpuState:
 
 @dataclass(frozen=True)
 class Ranks:
-    """The process group that a case ran in."""
-
     world_size: int
     backend: str
 
@@ -182,7 +178,6 @@ _UNSAID_OF_LAUNCH = {"code": None, "attributes": (), "seconds": None, "count": 1
 
 
 def as_dict(part: object) -> dict[str, object]:
-    """Prepares a record, or a part of one, for JSON."""
     if not isinstance(part, Launch):
         return vars(part)
     return {k: v for k, v in vars(part).items() if _UNSAID_OF_LAUNCH.get(k, ...) != v}

@@ -50,7 +50,6 @@ def as_name(text: str) -> str:
 
 
 def module_name(script: str) -> str:
-    """Returns what the names of the script's benchmarks start with."""
     return ".".join(filter(None, map(as_name, script.removesuffix(".py").split("/"))))
 
 

@@ -1,6 +1,7 @@
-"""Numbers for people: four digits, so that a change of a percent shows."""
+"""Which way is better for a unit, and numbers for people: four digits, so that a percent shows."""
 
 import math
+import re
 from collections.abc import Iterable
 
 _SCALES = {
@@ -9,6 +10,21 @@ _SCALES = {
 }
 # What asv calls a number without a unit.
 _NO_UNIT = ("unit", "", None)
+_TIME = r"(?:[pnuµμm]?(?:s|secs?)|(?:nano|micro|milli)?seconds?|min(?:ute)?s?|h|hrs?|hours?|days?)"
+_DURATION = rf"(?:{_TIME}|cycles?|clocks?|clk)"
+_SIZE = r"(?:[kmgtp]i?)?(?:b|bits?|bytes?)"
+_RATE = re.compile(
+    rf"""(?ix)
+    (?: / | (?:^|[\s_-])per[\s_-] ) \s* {_DURATION} (?![a-z])        # GB/s, rows per second
+    | (?<![a-z]) {_TIME} (?: \^?\(?-1 | ⁻¹ )                          # s^-1
+    | (?-i: [a-z]Per(?:S|Sec|Second)\b )                             # itemsPerSecond
+    | \b (?: {_SIZE}|f|q|r|t|s|tok|io|mi|[kmgtpe]?flo|[kmgtpe]o|[kmg]u ) ps \b    # GBps, fps, TOPS
+    | \b [kmgt]?hz \b | throughput | bandwidth | speed-?up
+    """
+)
+_COST = re.compile(rf"(?i)\s*(?:{_DURATION}|{_SIZE})\s*(?:$|/|per\b)")
+# A count of operations is often spelt almost like their rate.
+_COUNT_OR_RATE = re.compile(r"\b[KMGTPE]?FLOPs\b")
 
 
 def counted(number: int, one: str, many: str | None = None) -> str:
@@ -43,6 +59,19 @@ def format_change(ratio: float) -> str:
     return f"{ratio:.1f}x" if ratio >= 3 else f"{ratio - 1:+.1%}"
 
 
+def finite(number: float | None) -> float | None:
+    """JSON has no infinity and no NaN."""
+    return number if number is not None and math.isfinite(number) else None
+
+
 def _digits(number: float, count: int) -> str:
     rounded = float(f"{number:.{count}g}")
     return f"{rounded:.0f}" if 1 <= abs(rounded) < 1e9 and rounded.is_integer() else f"{rounded:g}"
+
+
+def is_rate(unit: str) -> bool:
+    return bool(_RATE.search(unit)) or unit.lower().endswith("flops")
+
+
+def could_be_either(unit: str) -> bool:
+    return bool(_COUNT_OR_RATE.search(unit)) or not (is_rate(unit) or _COST.match(unit))

@@ -22,7 +22,7 @@ from kernelwatch.model.build import Environment
 from kernelwatch.model.patterns import as_expression
 from kernelwatch.model.scripts import is_stand_in
 from kernelwatch.model.units import format_value
-from kernelwatch.plugin import results
+from kernelwatch.plugin import patching
 from kernelwatch.plugin.commands import preview, publish
 from kernelwatch.plugin.commands.run import BenchmarkLoop
 from kernelwatch.plugin.patching import replaced
@@ -60,18 +60,18 @@ class _Hooks:
 
     def replacements(self) -> Iterator[tuple[Any, str, Any]]:
         yield util, "write_json", write_json
-        yield util, "long_path_open", results.open_file
+        yield util, "long_path_open", patching.open_file
         for command in (run, find):
             yield command, "run_benchmarks", self._loop.run_benchmarks
             yield command, "Results", ResultsInMemory
         yield run, "skip_benchmarks", self._loop.skip_benchmarks
         # What `--skip-existing` and the range NEW count as done.
-        yield run, "iter_results_for_machine_and_hash", results.finished_results_of
-        yield run, "get_existing_hashes", results.finished_commits
+        yield run, "iter_results_for_machine_and_hash", patching.finished_results_of
+        yield run, "get_existing_hashes", patching.finished_commits
         wrappers: list[tuple[Any, str, Original]] = [
             (util, "human_value", _human_value),
-            (util, "load_json", results.load),
-            (Results, "load", results.load),
+            (util, "load_json", patching.load),
+            (Results, "load", patching.load),
             (Machine, "load", self._load_machine),
             (Benchmarks, "_disc_benchmarks", self._discover),
             (run.Run, "run", self._run),

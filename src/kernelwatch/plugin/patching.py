@@ -1,8 +1,16 @@
-"""Replaces parts of asv for a while."""
+"""Replaces parts of asv for a while, and stands in for the ways that it reads its files."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
+
+from asv import util
+from asv.console import log
+from asv.results import iter_results_for_machine_and_hash, iter_results_paths
+
+from kernelwatch.store.stored_result import finished_commit
+from kernelwatch.store.unfinished import read_unfinished
 
 
 @contextlib.contextmanager
@@ -13,3 +21,29 @@ def replaced(replacements: Iterable[tuple[Any, str, Any]]) -> Iterator[None]:
             undo.callback(setattr, owner, name, vars(owner)[name])
             setattr(owner, name, replacement)
         yield
+
+
+def open_file(path: str, mode: str = "r", **options: Any) -> Any:
+    """Stands in for asv's, so that a file which an editor gave a byte-order mark still loads."""
+    if mode == "r":
+        options["encoding"] = "utf-8-sig"
+    return Path(path).open(mode, **options)
+
+
+def load(original: Callable[..., Any], path: str, *arguments: Any, **keywords: Any) -> Any:
+    """asv passes over a file that raises its UserError, and stops at any other damage."""
+    try:
+        return original(path, *arguments, **keywords)
+    except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
+        raise util.UserError(f"Error loading '{path}': {error}") from error
+
+
+def finished_results_of(results_dir: str, machine: str, commit: str) -> list[Any]:
+    results = iter_results_for_machine_and_hash(results_dir, machine, commit)
+    return [r for r in results if read_unfinished(Path(results_dir, r._filename)) is None]
+
+
+def finished_commits(results_dir: str) -> list[str]:
+    """Uses our reader, since asv's takes twice as long."""
+    paths = (Path(folder, name) for folder, name, _ in iter_results_paths(results_dir))
+    return list(set(filter(None, (finished_commit(path, log.warning) for path in paths))))

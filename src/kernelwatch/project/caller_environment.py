@@ -81,7 +81,6 @@ class CallerEnvironment(Environment):
         return list(dict.fromkeys([*self._packages, *self.other_packages]))
 
     def pins(self) -> dict[str, str]:
-        """Says where each measured package of the last installed commit lies."""
         assert self._commit is not None
         folder = self._folder(self._commit)
         # A build may put its compiled module beside the package rather than in it.

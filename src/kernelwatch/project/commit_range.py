@@ -9,9 +9,8 @@ from pathlib import Path
 
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import Revision
-from kernelwatch.model.build import Build, Environment
+from kernelwatch.model.build import Build, Environment, Suite
 from kernelwatch.model.scripts import Scripts
-from kernelwatch.model.suite import Suite
 from kernelwatch.project.commit_config import CommitConfig
 from kernelwatch.project.environments import Environments
 from kernelwatch.project.pair import Pair
@@ -55,9 +54,8 @@ class CommitRange(Environments):
 
     def build(self, commit: str) -> Build:
         """Installs the commit alone, to be measured with the checkout's suite."""
-        return replace(
-            self._project.build(commit, self.environment(commit)), settings=self._settings
-        )
+        build = self._project.build(commit, self.environment(commit))
+        return replace(build, settings=self._settings)
 
     def identity(self, build: Build) -> object | None:
         return self._config(build.commit).identity(self._project.host, build)
@@ -104,9 +102,8 @@ class CommitRange(Environments):
         if files != self._checkout.suite_id:
             suite = _exported(own, scratch / ("base", "head")[slot])
         build = project.build(own.revision.commit, self._environment(slot, own))
-        return replace(
-            build, suite=replace(suite, identity=(files, settings.full)), settings=settings
-        )
+        suite = replace(suite, identity=(files, settings.full))
+        return replace(build, suite=suite, settings=settings)
 
 
 def _exported(config: CommitConfig, folder: Path) -> Suite:

@@ -17,9 +17,8 @@ from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git
 from kernelwatch.host.host import Host
 from kernelwatch.host.local import LocalHost
-from kernelwatch.model.build import Build, Environment
+from kernelwatch.model.build import Build, Environment, Suite
 from kernelwatch.model.scripts import Scripts
-from kernelwatch.model.suite import Suite
 from kernelwatch.project.config import load_conf, settings_of
 from kernelwatch.project.installer import Installer
 

@@ -7,7 +7,7 @@ from typing import Any
 from kernelwatch.history.change import Change
 from kernelwatch.history.changes import with_rates
 from kernelwatch.history.explanations import explain
-from kernelwatch.history.grouping import grouped
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.units import counted, format_change, format_value
 from kernelwatch.report.csv.cells import utc_time
 from kernelwatch.report.findings import assumed_direction

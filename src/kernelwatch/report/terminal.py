@@ -1,4 +1,4 @@
-"""The one way that text reaches a terminal or a CI log, where it must stay text."""
+"""The one way that text reaches a terminal, a CI log or Markdown, where it must stay text."""
 
 import codecs
 import io
@@ -11,6 +11,7 @@ from typing import Any, TextIO
 # GitHub Actions obeys "::" at the start of a line, even an indented one, and "##[" anywhere.
 _WORKFLOW_COMMAND = re.compile(r"^(\s*)(?=::)|(##)(?=\[)")
 _STAND_INS = {"μ": "u", "±": "+-", "·": "-"}
+_MOST_MARKDOWN_CHARACTERS = 500
 
 
 def printable(line: str) -> str:
@@ -53,3 +54,11 @@ def _stand_in(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
     return _STAND_INS.get(character, ascii(character)[1:-1]), error.start + 1
+
+
+def markdown(text: str, *, code: bool = False) -> str:
+    """Escapes the text, and makes it one line of limited length."""
+    line = printable(" ".join(text.split())[:_MOST_MARKDOWN_CHARACTERS])
+    if code:
+        return "`" + line.replace("`", "'") + "`"
+    return re.sub(r"([\\`*_\[\]<>|@#&])", r"\\\1", line)

@@ -9,10 +9,9 @@ from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.git.history import Commit, Mainline
 from kernelwatch.git.trees import accepted_patterns
-from kernelwatch.history.change import Change
+from kernelwatch.history.change import Change, Regression, regressions_in
 from kernelwatch.history.changes import find_changes
 from kernelwatch.history.rechecks import Rechecks
-from kernelwatch.history.regressions import Regression, regressions_in
 from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources, read_sources
 from kernelwatch.history.states import Triage, with_states
 from kernelwatch.store.files import Warn
@@ -33,6 +32,10 @@ class Timeline:
     commits: Sequence[Commit] = ()
     sources: Sources = UNKNOWN_SOURCES
     git: Git | None = None
+
+    @classmethod
+    def along(cls, branch: Mainline, history: History, positions: Mapping[str, int]) -> "Timeline":
+        return cls(history.reordered(positions), (), branch.branch, positions, branch.commits)
 
     @cached_property
     def regressions(self) -> list[Regression]:
@@ -92,7 +95,6 @@ def read_timelines(
     branch: str | None = None,
     order: str = "history",
 ) -> list[Timeline]:
-    """Returns a timeline for each machine and environment, along one branch."""
     histories = project.histories(warn)
     mainline = project.mainline(histories, repository, branch)
     if mainline is None and (repository or branch) and order == "history":
@@ -116,4 +118,4 @@ def _ordered(history: History, mainline: Mainline | None, order: str, warn: Warn
             f"{len(history.results) - len(positions)} of {len(history.results)} results, whose "
             f"commits are not on {mainline.branch}; --order date takes them all"
         )
-    return Timeline(history.reordered(positions), (), mainline.branch, positions, mainline.commits)
+    return Timeline.along(mainline, history, positions)

@@ -24,8 +24,6 @@ class StoppingRule(Protocol):
 
 
 class FixedRounds(StoppingRule):
-    """Gives each case as many processes as its benchmark has rounds."""
-
     def __init__(self, last: int | None = None) -> None:
         """With `last`, it stops after the round of that number."""
         self.number = 0  # of the latest round

@@ -20,8 +20,6 @@ def _new_run_id() -> str:
 
 @dataclass
 class Tally:
-    """The processes of one case on one build."""
-
     passed: Record | None = None  # those that gave a sample, joined
     last: Record | None = None  # the latest, if it failed or was skipped
     failures: list[Record] = field(default_factory=list)

@@ -147,12 +147,7 @@ def _is_settled_early(comparison: Comparison) -> bool:
 
 def _deserves_more(comparison: Comparison) -> bool:
     verdict = comparison.verdict
-    if (
-        verdict is None
-        or verdict.kind != "undecided"
-        or verdict.is_settled
-        or comparison.quarantined
-    ):
+    if verdict is None or not verdict.is_open or comparison.quarantined:
         return False
     # Host time is noisy: telling "same" from "slightly off" would double the gate's time.
     is_side_metric = comparison.series.metric != "value"

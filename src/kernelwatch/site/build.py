@@ -15,10 +15,8 @@ from kernelwatch.site.data import DataWriter
 from kernelwatch.site.feed import Event, events_of, write_feed
 from kernelwatch.site.overview import overview
 from kernelwatch.site.packing import write_plain
-from kernelwatch.site.project import ProjectInfo
-from kernelwatch.site.timelines import branch_of, timelines
+from kernelwatch.site.timelines import ProjectInfo, branch_of, timelines
 from kernelwatch.store.history import History, read_histories
-from kernelwatch.store.locations import Locations
 
 _STATIC = Path(__file__).with_name("static")
 _ASSETS = "kernelwatch"
@@ -28,17 +26,15 @@ _MOST_PROBLEMS_SHOWN = 100
 @dataclass(frozen=True)
 class Built:
     problems: list[str]
-    histories: list[History]
-    """They are as they were read, whichever branch their commits are on."""
+    histories: list[History]  # as they were read, whichever branch their commits are on
     changes: list[Change]
 
 
 def build_site(project: ProjectInfo, folder: Path) -> Built:
     """Writes index.html, the feed and a folder beside them, and touches nothing else."""
     problems: list[str] = []
-    histories = read_histories(
-        project.results, problems.append, project.settings.renames, quartiles=True
-    )
+    results, settings = project.locations.results, project.locations.settings
+    histories = read_histories(results, problems.append, settings.renames, quartiles=True)
     assets = folder / _ASSETS
     _copy_pages(folder)
     has_charts = _copy_plotly(assets)
@@ -48,7 +44,6 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
     # A new folder each time, so that a page left open never mixes two publications.
     published = time.time()
     data = f"data-{int(1000 * published):x}"
-    locations = Locations(project.results, settings=project.settings, layout=project.layout)
     machines: list[dict[str, Any]] = []
     changes: list[Change] = []
     events: list[Event] = []
@@ -56,8 +51,8 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
         history, place = timeline.history, f"{data}/{len(machines)}"
         if not any(track.present.any() for track in history.tracks):
             continue
-        timeline = judged(timeline, locations, project.git, problems.append)
-        writer = DataWriter(assets / place, timeline, project.settings)
+        timeline = judged(timeline, project.locations, project.git, problems.append)
+        writer = DataWriter(assets / place, timeline, settings)
         families = writer.write()
         changes += timeline.changes
         events += events_of(timeline, writer.findings.causes)
@@ -74,7 +69,7 @@ def build_site(project: ProjectInfo, folder: Path) -> Built:
 
     problems = list(dict.fromkeys(problems))
     # The site is public, and where the results lie on this disk is not.
-    shown = [each.replace(f"{project.results}{os.sep}", "") for each in problems]
+    shown = [each.replace(f"{results}{os.sep}", "") for each in problems]
     site = {
         "project": project.name,
         "published": published,

@@ -132,7 +132,6 @@ def _axis(family: Family, position: int) -> dict[str, Any]:
 
 
 def _versions(family: Family) -> list[dict[str, Any]]:
-    """Lists each result from which the benchmark has another version."""
     versions = np.full(len(family.tracks[0].values), None, object)
     for track in reversed(family.own_tracks):
         versions[track.present] = track.versions[track.present]

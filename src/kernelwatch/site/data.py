@@ -1,19 +1,18 @@
 """Writes the files that one timeline's pages load on demand."""
 
-from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from kernelwatch.history.change import Change
 from kernelwatch.model.case import Series
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.settings import Settings
 from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.catalogue import Catalogue
 from kernelwatch.site.evidence import STATISTIC_BITS, EvidencePacker
-from kernelwatch.site.findings import OPEN_LISTS, Entry, Findings, entries_of
+from kernelwatch.site.findings import OPEN_LISTS, Findings, entries_of
 from kernelwatch.site.intervals import Intervals
 from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded, write_packed
@@ -35,9 +34,7 @@ class DataWriter:
         self._tracks, self._marks = Tracks(self._history), Marks(self._history)
         self._parts = Parts(folder / "parts")
         self._packer = EvidencePacker(self._tracks, self._parts, self._marks)
-        self._changes: defaultdict[Series, list[Change]] = defaultdict(list)
-        for change in timeline.changes:
-            self._changes[change.series].append(change)
+        self._changes = grouped(timeline.changes, lambda change: change.series)
 
     def write(self) -> list[Family]:
         """Returns the families, with the metrics that only the evidence held."""
@@ -90,9 +87,7 @@ class DataWriter:
 
     def _write_series(self, family: Family) -> dict[Track, int]:
         """The providers of one shape and metric are drawn together, so they share a file."""
-        groups = defaultdict(list)
-        for track in family.tracks:
-            groups[track.series.benchmark, track.series.case.shape].append(track)
+        groups = grouped(family.tracks, lambda t: (t.series.benchmark, t.series.case.shape))
         files = {}
         for group in groups.values():
             series = {self._tracks.number(track.series): self._series(track) for track in group}
@@ -114,9 +109,7 @@ class DataWriter:
     def _write_findings(self, families: list[Family]) -> None:
         """The Overview opens on what is open, so the rest has a file of its own."""
         of_series = {track.series: family for family in families for track in family.tracks}
-        by_commit: defaultdict[str, list[Entry]] = defaultdict(list)
-        for entry in self.entries:
-            by_commit[entry.commit].append(entry)
+        by_commit = grouped(self.entries, lambda entry: entry.commit)
         files = {commit: number for number, commit in enumerate(by_commit)}
         for commit, entries in by_commit.items():
             self._write(f"findings/{files[commit]}", self.findings.on_a_page(entries, of_series))

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from kernelwatch.model.record import GpuState, Record
-from kernelwatch.site.launch_changes import LaunchChanges
 from kernelwatch.site.marks import Marks
 from kernelwatch.site.packing import rounded
-from kernelwatch.site.parts import Parts
+from kernelwatch.site.parts import LaunchChanges, Parts
 from kernelwatch.site.tracks import NumberedCase, Tracks
 from kernelwatch.store.record_index import case_records
 from kernelwatch.store.stored_result import StoredResult

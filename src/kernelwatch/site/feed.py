@@ -11,8 +11,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 from xml.etree import ElementTree
 
-from kernelwatch.history.change import Change
-from kernelwatch.history.regressions import worst_first
+from kernelwatch.history.change import Change, worst_first
 from kernelwatch.model.units import counted
 from kernelwatch.report.changes import size_of
 from kernelwatch.report.timelines import Timeline

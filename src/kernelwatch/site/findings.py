@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kernelwatch.history.change import Change
+from kernelwatch.history.change import Change, worst_first
 from kernelwatch.history.explanations import explain, records_around
-from kernelwatch.history.regressions import worst_first
 from kernelwatch.model.case import Series
+from kernelwatch.model.grouping import grouped
+from kernelwatch.model.units import finite
 from kernelwatch.report.changes import sweeps_the_suite
 from kernelwatch.report.findings import assumed_direction
 from kernelwatch.report.timelines import Timeline
 from kernelwatch.site.kernels import kernel_table
-from kernelwatch.site.packing import finite
 from kernelwatch.site.timelines import describe_commit
 from kernelwatch.store.families import Family
 
@@ -64,9 +64,7 @@ def _urgency(change: Change) -> tuple[Any, ...]:
 class Findings:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, self._history = timeline, timeline.history
-        self._unexplained: defaultdict[int, list[Change]] = defaultdict(list)
-        for change in timeline.changes:
-            self._unexplained[self._history.positions[change.after]].append(change)
+        self._unexplained = grouped(timeline.changes, lambda c: self._history.positions[c.after])
         # By identity: a change is slow to hash.
         self._causes: dict[int, list[str]] = {}
         self._kernels: dict[int, dict[str, Any] | None] = {}

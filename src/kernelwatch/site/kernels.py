@@ -5,7 +5,7 @@ from typing import Any
 
 from kernelwatch.compare.launches import Match, matched, resource_differences
 from kernelwatch.model.record import Launch, Record
-from kernelwatch.site.packing import finite
+from kernelwatch.model.units import finite
 
 _MOST_ROWS = 12
 

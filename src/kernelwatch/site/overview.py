@@ -74,7 +74,6 @@ def _failing(timeline: Timeline, family: Family) -> Iterator[dict[str, Any]]:
 
 
 def _failing_since(track: Track) -> int:
-    """Finds the first failure after the last value."""
     failures = track.failed.nonzero()[0]
     last_value = (track.present & ~track.failed).nonzero()[0].max(initial=-1)
     return int(failures[failures > last_value][0])

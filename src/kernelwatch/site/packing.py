@@ -5,7 +5,6 @@ Each file is a script, because a page that is opened from disk may run one but n
 
 import base64
 import json
-import math
 import zlib
 from pathlib import Path
 from typing import Any
@@ -57,8 +56,3 @@ def rounded(numbers: Any, bits: int) -> Numbers:
     half = np.uint64(1) << dropped - np.uint64(1)
     kept: Numbers = ((exact.view(np.uint64) + half) >> dropped << dropped).view(np.float64)
     return kept
-
-
-def finite(number: float | None) -> float | None:
-    """JSON has no infinity and no NaN."""
-    return number if number is not None and math.isfinite(number) else None

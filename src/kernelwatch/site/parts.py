@@ -1,10 +1,13 @@
 """The bulky parts of records, which rarely change between commits and are written only once."""
 
+import itertools
 import operator
+from collections import defaultdict
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.compare.launches import launches_differ
 from kernelwatch.model.record import Launch, Record, System, as_dict
 from kernelwatch.site.packing import write_packed
 
@@ -17,8 +20,7 @@ class Parts:
 
     def __init__(self, folder: Path) -> None:
         self.systems: list[System] = []
-        self.starts = [0]
-        """It has the number of the first part in each file."""
+        self.starts = [0]  # the number of the first part in each file
         self._folder = folder
         self._numbers: dict[object, int] = {}
         self._latest: dict[int, tuple[object, int]] = {}
@@ -67,3 +69,29 @@ class Parts:
     def write(self) -> None:
         write_packed(self._folder / f"{len(self.starts) - 1}.js", self._unwritten)
         self._unwritten, self._weight = [], 0
+
+
+class LaunchChanges:
+    """Between commits with the same sources, only these let static/judge.js blame a commit."""
+
+    def __init__(self) -> None:
+        self._first_parts: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        # Few cases have more than one part for the same sources.
+        self._several: defaultdict[tuple[int, int], set[int]] = defaultdict(set)
+        self._records: dict[int, Record] = {}
+
+    def add(self, sources: int, case: int, part: int, record: Record) -> None:
+        self._records.setdefault(part, record)
+        if (first := self._first_parts[sources].setdefault(case, part)) != part:
+            self._several[sources, case] |= {first, part}
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """Lists the pairs of parts that differ where their signatures do not show it."""
+        groups = set(map(frozenset, self._several.values()))
+        pairs = (pair for group in groups for pair in itertools.permutations(group, 2))
+        return sorted({pair for pair in pairs if self._differ_unseen(*pair)})
+
+    def _differ_unseen(self, before: int, after: int) -> bool:
+        old, new = self._records[before], self._records[after]
+        is_seen = old.signature and new.signature and old.signature != new.signature
+        return not is_seen and launches_differ(old, new)

@@ -7,7 +7,6 @@ import contextlib
 import json
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial, reduce
 from pathlib import Path
@@ -15,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from kernelwatch.model.case import Series
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.limits import check_nesting
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import FORMAT as PLAIN
@@ -77,16 +77,13 @@ class Line:
         else:
             self.resolved = list(parsed.resolved(parts))
             self.run, self.is_complete = parsed.run_id, len(self.resolved) == len(parsed.system)
-        self._records: list[Record] | None = None
 
-    @property
+    @cached_property
     def records(self) -> list[Record]:
         """Leaves out the records whose shared parts are missing."""
         if isinstance(self.parsed, Record):
             return [self.parsed]
-        if self._records is None:
-            self._records = list(map(self.parsed.record, self.resolved))
-        return self._records
+        return list(map(self.parsed.record, self.resolved))
 
 
 class Evidence:
@@ -115,9 +112,8 @@ class Evidence:
 
     def of(self, case: CaseKey) -> list[Record]:
         if (name := case[0]) not in self._cases:
-            cases = self._cases.setdefault(name, {})
-            for record in furthest(r for line in self.lines_of(name) for r in line.records):
-                cases.setdefault(record.key, []).append(record)
+            records = furthest(r for line in self.lines_of(name) for r in line.records)
+            self._cases[name] = grouped(records, lambda record: record.key)
         return self._cases[name].get(case, [])
 
     def lines_of(self, benchmark: str) -> list[Line]:
@@ -125,10 +121,7 @@ class Evidence:
 
     @cached_property
     def _by_benchmark(self) -> dict[str, list[Line]]:
-        by_benchmark = defaultdict(list)
-        for line in self._lines:
-            by_benchmark[line.parsed.benchmark].append(line)
-        return by_benchmark
+        return grouped(self._lines, lambda line: line.parsed.benchmark)
 
     @cached_property
     def _lines(self) -> list[Line]:
@@ -171,11 +164,9 @@ def rewrite_run(path: Path, run: str, records: Iterable[Record], packed: bool = 
 
 def _packed(records: Iterable[Record], folder: Path) -> list[bytes]:
     """Writes the shared parts, so that no line ever lacks them."""
-    by_benchmark, lines = defaultdict(list), []
+    lines = []
     parts: dict[str, bytes] = {}
-    for record in records:
-        by_benchmark[record.benchmark].append(record)
-    for group in by_benchmark.values():
+    for group in grouped(records, lambda record: record.benchmark).values():
         line, needed = pack(group)
         lines.append(line)
         parts |= needed

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from kernelwatch.model.case import Benchmark
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.metrics import METRICS
 from kernelwatch.model.record import Params
 from kernelwatch.model.units import counted
@@ -24,11 +25,9 @@ class Family:
 
     name: str
     param_names: Params
-    benchmarks: tuple[Benchmark, ...]
-    """There is one for each metric, the benchmark's own first."""
+    benchmarks: tuple[Benchmark, ...]  # one for each metric, the benchmark's own first
     tracks: tuple[Track, ...]
-    is_current: bool
-    """It is current if benchmarks.json still lists it with these parameters."""
+    is_current: bool  # benchmarks.json still lists it with these parameters
 
     @property
     def source(self) -> str:
@@ -41,7 +40,6 @@ class Family:
 
     @cached_property
     def measured(self) -> list[int]:
-        """Returns the indices of the results that hold any of its cases."""
         present = np.any([track.present for track in self.tracks], axis=0)
         return list(map(int, np.flatnonzero(present)))
 
@@ -80,11 +78,8 @@ class Family:
 
 
 def families_of(history: History) -> list[Family]:
-    groups: defaultdict[tuple[str, int], list[Track]] = defaultdict(list)
-    for track in history.tracks:
-        if track.present.any():
-            case = track.series.case
-            groups[case.benchmark.name, len(case.params)].append(track)
+    present = (track for track in history.tracks if track.present.any())
+    groups = grouped(present, lambda t: (t.series.case.benchmark.name, len(t.series.case.params)))
     return [_family(name, count, groups[name, count]) for name, count in sorted(groups)]
 
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import msgspec
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from kernelwatch.errors import UsageError
 from kernelwatch.model.limits import check_nesting
 
 T = TypeVar("T")
@@ -46,10 +47,9 @@ def replacing_file(path: Path) -> Iterator[IO[bytes]]:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
     with replacing_file(path) as file:
-        file.write(
-            content.encode(errors="surrogateescape") if isinstance(content, str) else content
-        )
+        file.write(data)
 
 
 def append_line(path: Path, line: str) -> None:
@@ -123,3 +123,36 @@ def name_faults(place: object, faults: Sequence[str], warn: Warn) -> None:
         warn(f"{place}{fault}; passed over")
     if len(faults) > _FAULTS_NAMED:
         warn(f"{place}: {len(faults) - _FAULTS_NAMED} more faults passed over")
+
+
+@contextlib.contextmanager
+def replacing_folder(target: Path) -> Iterator[Path]:
+    """Yields an empty folder, which takes the place of `target` unless an error is raised."""
+    # Beside the target, because a rename cannot leave its file system.
+    workspace = target.with_name(f".{target.name}.publishing")
+    workspace.mkdir(parents=True, exist_ok=True)
+    draft, previous = workspace / "draft", workspace / "previous"
+    lock = FileLock(workspace / "lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise UsageError(f"Another publish is writing {target}.") from None
+    try:
+        # A publish that was killed may have left either of them.
+        _restore(previous, target)
+        for leftover in (draft, previous):
+            shutil.rmtree(leftover, ignore_errors=True)
+        draft.mkdir()
+        yield draft
+        if target.exists():
+            target.rename(previous)
+        draft.rename(target)
+    finally:
+        _restore(previous, target)
+        shutil.rmtree(workspace, ignore_errors=True)
+        lock.release()
+
+
+def _restore(previous: Path, target: Path) -> None:
+    if previous.exists() and not target.exists():
+        previous.rename(target)

@@ -44,8 +44,6 @@ def without_cycle_collection() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Result:
-    """Where a result file lies, and what it is about."""
-
     path: Path
     machine: str
     environment: str

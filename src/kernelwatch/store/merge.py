@@ -57,7 +57,6 @@ def is_intact(content: bytes | None) -> bool:
 
 
 def parts_needed(files: Files) -> set[str]:
-    """Returns the paths of the shared parts that the evidence among `files` names."""
     needed = set()
     for path, content in files.items():
         for text in lines_of(content) if path.endswith(EVIDENCE) else ():

@@ -72,11 +72,8 @@ def index_of(stored: StoredResult, benchmark: str) -> Mapping[Params, Sequence[I
             values = parsed.values.get("value") or [None] * len(parsed.system)
             for parts in line.resolved:
                 at, case, system, _ = parts
-                index[case.params].append(
-                    IndexEntry(
-                        case, values[at] or (), parsed.signature[at], system, (parsed, parts)
-                    )
-                )
+                own, signature = values[at] or (), parsed.signature[at]
+                index[case.params].append(IndexEntry(case, own, signature, system, (parsed, parts)))
     return index
 
 

@@ -120,12 +120,9 @@ class Recorder:
                 new = Candidate(Row.of(benchmark.params, points, facts | self.facts[name]), points)
                 if name in rows and name not in self._candidates:
                     self._candidates[name] = Candidate(rows[name], self._stored.row(name))
-                old = self._candidates.get(name)
-                rows[name] = (
-                    merge_rows(old, new, self._warn_of_result, new_is_later=True)
-                    if old
-                    else new.row
-                )
+                rows[name] = new.row
+                if old := self._candidates.get(name):
+                    rows[name] = merge_rows(old, new, self._warn_of_result, new_is_later=True)
             content = ResultFile({**self._stored.file.header, **self.header}, rows).encoded()
             write_atomically(self._path, content)
         self._content, self._unsaved_bytes = content, 0

@@ -67,7 +67,6 @@ class Row:
         return stamp / 1000 if math.isfinite(stamp) else 0.0
 
     def column(self, name: str) -> list[Any]:
-        """Returns one cell for each case."""
         cells = self.columns.get(name)
         fits = isinstance(cells, list) and len(cells) == len(self.cases)
         return cells if fits else [None] * len(self.cases)  # type: ignore[return-value]

@@ -50,7 +50,6 @@ def intact_copy(path: str, old: bytes | None, new: bytes) -> bytes:
 
 
 def write_parts(folder: Path, parts: Mapping[str, bytes]) -> None:
-    """Writes the parts that are missing or damaged."""
     for name, content in parts.items():
         path = folder / part_path(name)
         if not intact_line(name, read_if_present(path)):

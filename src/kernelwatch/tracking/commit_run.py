@@ -14,6 +14,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.host.host import Host
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case, Series, all_series
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.record import Record
 from kernelwatch.model.tasks import Result
 from kernelwatch.model.units import counted
@@ -169,8 +170,6 @@ class CommitRun(Observer):
 
 def _by_case(series: Sequence[Series]) -> dict[Case, list[Series]]:
     """The cases are in the order of their benchmarks' names, and then of their parameters."""
-    wanted = defaultdict(list)
-    for each in sorted(series, key=lambda each: each.benchmark.name):
-        wanted[each.case].append(each)
+    wanted = grouped(sorted(series, key=lambda each: each.benchmark.name), lambda each: each.case)
     sources = sorted({case.benchmark for case in wanted}, key=lambda each: each.name)
     return {each.case: wanted[each.case] for each in all_series(sources) if each.case in wanted}

@@ -45,7 +45,6 @@ def mutated_arrays(instance: Instance) -> list[Any]:
 
 
 def as_tensor(array: Any) -> Any:
-    """Returns a torch tensor on the same memory."""
     import torch
 
     if isinstance(array, torch.Tensor):

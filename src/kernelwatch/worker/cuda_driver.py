@@ -32,7 +32,6 @@ def first_gpu() -> tuple[str, str] | None:
 
 
 def is_in_use() -> bool:
-    """Says whether any library of this process has a context on a GPU."""
     return is_initialised() and any(True for _ in _contexts(_loaded()))
 
 

@@ -36,9 +36,8 @@ def main() -> None:
     elif mode == "once":
         file = Path(rest[0])
         spec, task = pickle.loads(file.read_bytes())
-        loop.serve(
-            spec, str(file.parent), iter([task]), lambda r: file.write_bytes(pickle.dumps(r))
-        )
+        folder = str(file.parent)
+        loop.serve(spec, folder, iter([task]), lambda reply: file.write_bytes(pickle.dumps(reply)))
     else:
         pinning.pin(json.loads(argument))
         sys.argv = rest

@@ -18,9 +18,9 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from kernelwatch.model.imports import Imports
 from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.libraries import installed
+from kernelwatch.worker.messages import Imports
 from kernelwatch.worker.preloading import loads
 
 # Each needs two of the 253 descriptors that Linux lets one message carry.

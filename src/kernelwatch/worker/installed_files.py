@@ -12,7 +12,6 @@ _INCIDENTAL = {"RECORD", "direct_url.json"}
 
 
 def installed_hash(packages: Sequence[str], pins: Mapping[str, str]) -> str | None:
-    """Returns None if there is no such package."""
     files: dict[str, Path] = {}
     for folder in pins.values():
         files.update(_within(Path(folder), ""))

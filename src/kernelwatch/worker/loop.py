@@ -229,7 +229,6 @@ class _Worker:
         return make
 
     def _time(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable:
-        """Uses the first timer that suits the case."""
         if self._distributed is not None:
             return self._distributed.measure(make, task)
         benchmark = task.case.benchmark

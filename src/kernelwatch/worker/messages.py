@@ -1,7 +1,8 @@
 """What a host and its workers say to each other, besides tasks and their results."""
 
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kernelwatch.model.build import Build
@@ -62,3 +63,27 @@ class Reply:
     retire: bool = False  # the worker is no longer fit to measure
     ask_again_with: TimerName | None = None
     out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Imports:
+    modules: list[str]  # in the order in which their imports began
+    origins: dict[str, str | None]  # the file of each of their top-level packages
+    variables: list[str]  # of the environment, which the benchmarks set
+
+    def joined(self, later: "Imports") -> "Imports":
+        return Imports(
+            list(dict.fromkeys([*self.modules, *later.modules])),
+            later.origins | self.origins,
+            sorted({*self.variables, *later.variables}),
+        )
+
+    def without(self, packages: Collection[str]) -> "Imports":
+        kept = [name for name in self.modules if name.partition(".")[0] not in packages]
+        return replace(self, modules=kept)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    package: str
+    reason: str

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from kernelwatch.history.change import regressions_in
 from kernelwatch.history.changes import find_changes
-from kernelwatch.history.regressions import regressions_in
 from kernelwatch.history.states import Triage, with_states
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.settings import Settings

@@ -13,11 +13,10 @@ import pytest
 import torch
 import triton.testing
 
-from kernelwatch.model.build import Build
+from kernelwatch.model.build import Build, Suite
 from kernelwatch.model.case import Case
 from kernelwatch.model.scripts import Scripts
 from kernelwatch.model.settings import Settings
-from kernelwatch.model.suite import Suite
 from kernelwatch.worker.suites.scripts.loader import ScriptLoader
 from kernelwatch.worker.suites.scripts.plots import Plots
 from kernelwatch.worker.suites.scripts.streams import HomeStream

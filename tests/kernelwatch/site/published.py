@@ -11,15 +11,16 @@ import pytest
 from kernelwatch.git.command import Git
 from kernelwatch.model.settings import Settings
 from kernelwatch.site.build import build_site
-from kernelwatch.site.project import ProjectInfo
+from kernelwatch.site.timelines import ProjectInfo
+from kernelwatch.store.locations import Locations
 
 
 def build(root, folder, charts=True, settings=None, **options):
     """Publishes the results in `root`. Without `charts`, it is as if Plotly were missing."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    settings = settings or Settings()
-    project = ProjectInfo("toy", root / "results", Git(root), ("main",), settings, **options)
+    locations = Locations(root / "results", settings=settings or Settings())
+    project = ProjectInfo("toy", locations, Git(root), ("main",), **options)
     with pytest.MonkeyPatch.context() as patch:
         if not charts:
             patch.setitem(sys.modules, "plotly", None)

@@ -16,7 +16,7 @@ from kernelwatch.compare.pair import compare, nothing_changed
 from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.record import Launch, Point, Record, System, as_dict
 from kernelwatch.model.settings import Settings
-from kernelwatch.site.launch_changes import LaunchChanges
+from kernelwatch.site.parts import LaunchChanges
 
 pytestmark = pytest.mark.xdist_group("site")
 

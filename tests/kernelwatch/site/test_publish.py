@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from kernelwatch.errors import UsageError
-from kernelwatch.site.replacement import replacing
 from kernelwatch.store.evidence import evidence_path
+from kernelwatch.store.files import replacing
 from tests.kernelwatch.site.published import data_of
 from tests.kernelwatch.site.sample import NORM, Sample
 

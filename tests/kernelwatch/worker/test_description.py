@@ -5,8 +5,7 @@ import sys
 
 import pytest
 
-from kernelwatch.model.build import Build
-from kernelwatch.model.suite import Suite
+from kernelwatch.model.build import Build, Suite
 from kernelwatch.worker.suites import description
 from kernelwatch.worker.suites.asv_classes import ClassLoader
 

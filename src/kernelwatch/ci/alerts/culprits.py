@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from kernelwatch.history.change import Change
-from kernelwatch.history.regressions import worst_first
+from kernelwatch.history.change import Change, worst_first
 from kernelwatch.report.timelines import Timeline
 
 

@@ -1,12 +1,70 @@
-"""Works out the smallest edit that brings an issue up to date."""
+"""Our part of an issue's text, and the smallest edit that brings it up to date.
 
-from dataclasses import dataclass
+A hidden line says what the issue is about. That is all the memory that `alert` has.
+"""
 
-from kernelwatch.ci.alerts.marker import Content, Marker, tag
+import hashlib
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import msgspec
+
 from kernelwatch.ci.github.client import GitHub, Issue
 
+_START, _END = "<!-- kernelwatch alert ", "<!-- end of kernelwatch alert -->"
+# Users' text never starts a line. GitHub's editor ends lines with a carriage return.
+_MARKER = re.compile(rf"^{_START}(\{{.*\}}) -->\r?$", re.MULTILINE)
+_SECTION = re.compile(rf"^{_START}.*$(?:(?s:.*?)^{_END})?", re.MULTILINE)
 LABEL = "kernelwatch"
 _PAST = {"open": "Opened", "update": "Updated", "close": "Closed", "reopen": "Reopened"}
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Names are kept as their tags, so that no user's text can end the hidden line."""
+
+    topic: Literal["regression", "silence", "rest"]
+    commit: str = ""
+    since: str = ""
+    benchmarks: tuple[str, ...] = ()
+    machines: tuple[str, ...] = ()
+    # As we last left it. Where the issue differs from that, a person has decided.
+    state: Literal["open", "closed", "duplicate"] = "open"
+    title: str = ""
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Content:
+    marker: Marker
+    title: str | None  # None leaves it as it is
+    text: str
+    is_completed: bool = False  # rather than not planned, once it is closed
+
+    @property
+    def stamped(self) -> Marker:
+        title = tag(self.title) if self.title else self.marker.title
+        return replace(self.marker, title=title, text=tag(self.text))
+
+    def within(self, body: str = "") -> str:
+        """What people have written around our part stays."""
+        marker = msgspec.json.encode(self.stamped).decode()
+        section = f"{_START}{marker} -->\n\n{self.text}\n\n{_END}"
+        body, count = _SECTION.subn(lambda _: section, body, count=1)
+        return body if count else f"{section}\n\n{body}".strip()
+
+
+def read_marker(body: str) -> Marker | None:
+    found = _MARKER.search(body)
+    try:
+        return msgspec.json.decode(found[1], type=Marker) if found else None
+    except msgspec.DecodeError:
+        return None
+
+
+def tag(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:8]
 
 
 @dataclass(frozen=True)
@@ -29,7 +87,6 @@ class Edit:
         return f"Would {self.verb} {what}{title}"
 
     def make(self, github: GitHub) -> str:
-        """Makes the edit, and returns a line that says so."""
         if self.issue:
             issue = github.edit_issue(self.issue, **self.fields)
         else:

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from kernelwatch.ci.alerts import texts
 from kernelwatch.ci.alerts.culprits import CommitRange, Culprit, find_culprits
-from kernelwatch.ci.alerts.edits import Edit, Posted, edit_for
-from kernelwatch.ci.alerts.marker import Marker, read_marker, tag
+from kernelwatch.ci.alerts.edits import Edit, Marker, Posted, edit_for, read_marker, tag
 from kernelwatch.ci.alerts.silence import machine_activities
 from kernelwatch.ci.github.client import Issue
-from kernelwatch.history.grouping import grouped
+from kernelwatch.model.grouping import grouped
 from kernelwatch.report.timelines import Timeline
 
 MOST_NEW_ISSUES = 10

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kernelwatch.git.ancestry import committed_at
-from kernelwatch.history.grouping import grouped
+from kernelwatch.git.history import committed_at
+from kernelwatch.model.grouping import grouped
 from kernelwatch.report.timelines import Timeline
 
 DAYS_UNTIL_SILENT, _DAYS_UNTIL_RETIRED = 3, 30

@@ -7,15 +7,14 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from kernelwatch.ci.alerts.culprits import Culprit, Occurrence
-from kernelwatch.ci.alerts.marker import Content, Marker, tag
+from kernelwatch.ci.alerts.edits import Content, Marker, tag
 from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, MachineActivity
 from kernelwatch.gate.report import table_row
 from kernelwatch.history.explanations import explain
-from kernelwatch.history.grouping import grouped
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.units import counted, format_value
 from kernelwatch.report.changes import size_of
-from kernelwatch.report.markdown import markdown
-from kernelwatch.report.terminal import printable, shell_word
+from kernelwatch.report.terminal import markdown, printable, shell_word
 
 # With these, and lines of limited length, a text stays below GitHub's 65,536 characters.
 _MOST_ROWS, _MOST_LINES, _MOST_TAGS, _MOST_LISTED = 25, 6, 100, 150

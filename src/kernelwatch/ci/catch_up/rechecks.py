@@ -82,8 +82,7 @@ def _timelines(
         # Not the commits that were rewritten: they may be gone, and cannot be measured.
         positions = {commit.hash: at for at, commit in enumerate(branch.commits)}
         for history in (each for each in histories if each.environment == environment):
-            ordered = history.reordered(positions)
-            timeline = Timeline(ordered, (), branch.branch, positions, branch.commits)
+            timeline = Timeline.along(branch, history, positions)
             yield judged(timeline, project, branch.git, lambda _: None)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from kernelwatch.ci.catch_up.shard import Shard
 from kernelwatch.model.case import case_name
 from kernelwatch.model.units import counted, format_change, listed
-from kernelwatch.report.markdown import markdown
+from kernelwatch.report.terminal import markdown
 from kernelwatch.store.rechecks import Recheck
 
 SUCCESS, CASES_FAILED, CANNOT_MEASURE = 0, 1, 2

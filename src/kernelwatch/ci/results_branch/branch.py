@@ -1,17 +1,19 @@
 """The results branch on origin. It is read and written without touching the checkout."""
 
+import io
 import os
 import random
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from kernelwatch.ci.results_branch.copies import Copy, updates
-from kernelwatch.ci.results_branch.snapshot import Snapshot, fetch_from_origin
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.store.files import Warn
+from kernelwatch.store.merge import Files, is_stored
 
 # A push that lost a race means that another one won, so this many runners can store at once.
 _MOST_PUSHES = 30
@@ -23,6 +25,55 @@ _IDENTITY = {
     for role in _ROLES
     for key, value in (("NAME", "kernelwatch"), ("EMAIL", "kernelwatch@example.invalid"))
 }
+_DEFAULT_FILTER = "remote.origin.partialclonefilter"
+_SETTINGS = "GIT_CONFIG_PARAMETERS"  # what `git -c` sets
+
+
+def fetch_from_origin(git: Git, wanted: Iterable[str], *options: str, **environ: str) -> None:
+    had_filter = git.ask("config", _DEFAULT_FILTER)
+    request = "fetch", "--quiet", "--no-tags", "--recurse-submodules=no", *options, "origin"
+    try:
+        git.raw(*request, *wanted, stdin=b"", **environ)
+    finally:
+        if not had_filter:
+            # git would apply our filter to the user's own fetches too.
+            git.ask("config", "--unset", _DEFAULT_FILTER)
+
+
+class Snapshot:
+    """`commit` is None before the branch's first."""
+
+    def __init__(self, git: Git, commit: str | None) -> None:
+        self._git, self.commit = git, commit
+        self.listing = git("ls-tree", "-r", "-z", "--full-tree", commit) if commit else ""
+        entries = (entry.split("\t", 1) for entry in self.listing.split("\0") if entry)
+        self.ids: Mapping[str, str] = {
+            path: about.split()[2]
+            for about, path in entries
+            if about.startswith("100") and is_stored(path)
+        }
+
+    def read(self, paths: Sequence[str]) -> Files:
+        if not (wanted := [self.ids[path] for path in paths]):
+            return {}
+        if absent := self._absent.intersection(wanted):
+            # git would ask for each on its own. Origin must not hear that we have their commit.
+            settings = os.environ.get(_SETTINGS, "") + " 'fetch.negotiationAlgorithm=noop'"
+            unheard = {_SETTINGS: settings.strip()}
+            fetch_from_origin(self._git, absent, "--filter=blob:none", **unheard)
+            self._absent -= absent
+        listed = "".join(f"{each}\n" for each in wanted).encode()
+        stream = io.BytesIO(self._git.raw("cat-file", "--batch", stdin=listed))
+        files = {}
+        for path in paths:
+            files[path] = stream.read(int(stream.readline().split()[2]))
+            stream.readline()
+        return files
+
+    @cached_property
+    def _absent(self) -> set[str]:
+        objects = self._git("rev-list", "--objects", "--missing=print", f"{self.commit}^{{tree}}")
+        return {line[1:] for line in objects.splitlines() if line.startswith("?")}
 
 
 class ResultsBranch:

@@ -53,7 +53,6 @@ def updates(target: Copy, source: Copy, warn: Warn) -> Iterator[tuple[str, bytes
 
 
 def missing_files(target: Copy, source: Copy) -> Files:
-    """Returns the files that `target` lacks, with all the shared parts that they need."""
     files = {path: new[path] for *_, new in differing(target, source) for path in new}
     return {**_read_parts(parts_needed(files), source), **files}
 

@@ -63,7 +63,6 @@ def track_nvrtc() -> int:
 
 
 def track_cupti() -> int:
-    """Fails if a worker cannot load CUPTI."""
     load_library()
     return 1
 

@@ -125,11 +125,7 @@ def print_table(
 
 
 def _stored(
-    folder: Path,
-    commit: str,
-    machine: str,
-    env_names: list[str] | None,
-    read: Reader,
+    folder: Path, commit: str, machine: str, env_names: list[str] | None, read: Reader
 ) -> Points:
     side, start = {}, get_result_hash_from_prefix(str(folder), machine, commit)
     for path in sorted((folder / machine).glob(f"{start}-*.json")):

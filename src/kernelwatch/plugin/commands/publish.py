@@ -6,7 +6,6 @@ from typing import Any
 
 from asv.console import log
 
-from kernelwatch.config.layout import Layout
 from kernelwatch.errors import UsageError
 from kernelwatch.project.project import Project
 
@@ -23,9 +22,10 @@ def publish(
     # Imported late: scipy would slow the start of every other asv command.
     from kernelwatch.plugin.commands.publish_results import fed_from
     from kernelwatch.site.build import build_site
-    from kernelwatch.site.project import ProjectInfo
-    from kernelwatch.site.replacement import replacing
+    from kernelwatch.site.timelines import ProjectInfo
+    from kernelwatch.store.files import replacing_folder
     from kernelwatch.store.history import without_cycle_collection
+    from kernelwatch.store.locations import Locations
 
     repo = opened.repo
     if pull:
@@ -34,20 +34,18 @@ def publish(
     commits = repo.get_hashes_from_range(range_spec) if isinstance(range_spec, str) else range_spec
     project = ProjectInfo(
         name=str(conf.project),
-        results=Path(conf.results_dir),
+        locations=Locations.of(vars(conf), Path()),
         git=opened.git,
-        settings=opened.settings,
-        layout=Layout.of(vars(conf), Path(), opened.settings.packages),
         branches=tuple(conf.branches),
         commit_url=str(conf.show_commit_url),
         commits=None if commits is None else frozenset(commits),
     )
-    if not project.results.is_dir():
-        raise UsageError(f"There are no results in {project.results}; `asv run` writes them.")
+    if not Path(conf.results_dir).is_dir():
+        raise UsageError(f"There are no results in {conf.results_dir}; `asv run` writes them.")
 
     html_dir = conf.html_dir
     try:
-        with replacing(_target(conf, Path(repo._path))) as draft, without_cycle_collection():
+        with replacing_folder(_target(conf, Path(repo._path))) as draft, without_cycle_collection():
             log.info("Building the history site")
             built = build_site(project, draft)
             for problem in built.problems:

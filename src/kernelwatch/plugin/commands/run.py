@@ -21,8 +21,6 @@ _QUICK = {"number": 1, "repeat": 1, "warmup_time": 0, "rounds": 1}
 
 
 class BenchmarkLoop:
-    """Each asv command has one."""
-
     def __init__(self, project: Project) -> None:
         self._project = project
         self._in_progress: dict[tuple[str | None, str], CommitRun] = {}

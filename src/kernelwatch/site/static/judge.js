@@ -97,7 +97,7 @@ function systemDifferences(before, after) {
 
 /**
  * Whether two records of commits with the same sources leave nothing for a commit to answer for.
- * `launchChanges` are the pairs of parts that site/launch_changes.py found to differ.
+ * `launchChanges` are the pairs of parts that site/parts.py found to differ.
  */
 function ranAlike(before, after, launchChanges) {
   if (!before || !after) return true;

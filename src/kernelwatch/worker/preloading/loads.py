@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.model.imports import Imports, Refusal
 from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.accelerators import torch_settings
 from kernelwatch.worker.libraries import mapped_libraries
+from kernelwatch.worker.messages import Imports, Refusal
 
 # A library that sets one of these would change the workers that never import it.
 _STEERING = re.compile(

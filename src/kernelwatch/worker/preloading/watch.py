@@ -12,8 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.model.imports import Imports, Refusal
-from kernelwatch.worker.messages import WorkerSpec
+from kernelwatch.worker.messages import Imports, Refusal, WorkerSpec
 from kernelwatch.worker.preloading.loads import LOADS, file_of, refusal_over
 
 

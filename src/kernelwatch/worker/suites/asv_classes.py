@@ -20,14 +20,14 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.worker.suites.description import attribute_of, describe_all, named_values, owner_of
-from kernelwatch.worker.suites.instance import InstanceFactory, Result, Skipped
+from kernelwatch.worker.suites.instance import InstanceFactory, Loader, Skipped
 
 _CACHE_FILE = "cache.pickle"
 # For the host clock, where a benchmark sets neither. Processes add more than long samples do.
 _HOST_DEFAULTS = {"warmup_time": 0.02, "repeat": (1, 100, 0.08)}
 
 
-class ClassLoader:
+class ClassLoader(Loader):
     skip_error: type[Exception] = SkipNotImplemented
 
     def __init__(self, build: Build) -> None:
@@ -63,12 +63,6 @@ class ClassLoader:
         if tuple(template._current_params) in template._skip_tuples:
             raise Skipped("listed in skip_params")
         return functools.partial(_AsvInstance, template)
-
-    def at_benchmark(self, benchmark: Benchmark, serve: Callable[[], None]) -> None:
-        serve()
-
-    def at_call(self, work: Callable[[], Result]) -> Result:
-        return work()
 
     def _load(self, name: str) -> tuple[Any, list[dict[str, Any]]]:
         if name not in self._loaded:

@@ -46,9 +46,11 @@ class Loader(Protocol):
 
     def at_benchmark(self, benchmark: Benchmark, serve: Callable[[], None]) -> None:
         """Calls `serve` from where the benchmark is defined. `serve` answers all later requests."""
+        serve()
 
     def at_call(self, work: Callable[[], Result]) -> Result:
         """Does the work where the latest factory's instances are meant to be called."""
+        return work()
 
 
 class Skipped(Exception):

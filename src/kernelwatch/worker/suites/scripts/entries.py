@@ -12,9 +12,9 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from kernelwatch.model.case import Benchmark
-from kernelwatch.model.direction import is_rate
 from kernelwatch.model.metrics import SCRIPT
 from kernelwatch.model.source import imported_packages
+from kernelwatch.model.units import is_rate
 from kernelwatch.worker.suites.description import TIMING_PROTOCOL, derived, metrics_for
 from kernelwatch.worker.suites.fingerprint import CONSTANTS, Reach, fingerprint, plain
 from kernelwatch.worker.suites.scripts.execution import Execution
