@@ -50,7 +50,7 @@ class Repository:
 
     def git(self, *arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-        command = ["git", *identity, *arguments]
+        command = ["git", *identity, "-c", "maintenance.auto=false", *arguments]
         return subprocess.check_output(command, cwd=self.root, env=self.environ, text=True).strip()
 
     def start(self, *arguments, **environ):

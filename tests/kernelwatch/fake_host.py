@@ -98,6 +98,8 @@ class _Process:
     def ask(self, message):
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.dict(os.environ, self._spec.environ))
+            # It would forbid the interpreter to the kernels' tests too.
+            stack.enter_context(mock.patch.object(loop, "_forbid_triton_interpreter", bool))
             stack.enter_context(
                 contextlib.chdir(stack.enter_context(tempfile.TemporaryDirectory()))
             )

@@ -84,7 +84,8 @@ class Faults:
             raise KeyError("lost shard")
         if self.fault == "dies":
             os.kill(os.getpid(), signal.SIGSEGV)
-        if self.fault == "hangs":
+        if self.fault == "hangs" and not os.path.exists(os.environ["NOTES"] + "/hung"):
+            note("hung")
             wait_for_ever()
         dist.barrier()
 
@@ -169,8 +170,9 @@ def test_a_fault_names_its_rank_and_spares_the_other_cases(ran):
     assert records["'raises'"].reason == "rank 1: KeyError: 'lost shard'"
     assert "[rank 1] KeyError: 'lost shard'" in output
     assert records["'dies'"].reason == "rank 1 crashed: killed by SIGSEGV"
-    assert records["'hangs'"].reason.startswith("timed out after 6 s: rank 0 was in time_step")
-    assert "rank 1 was in wait_for_ever (suite.py:" in records["'hangs'"].reason
+    assert "timed out after 6 s: rank 0 was in time_step" in output
+    assert "rank 1 was in wait_for_ever (suite.py:" in output
+    assert (records["'hangs'"].status, len(records["'hangs'"].retried)) == ("ok", 1)
     assert records["'wrong'"].reason == "rank 1: wrong output: AssertionError: off by one"
     assert (records["'skips'"].status, records["'skips'"].reason) == ("skipped", "not on this rank")
     assert records["'fine'"].status == "ok"
@@ -183,7 +185,8 @@ def test_no_process_is_left_behind(ran):
         return status.exists() and "zombie" not in status.read_text()
 
     pids = [pid for line in notes(ran[0], "faulty") for pid in line]
-    assert len(pids) == 24 and not any(map(is_running, pids))
+    # Two ranks and their children, in each process of the six cases.
+    assert len(pids) >= 4 * 6 and not any(map(is_running, pids))
     assert is_running(str(os.getpid()))
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from kernelwatch.errors import UsageError
 from kernelwatch.store.evidence import evidence_path
-from kernelwatch.store.files import replacing
+from kernelwatch.store.files import replacing_folder
 from tests.kernelwatch.site.published import data_of
 from tests.kernelwatch.site.sample import NORM, Sample
 
@@ -84,10 +84,10 @@ def test_a_publish_killed_between_its_renames_loses_nothing(tmp_path):
     for name in ("previous", "draft"):
         (workspace / name).mkdir(parents=True)
         (workspace / name / "index.html").write_text(name)
-    with replacing(target) as draft:
+    with replacing_folder(target) as draft:
         assert (target / "index.html").read_text() == "previous"
         assert not list(draft.iterdir())
-        with pytest.raises(UsageError, match="Another publish"), replacing(target):
+        with pytest.raises(UsageError, match="Another publish"), replacing_folder(target):
             pass
         (draft / "index.html").write_text("new")
     assert contents(tmp_path) == {target / "index.html": b"new"}
