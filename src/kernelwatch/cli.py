@@ -31,8 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     tolerate_encoding()
     arguments = sys.argv[1:] if argv is None else list(argv)
     parser = argparse.ArgumentParser(prog="kernelwatch", description="GPU benchmarks on asv.")
-    version = f"kernelwatch {metadata.version('kernelwatch')}"
-    parser.add_argument("--version", action="version", version=version)
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -54,3 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own exit code, 1, would read as a regression.
         show(traceback.format_exc(), sys.stderr)
     return _NO_VERDICT
+
+
+class _ShowVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        show(f"kernelwatch {metadata.version('kernelwatch')}")
+        parser.exit()
