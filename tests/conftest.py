@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,6 +14,16 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk through torch, Triton and transformers.
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    # Or Triton's bindings would report leaks at exit.
+    gc.unfreeze()
 
 
 def pytest_runtest_setup(item):

@@ -4,20 +4,25 @@ import contextlib
 import importlib
 import io
 import os
+import platform
 import sys
 import tempfile
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 from kernelwatch.model.record import System
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.tasks import Describe, Result
 from kernelwatch.worker import loop
+from kernelwatch.worker.libraries import installed
 from kernelwatch.worker.messages import Call, WorkerSpec
 from kernelwatch.worker.pinning import pin
+from kernelwatch.worker.system import _cpu_model
 
 GPU = System("fake", "Fake GPU", "GPU-fake")
+_LIBRARIES = SimpleNamespace(versions=lambda: {"python": platform.python_version()})
 
 
 class FakeHost(contextlib.AbstractContextManager):
@@ -64,7 +69,8 @@ class InProcessHost(FakeHost):
     """Runs the real worker's code on real benchmark classes, in this process and without a GPU."""
 
     def __init__(self, settings, warn):
-        super().__init__()
+        # As a real worker would name it, so that a test can use both.
+        super().__init__(system=System(_cpu_model(), libraries=installed().versions))
         self._worker = None
 
     def installed_hash(self, build):
@@ -98,6 +104,7 @@ class _Process:
     def ask(self, message):
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.dict(os.environ, self._spec.environ))
+            stack.enter_context(mock.patch.object(loop, "LoadedLibraries", lambda _: _LIBRARIES))
             # It would forbid the interpreter to the kernels' tests too.
             stack.enter_context(mock.patch.object(loop, "_forbid_triton_interpreter", bool))
             stack.enter_context(

@@ -3,7 +3,7 @@
 import json
 
 from tests.kernelwatch.site.published import open_regressions
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 from tests.scratch import table_rows
 
 # A series of four results goes through the step detector, and one of two does not.
@@ -24,7 +24,7 @@ IMPORTS = "import toy\nfrom asv_runner.benchmarks.mark import SkipNotImplemented
 
 
 def test_all_follow_the_thresholds_that_are_set_now(tmp_path):
-    project = WarmScratch(tmp_path, thresholds={"removed": 0.9})
+    project = FakeScratch(tmp_path, thresholds={"removed": 0.9})
     project.hide_torch()
     project.write({"benchmarks/b.py": IMPORTS + "".join(BENCHMARK.format(name=n) for n in COSTS)})
     for costs in zip(*COSTS.values(), strict=True):

@@ -9,7 +9,7 @@ import pytest
 from kernelwatch.errors import UsageError
 from kernelwatch.model.renames import Renames
 from tests.kernelwatch.site.published import open_regressions
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 from tests.scratch import table_rows
 
 SUITE = """
@@ -50,7 +50,7 @@ def test_a_cycle_is_refused(renamed):
 
 
 def test_a_history_goes_on_through_a_new_module_class_and_method(tmp_path):
-    project = WarmScratch(tmp_path)
+    project = FakeScratch(tmp_path)
     project.hide_torch()
     project.commit("Old", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": "COST = 1"})
     project.asv("run")
@@ -75,7 +75,7 @@ def test_a_history_goes_on_through_a_new_module_class_and_method(tmp_path):
 
 
 def test_an_old_name_that_is_in_use_again_is_refused(tmp_path):
-    project = WarmScratch(tmp_path, renamed={"b": "c"})
+    project = FakeScratch(tmp_path, renamed={"b": "c"})
     project.hide_torch()
     project.commit("Both", {"benchmarks/b.py": SUITE, "benchmarks/c.py": SUITE})
     for output in project.asv("run", expect=1), project.gate("HEAD", expect=2)["output"]:

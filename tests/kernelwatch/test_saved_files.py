@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 pytestmark = pytest.mark.xdist_group("saved_files")
 
@@ -21,7 +21,7 @@ class Größe:
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    project = WarmScratch(tmp_path_factory.mktemp("saved") / "plain", machine="Größe [1] box")
+    project = FakeScratch(tmp_path_factory.mktemp("saved") / "plain", machine="Größe [1] box")
     project.hide_torch()
     project.commit("Früher", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": "COST = 10"})
     project.commit("Später", {"src/toy/__init__.py": "COST = 20"})
@@ -31,7 +31,7 @@ def original(tmp_path_factory):
 
 def copied(original, folder):
     shutil.copytree(original.root, folder, ignore=shutil.ignore_patterns("env"))
-    project = WarmScratch(folder, **original.conf["kernelwatch"])
+    project = FakeScratch(folder, **original.conf["kernelwatch"])
     project.write({"src/toy/__init__.py": "COST = 20"})
     project.hide_torch()
     return project

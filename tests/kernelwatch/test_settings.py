@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 # Python reads kernelwatch.pth only when it starts, and such a variable asks for a start.
 REAL_START = {"PYTHONUTF8": "1"}
@@ -10,7 +10,7 @@ REAL_START = {"PYTHONUTF8": "1"}
 
 @pytest.fixture
 def project(tmp_path):
-    project = WarmScratch(tmp_path)
+    project = FakeScratch(tmp_path)
     project.hide_torch()
     project.commit("Suite", {"benchmarks/b.py": "def track_it():\n    return 1"})
     return project
@@ -74,4 +74,5 @@ def test_a_broken_file_is_also_named_by_make_bench_and_when_it_is_an_argument(pr
 def test_a_library_that_a_fork_cannot_inherit_is_not_preloaded(project):
     project.configure(kernelwatch={"preload": ["toy"]})
     project.write({"notes/toy.py": "# The working tree's copy."})
+    project.host = None
     assert "Not preloading toy" in project.asv("run")

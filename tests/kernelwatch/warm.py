@@ -1,5 +1,6 @@
 """Runs each command in a fork of a process that has done the imports, which halves its cost."""
 
+import gc
 import multiprocessing
 import os
 import runpy
@@ -10,6 +11,7 @@ from pathlib import Path
 from kernelwatch.project import project
 from kernelwatch.worker.libraries import installed
 from tests.kernelwatch.fake_host import InProcessHost
+from tests.kernelwatch.quick_asv import quicken_asv
 from tests.scratch import Scratch
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -22,7 +24,10 @@ installed()
 
 
 def _start(arguments, folder, environ, log, host):
+    # A collection would copy every page that the fork shares.
+    gc.freeze()
     multiprocessing.set_start_method(None, force=True)
+    quicken_asv(setattr)
     os.chdir(folder)
     descriptor = os.open(log, os.O_WRONLY | os.O_APPEND)
     for stream in (sys.stdout, sys.stderr):

@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 import torch
 
@@ -13,15 +11,6 @@ def quick_interpreter():
         if not torch.cuda.is_available():
             interpreter.skip_needless_work(monkeypatch)
         yield
-
-
-@pytest.fixture(scope="module", autouse=True)
-def frozen_imports():
-    """Each full collection would otherwise walk through torch, Triton and transformers."""
-    if not torch.cuda.is_available():
-        gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 SUITE = '''
 import functools
@@ -47,7 +47,7 @@ def track_plain(size):
 
 
 def test_the_hash_of_a_benchmark_is_the_released_one(tmp_path):
-    project = WarmScratch(tmp_path)
+    project = FakeScratch(tmp_path)
     project.hide_torch()
     project.commit("Suite", {"benchmarks/b.py": SUITE})
     project.asv("run", "--bench", "just-discover")
@@ -60,7 +60,7 @@ def test_the_hash_of_a_benchmark_is_the_released_one(tmp_path):
 
 
 def test_a_run_files_its_results_under_the_released_names(tmp_path):
-    project = WarmScratch(tmp_path, machine="box", rounds=1)
+    project = FakeScratch(tmp_path, machine="box", rounds=1)
     project.hide_torch()
     commit = project.commit("Suite", {"benchmarks/b.py": "def track_it():\n    return 20"})
     project.asv("run")

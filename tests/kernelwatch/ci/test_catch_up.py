@@ -126,7 +126,6 @@ def test_the_deadline_stops_a_case_that_hangs_and_the_next_run_goes_on_there(ori
     pid_file = tmp_path / "worker"
     hanging, _ = origin.push("__import__('hang').now()", 10)
     checkout = origin.checkout()
-    checkout.host = None
     hang = f"""
     import os, time
     def now():
@@ -139,7 +138,9 @@ def test_the_deadline_stops_a_case_that_hangs_and_the_next_run_goes_on_there(ori
     # The first commit of a run has no deadline, so there must be another.
     checkout.git("commit", "--quiet", "--allow-empty", "--message=Newer")
     checkout.git("branch", "main")
-    output = catch_up(checkout, "--minutes=0.1", HANG="1")
+    checkout.host = None
+    output = catch_up(checkout, "--minutes=0.08", HANG="1")
+    del checkout.host
     assert f"Time ran out in {hanging[:8]}" in output and "1 commit left" in output
     assert not Path("/proc", pid_file.read_text().strip()).exists()
     assert measured(catch_up(checkout)) == short(hanging)

@@ -7,7 +7,7 @@ import pytest
 
 from kernelwatch.store.evidence import Evidence
 from tests.kernelwatch.ci.results_in_process import fetched, results
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 pytestmark = pytest.mark.xdist_group("results")
 
@@ -25,7 +25,7 @@ A, B, NEW = (("s.track_it", repr(case)) for case in ("a", "b", "new"))
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """The folders that `asv run` leaves for one commit. A later run measures a higher value."""
-    project = WarmScratch(tmp_path_factory.mktemp("runs"), preload=[], machine="box", rounds=1)
+    project = FakeScratch(tmp_path_factory.mktemp("runs"), preload=[], machine="box", rounds=1)
     project.hide_torch()
     commit = project.commit("Suite", {"benchmarks/s.py": SUITE})
 

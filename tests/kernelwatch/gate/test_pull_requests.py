@@ -4,10 +4,12 @@ import pytest
 
 from scripts.trials.gate_pull_requests import judge
 from tests.kernelwatch.fake_host import InProcessHost
+from tests.kernelwatch.quick_asv import quicken_asv
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_the_exit_code_is_the_models(seed, monkeypatch):
     monkeypatch.setattr("kernelwatch.project.project.LocalHost", InProcessHost)
+    quicken_asv(monkeypatch.setattr)
     expected, actual, account = judge(seed)
     assert actual == expected, account

@@ -15,7 +15,7 @@ from kernelwatch.host import ranks as placement
 from kernelwatch.model.record import Ranks, Record
 from kernelwatch.store.evidence import parse_line
 from kernelwatch.worker.timers.distributed import step_metrics
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import WarmScratch
 
 pytestmark = pytest.mark.xdist_group("ranks")
 two_cores = pytest.mark.skipif(placement.usable_cores() < 2, reason="needs two CPU cores")
@@ -69,7 +69,7 @@ class Both:
 
 class Faults:
     params, param_names = ["raises", "dies", "hangs", "wrong", "skips", "fine"], ["fault"]
-    world_size, steps, timeout = 2, 3, 6
+    world_size, steps, timeout = 2, 3, 4
 
     def setup(self, fault):
         self.fault = fault if dist.get_rank() == 1 else None
@@ -102,7 +102,7 @@ def track_group_outside_ranks():
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
-    project = Scratch(tmp_path_factory.mktemp("ranks"), rounds=1)
+    project = WarmScratch(tmp_path_factory.mktemp("ranks"), rounds=1)
     commit = project.commit("Ranks", {"benchmarks/suite.py": SUITE, "notes/keep": ""})
     output = project.asv("run", expect=2, NOTES=str(project.root / "notes"))
     return project, commit, output
@@ -170,7 +170,7 @@ def test_a_fault_names_its_rank_and_spares_the_other_cases(ran):
     assert records["'raises'"].reason == "rank 1: KeyError: 'lost shard'"
     assert "[rank 1] KeyError: 'lost shard'" in output
     assert records["'dies'"].reason == "rank 1 crashed: killed by SIGSEGV"
-    assert "timed out after 6 s: rank 0 was in time_step" in output
+    assert "timed out after 4 s: rank 0 was in time_step" in output
     assert "rank 1 was in wait_for_ever (suite.py:" in output
     assert (records["'hangs'"].status, len(records["'hangs'"].retried)) == ("ok", 1)
     assert records["'wrong'"].reason == "rank 1: wrong output: AssertionError: off by one"
@@ -200,7 +200,7 @@ def test_a_world_that_is_too_large_is_skipped_with_the_reason(ran):
 
 @two_cores
 def test_a_slower_rank_fails_the_gate_as_one_finding(tmp_path):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     suite = """
         import time
         import torch.distributed as dist
@@ -222,7 +222,7 @@ def test_a_slower_rank_fails_the_gate_as_one_finding(tmp_path):
 
 @pytest.mark.parametrize("size", ["world_size = 0", "params, param_names = ['2'], ['world_size']"])
 def test_a_world_size_that_is_no_count_is_named(tmp_path, size):
-    project = Scratch(tmp_path)
+    project = WarmScratch(tmp_path)
     project.hide_torch()
     suite = f"class Step:\n    {size}\n    def time_step(self, *params): pass"
     project.commit("Mistake", {"benchmarks/suite.py": suite})
@@ -266,7 +266,7 @@ def test_evidence_keeps_the_ranks_and_omits_them_where_there_are_none():
 
 @pytest.mark.gpu
 def test_on_a_gpu_ranks_use_nccl_and_never_share_it(tmp_path):
-    project = Scratch(tmp_path, gpu=True, rounds=1)
+    project = WarmScratch(tmp_path, gpu=True, rounds=1)
     suite = """
         import torch
         import torch.distributed as dist

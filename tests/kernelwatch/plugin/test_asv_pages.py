@@ -9,7 +9,7 @@ import pytest
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 COMMITS, SLOWER_FROM = 30, 18
 SIZES = ["1", "2", "3"]
@@ -44,7 +44,7 @@ def save(project, commit, position, environment):
 
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
-    project = WarmScratch(tmp_path_factory.mktemp("project"))
+    project = FakeScratch(tmp_path_factory.mktemp("project"))
     project.hide_torch()
     for position in range(COMMITS):
         commit = project.commit("Work", {"src/toy/__init__.py": f"# {position}"})

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from kernelwatch.store.evidence import Evidence
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 SUITE = """
 import os, signal, toy
@@ -25,7 +25,7 @@ class Cases:
 
 @pytest.fixture
 def project(tmp_path):
-    project = WarmScratch(tmp_path / "project")
+    project = FakeScratch(tmp_path / "project")
     project.hide_torch()
     project.commit("Old", {"benchmarks/b.py": SUITE, "src/toy/__init__.py": "COST = 1"})
     project.head = project.commit("New", {"src/toy/__init__.py": "COST = 2"})
@@ -37,6 +37,7 @@ def project(tmp_path):
 @pytest.mark.parametrize("offset", ["0", "5"])
 @pytest.mark.parametrize("knows_rounds", [True, False], ids=["today", "as 0.1.0 wrote it"])
 def test_a_killed_rerun_lends_its_evidence_to_no_value(project, offset, knows_rounds):
+    project.host = None
     project.asv("run", KILL="1", OFFSET=offset, expect=-9)
     evidence = Evidence(project.evidence_file.read_bytes(), project.evidence_file, pytest.fail)
     *whole, aborted = (json.loads(record.to_json()) for record in evidence.records)

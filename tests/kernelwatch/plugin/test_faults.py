@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch, WarmScratch
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -128,6 +128,7 @@ def fill(out):
 def run(tmp_path_factory):
     project = WarmScratch(tmp_path_factory.mktemp("faults"))
     files = {"benchmarks/b.py": SUITE, "src/toy/broken.py": "import toy.typo", "notes/.keep": ""}
+    project.hide_torch()
     commit = project.commit("Suite", files)
     project.output = project.asv("run", expect=2)
     project.numbers, project.records = project.values(commit), project.evidence(commit)
@@ -217,7 +218,7 @@ def test_a_build_command_is_used_and_its_failure_fails_the_commit(tmp_path):
         wheel.writestr("toy-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
         wheel.writestr("toy-1.dist-info/RECORD", "")
     """
-    project = WarmScratch(tmp_path, rounds=1)
+    project = FakeScratch(tmp_path, rounds=1)
     project.configure(build_command=["python build.py {build_cache_dir}"])
     suite = "import toy\ndef track_it():\n    return toy.BUILT\n"
     suite += "def track_twice():\n    return 1\ntrack_twice.rounds = 2"

@@ -7,7 +7,8 @@ import shutil
 
 import pytest
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.fake_host import InProcessHost
+from tests.kernelwatch.warm import FakeScratch, WarmScratch
 from tests.scratch import table_rows
 
 pytestmark = pytest.mark.xdist_group("history")
@@ -69,6 +70,7 @@ def project(tmp_path_factory):
     project.write(package(5e-3, 1))
     project.environ["PYTHONPATH"] = str(project.root / "src")
     project.output = project.asv("run")
+    project.host = InProcessHost
     project.asv("run", f"{project.first}^!")
     return project
 
@@ -136,8 +138,9 @@ def test_split_and_sort_are_kept(project):
 def copy(project, tmp_path):
     """For tests that change the results or the settings."""
     shutil.copytree(project.root, tmp_path / "copy")
-    twin = WarmScratch.__new__(WarmScratch)
+    twin = FakeScratch.__new__(FakeScratch)
     vars(twin).update(vars(project), conf=dict(project.conf), root=tmp_path / "copy")
+    twin.environ = dict(project.environ)
     twin.results_dir = twin.root / "results"
     return twin
 
@@ -194,6 +197,7 @@ def test_find_names_the_commit(copy):
 
 
 def test_profile_and_check_keep_working(copy):
+    copy.hide_torch()
     copy.asv("check")
     copy.asv("profile", "b.track_added_later", "main", "--output", "profile.bin")
     files = {file for file, _, _ in pstats.Stats(str(copy.root / "profile.bin")).stats}
@@ -215,5 +219,6 @@ def test_compare_tells_a_skipped_case_from_one_that_was_not_run(copy):
 
 
 def test_the_same_interpreter_measures_the_working_tree(copy):
+    copy.host = None
     assert "1TFLOP/s" in copy.asv("run", "--python=same", "--bench", "rate")
     assert copy.values(copy.head)["b.Throughput.track_rate",] == pytest.approx(300.123456789)

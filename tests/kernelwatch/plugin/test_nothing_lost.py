@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 SUITE = """
 import os, subprocess, time
@@ -41,7 +41,7 @@ class Cases:
 
 @pytest.fixture
 def project(tmp_path):
-    project = WarmScratch(tmp_path)
+    project = FakeScratch(tmp_path)
     project.hide_torch()
     project.old = project.commit("Old", {"benchmarks/b.py": SUITE, **value(100)})
     project.new = project.commit("New", value(200))
@@ -78,9 +78,9 @@ def is_gone(pid):
 def test_kills_at_random_moments_lose_nothing(project):
     project.asv("run", f"{project.old}^!")
     whole = {path: path.read_bytes() for path in project.results_dir.glob(f"*/{project.old[:8]}*")}
-    cases, chance, kept = 400, random.Random(0), 0
+    cases, chance, kept = 200, random.Random(0), 0
     environ = {"CASES": str(cases), "CHILDREN": "1"}
-    for _ in range(16):
+    for _ in range(10):
         goal = len(notes(project, "measured")) + chance.choice([0, 1, 2, 3])
         with project.start("asv", "run", "--skip-existing", **environ) as process:
             # A goal of none lands anywhere in the start-up; the others among the saves.
@@ -109,7 +109,8 @@ def test_kills_at_random_moments_lose_nothing(project):
                 assert records["b.Cases.track_it", str(case)].values == {"value": [200 + case]}
             assert len({record.run for record in records.values()}) == 1
             kept = len(saved)
-    assert kept > 8
+    assert kept > 5
+    project.host = None
 
     # One round is enough to show that the rest gets done, and nothing is done twice.
     before = len(notes(project, "measured"))

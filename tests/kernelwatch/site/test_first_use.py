@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.kernelwatch.site.published import build
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 pytestmark = pytest.mark.xdist_group("site")
 
@@ -40,7 +40,7 @@ SUITE = '''
 
 
 def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
-    scratch = WarmScratch(tmp_path, preload=[])
+    scratch = FakeScratch(tmp_path, preload=[])
     scratch.hide_torch()
     commit = scratch.commit("Start", {"benchmarks/sums.py": SUITE})
     scratch.git("checkout", "--quiet", "--detach")
@@ -73,7 +73,7 @@ def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
 
 
 def test_another_projects_results_without_its_repository(tmp_path, new_tab):
-    scratch = WarmScratch(tmp_path)
+    scratch = FakeScratch(tmp_path)
     scratch.commit("Unrelated")
     seconds = [(2 if day >= 10 else 1) + day % 3 / 1000 for day in range(20)]
     entry = {"name": "time_query", "unit": "seconds", "params": [], "code": "def time_query(): ..."}
