@@ -47,9 +47,8 @@ def _check(name: str, value: Any, place: str) -> None:
 
 
 def _are_names(value: Any, pattern: str) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(name, str) and re.fullmatch(pattern, name) for name in value
-    )
+    is_list = isinstance(value, list)
+    return is_list and all(isinstance(name, str) and re.fullmatch(pattern, name) for name in value)
 
 
 def _is_folder_name(value: Any) -> bool:

@@ -113,9 +113,8 @@ class Explanation:
     @cached_property
     def differing(self) -> list[Match]:
         """Returns one launch of each kernel that differs, the greatest change in time first."""
-        return _one_each(
-            sorted((m for m in self.matches if m.differs), key=lambda each: -abs(each.growth))
-        )
+        differing = (each for each in self.matches if each.differs)
+        return _one_each(sorted(differing, key=lambda each: -abs(each.growth)))
 
     @cached_property
     def kernels(self) -> list[KernelPair]:

@@ -38,9 +38,8 @@ class Outcome:
     @cached_property
     def findings(self) -> list[Finding]:
         """These are all that a reader should look at, with regressions first."""
-        return findings(
-            [c for c in self.comparisons if self.is_notable(c) or c.series.case.is_peer]
-        )
+        telling = [c for c in self.comparisons if self.is_notable(c) or c.series.case.is_peer]
+        return findings(telling)
 
     def how_to_explain(self, finding: Finding) -> str | None:
         """There is something to explain only if both sides can call the case."""

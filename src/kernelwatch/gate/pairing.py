@@ -31,9 +31,8 @@ class Pairing(Observer):
             else replace(own, suite=checkout.suite, settings=checkout.settings)
             for own in self.own
         )
-        self._builds = list(
-            dict.fromkeys([self.shared[BASE], pair.base, self.shared[HEAD], pair.head])
-        )
+        in_order = self.shared[BASE], pair.base, self.shared[HEAD], pair.head
+        self._builds = list(dict.fromkeys(in_order))
         self._on_own: tuple[set[Case], set[Case]] = set(), set()
         self._suite_is_edited = pair.base.suite.identity != pair.head.suite.identity
 

@@ -25,9 +25,8 @@ class Rules:
         was, now = (suite.own_series(series) for suite in suites)
         if now.case.is_peer and not was.case.is_peer:
             self._note(f"makes {now.case.provider} a peer in {{}}", series.case.benchmark.name)
-            series = replace(
-                series, case=Case(replace(series.case.benchmark, peers=()), series.case.params)
-            )
+            without_peers = replace(series.case.benchmark, peers=())
+            series = replace(series, case=Case(without_peers, series.case.params))
         old, new = was.benchmark, now.benchmark
         same_number = old.version == new.version or old.code == new.code
         if same_number and old.higher_is_better != new.higher_is_better:

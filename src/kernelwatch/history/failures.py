@@ -26,9 +26,8 @@ def find_failures(history: History, sources: Sources) -> Iterator[Change]:
         confirmed = count > 1 or bool(difference.sources or difference.signature)
         if not confirmed and (record := provenance.point(after).record):
             confirmed = record.is_wrong
-        step = Step(
-            (ChangePoint(before, after),), float(track.values[before]), math.nan, 0.0, confirmed
-        )
+        last_value = float(track.values[before])
+        step = Step((ChangePoint(before, after),), last_value, math.nan, 0.0, confirmed)
         around = history.results[before], history.results[after]
         yield Change(
             track,

@@ -105,9 +105,8 @@ class _Hooks:
             and self._project.installer.has_uncommitted_edits()
         ):
             log.warning("Uncommitted changes to the measured packages are not measured")
-        found = discover(
-            self._project, list(map(self._project.installer.environment, envs)), commits
-        )
+        environments = list(map(self._project.installer.environment, envs))
+        found = discover(self._project, environments, commits)
         if check and (broken := [str(each.script) for each in found if is_stand_in(each)]):
             raise UsageError(f"These scripts fail, or run no plot: {', '.join(broken)}")
         if check and any(not (each.script or each.derived_from) for each in found):

@@ -131,9 +131,8 @@ class CallerEnvironment(Environment):
 
     def _folder(self, commit_hash: str) -> Path:
         builder = self.python_path if self._build_command else None
-        recipe = repr(
-            [self.measured_packages, self._repo_subdir, self._build_command, builder]
-        ).encode()
+        steps = [self.measured_packages, self._repo_subdir, self._build_command, builder]
+        recipe = repr(steps).encode()
         return self.commits_dir / f"{commit_hash}-{hashlib.sha256(recipe).hexdigest()[:8]}"
 
     def find_executable(self, executable: str) -> str:

@@ -90,9 +90,8 @@ class Tracks:
             nothing = np.full(len(own.values), np.nan)
             case.tracks[metric] = len(self.all)
             source = case.case.benchmark
-            series = Series(
-                case.case, self._listed.get((source.name, metric)) or _derived(source, metric)
-            )
+            benchmark = self._listed.get((source.name, metric)) or _derived(source, metric)
+            series = Series(case.case, benchmark)
             self.all.append(Track(series, nothing, np.zeros(len(nothing), bool), own.versions))
         number = case.tracks[metric]
         if number < len(self.stored) and (track := self.all[number]) is self.stored[number]:

@@ -197,9 +197,8 @@ def record_behind(
     def earlier_rounds() -> Iterator[Record]:
         # A kill can leave the result a round behind its evidence.
         for record, values in runs:
-            yield from (
-                record.after_round(n) for n in range(1, len(values)) if gives(values[:n], value)
-            )
+            rounds = (n for n in range(1, len(values)) if gives(values[:n], value))
+            yield from map(record.after_round, rounds)
 
     pooled = [r for r, values in runs if values and set(values) <= set(samples)] if samples else []
     if len(pooled) > 1 and sum(each.processes for each in pooled) <= len(samples or ()):

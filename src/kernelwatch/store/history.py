@@ -172,17 +172,15 @@ def read_histories(
     for path in _result_paths(folder, warn):
         if file := read_result_file(path, warn):
             result = Result.of(path, file)
-            collected[result.machine, result.environment].add(
-                result, with_current_names(file, renames).rows
-            )
+            rows = with_current_names(file, renames).rows
+            collected[result.machine, result.environment].add(result, rows)
     benchmarks = read_benchmarks(folder, warn, renames) if collected else {}
     parts_in = functools.cache(lambda folder: SharedParts(folder, warn))
 
     @functools.lru_cache(_RESULTS_KEPT_OPEN)
     def open_result(result: Result) -> StoredResult:
-        return StoredResult.read(
-            result.path, benchmarks, warn, renames, parts_in(result.path.parent)
-        )
+        parts = parts_in(result.path.parent)
+        return StoredResult.read(result.path, benchmarks, warn, renames, parts)
 
     def open_evidence(result: Result) -> StoredResult:
         evidence = Evidence.beside(result.path, warn, parts_in(result.path.parent))

@@ -120,9 +120,8 @@ class ResultFile:
         return cls(data, rows, tuple(faults))
 
     def encoded(self) -> bytes:
-        names = list(
-            dict.fromkeys(itertools.chain(_COLUMNS, *(r.columns for r in self.rows.values())))
-        )
+        stored = (row.columns for row in self.rows.values())
+        names = list(dict.fromkeys(itertools.chain(_COLUMNS, *stored)))
         results = {}
         for benchmark, row in self.rows.items():
             results[benchmark] = cells = [row.columns.get(name) for name in names]

@@ -96,9 +96,8 @@ def _contexts(driver: Any) -> Iterator[ctypes.c_void_p]:
         _call(driver.cuDeviceGet, ctypes.byref(device), ordinal)
         _call(driver.cuDevicePrimaryCtxGetState, device, *map(ctypes.byref, (flags, is_active)))
         if is_active:
-            _call(
-                driver.cuDevicePrimaryCtxRetain, ctypes.byref(primary := ctypes.c_void_p()), device
-            )
+            primary = ctypes.c_void_p()
+            _call(driver.cuDevicePrimaryCtxRetain, ctypes.byref(primary), device)
             try:
                 if primary.value != current.value:
                     yield primary

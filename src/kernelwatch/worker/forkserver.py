@@ -31,6 +31,7 @@ _PR_SET_PDEATHSIG = 1
 def serve(control: Connection, work: Callable[[Connection], None]) -> None:
     """An order is None to start a group of workers, the workers to stop, or more to import."""
     living: set[int] = set()
+    gc.disable()  # Collecting takes a quarter of the time to import torch.
     try:
         with contextlib.suppress(EOFError, ConnectionError):
             modules, measured = control.recv()
@@ -96,6 +97,7 @@ def _hash_triton() -> None:
 
 def _become_worker(work: Callable[[Connection], None], jobs: int, log: int) -> NoReturn:
     try:
+        gc.enable()
         os.setsid()
         if sys.platform == "linux":
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

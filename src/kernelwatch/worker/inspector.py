@@ -109,7 +109,6 @@ def _past_one_off_work(make: InstanceFactory) -> RepeatedCalls:
 
 def _multiprocessor() -> Multiprocessor:
     # Their numbers in CUdevice_attribute.
-    threads, blocks, registers, shared, reserved = map(
-        cuda_driver.attribute, (39, 106, 82, 81, 111)
-    )
+    attributes = 39, 106, 82, 81, 111
+    threads, blocks, registers, shared, reserved = map(cuda_driver.attribute, attributes)
     return Multiprocessor(threads, blocks, registers, shared, reserved)

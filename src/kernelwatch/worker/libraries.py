@@ -31,9 +31,8 @@ def installed() -> Installed:
     for distribution in metadata.distributions():
         # The whole of METADATA takes much longer to parse than its first lines.
         head = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or ""
-        facts = dict(
-            re.findall(r"^(Name|Version): *(\S+)", head.partition("\n\n")[0], re.MULTILINE)
-        )
+        headers = head.partition("\n\n")[0]
+        facts = dict(re.findall(r"^(Name|Version): *(\S+)", headers, re.MULTILINE))
         name = re.sub(r"[-_.]+", "-", facts.get("Name", "")).lower()
         if not name or name in found.versions:
             continue

@@ -79,9 +79,8 @@ class Culprit:
     def shown(self) -> list[Occurrence]:
         """Puts those that call for the issue first, and then the worst."""
         sure = [s for s in self.occurrences if s.change.confirmed or s.change.state != "open"]
-        return sorted(
-            sure or self.occurrences, key=lambda s: (not s.is_alarming, worst_first(s.change))
-        )
+        chosen = sure or self.occurrences
+        return sorted(chosen, key=lambda s: (not s.is_alarming, worst_first(s.change)))
 
     def may_explain(self, other: Occurrence) -> bool:
         """Tells whether a regression that is known less exactly, or elsewhere, looks like this."""

@@ -91,9 +91,8 @@ def _ends_to_judge(
 ) -> tuple[str, str] | None:
     if change.wants_recheck and not change.confirmed:
         # More results will soon settle a small step in a short series, and at no cost.
-        can_wait = len(change.track.measured) < FEWEST_RESULTS and not (
-            change.worse and change.size >= math.log1p(BLOCKING_MULTIPLE * change.threshold)
-        )
+        is_large = change.worse and change.size >= math.log1p(BLOCKING_MULTIPLE * change.threshold)
+        can_wait = len(change.track.measured) < FEWEST_RESULTS and not is_large
         return None if can_wait else (change.before.commit, change.after.commit)
     # A drift has no single culprit.
     is_wide = change.kind != "drift" and timeline.commits_between(*change.bounds) > 0

@@ -55,9 +55,8 @@ def steps_despite_outlier_runs(values: Floats, threshold: float, outliers: Mask)
     visits = set(_visits_to_other_hosts(values, steps, outliers))
     steps = [step for step in steps if step not in visits]
     finer = find_steps(np.where(outliers, np.nan, values), threshold)
-    return steps + [
-        step for step in finer if step.confirmed and not any(_same(step, each) for each in steps)
-    ]
+    confirmed = (step for step in finer if step.confirmed)
+    return steps + [step for step in confirmed if not any(_same(step, each) for each in steps)]
 
 
 def _visits_to_other_hosts(values: Floats, steps: list[Step], outliers: Mask) -> Iterator[Step]:

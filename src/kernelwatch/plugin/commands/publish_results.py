@@ -92,9 +92,8 @@ def _sources(history: History, starts: Mapping[CaseKey, Set[Result]]) -> dict[st
         if track is None:
             return None
         results = starts.get(track.series.key) or starts.get(track.series.judged_by.key) or ()
-        return Column(
-            track.values, {history.positions[r] for r in results if r in history.positions}
-        )
+        steps = {history.positions[r] for r in results if r in history.positions}
+        return Column(track.values, steps)
 
     sources = {}
     for name, tracks in listed.items():

@@ -115,9 +115,8 @@ class Tracer:
         code = cubin.code_hash(symbol)
         trace.cubins[code] = symbol, cubin
         registers = cubin.registers(symbol) or launch.registers
-        return replace(
-            launch, code=code, registers=registers, spill_bytes=cubin.stack_bytes(symbol)
-        )
+        spill_bytes = cubin.stack_bytes(symbol)
+        return replace(launch, code=code, registers=registers, spill_bytes=spill_bytes)
 
     def _on_callback(self, domain: int, number: int, address: int) -> None:
         if domain == cupti.DRIVER_API:

@@ -128,9 +128,8 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
         n.rpartition(".")[2]
         for n in ([benchmark.name, *renames.former(benchmark.name)][-1], benchmark.name)
     )
-    code_hash, names = fingerprint(
-        functions, type(owner), fixed, WithinPackage(root.name), {now: first}
-    )
+    reach = WithinPackage(root.name)
+    code_hash, names = fingerprint(functions, type(owner), fixed, reach, {now: first})
     explicit = attribute("version")
     has_version = explicit is not None and not isinstance(explicit, ModuleType)
     entry["version"] = f"{explicit if has_version else code_hash}+p{TIMING_PROTOCOL}"

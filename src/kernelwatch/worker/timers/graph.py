@@ -70,9 +70,8 @@ class GraphTimer:
             call_seconds = min(call_seconds, spans.span_seconds(single.replay))
         # The checked instance stays out: it lies among whatever the benchmark keeps in caches.
         with self._graphs.placing_inputs():
-            rotation, input_bytes, touched = _fill(
-                make, sample, memory, call_seconds, task.calibration.calls
-            )
+            planned = task.calibration.calls
+            rotation, input_bytes, touched = _fill(make, sample, memory, call_seconds, planned)
         calls = len(rotation.instances)
 
         # Whatever an instance does on its first call alone stays out of the graph.
@@ -116,9 +115,8 @@ class GraphTimer:
 
 def _seems_to_leave_work_behind(first: FirstCalls) -> bool:
     """A graph would leave out work on another stream. A trace later finds what this misses."""
-    return first.outlasted_the_stream and all(
-        spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS)
-    )
+    again = (spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS))
+    return first.outlasted_the_stream and all(again)
 
 
 def _uses_other_streams(calls: RepeatedCalls) -> bool | None:

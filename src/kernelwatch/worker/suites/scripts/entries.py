@@ -99,9 +99,8 @@ def _enclosed(function: Callable[..., Any]) -> dict[str, Any]:
     """Lists the constants that a function takes from the one that defined it."""
     found = {}
     if isinstance(function, FunctionType):
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        cells = function.__closure__ or ()
+        for name, cell in zip(function.__code__.co_freevars, cells, strict=True):
             with contextlib.suppress(ValueError):
                 found[name] = cell.cell_contents
     return {name: value for name, value in found.items() if isinstance(value, CONSTANTS)}

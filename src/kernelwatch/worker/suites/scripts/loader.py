@@ -41,9 +41,8 @@ class ScriptLoader:
             if (formula := (plot.function, plot.config.ylabel)) not in directions:
                 directions[formula] = self._direction(plot)
             measured = self._packages - {"kernelwatch"}
-            found.extend(
-                entries_of(plot, self._script, self._execution, measured, directions[formula])
-            )
+            direction = directions[formula]
+            found.extend(entries_of(plot, self._script, self._execution, measured, direction))
 
         self._run(add)
         return found if found and self._error is None else [*found, stand_in(self._script)]
