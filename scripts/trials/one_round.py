@@ -1,6 +1,7 @@
 """How often the gate catches a slowdown in a case whose machine code is unchanged. Needs no GPU.
 
 The gate's real procedure judges one case, whose processes are drawn from a normal distribution.
+Run it from the checkout as `python -m scripts.trials.one_round`.
 """
 
 import random
