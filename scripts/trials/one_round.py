@@ -1,16 +1,19 @@
 """How often the gate catches a slowdown in a case whose machine code is unchanged. Needs no GPU.
 
 The gate's real procedure judges one case, whose processes are drawn from a normal distribution.
-Run it from the checkout as `python -m scripts.trials.one_round`.
 """
 
 import random
 import statistics
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from tabulate import tabulate
 
 from kernelwatch.model.record import TimerName
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.kernelwatch.runner.simulated import simulated_gate
 
 GATES = 1000
