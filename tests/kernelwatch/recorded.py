@@ -44,7 +44,7 @@ class Recorded(WarmScratch):
             return self.commit(message, {path: text})
         # One process in place of four, which were most of these tests' time.
         self.write({path: text})
-        settings = "-c", "maintenance.auto=false", "-c", "core.abbrev=40"
+        settings = "-c", "core.abbrev=40"
         return re.search("[0-9a-f]{40}", self.git(*settings, "commit", "-am", message))[0]
 
     def add_many(self, levels, **facts):

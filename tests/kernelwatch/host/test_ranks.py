@@ -185,8 +185,8 @@ def test_no_process_is_left_behind(ran):
         return status.exists() and "zombie" not in status.read_text()
 
     pids = [pid for line in notes(ran[0], "faulty") for pid in line]
-    # Two ranks and their children, in each process of the six cases.
-    assert len(pids) >= 4 * 6 and not any(map(is_running, pids))
+    # Two ranks and their children a try: three tries for a crash, two for the hang, else one.
+    assert len(pids) == 4 * (3 + 3 + 2 + 1 + 1 + 1) and not any(map(is_running, pids))
     assert is_running(str(os.getpid()))
 
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from tests.kernelwatch.fake_host import InProcessHost
-from tests.kernelwatch.warm import FakeScratch, WarmScratch
+from tests.kernelwatch.warm import WarmScratch
 from tests.scratch import table_rows
 
 pytestmark = pytest.mark.xdist_group("history")
@@ -138,7 +138,7 @@ def test_split_and_sort_are_kept(project):
 def copy(project, tmp_path):
     """For tests that change the results or the settings."""
     shutil.copytree(project.root, tmp_path / "copy")
-    twin = FakeScratch.__new__(FakeScratch)
+    twin = WarmScratch.__new__(WarmScratch)
     vars(twin).update(vars(project), conf=dict(project.conf), root=tmp_path / "copy")
     twin.environ = dict(project.environ)
     twin.results_dir = twin.root / "results"
