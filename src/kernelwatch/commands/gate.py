@@ -21,7 +21,7 @@ from kernelwatch.gate import json_report, report
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.procedure import Options, gate
 from kernelwatch.git.trees import ACCEPT_TRAILER, accepted_patterns
-from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.patterns import CaseNames, CasePatterns
 from kernelwatch.report.progress import Progress
 from kernelwatch.report.terminal import show
 
@@ -54,12 +54,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _judge(args: argparse.Namespace, progress: Progress) -> Outcome:
-    bench, accept = CasePatterns(args.bench, "--bench"), CasePatterns(args.accept, "--accept")
+    bench, accept = CasePatterns(args.bench, "--bench"), CaseNames(args.accept, "--accept")
     notes: list[str] = []
     with open_sides(args, progress, notes.append) as (project, pair):
         git, base, head = project.git, str(pair.base.commit), pair.head.commit
         tip = head or project.commit("HEAD")
-        trailers = CasePatterns(accepted_patterns(git, base, tip), f"{ACCEPT_TRAILER}:")
+        trailers = CaseNames(accepted_patterns(git, base, tip), f"{ACCEPT_TRAILER}:")
         left_out = None
         if head == git.ask("rev-parse", "HEAD") and project.installer.has_uncommitted_edits():
             command = f"kernelwatch gate {shlex.quote(args.base)}"
