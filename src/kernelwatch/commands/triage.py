@@ -10,7 +10,7 @@ from kernelwatch.errors import UsageError, writing
 from kernelwatch.git.history import commit_named, descendants
 from kernelwatch.history.change import Change, worst_first
 from kernelwatch.history.states import STATE_AFTER
-from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.patterns import CaseNames
 from kernelwatch.model.units import counted, listed
 from kernelwatch.report.changes import size_of
 from kernelwatch.report.terminal import printable, show
@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if len(args.note) > _LONGEST_NOTE:
         raise UsageError(f"--note may have {_LONGEST_NOTE} characters, not {len(args.note)}")
-    patterns, project = CasePatterns(args.bench, "--bench"), find_project(args.results)
+    patterns, project = CaseNames(args.bench, "--bench"), find_project(args.results)
     timelines = timelines_of(project, args)
     commit = _resolved(args.commit, timelines)
     found = _selected(_blamed_on(commit, timelines), patterns, commit)
@@ -102,7 +102,7 @@ def _blamed_on(commit: str, timelines: Sequence[Timeline]) -> Found:
     raise UsageError(f"there is no regression at {commit[:8]}; {hint}")
 
 
-def _selected(found: Found, patterns: CasePatterns, commit: str) -> Found:
+def _selected(found: Found, patterns: CaseNames, commit: str) -> Found:
     if unmatched := patterns.unmatched(change.series for _, change in found):
         names = listed(dict.fromkeys(change.series.name for _, change in found))
         raise UsageError(

@@ -1,7 +1,5 @@
 """The smallest change of a series that matters."""
 
-import re
-
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import HOST_TIMED
 from kernelwatch.model.record import DEVICE_TIMERS, Origin, Record
@@ -17,10 +15,9 @@ def threshold_for(
     without_evidence: float = HOST_TIMED,
 ) -> float:
     """The setting comes first, then the benchmark's own threshold, and then the timer's default."""
+    if (threshold := settings.threshold_of(series)) is not None:
+        return threshold
     benchmark = series.judged_by.benchmark
-    for pattern, threshold in settings.thresholds.items():
-        if re.search(pattern, benchmark.name):
-            return threshold
     if benchmark.threshold is not None:
         return benchmark.threshold
     if benchmark.metric in ("peak_memory", "rank_memory"):

@@ -35,8 +35,8 @@ def load_settings(config: Mapping[str, Any]) -> Settings:
             raise UsageError(f"KERNELWATCH_FULL must be 0 or 1, got {full!r}")
         values["full"] = full == "1"
     settings = Settings(**values)
-    # These two check themselves.
-    _ = settings.quarantined, settings.renames
+    # These check themselves.
+    _ = settings.quarantined, settings.with_threshold, settings.renames
     return settings
 
 
@@ -56,12 +56,7 @@ def _is_folder_name(value: Any) -> bool:
 
 
 def _are_thresholds(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    try:
-        return all(re.compile(pattern) and is_threshold(size) for pattern, size in value.items())
-    except re.error:
-        return False
+    return isinstance(value, dict) and all(map(is_threshold, value.values()))
 
 
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -71,7 +66,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "gate_rounds": (lambda v: type(v) is int and v >= 3, "a whole number, 3 or more"),
     "full": (lambda v: isinstance(v, bool), "true or false"),
     "preload": (lambda v: _are_names(v, _DOTTED), "a list of module names"),
-    "thresholds": (_are_thresholds, "an object from regular expressions to fractions like 0.02"),
+    "thresholds": (_are_thresholds, "an object from cases or patterns to fractions like 0.02"),
     "quarantine": (lambda v: _are_names(v, r"(?s).+"), "a list of cases or regular expressions"),
     "scripts": (
         lambda v: _are_names(v, r"[^/~\\\0][^\\\0]*(?<!/)"),

@@ -213,7 +213,8 @@ class _Gate:
         yield from assumed_directions(comparisons)
         yield from doubtful_times(records)
         yield from missing_signatures(records)
-        for patterns in (*self._options.accepted, pair.checkout.settings.quarantined):
+        settings = pair.checkout.settings
+        for patterns in (*self._options.accepted, settings.quarantined, settings.with_threshold):
             yield from (
                 f"{patterns.place} {text} matches no case."
                 for text in patterns.unmatched(pair.series)

@@ -13,7 +13,7 @@ from kernelwatch.history.change import Change, State
 from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.model.case import Series
 from kernelwatch.model.grouping import grouped
-from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.patterns import CaseNames
 from kernelwatch.model.settings import Settings
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.triage import Decision
@@ -144,7 +144,7 @@ def _has_grown(decision: Decision, drift: Change) -> bool:
 
 def _names(pattern: str, series: Series) -> bool:
     try:
-        return CasePatterns([pattern], ACCEPT_TRAILER).matches(series)
+        return CaseNames([pattern], ACCEPT_TRAILER).matches(series)
     except UsageError:
         # It is too late to correct the message of a merged commit.
         return False

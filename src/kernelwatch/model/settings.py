@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kernelwatch.model.patterns import CasePatterns
+from kernelwatch.model.case import Series
+from kernelwatch.model.patterns import CaseNames, SeriesNames
 from kernelwatch.model.renames import Renames
 
 
@@ -21,8 +22,15 @@ class Settings:
     scripts: list[str] = field(default_factory=list)
 
     @cached_property
-    def quarantined(self) -> CasePatterns:
-        return CasePatterns(self.quarantine, '"kernelwatch.quarantine":')
+    def quarantined(self) -> CaseNames:
+        return CaseNames(self.quarantine, '"kernelwatch.quarantine":')
+
+    @cached_property
+    def with_threshold(self) -> SeriesNames:
+        return SeriesNames(self.thresholds, '"kernelwatch.thresholds":')
+
+    def threshold_of(self, series: Series) -> float | None:
+        return next(map(self.thresholds.get, self.with_threshold.matching(series.judged_by)), None)
 
     @cached_property
     def renames(self) -> Renames:

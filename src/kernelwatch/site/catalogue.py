@@ -67,6 +67,7 @@ class Catalogue:
         series, case = track.series, self._cases[track.series.case]
         rare = {
             "isQuarantined": self._settings.quarantined.matches(series),
+            "threshold": self._settings.threshold_of(series),
             "openSize": self._open_sizes.get(series),
         }
         return {
@@ -87,7 +88,7 @@ class Catalogue:
             "higherIsBetter": series.benchmark.higher_is_better,
             "isRate": series.benchmark.restates_time,
             "thresholds": {
-                timing: threshold_for(series, record, self._settings)
+                timing: threshold_for(series, record, Settings())
                 for timing, record in timings.items()
             },
         }

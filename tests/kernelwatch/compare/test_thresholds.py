@@ -39,3 +39,15 @@ def test_the_setting_beats_the_benchmark_and_a_rate_follows_its_time():
         assert threshold_for(series(metric, threshold=0.05), MEMORY, Settings()) == 0.05
         assert threshold_for(series(metric, threshold=0.05), MEMORY, settings) == 0.2
     assert threshold_for(series("host_time"), MEMORY, settings) == 0.5
+
+
+@pytest.mark.parametrize("name", ["b.time_it(128)", r"time_it\(128\)", "b.time_it(size=128)"])
+def test_the_setting_can_name_one_case(name):
+    def threshold(size, metric):
+        whole = series(metric, param_names=("size",))
+        case = Series(Case(whole.case.benchmark, (size,)), whole.benchmark)
+        return threshold_for(case, MEMORY, Settings(thresholds={name: 0.2, "time_it$": 0.3}))
+
+    metrics = "value", "bandwidth", "host_time"
+    assert [threshold("128", metric) for metric in metrics] == [0.2, 0.2, 0.1]
+    assert [threshold("1", metric) for metric in metrics] == [0.3, 0.3, 0.1]

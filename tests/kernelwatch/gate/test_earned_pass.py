@@ -164,6 +164,24 @@ def test_a_printed_name_accepts_its_case_and_a_pattern_without_a_case_is_named(p
     assert len(project.run("kernelwatch", "export", "--bench", CASE).splitlines()) == 2
 
 
+def test_a_threshold_can_name_a_case_and_one_without_a_case_is_named(start):
+    project = start(SUITE, KERNEL.format(1), thresholds={re.escape(CASE): 0.01, "b.Gone": 0.01})
+    report = judged(project, {PACKAGE: KERNEL.format(1.05)})
+    assert {c["params"][1]: c["verdict"] for c in report["cases"]} == {"1": "same", "128": "slower"}
+    assert report["notes"] == ['"kernelwatch.thresholds": b.Gone matches no case.']
+
+
+def test_a_name_accepts_only_what_it_names(start):
+    suite = (
+        SUITE + "    def track_cost_backward(self, *case):\n        return self.track_cost(*case)"
+    )
+    project, trailer = start(suite, KERNEL.format(1)), "Slower\n\nKernelwatch-Accept: K.track_cost"
+    options = "--accept", "b.K.track_cost"
+    report = judged(project, {PACKAGE: KERNEL.format(2)}, *options, message=trailer)
+    accepted = {case["benchmark"]: case["accepted"] for case in report["cases"]}
+    assert accepted == {"b.K.track_cost": True, "b.K.track_cost_backward": False}
+
+
 def test_the_advice_for_a_new_parameter_works(project):
     suite = SUITE.replace("128]]", "128], [True]]").replace("size):", "size, flag):")
     output = judged(project, {BENCHMARKS: suite})["output"]

@@ -21,7 +21,7 @@ function pointAt(result, track, metric) {
     record,
     processes: record?.values[metric.isRate ? "value" : metric.key] ?? [],
     interval: result.intervalOf(track),
-    threshold: metric.thresholds[timing],
+    threshold: track.threshold ?? metric.thresholds[timing],
     signature: record?.signature,
     quick: record?.quick,
     onTheHost:
