@@ -2,7 +2,7 @@
 
 from kernelwatch.compare.intervals import is_within
 from kernelwatch.model.case import Series
-from kernelwatch.model.record import Origin, Record
+from kernelwatch.model.record import WITH_STALLS, Origin, Record
 
 _LARGEST_SHIFT = 0.05
 TIMER_REVISED = (
@@ -10,12 +10,15 @@ TIMER_REVISED = (
     f"{_LARGEST_SHIFT:.0%}"
 )
 TIMER_REPLACED = (
-    "only one of the two was timed on all streams, and the other time may be too short or too long"
+    "only one of the two was timed on all streams and with its stalls, and the other time may be "
+    "too short or too long"
 )
 
 
 def timer_was_replaced(before: Record | Origin | None, after: Record | Origin | None) -> bool:
     """A signature shows that a timer saw every launch. Release 0.1.0 took none."""
+    if before and after and before.method == after.method == "host":
+        return {before.timer_revision, after.timer_revision} == {None, WITH_STALLS}
     if not (before and after) or (before.method == "cupti") == (after.method == "cupti"):
         return False
     other = after if before.method == "cupti" else before

@@ -9,6 +9,8 @@ from typing import Literal
 FORMAT = 1
 # Raised when a change to the graph timer moves some results a little. The first is not written.
 TIMER_REVISION = 2
+# The host timer's first revision left stalls out. Only a time that has some differs from its.
+WITHOUT_STALLS, WITH_STALLS = 2, 3
 WRONG_OUTPUT = "wrong output"
 _HUGE = 1e300
 _SHORT_NAME_LENGTH = 48

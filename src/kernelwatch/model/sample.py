@@ -25,6 +25,7 @@ class Sample:
     cache: Literal["cold", "warm"] | None = None
     work: dict[str, float] = field(default_factory=dict)  # such as "flops", as it declares them
     overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
+    timer_revision: int | None = None  # of the host timer
 
 
 @dataclass

@@ -142,7 +142,7 @@ def _facts(result: Result) -> dict[str, Any]:
     return {
         "values": {metric: [value] for metric, value in answer.values.items()},
         "method": timer,
-        "timer_revision": TIMER_REVISION if timer == "graph" else None,
+        "timer_revision": TIMER_REVISION if timer == "graph" else answer.timer_revision,
         "calls": answer.calibration.calls,
         "bound": answer.calibration.bound,
         "load": "burst" if timer in DEVICE_TIMERS else None,

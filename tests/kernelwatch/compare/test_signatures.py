@@ -11,7 +11,7 @@ from kernelwatch.compare.launches import matched
 from kernelwatch.compare.pair import compare
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.inspection import Inspection, signed
-from kernelwatch.model.record import Launch, Ranks, Record
+from kernelwatch.model.record import WITH_STALLS, WITHOUT_STALLS, Launch, Ranks, Record
 from kernelwatch.model.settings import Settings
 from kernelwatch.store.evidence import parse_line
 from tests.kernelwatch.made_up import series_of
@@ -137,7 +137,7 @@ def test_matching_keeps_every_launch_once_and_in_order():
 
 def status(before, after, old=None, new=None):
     records = (
-        Record("b.time_it", method="graph", values={"value": values}, **(facts or {}))
+        Record("b.time_it", values={"value": values}, **({"method": "graph"} | (facts or {})))
         for values, facts in ((before, old), (after, new))
     )
     return compare(SERIES, *map(SERIES.point, records), Settings()).status
@@ -167,3 +167,16 @@ def test_a_small_shift_across_a_revision_of_the_timer_is_no_verdict(factor, revi
     assert (
         status(values, [factor * v for v in values], new={"timer_revision": revision}) == expected
     )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (None, WITH_STALLS, "undecided"),
+        (None, WITHOUT_STALLS, "slower"),
+        (WITHOUT_STALLS, WITH_STALLS, "slower"),
+    ],
+)
+def test_stalls_are_the_timers_only_if_the_earlier_one_could_not_see_them(old, new, expected):
+    facts = ({"method": "host", "timer_revision": each} for each in (old, new))
+    assert status([1, 1.01, 0.99], [3, 3.01, 2.99], *facts) == expected

@@ -28,7 +28,7 @@ function pointAt(result, track, metric) {
       metric.key === "host_time" ||
       (["host", "steps"].includes(record?.method) && metric.key !== "rank_memory"),
     method: isTime && record?.method,
-    timerRevision: isTime && record?.method === "graph" && (record.timer_revision ?? 1),
+    timerRevision: isTime && (record?.timer_revision ?? 1),
   };
 }
 
@@ -101,6 +101,6 @@ function comparisonWarnings(rows) {
     pairs.some(isRevised) &&
       `kernelwatch's timer was revised between the two, which can move a time by up to ${100 * TIMER_SHIFT}%.`,
     rows.some(({ points }) => timerWasReplaced(...points)) &&
-      "Only one of the two was timed on all streams, and the other time may be too short or too long.",
+      "Only one of the two was timed on all streams and with its stalls, and the other time may be too short or too long.",
   ].filter(Boolean);
 }

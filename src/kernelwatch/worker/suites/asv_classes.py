@@ -19,12 +19,14 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case
+from kernelwatch.worker.stalls import samples_needed
 from kernelwatch.worker.suites.description import attribute_of, describe_all, named_values, owner_of
 from kernelwatch.worker.suites.instance import InstanceFactory, Loader, Skipped
 
 _CACHE_FILE = "cache.pickle"
 # For the host clock, where a benchmark sets neither. Processes add more than long samples do.
 _HOST_DEFAULTS = {"warmup_time": 0.02, "repeat": (1, 100, 0.08)}
+_SECONDS_TO_SHOW_STALLS = 1.0
 
 
 class ClassLoader(Loader):
@@ -119,6 +121,22 @@ def run_on_host(benchmark: Any, synchronize: Callable[[], None] | None) -> Any:
             defaults["timer"] = lambda: synchronize() or time.perf_counter()
         benchmark._attr_sources.append(SimpleNamespace(**defaults))
         benchmark._load_vars()
+        if benchmark.repeat is _HOST_DEFAULTS["repeat"]:
+            return _with_enough_calls(benchmark)
+    return benchmark.do_run()
+
+
+def _with_enough_calls(benchmark: Any) -> Any:
+    """A few calls can all fall between two stalls, so it starts again if more take little time."""
+    result = benchmark.do_run()
+    samples, number = result["samples"], result["number"]
+    if len(samples) >= (needed := samples_needed(number)):
+        return result
+    started = time.perf_counter()
+    benchmark.redo_setup()
+    if needed * (time.perf_counter() - started + number * min(samples)) > _SECONDS_TO_SHOW_STALLS:
+        return result
+    benchmark.repeat, benchmark.number = needed, number
     return benchmark.do_run()
 
 

@@ -7,10 +7,12 @@ import platform
 import statistics
 from collections.abc import Callable
 
+from kernelwatch.model.record import WITH_STALLS, WITHOUT_STALLS
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.accelerators import jax_wait
+from kernelwatch.worker.stalls import seconds_preempted, stall_per_call
 from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, one_at_a_time, verify
 from kernelwatch.worker.timers.timer import declared_work
 
@@ -45,8 +47,9 @@ class HostTimer:
             self._wait()
             verify(instance)
             instance = make()
-        waits = self._waits()
+        waits, preempted = self._waits(), seconds_preempted()
         result = instance.run_on_host(functools.partial(_call_each, waits) if waits else None)
+        preempted = seconds_preempted() - preempted
         if timed and self._waits() != waits:
             # The call itself loaded JAX.
             return self.measure(make, task)
@@ -55,11 +58,16 @@ class HostTimer:
         if not timed:
             verify(instance)
 
-        calls = None
+        calls, revision = None, None
         if isinstance(result, dict) and "samples" in result:
-            samples, calls = sorted(result["samples"]), int(result.get("number") or 0) or None
-            # Other work on the host only ever adds time, so the lower quartile is steadier.
-            result = samples[len(samples) // 4] if timed else statistics.median(samples)
+            samples, calls = list(result["samples"]), int(result.get("number") or 0) or None
+            if timed:
+                # Other work on the host only ever adds time, so the lower quartile is steadier.
+                usual = sorted(samples)[len(samples) // 4]
+                stall = stall_per_call(samples, usual, preempted / (calls or 1))
+                result, revision = usual + stall, WITH_STALLS if stall else WITHOUT_STALLS
+            else:
+                result = statistics.median(samples)
         if result is None or isinstance(result, str | list | dict | tuple):
             raise TypeError(f"the benchmark returned {type(result).__name__}, not a number")
         value = float(result)
@@ -68,7 +76,8 @@ class HostTimer:
         if math.isinf(value):
             raise ValueError("the benchmark returned infinity")
         work = declared_work(instance, "bytes_moved", "flops")
-        return Sample({"value": value}, Calibration("host" if timed else None, calls), work=work)
+        calibration = Calibration("host" if timed else None, calls)
+        return Sample({"value": value}, calibration, work=work, timer_revision=revision)
 
     def _waits(self) -> list[Callable[[], None]]:
         """JAX may not even have given the GPU its work yet, so it comes first."""
