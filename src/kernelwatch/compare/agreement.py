@@ -15,7 +15,7 @@ from kernelwatch.model.record import Origin, Record
 
 # How much worse one process a side may be, in thresholds, and the slowdown that is then to be as
 # surely caught after any other number of processes. The host's clock is far noisier.
-_ON_THE_DEVICE, _ON_THE_HOST = (0.5, 1.5), (0.75, 2.0)
+ON_THE_DEVICE, ON_THE_HOST, CLOSELY = (0.5, 1.5), (0.75, 2.0), (0.05, 1.25)
 
 
 def ran_the_same_code(before: Record | None, after: Record | None) -> bool:
@@ -33,12 +33,12 @@ def is_host_timed(series: Series, record: Record | None) -> bool:
 
 
 def agree(
-    before: Sequence[float], after: Sequence[float], verdict: Verdict, on_the_host: bool
+    before: Sequence[float], after: Sequence[float], verdict: Verdict, limits: tuple[float, float]
 ) -> bool:
     """The more processes there are, the closer to the threshold their medians may be."""
     ratio = ratio_of_medians(before, after)
     cost = (1 / ratio if ratio > 0 else math.inf) if verdict.higher_is_better else ratio
-    at_first, to_catch = _ON_THE_HOST if on_the_host else _ON_THE_DEVICE
+    at_first, to_catch = limits
     processes = 2 / (1 / len(before) + 1 / len(after))
     allowed = min(to_catch - (to_catch - at_first) / math.sqrt(processes), 1)
     return 1 / (1 + verdict.threshold) < cost < 1 + allowed * verdict.threshold

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kernelwatch.compare.agreement import (
+    ON_THE_DEVICE,
+    ON_THE_HOST,
     agree,
     difference_of,
     is_host_timed,
@@ -134,9 +136,12 @@ def _shows_its_processes(record: Record | None, values: Sequence[float]) -> bool
 def _by_agreement(
     verdict: Verdict, old: Sequence[float], new: Sequence[float], on_the_host: bool
 ) -> Verdict:
-    if verdict.kind == "undecided" and agree(old, new, verdict, on_the_host):
+    """On the host's clock a real slowdown often agrees by chance, so that earns no "same"."""
+    limits = ON_THE_HOST if on_the_host else ON_THE_DEVICE
+    if verdict.kind == "undecided" and agree(old, new, verdict, limits):
         change = replace(verdict.change, ratio=ratio_of_medians(old, new))
-        return replace(verdict, kind="same", change=change, is_settled=True)
+        kind: Kind = "undecided" if on_the_host else "same"
+        return replace(verdict, kind=kind, change=change, is_settled=True)
     return verdict
 
 

@@ -1,4 +1,4 @@
-"""Judges apparently slower series by fresh processes, which had no part in picking them.
+"""Judges apparently changed series by fresh processes, which had no part in picking them.
 
 Dividing the suite's false-alarm rate among the suspects is then enough, however large the suite
 and however often screening looked.
@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from kernelwatch.compare.pair import Comparison
-from kernelwatch.compare.verdicts import SUITE_ALPHA, judge
+from kernelwatch.compare.verdicts import SUITE_ALPHA, Kind, judge
 from kernelwatch.model.case import Series
 from kernelwatch.model.metrics import process_values
 
@@ -25,8 +25,8 @@ class _Suspect:
 
 
 class Confirmations:
-    def __init__(self, most_rounds: int) -> None:
-        self._most_rounds = most_rounds
+    def __init__(self, most_rounds: int, kind: Kind) -> None:
+        self._most_rounds, self._kind = most_rounds, kind
         self._alpha = SUITE_ALPHA
         self._flagged: set[Series] = set()
         self.open: dict[Series, _Suspect] = {}
@@ -51,21 +51,26 @@ class Confirmations:
         for comparison in (each for each in judged if each.series in self.open):
             series, suspect = comparison.series, self.open[comparison.series]
             suspect.rounds += 1
-            if suspect.rounds in suspect.looks and self._is_over(comparison, suspect):
+            # No verdict depends on a gain, so one that fades is dropped at once.
+            has_faded = self._kind == "faster" and comparison.status != "faster"
+            is_look = suspect.rounds in suspect.looks
+            if has_faded or (is_look and self._is_over(comparison, suspect)):
                 del self.open[series]
                 if suspect.is_early and series not in self.confirmed:
                     self._flagged.remove(series)
 
     def held_to(self, comparison: Comparison) -> Comparison:
         """A series is undecided where all processes together and the fresh ones alone disagree."""
-        agree = (comparison.status == "slower") == (comparison.series in self.confirmed)
+        agree = (comparison.status == self._kind) == (comparison.series in self.confirmed)
         if agree or comparison.quarantined or not comparison.verdict:
             return comparison
         return comparison.overruled("undecided")
 
     def _is_over(self, comparison: Comparison, suspect: _Suspect) -> bool:
         series = comparison.series
-        if (pooled := comparison.verdict) is None or pooled.kind in ("same", "faster"):
+        if (pooled := comparison.verdict) is None or not (
+            pooled.is_open or pooled.kind == self._kind
+        ):
             return True
         before, after = (
             process_values(point.record, series.metric)[-suspect.rounds :]
@@ -73,7 +78,7 @@ class Confirmations:
             if point.record
         )
         fresh = judge(before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha)
-        if fresh.kind == pooled.kind == "slower":
+        if fresh.kind == pooled.kind == self._kind:
             self.confirmed.add(series)
             return True
         return suspect.rounds == suspect.looks[-1] or (suspect.is_early and not fresh.is_large)

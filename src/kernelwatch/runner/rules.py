@@ -75,4 +75,4 @@ class UntilMatches(FixedRounds):
         # The neighbour's own noise may be what keeps them apart, and more rounds cannot mend that.
         is_enough = found.status == "undecided" and record.processes >= _ENOUGH_IF_UNDECIDED
         is_alike = found.status in ("same", "skipped") or is_a_shorter_tail(series, found.verdict)
-        return is_alike or is_enough
+        return is_alike or is_enough or bool(found.verdict and found.verdict.is_settled)

@@ -2,15 +2,22 @@
 
 Screening measures both until each case is decided or the rounds run out. One round can decide a
 case whose machine code is unchanged. Whatever looks slower is flagged, and fresh processes must
-confirm it, in the same rounds as the screening of the others.
+confirm it, in the same rounds as the screening of the others. So is a gain on the host's clock.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from kernelwatch.compare.agreement import is_a_shorter_tail, ran_the_same_code
+from kernelwatch.compare.agreement import (
+    CLOSELY,
+    agree,
+    is_a_shorter_tail,
+    is_host_timed,
+    ran_the_same_code,
+)
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
+from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import DEVICE_TIMERS, Record
 from kernelwatch.model.units import counted
 from kernelwatch.runner.confirmation import Confirmations
@@ -22,6 +29,8 @@ _FEWEST_ROUNDS = 3
 # A case that would leave the gate without a verdict gets this many times the rounds.
 _OVERTIME = 3
 _SIDE_METRIC_MULTIPLE = 1.5
+# Up to this many cases, times on the host's clock must agree closely. That doubles the rounds.
+_FEW_CASES = 16
 
 
 class Sequential(StoppingRule):
@@ -33,10 +42,12 @@ class Sequential(StoppingRule):
         compare: Callable[[Series, Record | None, Record | None], Comparison],
         most_rounds: int,
         announce: Callable[[int, str], None],
+        same_program: bool = False,
     ) -> None:
         """The peers among `series` are candidates for the few controls.
 
         `announce` hears how many measurements are expected, and the title of the next round.
+        `same_program` says that both builds are known to do the same work on the host.
         """
         self.rounds = 1
         self._own = [each for each in series if not each.case.is_peer]
@@ -44,23 +55,27 @@ class Sequential(StoppingRule):
         self._cases = by_world_size(cases_of(self._own))
         self._compare_records, self._announce = compare, announce
         self._most_rounds, self._overtime = most_rounds, (_OVERTIME - 1) * most_rounds
-        self._confirmations = Confirmations(most_rounds)
+        self._confirmations = Confirmations(most_rounds, "slower")
+        self._gains = Confirmations(most_rounds, "faster")
+        self._same_program = same_program
         self._controls = Controls(cases_of(self._peers))
 
     def pending(self, samples: Samples) -> list[Case]:
-        confirmations = self._confirmations
+        confirmations, gains = self._confirmations, self._gains
         judged = self._judged(self._own, samples)
         if self.rounds == 1:
             obvious = (each for each in self._own if self._is_obvious(each, samples))
             confirmations.flag(obvious, is_early=True)
         else:
             confirmations.review(judged)
+            gains.review(judged)
         screened = self._to_screen(judged)
         if self.rounds == _FEWEST_ROUNDS or not (screened or confirmations.open):
             # Measuring for one metric adds values to a case's others, and can raise suspects.
             confirmations.flag(each.series for each in judged if _looks_slower(each))
-        if not (screened or confirmations.open):
-            held = map(confirmations.held_to, judged)
+            gains.flag(each.series for each in judged if _is_gain_on_the_host(each))
+        if not (screened or confirmations.open or gains.open):
+            held = map(self._held, judged)
             screened = cases_of(each.series for each in held if each.blocks)
             if not (screened and self._overtime):
                 return []
@@ -72,13 +87,17 @@ class Sequential(StoppingRule):
 
     def verdicts(self, samples: Samples) -> list[Comparison]:
         """Returns the final comparisons, those of the controls included."""
-        own = map(self._confirmations.held_to, self._judged(self._own, samples))
+        own = map(self._held, self._judged(self._own, samples))
         chosen = self._controls.chosen(samples)
         return [*own, *self._judged([s for s in self._peers if s.case in chosen], samples)]
 
     def so_far(self, samples: Samples) -> list[Comparison]:
         """Returns unconfirmed comparisons, for a gate that was interrupted."""
         return self._judged([s for s in self._own if all(samples.records(s.case))], samples)
+
+    def _held(self, comparison: Comparison) -> Comparison:
+        held = self._confirmations.held_to(comparison)
+        return self._gains.held_to(held) if _is_gain_on_the_host(held) else held
 
     def _is_obvious(self, series: Series, samples: Samples) -> bool:
         """Device times are steady enough for one process a side to raise a suspect."""
@@ -101,7 +120,7 @@ class Sequential(StoppingRule):
 
     def _next_round(self, undecided: list[Case], samples: Samples) -> list[Case]:
         suspects = set(cases_of(self._confirmations.open))
-        due = suspects.union(undecided)
+        due = suspects.union(undecided, cases_of(self._gains.open))
         cases = [case for case in self._cases if case in due]
         # A peer can take longer to load than all else in a round, so it needs a reason to run.
         with_controls = any(not _is_known_to_differ(case, samples) for case in suspects) or (
@@ -120,14 +139,34 @@ class Sequential(StoppingRule):
 
     def _compare(self, series: Series, before: Record | None, after: Record | None) -> Comparison:
         comparison = self._compare_records(series, before, after)
-        if not (before and after and comparison.verdict) or comparison.verdict.is_settled:
+        if not (before and after and (verdict := comparison.verdict)):
             return comparison
+        is_same_work = self._same_program and before.signature == after.signature
+        if is_same_work and is_host_timed(series, after):
+            settled = replace(verdict, kind="same", is_settled=True)
+            return replace(comparison, status="same", verdict=settled)
+        if verdict.is_settled:
+            old, new = (process_values(each, series.metric) for each in (before, after))
+            is_strict = len(self._cases) <= _FEW_CASES and _is_typical_host_time(series, after)
+            is_settled = not is_strict or agree(old, new, verdict, CLOSELY)
+            return replace(comparison, verdict=replace(verdict, is_settled=is_settled))
         if min(before.processes, after.processes) < 2:
             comparison = comparison.overruled("undecided")
         verdict = comparison.verdict
         if verdict and ran_the_same_code(before, after) and is_a_shorter_tail(series, verdict):
             return replace(comparison, verdict=replace(verdict, is_settled=True))
         return comparison
+
+
+def _is_typical_host_time(series: Series, record: Record) -> bool:
+    """The tails of a case with ranks vary too much to be held to a closer limit."""
+    return series.metric in ("value", "host_time") and is_host_timed(series, record)
+
+
+def _is_gain_on_the_host(comparison: Comparison) -> bool:
+    """There, a few processes of one side can all be slow by chance."""
+    is_gain = comparison.status == "faster" and not comparison.quarantined
+    return is_gain and is_host_timed(comparison.series, comparison.after.record)
 
 
 def _is_known_to_differ(case: Case, samples: Samples) -> bool:

@@ -2,7 +2,7 @@
 
 from kernelwatch.compare.pair import compare
 from kernelwatch.model.build import Build
-from kernelwatch.model.case import Benchmark, cases_of
+from kernelwatch.model.case import Benchmark, Series, cases_of
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import Launch
 from kernelwatch.model.sample import Calibration, Sample
@@ -21,11 +21,21 @@ def judged(series, before, after):
     return compare(series, series.point(before), series.point(after), Settings())
 
 
-def simulated_gate(base, head, cases=20, name="b.time_it", signatures=None, method="graph"):
+def simulated_gate(
+    base,
+    head,
+    cases=20,
+    name="b.time_it",
+    signatures=None,
+    method="graph",
+    metric="value",
+    benchmarks=1,
+    **options,
+):
     """Returns the comparisons, and the side and the cases of each process that timed any.
 
     `base` and `head` give a value from the case and the process's number. `signatures` has a
-    letter for each side's machine code.
+    letter for each side's machine code. If the values are another `metric`'s, the time is constant.
     """
 
     log = []
@@ -38,12 +48,17 @@ def simulated_gate(base, head, cases=20, name="b.time_it", signatures=None, meth
             log.append((build.commit, []))
         log[-1][1].append(task.case.key)
         value = (base, head)[side](task.case.key, len(log))
-        return Sample({"value": value}, Calibration(method), launches=(Launch("k"),))
+        return Sample({"value": 1.0, metric: value}, Calibration(method), launches=(Launch("k"),))
 
-    benchmark = Benchmark(name, "seconds", type="time")
-    series = [series_of(benchmark, str(index)) for index in range(cases)]
+    timed = [Benchmark(name + "_" * each, "seconds", type="time") for each in range(benchmarks)]
+    series = [series_of(each, str(index)) for each in timed for index in range(cases)]
+    if metric != "value":
+        series += [
+            Series(case, Benchmark(f"{case.benchmark.name}{metric}", metric=metric))
+            for case in cases_of(series)
+        ]
     runner = Runner(host := FakeHost(answer, GPU if signatures else None))
     runner.signer.sign(runner.measure(BUILDS, cases_of(series), FixedRounds(last=1)))
-    rule = Sequential(series, judged, Settings().gate_rounds, lambda *_: None)
+    rule = Sequential(series, judged, Settings().gate_rounds, lambda *_: None, **options)
     comparisons = rule.verdicts(runner.measure(BUILDS, cases_of(series), rule))
     return comparisons, log

@@ -76,7 +76,7 @@ def test_the_gate_sees_through_a_move_to_another_stream_with_one_timer(project):
     project.commit("Gaps", {"benchmarks/b.py": SUITE + "    graph_seconds = 1e-6\n"})
     project.change("Slower, and out of sight", elsewhere(1.033e-5))
     report = project.gate("HEAD~1", "HEAD", expect=1)
-    (slower,) = (each for each in report["cases"] if each["verdict"] != "same")
+    (slower,) = (each for each in report["cases"] if each["verdict"] == "slower")
     assert slower["ratio"] == pytest.approx(1.03, abs=0.002)
     assert [each["method"] for each in slower["evidence"].values()] == ["cupti"] * 2
     assert project.processes()[FIRST] == 2

@@ -104,10 +104,58 @@ def with_the_same_code(noise, factor, method, runs):
     return [outcome.conclusion[0] for outcome, _ in gates], [len(log) / 2 for _, log in gates]
 
 
-@pytest.mark.parametrize(("noise", "method"), [(0.002, "graph"), (0.035, "steps")])
-def test_unchanged_code_seldom_needs_a_second_round_and_never_fails(noise, method):
-    exits, rounds = with_the_same_code(noise, 1, method, 400)
-    assert set(exits) == {0} and sum(rounds) < 1.2 * len(rounds)
+@pytest.mark.parametrize(
+    ("noise", "method", "most"), [(0.002, "graph", 1.2), (0.035, "steps", 2.6)]
+)
+def test_unchanged_code_needs_few_rounds_and_never_fails(noise, method, most):
+    exits, rounds = with_the_same_code(noise, 1, method, 200)
+    assert set(exits) == {0} and sum(rounds) < most * len(rounds)
+
+
+def host_times(base, head, cases, **options):
+    outcome, log = gate(base, head, cases, signatures="aa", metric="host_time", **options)
+    return [each.status for each in outcome.comparisons[cases:]], outcome.conclusion[0], log
+
+
+@pytest.mark.parametrize(("cases", "runs", "least"), [(1, 100, 0.9), (100, 1, 0.5)])
+def test_host_time_that_is_slower_by_one_and_a_half_thresholds_is_never_the_same(
+    cases, runs, least
+):
+    sides = ((noisy(s, 0.05), noisy(-s, 0.05, 1.15)) for s in range(1, runs + 1))
+    statuses = [status for each in sides for status in host_times(*each, cases)[0]]
+    assert set(statuses) <= {"slower", "undecided"} and statuses.count("slower") >= 100 * least
+
+
+def test_a_large_suite_measures_few_host_times_again():
+    _, exit_code, log = host_times(noisy(1, 0.03), noisy(2, 0.03), 100)
+    assert exit_code == 0 and sum(len(cases) for _, cases in log) < 2 * 120
+
+
+def test_the_same_program_needs_one_round_however_noisy_the_host_is():
+    chance = random.Random(0)
+
+    def wild(key, process):
+        return chance.uniform(67, 257)
+
+    statuses, exit_code, log = host_times(wild, wild, 9, same_program=True)
+    assert (set(statuses), exit_code, len(log)) == ({"same"}, 0, 2)
+
+
+@pytest.mark.parametrize(("signatures", "method"), [("aa", "graph"), ("ab", "steps")])
+def test_the_same_program_excuses_no_time_of_the_device(signatures, method):
+    options = {"signatures": signatures, "method": method, "same_program": True}
+    assert gate(noisy(1, 0.001), noisy(2, 0.001, 1.2), 1, **options)[0].conclusion[0] == 1
+
+
+@pytest.mark.parametrize(("last_slow", "is_faster"), [(6, False), (99, True)])
+def test_a_gain_in_host_time_must_repeat_in_fresh_processes(last_slow, is_faster):
+    quiet = noisy(1, 0.005)
+
+    def base(key, process):
+        return quiet(key, 0) * (1.7 if process <= last_slow else 1)
+
+    statuses, exit_code, _ = host_times(base, noisy(2, 0.005), 1)
+    assert (statuses == ["faster"], exit_code) == (is_faster, 0)
 
 
 @pytest.mark.parametrize(

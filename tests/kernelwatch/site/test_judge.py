@@ -47,12 +47,12 @@ def example(chance):
             "signature": chance.choice(signatures),
             "quick": chance.random() < 0.1,
             "method": method,
-            "timerRevision": chance.choice(revisions) if method == "graph" else None,
+            "timerRevision": chance.choice(revisions.get(method, [None])),
             "onTheHost": method in ("host", None),
         }
 
     signatures = chance.choice([[None], ["a"], ["a", "b", None]]) if has_evidence else [None]
-    revisions = chance.choice([[2], [1, 2]])
+    revisions = {"graph": chance.choice([[2], [1, 2]]), "host": chance.choice([[2], [None, 2, 3]])}
     timers = [["host"], ["graph"], ["graph"], ["graph", "cupti", "host"]]
     methods = chance.choice(timers) if has_evidence else [None]
     threshold = chance.choice([0.01, 0.03, 0.1])

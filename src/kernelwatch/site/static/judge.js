@@ -7,24 +7,27 @@ const SUITE_ALPHA = 0.01;
 const CASE_ALPHA = 0.005;
 const HOST_TIMED = 0.1;
 const TIMER_SHIFT = 0.05;
+const WITH_STALLS = 3;
 
 const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests, 1));
 
 /**
  * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold,
  * signature, quick, onTheHost, method, timerRevision}`. A rate's processes are those of the time
- * that it restates. Only a time or a rate has a `method`, and only the graph timer a revision.
+ * that it restates. Only a time or a rate has a `method` and a revision.
  */
 function judgePair(before, after, metric, alpha, nothingChanged = false) {
   const kind = judgeValues(before, after, metric, alpha);
   if (kind !== "same" && (nothingChanged || timerWasReplaced(before, after))) return "undecided";
-  const [old, now] = [before.timerRevision, after.timerRevision];
-  if (kind === "same" || !old || !now || old === now) return kind;
+  const isGraph = before.method === "graph" && after.method === "graph";
+  if (kind === "same" || !isGraph || before.timerRevision === after.timerRevision) return kind;
   const [ratio] = costInterval([before.value], [after.value], false, alpha);
   return reaches(ratio, TIMER_SHIFT) ? kind : "undecided";
 }
 
 function timerWasReplaced(...sides) {
+  const hosts = sides.map(({ method, timerRevision }) => method === "host" && (timerRevision || 1));
+  if (hosts.includes(1) && hosts.includes(WITH_STALLS)) return true;
   const others = sides.filter(({ method }) => method !== "cupti");
   if (others.length !== 1) return false;
   const [{ method, signature, timerRevision }] = others;
@@ -39,9 +42,8 @@ function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
     const sides = [before.processes, after.processes];
     const higher = higherIsBetter && !isRate;
     const kind = judge(...sides, threshold, higher, alpha);
-    const isSameCode = before.signature && before.signature === after.signature;
-    if (kind === "undecided" && isSameCode && agree(...sides, threshold, higher, after.onTheHost))
-      return "same";
+    const canAgree = before.signature && before.signature === after.signature && !after.onTheHost;
+    if (kind === "undecided" && canAgree && agree(...sides, threshold, higher)) return "same";
     const [cost] = costInterval(...sides, higher, alpha);
     const isFar = sides.some(({ length }) => length === 1) && reaches(cost, 3 * threshold);
     return isFar ? (cost > 1 ? "slower" : "faster") : kind;
@@ -55,11 +57,10 @@ function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
 
 const reaches = (ratio, threshold) => !(1 / (1 + threshold) < ratio && ratio < 1 + threshold);
 
-function agree(before, after, threshold, higherIsBetter, onTheHost) {
+function agree(before, after, threshold, higherIsBetter) {
   const [cost] = costInterval([median(before)], [median(after)], higherIsBetter, CASE_ALPHA);
   const processes = 2 / (1 / before.length + 1 / after.length);
-  const [atFirst, toCatch] = onTheHost ? [0.75, 2] : [0.5, 1.5];
-  const allowed = Math.min(toCatch - (toCatch - atFirst) / Math.sqrt(processes), 1);
+  const allowed = Math.min(1.5 - 1 / Math.sqrt(processes), 1);
   return 1 / (1 + threshold) < cost && cost < 1 + allowed * threshold;
 }
 
