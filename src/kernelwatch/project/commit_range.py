@@ -16,11 +16,12 @@ from kernelwatch.project.environments import Environments
 from kernelwatch.project.pair import Pair
 from kernelwatch.project.project import Project
 
-_BUILD_KEYS = {
+_BUILD_KEYS: dict[str, object] = {
     "repo_subdir": "",
     "build_command": None,
     "install_command": None,
     "uninstall_command": None,
+    "matrix": {},
 }
 
 

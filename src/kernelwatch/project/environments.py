@@ -37,11 +37,13 @@ class Environments(contextlib.ExitStack):
         `recipe` replaces keys of asv.conf.json, and `packages` are measured beside the checkout's.
         """
         if (key := repr((slot, python, recipe, packages))) not in self._made:
-            env = self._callers() if python else self._configured(self._project.conf)
+            conf = copy.copy(self._project.conf)
+            conf.matrix = (recipe or {}).get("matrix", conf.matrix)
+            env = self._callers(conf) if python else self._configured(conf)
             if isinstance(env, CallerEnvironment):
                 env.python_path, env.other_packages = python or sys.executable, packages
             elif env.can_install_project():
-                env = self._of_our_own(slot)
+                env = self._of_our_own(conf, slot)
             else:
                 raise UsageError(
                     f"{self._command} cannot install commits in the environment {env.name}: "
@@ -53,9 +55,8 @@ class Environments(contextlib.ExitStack):
             self._made[key] = self._project.installer.environment(env)
         return self._made[key]
 
-    def _of_our_own(self, slot: int) -> Any:
+    def _of_our_own(self, conf: Any, slot: int) -> Any:
         """asv's own types hold one commit, so each slot gets one apart from `asv run`'s."""
-        conf = copy.copy(self._project.conf)
         folder = Path(conf.env_dir, self._command)
         if not self._is_locked:
             self.enter_context(folder_lock(folder))
@@ -63,9 +64,8 @@ class Environments(contextlib.ExitStack):
         conf.env_dir = str(folder / str(slot))
         return self._configured(conf)
 
-    def _callers(self) -> Any:
+    def _callers(self, conf: Any) -> Any:
         """Makes one of our own type, whatever is configured, since that can run any interpreter."""
-        conf = copy.copy(self._project.conf)
         if conf.environment_type == CallerEnvironment.tool_name:
             return self._configured(conf)
         conf.install_command = None

@@ -24,7 +24,10 @@ class Pair:
 
     @property
     def is_one_environment(self) -> bool:
-        return not any(self.pythons) or self.base.environment.python == self.head.environment.python
+        if any(self.pythons):
+            return self.base.environment.python == self.head.environment.python
+        before, after = (each.values.get("matrix", {}) for each in self.configs)
+        return bool(before == after)
 
     @property
     def series(self) -> list[Series]:
