@@ -28,6 +28,7 @@ jobs:
         with:
           ref: main # as it is now, since another GPU may have measured newer commits
           fetch-depth: 0
+          submodules: recursive
           persist-credentials: true # read-only, to fetch the results of a private repository
       - uses: ./.github/actions/kernelwatch
         with:
@@ -61,6 +62,7 @@ jobs:
         with:
           ref: main # as it is now, since another GPU may have measured newer commits
           fetch-depth: 0
+          submodules: recursive
           persist-credentials: true # to push
       - uses: ./.github/actions/kernelwatch
         with:
