@@ -53,10 +53,13 @@ jobs:
         with:
           ref: ${{ github.sha }} # this run's merge commit, wherever the branch has moved since
           fetch-depth: 0
+          submodules: recursive
           persist-credentials: false
       - uses: ./.github/actions/kernelwatch
+        id: set-up
         with:
           role: measure
+          base: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}
       - name: Check the runner
         run: kernelwatch doctor --strict
       # What would land, against where it would land: the branch's own tip may be behind main.
@@ -65,8 +68,10 @@ jobs:
         id: gate
         env:
           QUEUE_BASE: ${{ github.event.merge_group.base_sha }}
+          PYTHON_BEFORE: ${{ steps.set-up.outputs.python-before }} # if the change edits a pin
         run: |
           kernelwatch gate "${QUEUE_BASE:-HEAD^1}" HEAD \
+            ${PYTHON_BEFORE:+--python-before "$PYTHON_BEFORE"} \
             --markdown "$RUNNER_TEMP/gate/$GPU.md" --json "$RUNNER_TEMP/gate/$GPU.json"
       - name: Write the job summary
         if: ${{ !cancelled() && steps.gate.outcome != 'skipped' }}

@@ -12,6 +12,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 REQUIREMENTS = Path(".github/actions/kernelwatch/requirements.txt")
 
 _CHECKING_OUT = "    steps:\n      - uses: actions/checkout@"
+_BASES_PINS = "          base: ${{ github.event.merge_group.base_sha || 'HEAD^1' }}\n"
 _HEADER = (
     "# What the GPU runner installs. A change builds a new environment there, and may move the "
     "numbers."
@@ -34,6 +35,9 @@ def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path,
         ".asv/results": place(config.folder("results")),
         ".asv/html": place(config.folder("html")),
     }
+    if config.values.get("environment_type") != "kernelwatch":
+        # asv makes each side's environment then, and the runner's has only kernelwatch to offer.
+        changes[_BASES_PINS] = ""
     if config.path.parent != root:
         # Only for the jobs that check out: the others have no such folder to start in.
         defaults = (

@@ -11,7 +11,11 @@ from kernelwatch.gate.classify_status import classify_status
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.pairing import BASE, Pairing
-from kernelwatch.gate.requirements import environment_differences, untried_requirements
+from kernelwatch.gate.requirements import (
+    doubt_of_environment,
+    environment_differences,
+    untried_requirements,
+)
 from kernelwatch.gate.rules import Rules
 from kernelwatch.host.host import Host
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
@@ -179,8 +183,9 @@ class _Gate:
         """A library that a chosen interpreter lacks is no fault of the commit."""
         pair, packages = self._pair, self._pair.checkout.settings.packages
         for side, python in enumerate(pair.pythons):
-            failure = self._pairing.own[side].suite.failure
-            records = (self._pairing.tally(side, case).last for case in self._cases)
+            suite = self._pairing.own[side].suite
+            failure, own = suite.failure, (case for case in self._cases if not suite.lacks(case))
+            records = (self._pairing.tally(side, case).last for case in own)
             reasons = [failure.summary if failure else "", *(str(r.reason) for r in records if r)]
             for found in filter(None, map(_MISSING_MODULE.search, reasons)):
                 if python and found[1].partition(".")[0] not in packages:
@@ -203,7 +208,8 @@ class _Gate:
         if any(self._pair.pythons) and not is_compared:
             reasons = (r.reason for c in comparisons if (r := c.before.record) and r.reason)
             return f"no case ran in both environments ({listed(dict.fromkeys(reasons))})"
-        return None
+        unnamed = (c for c in comparisons if c.series.can_regress and not self._is_named(c.series))
+        return doubt_of_environment(self._pair, unnamed)
 
     def _notes(self, comparisons: Sequence[Comparison], records: list[Record]) -> Iterator[str]:
         pair = self._pair
@@ -220,7 +226,7 @@ class _Gate:
                 for text in patterns.unmatched(pair.series)
             )
         if pair.is_one_environment:
-            yield from untried_requirements(*pair.configs)
+            yield from untried_requirements(pair)
         else:
             before, after = (self._host.system(each.environment) for each in (pair.base, pair.head))
             yield from environment_differences(before, after, records)

@@ -5,10 +5,12 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.git.trees import Revision
+from kernelwatch.model.case import cases_of
 from kernelwatch.model.record import Record, System
 from kernelwatch.model.units import listed
-from kernelwatch.project.commit_config import CommitConfig
+from kernelwatch.project.pair import Pair
 
 _LISTS = re.compile(r"(^|/)([^/]*(requirements|constraints)[^/]*|requirements/[^/]*)\.(txt|in)$")
 _OTHERS = re.compile(
@@ -19,23 +21,41 @@ _SETUP = re.compile(r"(^|/)setup\.(py|cfg)$")
 _PIN = re.compile(r"[A-Za-z][\w.\[\]-]*\s*(?:[=~!<>]=|[<>])\s*\d[\w.*+,=<>!]*")
 
 
-def untried_requirements(before: CommitConfig, after: CommitConfig) -> Iterator[str]:
+def untried_requirements(pair: Pair) -> Iterator[str]:
+    if edits := listed(_untried_edits(pair)):
+        yield (
+            f"The change edits {edits}, but both sides ran in one environment: the new "
+            "version was not tried against the old. --python-before and --python-after do that."
+        )
+
+
+def doubt_of_environment(pair: Pair, comparisons: Iterable[Comparison]) -> str | None:
+    """With the other side's pins, a case may fail at BASE although it ran in BASE's own."""
+    failed = (c for c in comparisons if c.status in ("broken", "fixed") and not c.quarantined)
+    cases = cases_of(each.series for each in failed)
+    if not (cases and (edits := listed(_untried_edits(pair)))):
+        return None
+    return (
+        f"the change edits {edits}, and the one environment of both sides may be why BASE fails "
+        f"{listed(case.name for case in cases)}. Give each side its own with --python-before and "
+        "--python-after, or accept what was broken before"
+    )
+
+
+def _untried_edits(pair: Pair) -> Iterator[str]:
     """Names the edits that two sides in one environment cannot show."""
+    if not pair.is_one_environment:
+        return
+    before, after = pair.configs
     base, head = before.revision, after.revision
-    edits = []
     for name in dict.fromkeys([*head.files(), *base.files()]):
         if any(kind.search(name) for kind in (_LISTS, _OTHERS, _PROJECT, _SETUP)):
             old, new = (_requirements(each, name) for each in (base, head))
             if old != new:
                 added = [] if _OTHERS.search(name) else sorted(new - old)
-                edits.append(f"{name} ({listed(added)})" if added else name)
+                yield f"{name} ({listed(added)})" if added else name
     if before.values.get("matrix") != after.values.get("matrix"):
-        edits.append('"matrix" in asv.conf.json')
-    if edits:
-        yield (
-            f"The change edits {listed(edits)}, but both sides ran in one environment: the new "
-            "version was not tried against the old. --python-before and --python-after do that."
-        )
+        yield '"matrix" in asv.conf.json'
 
 
 def environment_differences(

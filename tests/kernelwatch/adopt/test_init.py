@@ -133,6 +133,7 @@ def test_an_existing_set_up_is_only_added_to(repository):
     assert json5.loads(text) == json5.loads(EXISTING) | added
     assert not list(Path().rglob("starter.py")) and not Path("asv.conf.json").exists()
     assert Path(".gitignore").read_text() == "/perf/env\n/perf/the site\n__pycache__/\n"
+    assert workflow("gate")["jobs"]["measure"]["steps"][1]["with"] == {"role": "measure"}
     pipeline = workflow("report")
     for each in (yaml.safe_load(p.read_text()) for p in Path(".github/workflows").iterdir()):
         assert "defaults" not in each

@@ -2,12 +2,16 @@
 
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+from tests.scratch import Repository
+
 SCRIPT = Path(__file__).parents[3] / ".github/actions/kernelwatch/set_up.py"
 RESULTS = Path(".asv/results")
+PATH = os.environ["PATH"]
 
 
 @pytest.fixture
@@ -51,6 +55,59 @@ def test_an_environment_lasts_as_long_as_its_pins(script, job):
     assert script.installed == [main, trial, another_trial]
     Path("pyproject.toml").write_text("[project]")
     assert job("torch==1") == script.installed[3]
+
+
+@pytest.fixture
+def change(script, job, tmp_path, monkeypatch):
+    """Commits BASE and HEAD, and returns the pins that each one's environment was made from."""
+    monkeypatch.setenv("PATH", f"{tmp_path}:{PATH}")
+    repository, made = Repository(tmp_path / "checkout"), {}
+    script.REQUIREMENTS = repository.root / "ci/requirements.txt"
+    monkeypatch.chdir(repository.root)
+    monkeypatch.setenv("RUNNER_TEMP", str(tmp_path))
+
+    def install(folder, option, requirements):
+        files = Path(requirements), Path("more.txt"), Path("pyproject.toml")
+        made[folder] = "".join(path.read_text() for path in files if path.exists())
+        if "yanked" in made[folder]:
+            sys.exit(1)
+
+    def change(before, after):
+        repository.commit("Base", before)
+        repository.commit("Change", after)
+        head = script.to_measure(RESULTS)
+        return made.get(script.to_compare("HEAD^1", head)), made[head]
+
+    script.install = install
+    return change
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "text"),
+    [
+        ("", "ci/requirements.txt", "torch=={}"),
+        ("-r ../more.txt", "more.txt", "torch=={}"),
+        ("--editable .[peers]", "pyproject.toml", "[project]\ndependencies = ['torch=={}']"),
+    ],
+)
+def test_each_side_gets_its_own_pins(change, line, name, text):
+    base = {"ci/requirements.txt": line, name: text.format(1)}
+    before, after = change(base, {name: text.format(2)})
+    assert "torch==1" in before and "torch==2" in after
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"ci/requirements.txt": "torch==2"}, {"ci/requirements.txt": "# Why\ntorch==2 # so"}),
+        ({"ci/requirements.txt": "-e .\ntorch==2"}, {"pyproject.toml": "broken"}),
+        ({"README.md": ""}, {"ci/requirements.txt": "torch==2"}),
+        ({"ci/requirements.txt": "yanked==1"}, {"ci/requirements.txt": "torch==2"}),
+    ],
+)
+def test_one_environment_serves_if_base_has_no_other_pins_to_install(change, before, after):
+    of_base, of_head = change(before, after)
+    assert of_base is None and "torch==2" in of_head
 
 
 def test_results_outlast_a_checkout_and_committed_ones_stay(job):

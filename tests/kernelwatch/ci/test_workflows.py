@@ -157,7 +157,8 @@ def test_the_gate_judges_the_merge_although_main_changed_the_benchmarks_call(ori
     checkout.git("checkout", "--quiet", "FETCH_HEAD")
 
     temp, merge = tmp_path / "gpu", checkout.git("rev-parse", "HEAD")
-    failed = run_job(JOBS["gate"]["measure"], checkout, temp, QUEUE_BASE="", GPU="h100")
+    environ = {"QUEUE_BASE": "", "GPU": "h100", "PYTHON_BEFORE": ""}
+    failed = run_job(JOBS["gate"]["measure"], checkout, temp, **environ)
     assert failed == ["Compare the merge with its first parent"]
     summary = (temp / "summary.md").read_text()
     assert summary == (temp / "gate/h100.md").read_text()
@@ -166,8 +167,10 @@ def test_the_gate_judges_the_merge_although_main_changed_the_benchmarks_call(ori
 
 def test_a_merge_queue_that_rebases_is_judged_from_its_own_base(origin, tmp_path):
     job, note = JOBS["gate"]["measure"], f'#!/bin/sh\necho "$@" >> "{tmp_path}/calls"'
-    run_job(job, origin.author, tmp_path / "gpu", note, QUEUE_BASE="5a313d22", GPU="h100")
-    assert (tmp_path / "calls").read_text().splitlines()[-1].startswith("gate 5a313d22 HEAD ")
+    environ = {"QUEUE_BASE": "5a313d22", "GPU": "h100", "PYTHON_BEFORE": "/old/python"}
+    run_job(job, origin.author, tmp_path / "gpu", note, **environ)
+    call = (tmp_path / "calls").read_text().splitlines()[-1]
+    assert call.startswith("gate 5a313d22 HEAD --python-before /old/python ")
     workflow = yaml.safe_load((PROJECT / ".github/workflows/kernelwatch-gate.yml").read_text())
     # YAML reads the key "on" as true.
     assert "merge_group" in workflow[True] and "'merge_group'" in job["if"]
@@ -180,6 +183,17 @@ def test_jobs_on_the_gpu_can_only_read_and_are_strict():
         assert job["permissions"] == {"contents": "read"}
         assert "secrets." not in str(job)
         assert any("--strict" in step.get("run", "") for step in job["steps"])
+
+
+def test_every_checkout_of_ours_has_the_submodules():
+    steps = [
+        s
+        for name in JOBS.keys() - {"tests"}
+        for j in JOBS[name].values()
+        for s in j.get("steps", ())
+    ]
+    checkouts = [step for step in steps if step.get("uses", "").startswith("actions/checkout@")]
+    assert {step["with"].get("submodules") for step in checkouts} == {"recursive"}
 
 
 def test_no_expression_reaches_a_shell():

@@ -168,7 +168,8 @@ def test_a_threshold_can_name_a_case_and_one_without_a_case_is_named(start):
     project = start(SUITE, KERNEL.format(1), thresholds={re.escape(CASE): 0.01, "b.Gone": 0.01})
     report = judged(project, {PACKAGE: KERNEL.format(1.05)})
     assert {c["params"][1]: c["verdict"] for c in report["cases"]} == {"1": "same", "128": "slower"}
-    assert report["notes"] == ['"kernelwatch.thresholds": b.Gone matches no case.']
+    unmatched = [note for note in report["notes"] if "matches no case" in note]
+    assert unmatched == ['"kernelwatch.thresholds": b.Gone matches no case.']
 
 
 def test_a_name_accepts_only_what_it_names(start):
@@ -224,6 +225,27 @@ def test_a_raised_pin_is_said_to_be_untried(project, name, text):
     assert (
         "not tried" not in judged(project, {name: text.format("3.7") + "# So."}, expect=0)["output"]
     )
+
+
+@pytest.mark.parametrize("mended", [False, True])
+def test_a_raised_pin_leaves_no_verdict_on_a_case_that_fails_at_base(start, mended):
+    project = start(SUITE, "cost = {1: 1}.get")
+    files = {"requirements.txt": "triton==3.7", PACKAGE: "cost = {1: 1}.get\nOTHER = 1"}
+    files |= {PACKAGE: KERNEL.format(1)} if mended else {}
+    summary = judged(project, files, expect=2)["summary"]
+    assert "requirements.txt (triton==3.7)" in summary and CASE in summary
+    project.gate("HEAD~1", "HEAD", "--accept", CASE)
+    project.gate("HEAD", "HEAD", "--always")
+
+
+def test_each_side_gets_its_own_matrix(start):
+    project = start(SUITE, "import os\n" + KERNEL.format("int(os.environ['COST'])"))
+    project.host = None
+    project.configure(matrix={"env_nobuild": {"COST": ["1"]}})
+    project.commit("A matrix")
+    project.configure(matrix={"env_nobuild": {"COST": ["2"]}})
+    report = judged(project, {})
+    assert verdicts(report) == {"slower"} and "not tried" not in report["output"]
 
 
 def test_links_that_lead_nowhere_or_in_a_circle_do_not_stop_a_commit(project):

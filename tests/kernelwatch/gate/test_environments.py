@@ -87,6 +87,13 @@ def test_two_commits_in_two_environments(project, pythons):
     assert (case["verdict"], case["after"]) == ("same", 10)
 
 
+def test_a_change_may_add_a_library_and_a_benchmark_that_needs_it(project, pythons):
+    project.commit("Without", {"benchmarks/b.py": "def track_one():\n    return 1"})
+    project.commit("With", {"benchmarks/c.py": SUITE})
+    report = between(project, pythons["no engine"], pythons["new"], "HEAD~1", "HEAD")
+    assert {case["verdict"] for case in report["cases"]} == {"same", "new"}
+
+
 @pytest.mark.parametrize("side", [0, 1])
 @pytest.mark.parametrize(
     ("python", "message"),
