@@ -89,8 +89,8 @@ def suite(count: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gates", type=int, default=1000, help="for each figure of one case")
-    parser.add_argument("--suites", type=int, default=40, help="gates for each figure of a suite")
+    parser.add_argument("--gates", type=int, default=500, help="for each figure of one case")
+    parser.add_argument("--suites", type=int, default=15, help="gates for each figure of a suite")
     args = parser.parse_args()
     one_case(args.gates)
     suite(args.suites)

@@ -74,6 +74,18 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path,
     assert assert_agreement(sample, new_tab(sample.html), first, second)[1] == {"+", ""}
 
 
+def test_a_threshold_for_one_case_holds_for_that_case_alone(tmp_path, new_tab):
+    sample = Sample(tmp_path, story=[SLOWER_FROM - 1, SLOWER_FROM])
+    commits = sample.hashes.values()
+    rows = table_rows(sample.asv("compare", *commits, "--machine", "h100"))
+    first, *others = (name for name, row in rows.items() if row[0] == "+" and NORM in name)
+    sample.configure(kernelwatch={"thresholds": {first: 5}})
+    sample.publish()
+    tab = new_tab(sample.html)
+    marks = marks_on_the_page(tab, *commits)
+    assert marks[first] == "" and {marks[name] for name in others} == {"+"}
+
+
 def test_a_metric_keeps_the_evidence_of_its_own_run(tmp_path, new_tab):
     sample = Sample(tmp_path, story=[0, 1])
     result, lines = json.loads(sample.paths[1].read_text()), evidence_path(sample.paths[1])
