@@ -9,9 +9,6 @@ import torch
 
 FULL_SWEEP = os.environ.get("KERNELWATCH_FULL") == "1"
 
-# On a shared CPU, a thread pool's spinning makes some processes fifty times slower than others.
-torch.set_num_threads(1)
-
 
 def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -1,5 +1,6 @@
 import gc
 import os
+import tempfile
 
 import pytest
 import torch
@@ -11,6 +12,9 @@ if not torch.cuda.is_available():
 torch.set_num_threads(1)
 # For the many commands that the tests start: a fifth of their CPU time is otherwise idle spinning.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# What the tests' runs compile and tune stays out of the user's own cache.
+_CACHE = tempfile.TemporaryDirectory(prefix="kernelwatch-tests-")
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

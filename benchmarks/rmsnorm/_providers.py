@@ -74,8 +74,6 @@ def _compiled(fused: bool) -> Kernel:
         total = x + residual
         return _aten_plain(total, weight, eps), total
 
-    # One kernel for each shape, however many the sweep has.
-    torch._dynamo.config.recompile_limit = 256
     return torch.compile(with_residual if fused else _aten_plain, dynamic=False, fullgraph=True)
 
 

@@ -12,17 +12,21 @@ from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
+from kernelwatch.host.caches import cache_root
+from kernelwatch.host.placing import Snapshot
 from kernelwatch.model.record import System
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.tasks import Describe, Result
 from kernelwatch.worker import loop
-from kernelwatch.worker.libraries import installed
+from kernelwatch.worker.libraries import file_of, installed
 from kernelwatch.worker.messages import Call, WorkerSpec
 from kernelwatch.worker.pinning import pin
 from kernelwatch.worker.system import _cpu_model
 
 GPU = System("fake", "Fake GPU", "GPU-fake")
 _LIBRARIES = SimpleNamespace(versions=lambda: {"python": platform.python_version()})
+
+_STATE = SimpleNamespace(has_changed=bool)
 
 
 class FakeHost(contextlib.AbstractContextManager):
@@ -58,9 +62,6 @@ class FakeHost(contextlib.AbstractContextManager):
     def require_idle_gpu(self, environment):
         pass
 
-    def installed_hash(self, build):
-        return None
-
     def _do(self, build, asked):
         return Result(self._answer(build, asked[-1]))
 
@@ -71,15 +72,14 @@ class InProcessHost(FakeHost):
     def __init__(self, settings, warn):
         # As a real worker would name it, so that a test can use both.
         super().__init__(system=System(_cpu_model(), libraries=installed().versions))
-        self._worker = None
-
-    def installed_hash(self, build):
-        return None if build.tree.failure else _Process(build).ask(Call("installed_hash"))[0]
+        self._worker, self._snapshots = None, {}
 
     def _do(self, build, asked):
         task, started = asked[-1], time.time()
         if len(asked) == 1:
-            self._worker = _Process(build)
+            key = build.suite.folder, build.suite.root and build.tree.identity
+            snapshot = self._snapshots[key] = self._snapshots.get(key) or Snapshot(build)
+            self._worker = _Process(snapshot.placed(build, cache_root()))
         if isinstance(task, Describe):
             found, output = self._worker.ask(Call("describe"))
             if isinstance(found, NoAnswer):
@@ -105,6 +105,8 @@ class _Process:
         with contextlib.ExitStack() as stack:
             stack.enter_context(mock.patch.dict(os.environ, self._spec.environ))
             stack.enter_context(mock.patch.object(loop, "LoadedLibraries", lambda _: _LIBRARIES))
+            # Each would go on watching for as long as the tests run.
+            stack.enter_context(mock.patch.object(loop, "ProcessState", lambda _: _STATE))
             # It would forbid the interpreter to the kernels' tests too.
             stack.enter_context(mock.patch.object(loop, "_forbid_triton_interpreter", bool))
             stack.enter_context(
@@ -117,13 +119,19 @@ class _Process:
             sys.meta_path[:0] = self._finders
             if self._worker is None:
                 importlib.invalidate_caches()
-                pin(self._spec.build.tree.pins)
+                pin(self._spec.build.tree, self._spec.build.suite.root)
                 self._worker = loop._Worker(self._spec, loop._loader_for(self._spec))
             answer = self._worker.call if isinstance(message, Call) else self._worker.run
             return answer(message), printed.getvalue().strip()
 
     def _leave(self, finders):
-        names = [name for name in sys.modules if name.partition(".")[0] in self._own]
+        build = self._spec.build
+        folders = tuple(str(each) for each in (build.tree.folder, build.suite.root) if each)
+        names = [
+            name
+            for name, module in list(sys.modules.items())
+            if name.partition(".")[0] in self._own or (file_of(module) or "").startswith(folders)
+        ]
         self._modules = {name: sys.modules.pop(name) for name in names}
         self._finders = [each for each in sys.meta_path if each not in finders]
         sys.meta_path[:] = finders

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from kernelwatch.compare.agreement import ran_the_same_code
+from kernelwatch.compare.choices import choice_differences
 from kernelwatch.compare.launches import Match, matched, resource_differences
 from kernelwatch.compare.timer_revisions import TIMER_REVISED, timer_was_revised
 from kernelwatch.model.record import Launch, Record, System
@@ -20,6 +21,7 @@ _SMALLEST_MOVE, _LEADING_SHARE = 0.005, 1 / 3
 def causes(before: Record, after: Record) -> list[str]:
     """Lists differences in the machine code and the launches first, and then in the machine."""
     return [
+        *list(dict.fromkeys(choice_differences(before, after)))[:_KERNELS_NAMED],
         *_launch_differences(before, after),
         *_memory_differences(before, after),
         *_timer_differences(before, after),

@@ -42,7 +42,7 @@ class Options:
 
 
 def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> Outcome:
-    if not options.always and pair.is_identical(project.host):
+    if not options.always and pair.is_identical:
         return _Gate(project.host, pair.described(project), options, progress).without_measuring()
     with on_the_gpu(project, pair, progress) as described:
         return _Gate(project.host, described, options, progress).run()

@@ -1,31 +1,48 @@
 """The files of a commit, or of the working tree. Nothing here changes the index or the stash."""
 
+import hashlib
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from kernelwatch.git.command import Git, GitError
+from kernelwatch.model.digests import digest_of
+from kernelwatch.model.limits import LARGE_FILE_BYTES
 
 ACCEPT_TRAILER = "Kernelwatch-Accept"
-UNCOMMITTED = "uncommitted"
-_ABSENT, _LINK = "000000", "120000"
+LINK, SUBMODULE = "120000", "160000"
+_ABSENT = "000000"
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    mode: str
+    blob: str
 
 
 @dataclass(frozen=True)
 class Revision:
     git: Git
     commit: str | None  # None: the working tree, with its untracked files but not its ignored ones
+    outputs: tuple[str, ...] = ()  # asv's own folders, which are no part of it
 
-    def files(self, *pathspecs: str) -> list[str]:
-        if self.commit is None:
-            listing = self.git.raw("ls-files", "-zco", "--exclude-standard", "--", *pathspecs)
-        else:
-            listing = self.git.raw("ls-tree", "-zr", "--name-only", self.commit, "--", *pathspecs)
-        return [name for name in dict.fromkeys(os.fsdecode(listing).split("\0")) if name]
+    @cached_property
+    def entries(self) -> dict[str, File]:
+        """The working tree is read once, when this is first asked for."""
+        found = _in_commit(self.git, self.commit) if self.commit else self._on_disk()
+        left_out = tuple(f"{folder}/" for folder in self.outputs)
+        return {each.path: each for each in found if not each.path.startswith(left_out)}
+
+    @property
+    def content_id(self) -> str:
+        return digest_of(sorted(map(repr, self.entries.values())))
+
+    def files(self) -> list[str]:
+        return list(self.entries)
 
     def read(self, path: str) -> bytes | None:
         try:
@@ -37,30 +54,68 @@ class Revision:
 
     def folder_id(self, path: str) -> str | None:
         """Two folders with the same files have one id. A folder that git does not know has none."""
-        if self.commit is None and has_edits(self.git, [path]):
-            return UNCOMMITTED
-        name = f"{self.commit or 'HEAD'}:{'' if path == '.' else path}"
-        return self.git.ask("rev-parse", "--verify", "--quiet", name) or None
+        start = "" if path == "." else f"{path}/"
+        # The folder may also be a submodule, or lie in one.
+        within = [
+            (name.removeprefix(start), each.mode, each.blob)
+            for name, each in self.entries.items()
+            if name.startswith(start) or start.startswith(f"{name}/")
+        ]
+        return digest_of(sorted(within)) if within else None
 
-    def export(self, destination: Path, *pathspecs: str) -> None:
-        """`pathspecs` narrow the working tree, whose untracked files may be large."""
-        destination.mkdir(parents=True, exist_ok=True)
-        if self.commit is not None:
-            with tempfile.TemporaryDirectory() as scratch:
-                index = {"GIT_INDEX_FILE": str(Path(scratch, "index"))}
-                self.git("read-tree", self.commit, stdin=b"", **index)
-                self.git("checkout-index", "--all", f"--prefix={destination}/", stdin=b"", **index)
-            return
-        for name in self.files(*pathspecs):
-            source, target = self.git.folder / name, destination / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if source.is_symlink():
-                # Its target may lie outside the pathspecs.
-                target.symlink_to(os.path.realpath(source))
-            elif source.is_file():
-                shutil.copy(source, target)
-            elif (source / ".git").exists():
-                Revision(Git(source), None).export(target)
+    def differing(self, other: "Revision") -> list[str]:
+        ours, theirs = self.entries, other.entries
+        return sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+
+    def _on_disk(self) -> Iterator[File]:
+        outside = [f":(exclude,literal){folder}" for folder in self.outputs]
+        unlike_the_index = set(listing(self.git, "-mo", "--exclude-standard", "--", *outside))
+        tracked = {}
+        for entry in listing(self.git, "--stage", "-v"):
+            facts, path = entry.split("\t", 1)
+            tag, mode, blob, _ = facts.split()
+            tracked[path] = File(path, mode, blob)
+            # git does not look at a file that it was told to assume unchanged.
+            if tag != "H" or mode == SUBMODULE:
+                unlike_the_index.add(path)
+        yield from (each for path, each in tracked.items() if path not in unlike_the_index)
+        for path in (each.rstrip("/") for each in unlike_the_index):
+            is_bytecode = "__pycache__" in path.split("/")
+            if not is_bytecode and (found := _looked_at(self.git.folder, path, tracked.get(path))):
+                yield found
+
+
+def listing(git: Git, *options: str) -> list[str]:
+    return os.fsdecode(git.raw("ls-files", "-z", *options)).split("\0")[:-1]
+
+
+def _in_commit(git: Git, commit: str) -> list[File]:
+    entries = os.fsdecode(git.raw("ls-tree", "-rz", "--full-tree", commit)).split("\0")[:-1]
+    described = (entry.split("\t", 1) for entry in entries)
+    return [File(path, *facts.split()[::2]) for facts, path in described]
+
+
+def _looked_at(checkout: Path, name: str, tracked: File | None) -> File | None:
+    """Describes what is on disk as git would, without storing anything."""
+    path = checkout / name
+    if path.is_symlink():
+        return File(name, LINK, blob_id(os.fsencode(path.readlink())))
+    if path.is_file():
+        facts = path.stat()
+        mode = "100755" if facts.st_mode & 0o100 else "100644"
+        if facts.st_size > LARGE_FILE_BYTES:
+            return File(name, mode, f"{facts.st_size} {facts.st_mtime_ns}")
+        return File(name, mode, blob_id(path.read_bytes()))
+    if (path / ".git").exists():
+        inner = Git(path)
+        head = "" if has_edits(inner, ["."]) else inner.ask("rev-parse", "--verify", "HEAD")
+        return File(name, SUBMODULE, head or Revision(inner, None).content_id)
+    # A submodule that was never fetched is still part of the tree.
+    return tracked if tracked and tracked.mode == SUBMODULE and path.is_dir() else None
+
+
+def blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
 def has_edits(git: Git, pathspecs: Iterable[str]) -> bool:
@@ -78,17 +133,6 @@ def accepted_patterns(git: Git, base: str, head: str) -> list[str]:
     return [pattern for pattern in patterns if pattern]
 
 
-@dataclass(frozen=True)
-class File:
-    path: str
-    mode: str
-    blob: str
-
-    @property
-    def is_link(self) -> bool:
-        return self.mode == _LINK
-
-
 def file_changes(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[File], list[File]]]:
     """Yields each known commit, with the files removed and added since the one before."""
     names = "".join(f"{commit}\n" for commit in commits if commit.isalnum()).encode()
@@ -96,9 +140,7 @@ def file_changes(git: Git, commits: Iterable[str]) -> Iterator[tuple[str, list[F
     known = [line.split()[0] for line in listing.splitlines() if line.endswith(" commit")]
     if not known:
         return
-    entries = os.fsdecode(git.raw("ls-tree", "-rz", "--full-tree", known[0])).split("\0")[:-1]
-    described = (entry.split("\t", 1) for entry in entries)
-    yield known[0], [], [File(path, *facts.split()[::2]) for facts, path in described]
+    yield known[0], [], _in_commit(git, known[0])
 
     # git takes a second commit on a line for the parent of the first.
     pairs = "".join(f"{new} {old}\n" for old, new in pairwise(known)).encode()

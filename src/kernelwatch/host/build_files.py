@@ -1,20 +1,16 @@
-"""The files that a build's workers share: what `setup_cache` made, and the commit's scripts."""
+"""The files that a build's workers share: what `setup_cache` made, and the placed suite."""
 
 import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from kernelwatch.git.command import Git
-from kernelwatch.git.trees import Revision
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.limits import TRIES
 from kernelwatch.model.sample import Failure, NoAnswer
-from kernelwatch.model.scripts import Scripts
 from kernelwatch.worker.messages import Call
 
 
@@ -23,7 +19,7 @@ class BuildFiles:
         self._caches: dict[str, str | NoAnswer] = {}
         self._tries: Counter[str] = Counter()
         self._asked_by: dict[str, object] = {}
-        self._scripts: Scripts | None = None
+        self.placed: dict[bool, Build] = {}  # with the checkout's scripts, and with its own
 
     def setup_cache(
         self, benchmark: Benchmark, call: Callable[[Call, float], Any], asker: object
@@ -43,20 +39,6 @@ class BuildFiles:
             if problem := call(Call("fill_cache", (benchmark.name, folder)), timeout):
                 self._caches[key] = replace(problem, reason=f"setup_cache: {problem.reason}")
         return self._caches[key]
-
-    def own_scripts(self, build: Build) -> Scripts:
-        """Where a script holds the kernel, the checkout's copy would tell nothing of the commit."""
-        scripts, repository = build.suite.scripts, build.tree.repository
-        if build.suite.is_exported or build.commit is None or repository is None:
-            return scripts
-        if not (root := scripts.root.resolve()).is_relative_to(repository):
-            # Scripts from outside the repository are the same for every commit.
-            return scripts
-        if self._scripts is None:
-            folder = Path(self._folder.name, "commit")
-            Revision(Git(repository), build.commit).export(folder)
-            self._scripts = replace(scripts, root=folder / root.relative_to(repository))
-        return self._scripts
 
     def close(self) -> None:
         if "_folder" in vars(self):

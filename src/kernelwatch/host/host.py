@@ -29,9 +29,6 @@ class Host(Protocol):
     def require_idle_gpu(self, environment: Environment) -> None:
         """Raises GpuBusy if any process is using the environment's GPU."""
 
-    def installed_hash(self, build: Build) -> str | None:
-        """Hashes the files of the measured packages. Returns None if they cannot be found."""
-
 
 class GpuBusy(UsageError):
     def __init__(self, others: int) -> None:

@@ -6,12 +6,15 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.errors import UsageError
 from kernelwatch.host.build_files import BuildFiles
+from kernelwatch.host.caches import cache_root, trim
 from kernelwatch.host.host import GpuBusy
 from kernelwatch.host.locks import gpu_turn
+from kernelwatch.host.placing import Snapshot
 from kernelwatch.host.processes import call_once
 from kernelwatch.host.profiled import run_profiled
 from kernelwatch.host.ranks import place_ranks
@@ -39,8 +42,12 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._slots: set[WorkerSlot] = set()
         self._files = weakref.WeakKeyDictionary[Build, BuildFiles]()
         self._preparing = threading.Lock()
+        self._cache: Path | None = None
+        self._snapshots: dict[object, Snapshot] = {}
 
     def __exit__(self, *exception: object) -> None:
+        if self._cache is not None:
+            trim(self._cache)
         for files in self._files.values():
             files.close()
         while self._servers:
@@ -82,12 +89,8 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         if uuid and (others := GpuMonitor(uuid).process_count()):
             raise GpuBusy(others)
 
-    def installed_hash(self, build: Build) -> str | None:
-        found = build.tree.failure or self._call(build, Call("installed_hash"), _PROBE_TIMEOUT)
-        return None if isinstance(found, NoAnswer) else found
-
     def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
-        benchmark, sent = task.case.benchmark, _to_send(build)
+        benchmark = task.case.benchmark
 
         def call(what: Call, timeout: float) -> Any:
             # The slot's worker would be holding the GPU's memory.
@@ -101,12 +104,11 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
                 return Result(ranks)
             if isinstance(cache := files.setup_cache(benchmark, call, slot), NoAnswer):
                 return Result(cache)
-            if benchmark.holds_kernel:
-                sent = replace(sent, suite=replace(sent.suite, scripts=files.own_scripts(build)))
+            spec = self._spec(build, benchmark.script, benchmark.holds_kernel)
         # Sending every parameter value along with each case would take quadratic time.
         brief = replace(benchmark, params=(), entry={}, code=None, doc=None)
         task = replace(task, case=Case(brief, task.case.params), cache_folder=cache)
-        spec = WorkerSpec(sent, benchmark.script, gpu_uuid)
+        spec = replace(spec, gpu_uuid=gpu_uuid)
         if isinstance(task, Trace) and task.profiler:
             return run_profiled(spec, task, ranks)
         return slot.run(spec, task, ranks)
@@ -127,7 +129,24 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
 
     def _call(self, build: Build, call: Call, timeout: float, script: str | None = None) -> Any:
         server = self._servers_of(build.environment).usual
-        return call_once(server, WorkerSpec(_to_send(build), script), call, timeout)
+        return call_once(server, self._spec(build, script), call, timeout)
+
+    def _spec(self, build: Build, script: str | None, holds_kernel: bool = False) -> WorkerSpec:
+        if not build.tree.identity:
+            # A question about the machine, which runs no benchmark.
+            return WorkerSpec(_to_send(build), script)
+        self._cache = self._cache or cache_root()
+        placed = self._files.setdefault(build, BuildFiles()).placed
+        if holds_kernel not in placed:
+            # A commit's own suite lies in a tree that may hold another commit later.
+            key = build.suite.folder, build.suite.scripts, build.suite.root and build.tree.identity
+            if key not in self._snapshots:
+                self._snapshots[key] = Snapshot(build)
+            snapshot = self._snapshots[key]
+            placed[holds_kernel] = _to_send(snapshot.placed(build, self._cache, holds_kernel))
+        system = self.system(build.environment)
+        hardware = system.gpu or system.cpu
+        return WorkerSpec(placed[holds_kernel], script, cache=self._cache, hardware=hardware)
 
     def _servers_of(self, environment: Environment) -> Servers:
         key = environment.python, tuple(sorted(environment.environ.items()))

@@ -13,7 +13,7 @@ from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import GpuState, Ranks
 from kernelwatch.model.sample import Failure, NoAnswer, Sample, Skip
-from kernelwatch.model.tasks import Answer, Result, Time, Trace
+from kernelwatch.model.tasks import Answer, Time, Trace
 from kernelwatch.worker.forkserver import MOST_WORKERS
 from kernelwatch.worker.messages import RankInfo, Reply, WorkerSpec
 from kernelwatch.worker.system import usable_cores
@@ -55,16 +55,19 @@ class RankGroup:
             if isinstance(answer, Failure):
                 self._culprit = rank
                 return _answering(replies[rank], Failure(f"rank {rank}: {answer.reason}"))
+        retire = any(each.retire for each in replies.values())
         if skips := [each for each in answers.values() if isinstance(each, Skip)]:
             # Unless all skipped alike, they may no longer agree on which collective comes next.
-            return Reply(Result(skips[0]), retire=skips.count(skips[0]) < len(self._ranks))
+            retire |= skips.count(skips[0]) < len(self._ranks)
+            return _answering(replace(next(iter(replies.values())), retire=retire), skips[0])
         if len(replies) < len(self._ranks):
             raise WorkerLost(f"timed out after {timeout:g} s: {self._whereabouts(replies)}")
+        first = replace(replies[0], retire=retire)
         in_order = [answers[rank] for rank in self._ranks]
         if inspections := [each for each in in_order if isinstance(each, Inspection)]:
-            return _answering(replies[0], _of_all(inspections))
+            return _answering(first, _of_all(inspections))
         samples = [each for each in in_order if isinstance(each, Sample)]
-        return _answering(replies[0], _worst(samples, task.case))
+        return _answering(first, _worst(samples, task.case))
 
     def new_output(self) -> str:
         """A failed rank's output comes last, since only the end is shown."""

@@ -19,6 +19,7 @@ class WorkerSlot:
         self._worker: Worker | RankGroup | None = None
         self._server: ForkServer | None = None  # of the worker
         self._serves: tuple[object, ...] = ()
+        self._bound_to = ""
 
     def __enter__(self) -> Self:
         self._open_slots.add(self)
@@ -35,12 +36,14 @@ class WorkerSlot:
             # CUPTI slows every launch of its process, so the other timers must not come after it.
             loads_cupti = isinstance(task, Time) and task.calibration.timer == "cupti"
             needed = ranks, benchmark.script and benchmark.name, loads_cupti
-            if wants_own_process or needed != self._serves:
+            is_unfit = not benchmark.name.startswith(self._bound_to)
+            if wants_own_process or needed != self._serves or is_unfit:
                 self.retire()
             self._serves = needed
             idle = self._idle_slots() if isinstance(task, Time) and not task.is_rehearsal else []
             shared_the_memory = self._worker is not None or bool(idle)
             reply = self._ask(spec, task, ranks)
+            self._bound_to = reply.bound_to
             if reply.retire or wants_own_process:
                 self.retire()
             if reply.ask_again_with and isinstance(task, Time):

@@ -20,7 +20,8 @@ class Suite:
 
     folder: Path = Path()  # of the benchmark classes
     scripts: Scripts = field(default_factory=lambda: Scripts(Path()))
-    is_exported: bool = False  # from a commit, as opposed to lying in the checkout
+    root: Path | None = None  # what stands for the repository around it, if that is no checkout
+    origin: Path | None = None  # the checkout that `root` stands for
     identity: object = None  # equal for two suites with the same files and sweeps
     overrides: Mapping[str, Any] = field(default_factory=dict)  # from `--attribute`
     # From each benchmark under its current name to itself under the name that it has here.
@@ -60,11 +61,15 @@ class Environment:
 
 @dataclass(frozen=True)
 class Tree:
-    """A commit's code, as it was installed for one environment."""
+    """A commit's files, as they were built for one environment."""
 
     pins: Mapping[str, str] = field(default_factory=dict)  # top-level package -> its only folder
     environ: Mapping[str, str] = field(default_factory=dict)  # such as ASV_COMMIT
-    repository: Path | None = None
+    folder: Path | None = None  # all of the commit. None: the environment is measured as it is
+    roots: tuple[Path, ...] = ()  # where the packages lie, and their siblings with them
+    checkout: Path | None = None  # the user's own, which `folder` stands in for
+    ignored: frozenset[str] = frozenset()  # the paths in the checkout that belong to no commit
+    identity: str = ""  # equal for equal files that were built and are run in one way
     failure: Failure | None = None  # of the build, which is then every case's result
 
 

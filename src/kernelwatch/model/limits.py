@@ -9,6 +9,9 @@ MOST_OUTPUT_BYTES = 100_000
 MOST_NESTING = 32
 MOST_LAUNCHES_IN_ORDER = 100
 MOST_NAME_CHARACTERS = 120
+# A larger file that no commit holds is linked rather than copied, and known by its size and date.
+LARGE_FILE_BYTES = 2**24
+MOST_CACHE_BYTES = 20 * 10**9
 # The failures in a row after which something that has never worked counts as failing.
 TRIES = 3
 

@@ -51,6 +51,16 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """The configuration that an autotuned kernel ran with."""
+
+    kernel: str
+    code: str  # a hash of its source, without comments and candidates
+    config: str
+    times: dict[str, float] = field(default_factory=dict)  # each candidate's, over this one's
+
+
+@dataclass(frozen=True)
 class System:
     cpu: str = ""
     gpu: str | None = None
@@ -120,6 +130,7 @@ class Record:
     tokens_per_step: float | None = None
     ranks: Ranks | None = None
     launches: tuple[Launch, ...] | None = None
+    choices: tuple[Choice, ...] | None = None
     signature: str | None = None  # None is unknown, never "unchanged"
     no_signature: str | None = None  # why it could not be taken
     overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernelwatch.model.limits import cut_message
-from kernelwatch.model.record import Bound, GpuState, Launch, TimerName
+from kernelwatch.model.record import Bound, Choice, GpuState, Launch, TimerName
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Sample:
     values: dict[str, float] = field(default_factory=dict)  # by metric; its own result is "value"
     calibration: Calibration = Calibration()
     launches: tuple[Launch, ...] | None = None
+    choices: tuple[Choice, ...] | None = None
     gpu_state: GpuState | None = None
     cache: Literal["cold", "warm"] | None = None
     work: dict[str, float] = field(default_factory=dict)  # such as "flops", as it declares them

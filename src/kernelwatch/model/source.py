@@ -5,6 +5,10 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+# Of Triton, Gluon, Numba, CuTe, Warp, Helion, TileLang, torch, CuPy and PyCUDA.
+_KERNEL_DECORATORS = {"jit", "kernel", "rawkernel", "prim_func", "custom_op", "triton_op"}
+_KERNEL_MAKERS = {"load_inline", "RawKernel", "RawModule", "ElementwiseKernel", "SourceModule"}
+
 
 def parsed(path: Path) -> ast.Module:
     """A file that cannot be read counts as empty. Whoever imports it will report it."""
@@ -23,3 +27,25 @@ def imported_packages(paths: Iterable[Path]) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             modules.append(node.module)
     return {module.partition(".")[0] for module in modules}
+
+
+def defines_a_kernel(path: Path) -> bool:
+    def last_name(node: ast.AST) -> str:
+        return ast.unparse(node.func if isinstance(node, ast.Call) else node).rpartition(".")[2]
+
+    for node in ast.walk(parsed(path)):
+        if isinstance(node, ast.Call) and last_name(node) in _KERNEL_MAKERS:
+            return True
+        if not _KERNEL_DECORATORS.isdisjoint(map(last_name, getattr(node, "decorator_list", ()))):
+            return True
+    return False
+
+
+def is_same_program(first: bytes | None, second: bytes | None) -> bool:
+    """A file that is absent or broken is like no other."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            trees = [ast.dump(ast.parse(each)) for each in (first, second) if each is not None]
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return len(trees) == 2 and trees[0] == trees[1]

@@ -4,8 +4,8 @@ Nothing is downloaded and torch is never reinstalled. Because commits lie side b
 them can be measured in alternation, and two runs cannot swap each other's code.
 """
 
-import hashlib
 import importlib.util
+import itertools
 import json
 import os
 import shutil
@@ -19,13 +19,22 @@ from asv import util
 from asv.environment import Environment, EnvironmentUnavailable
 
 from kernelwatch.config.layout import package_paths
+from kernelwatch.git.checkouts import add_links, check_out, package_links
+from kernelwatch.git.command import Git, GitError
+from kernelwatch.git.trees import Revision
+from kernelwatch.host.caches import usage_of
 from kernelwatch.host.processes import ENTRY
-from kernelwatch.model.limits import cut_message
+from kernelwatch.model.digests import digest_of
+from kernelwatch.model.limits import MOST_CACHE_BYTES, cut_message
 from kernelwatch.project.config import settings_of
-from kernelwatch.store.files import folder_lock
+from kernelwatch.project.recipes import libraries_of, surroundings
+from kernelwatch.store.files import folder_lock, read_if_present
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_COMMITS_KEPT = 32
+# The latest few may be in use, whatever their size.
+_FEWEST_KEPT, _MOST_KEPT = 4, 32
+# Written last, so it also says that the build finished.
+_SIZE = "size"
 
 
 class CallerEnvironment(Environment):
@@ -49,10 +58,9 @@ class CallerEnvironment(Environment):
         self._packages = settings_of(conf).packages
         self.python_path = sys.executable
         self.other_packages: Sequence[str] = ()  # measured too, in the commits that have them
-        self.copy_failure: str | None = None  # of the commit that was installed last
+        self.checkout_failure: str | None = None  # of the commit that was installed last
         self._commit: str | None = None
         super().__init__(conf, python, requirements, tagged_env_vars)
-        self.commits_dir = Path(self._path, "commits")
         checkout = Path(conf.repo, conf.repo_subdir)
         if Path(conf.repo, ".git").exists() and not conf.build_command:
             for package in self._packages:
@@ -80,60 +88,76 @@ class CallerEnvironment(Environment):
     def measured_packages(self) -> list[str]:
         return list(dict.fromkeys([*self._packages, *self.other_packages]))
 
+    @property
+    def tree(self) -> Path:
+        """This holds all of the commit that was installed last."""
+        return self._folder / "tree"
+
+    def roots(self) -> tuple[Path, ...]:
+        """Lists the folders from which its packages are imported."""
+        if (wheel := self._folder / "wheel").is_dir():
+            return (wheel,)
+        return self.tree / self._repo_subdir / "src", self.tree / self._repo_subdir
+
     def pins(self) -> dict[str, str]:
-        assert self._commit is not None
-        folder = self._folder(self._commit)
+        roots = self.roots()
         # A build may put its compiled module beside the package rather than in it.
-        compiled = [path.name.partition(".")[0] for path in sorted(folder.glob("*.so"))]
-        others = [package for package in self.other_packages if _locate(folder, package)]
-        return dict.fromkeys([*self._packages, *others, *compiled], str(folder))
+        found = {so.name.partition(".")[0]: root for root in roots for so in root.glob("*.so")}
+        for name in self.measured_packages:
+            if place := _locate(roots[-1], name):
+                found[name] = place.parent
+        absent = {name: roots[-1] for name in self._packages if name not in found}
+        return {name: str(root) for name, root in (found | absent).items()}
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        folder, self.copy_failure = self._folder(commit_hash), None
-        with folder_lock(folder.parent):
-            if not folder.is_dir():
-                self.checkout_project(repo, commit_hash)
-                with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-                    self._build(repo, commit_hash, Path(scratch)).rename(folder)
-            os.utime(folder)
-            installed = [each for each in folder.parent.iterdir() if each.is_dir()]
-            for stale in sorted(installed, key=lambda each: each.stat().st_mtime)[:-_COMMITS_KEPT]:
-                shutil.rmtree(stale)
-        self._commit = commit_hash
+        links = package_links(Git(Path(repo._path)), self.measured_packages)
+        self._folder, self.checkout_failure = self._folder_of(commit_hash, links), None
         self._set_commit_hash(commit_hash)
+        with folder_lock(self._folder.parent):
+            if not (self._folder / _SIZE).exists():
+                shutil.rmtree(self._folder, ignore_errors=True)
+                self._folder.mkdir()
+                self._check_out(repo, commit_hash)
+                if self._build_command:
+                    self._build(repo, commit_hash)
+                add_links(self.tree, links)
+                (self._folder / _SIZE).write_text(str(usage_of(self._folder).size))
+            os.utime(self._folder)
+            _remove_oldest(self._folder.parent)
+        self._commit = commit_hash
 
-    def _build(self, repo: Any, commit_hash: str, scratch: Path) -> Path:
-        source, built = Path(self._build_root, self._repo_subdir), scratch / "built"
-        built.mkdir()
-        if self._build_command:
-            wheels = scratch / "wheels"
-            wheels.mkdir()
-            self._set_build_dirs(str(source), str(wheels))
-            self._build_project(repo, commit_hash, str(source))
-            self._set_build_dirs(None, None)
-            if files := [str(path) for path in wheels.glob("*.whl")]:
-                install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target"]
-                self.run_executable("python", [*install, str(built), *files])
-                return built
-        # Nothing was built, or it was built in place.
-        packages = filter(None, (_locate(source, name) for name in self.measured_packages))
+    def _check_out(self, repo: Any, commit_hash: str) -> None:
         try:
-            for found in [*packages, *source.glob("*.so"), *source.glob("src/*.so")]:
-                if found.is_dir():
-                    shutil.copytree(found, built / found.name, ignore=_unusable_links)
-                elif found.exists():
-                    shutil.copy(found, built / found.name)
-        except OSError as error:
+            if repo.dvcs == "git":
+                # asv's own way would fetch every submodule again for each commit.
+                others = list(self._folder.parent.glob("*/tree"))
+                check_out(Revision(Git(Path(repo._path)), commit_hash), self.tree, others)
+            else:
+                repo.checkout(str(self.tree), commit_hash)
+        except GitError as error:
+            self.checkout_failure = cut_message(f"the commit cannot be checked out: {error}")
             # asv goes on with the next commit after this kind of error alone.
-            self.copy_failure = cut_message(f"the commit's package cannot be copied: {error}")
-            raise util.ProcessError(["copy"], 1, "", self.copy_failure) from error
-        return built
+            raise util.ProcessError(["git"], 1, "", self.checkout_failure) from error
 
-    def _folder(self, commit_hash: str) -> Path:
-        builder = self.python_path if self._build_command else None
-        steps = [self.measured_packages, self._repo_subdir, self._build_command, builder]
-        recipe = repr(steps).encode()
-        return self.commits_dir / f"{commit_hash}-{hashlib.sha256(recipe).hexdigest()[:8]}"
+    def _build(self, repo: Any, commit_hash: str) -> None:
+        """It builds where the tree will stay, since a build may remember its paths."""
+        source = str(self.tree / self._repo_subdir)
+        with tempfile.TemporaryDirectory(dir=self._folder) as wheels:
+            self._set_build_dirs(source, wheels)
+            try:
+                self._build_project(repo, commit_hash, source)
+            finally:
+                self._set_build_dirs(None, None)
+            if files := [str(path) for path in Path(wheels).glob("*.whl")]:
+                install = ["-m", "pip", "install", "--no-deps", "--no-index", "--target"]
+                self.run_executable("python", [*install, str(self._folder / "wheel"), *files])
+
+    def _folder_of(self, commit_hash: str, links: object) -> Path:
+        recipe = [self._repo_subdir, self._build_command, links]
+        if self._build_command:
+            environ = {**os.environ, **self.build_env_vars}
+            recipe += [libraries_of(self.python_path), surroundings(environ)]
+        return Path(self._path, "commits", f"{commit_hash}-{digest_of(recipe)[:8]}")
 
     def find_executable(self, executable: str) -> str:
         if executable == "python":
@@ -166,11 +190,13 @@ def working_tree_pins(
     return pins
 
 
-def _unusable_links(folder: str, names: list[str]) -> list[str]:
-    """No import needs a link that leads nowhere, or back to a folder on the way here."""
-    above = {path.resolve() for path in (Path(folder), *Path(folder).parents)}
-    links = (path for name in names if (path := Path(folder, name)).is_symlink())
-    return [link.name for link in links if not link.exists() or link.resolve() in above]
+def _remove_oldest(commits: Path) -> None:
+    folders = sorted(filter(Path.is_dir, commits.iterdir()), key=lambda each: -each.stat().st_mtime)
+    sizes = itertools.accumulate(int(read_if_present(each / _SIZE) or 0) for each in folders)
+    for count, (folder, total) in enumerate(zip(folders, sizes, strict=True)):
+        if count >= _MOST_KEPT or (count >= _FEWEST_KEPT and total > MOST_CACHE_BYTES):
+            (folder / _SIZE).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _locate(checkout: Path, package: str) -> Path | None:

@@ -1,17 +1,16 @@
 """What each commit's own asv.conf.json says. A change may edit it like any other file."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from kernelwatch.config.file import CONFIG_NAMES, parse_config
+from kernelwatch.config.layout import Layout, MeasuredFiles
 from kernelwatch.config.settings import load_settings
-from kernelwatch.git.trees import Revision
-from kernelwatch.host.host import Host
-from kernelwatch.model.build import Build
+from kernelwatch.git.trees import File, Revision
 from kernelwatch.model.scripts import folder_of
 from kernelwatch.model.settings import Settings
 from kernelwatch.project.project import Project
@@ -35,7 +34,7 @@ class CommitConfig:
             path = path.resolve()
             return path.relative_to(root).as_posix() if path.is_relative_to(root) else None
 
-        values, revision = parse_config(path.read_bytes(), path), Revision(project.git, None)
+        values, revision = parse_config(path.read_bytes(), path), project.installer.revision(None)
         return cls(revision, values, project.settings, within(path), within(project.suite.folder))
 
     @property
@@ -61,15 +60,19 @@ class CommitConfig:
     @cached_property
     def suite_id(self) -> object:
         """It is equal for equal benchmark files, and None if the revision has none."""
-        patterns = self.settings.scripts if self.home else []
-        folders = [posixpath.normpath(f"{self.home}/{folder_of(each)}") for each in patterns]
-        ids = [folder and self.revision.folder_id(folder) for folder in (self.suite, *folders)]
-        return (*ids, *patterns) if any(ids) else None
+        ids = [folder and self.revision.folder_id(folder) for folder in self._folders]
+        return (*ids, *self.settings.scripts) if any(ids) else None
 
-    def identity(self, host: Host, build: Build) -> object | None:
-        """It is equal for equal benchmarks, settings and installed files, and None if unknown."""
-        files = host.installed_hash(build)
-        return None if files is None else (self.suite_id, self.values, files)
+    def measured_files(self, packages: Sequence[str]) -> dict[str, File]:
+        """Lists the files that can change a measurement."""
+        layout = Layout(tuple(packages), tuple(Path("/", each) for each in self._folders if each))
+        measured = MeasuredFiles(layout, Path("/"))
+        return {name: each for name, each in self.revision.entries.items() if name in measured}
+
+    @property
+    def _folders(self) -> list[str | None]:
+        patterns = self.settings.scripts if self.home else []
+        return [self.suite, *(posixpath.normpath(f"{self.home}/{folder_of(p)}") for p in patterns)]
 
 
 def _config_in(revision: Revision, path: str | None) -> str | None:

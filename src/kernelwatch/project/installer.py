@@ -1,38 +1,49 @@
 """Installs a commit, or the working tree, into one of asv's environments."""
 
-import contextlib
 import os
 import shutil
 import sys
-import tempfile
 import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from asv import util
 from asv.environment import ExistingEnvironment
 
-from kernelwatch.config.layout import package_paths
+from kernelwatch.config.file import CONFIG_NAMES
+from kernelwatch.config.layout import Layout, MeasuredFiles, package_paths
+from kernelwatch.errors import UsageError
+from kernelwatch.git.checkouts import check_out, ignored_paths
 from kernelwatch.git.command import Git
-from kernelwatch.git.trees import Revision, has_edits
+from kernelwatch.git.trees import Revision, has_edits, listing
 from kernelwatch.model.build import Environment, Tree
+from kernelwatch.model.digests import digest_of
 from kernelwatch.model.sample import Failure
 from kernelwatch.project.caller_environment import CallerEnvironment, working_tree_pins
 from kernelwatch.project.config import settings_of
+from kernelwatch.project.recipes import surroundings
+from kernelwatch.store.files import read_if_present
 
 
 class WorkingTree:
     """Stands in for asv's repository. Making a real commit would leave objects behind in git."""
 
-    def __init__(self, revision: Revision, pathspecs: Sequence[str]) -> None:
-        self.hash = uuid.uuid4().hex
-        self._revision, self._pathspecs = revision, pathspecs
+    dvcs = None
+
+    def __init__(self, revision: Revision) -> None:
+        self._revision, self._path = revision, revision.git.folder
 
     def checkout(self, path: str, commit_hash: str) -> None:
         shutil.rmtree(path, ignore_errors=True)
-        self._revision.export(Path(path), *self._pathspecs)
+        check_out(before := self._revision, Path(path))
+        # The copy is kept under a hash of its files. A log that grows meanwhile does no harm.
+        tracked = set(listing(before.git))
+        for name in before.differing(replace(before)):
+            if name in tracked or name.endswith(".py"):
+                raise UsageError(f"{name} changed while the working tree was being copied")
 
     def get_decorated_hash(self, commit_hash: str, hash_length: int = 8) -> str:
         return "the working tree"
@@ -45,10 +56,10 @@ class Installer:
     conf: Any
     open_repo: Callable[[], Any]  # an existing environment needs no repository
     warn: Callable[[str], None]
-    cleanup: contextlib.ExitStack
     _envs: dict[Environment, Any] = field(default_factory=dict)
     _failures: dict[tuple[str | None, str], Failure] = field(default_factory=dict)
-    _working_trees: dict[Any, WorkingTree] = field(default_factory=dict)
+    _revisions: dict[str | None, Revision] = field(default_factory=dict)
+    _command_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def environment(self, env: Any) -> Environment:
         """Takes one of asv's environments in, and says how to run it."""
@@ -62,6 +73,7 @@ class Installer:
             # As asv does for the environments it builds.
             environ["PYTHONPATH"] = environ.get("ASV_PYTHONPATH", "")
             python = env.find_executable("python")
+            _forget_other_builds(env)
         self._envs[environment := Environment(env.name, python, environ)] = env
         return environment
 
@@ -69,26 +81,33 @@ class Installer:
         return self._envs[environment]
 
     def install(self, environment: Environment, commit: str | None) -> Tree:
-        env, pins = self._envs[environment], {}
+        env = self._envs[environment]
         if isinstance(env, ExistingEnvironment):
-            if env._executable == sys.executable:
-                pins = working_tree_pins(self.conf, self._packages, self.warn)
-        elif failure := self._failures.get(_build_key(env, commit)) or self._install(env, commit):
+            is_ours = env._executable == sys.executable
+            pins = working_tree_pins(self.conf, self._packages, self.warn) if is_ours else {}
+            # Nothing tells whether its code is that of an earlier command.
+            return Tree(pins, dict(env._global_env_vars), identity=self._command_id)
+        if failure := self._failures.get(_build_key(env, commit)) or self._install(env, commit):
             return Tree(failure=failure)
-        elif isinstance(env, CallerEnvironment):
-            pins = env.pins()
-        repository = self._git.folder.resolve() if commit else None
-        return Tree(pins, dict(env._global_env_vars), repository)
+        tree = Tree(environ=dict(env._global_env_vars), folder=Path(env._build_root))
+        if isinstance(env, CallerEnvironment):
+            tree = replace(tree, pins=env.pins(), folder=env.tree, roots=env.roots())
+        made_of = tree.folder, tree.environ["ASV_COMMIT"], surroundings(environment.environ)
+        checkout = self._git.folder.resolve()
+        return replace(tree, checkout=checkout, ignored=self._ignored, identity=digest_of(made_of))
+
+    def revision(self, commit: str | None) -> Revision:
+        """The working tree stays as it was when the command first looked at it."""
+        if commit not in self._revisions:
+            self._revisions[commit] = Revision(self._git, commit, self._outputs)
+        return self._revisions[commit]
 
     def _install(self, env: Any, commit: str | None) -> Failure | None:
+        repo = self.open_repo() if commit else WorkingTree(self.revision(None))
         try:
-            if commit is None:
-                tree = self._working_tree(env)
-                env.install_project(self.conf, tree, tree.hash)
-            else:
-                env.install_project(self.conf, self.open_repo(), commit)
+            env.install_project(self.conf, repo, commit or self.revision(None).content_id)
         except util.ProcessError as error:
-            reason = getattr(env, "copy_failure", None) or f"the commit does not build: {error}"
+            reason = getattr(env, "checkout_failure", None) or f"the commit does not build: {error}"
             return self.note_failure(env, commit, Failure(reason))
         return None
 
@@ -96,8 +115,17 @@ class Installer:
         return self._failures.setdefault(_build_key(env, commit), failure)
 
     def has_uncommitted_edits(self) -> bool:
-        """Only the measured code counts, where a user may expect edits to be measured."""
-        return has_edits(self._git, self._sources(self._packages, self.conf.build_command))
+        """Of the untracked files, only those in a package count. The rest are mostly scratch."""
+        packages = map(str, package_paths(Path(self.conf.repo_subdir), self._packages))
+        layout = Layout.of(vars(self.conf), Path(), self._packages)
+        measured = MeasuredFiles(layout, self._git.folder.resolve())
+        edited = self._git.ask("diff", "--name-only", "-z", "HEAD", "--").split("\0")
+        # The benchmarks and their settings are the checkout's in any case.
+        is_ours = (*measured.suite, *(f"{each}/" for each in self._outputs))
+        return has_edits(self._git, packages) or any(
+            name in measured and not name.startswith(is_ours) and not name.endswith(CONFIG_NAMES)
+            for name in filter(None, edited)
+        )
 
     @property
     def _packages(self) -> list[str]:
@@ -107,30 +135,25 @@ class Installer:
     def _git(self) -> Git:
         return Git(Path(self.open_repo()._path))
 
-    def _working_tree(self, env: Any) -> WorkingTree:
-        """It is copied when it is first asked for, and the copy lasts as long as the command."""
-        if env not in self._working_trees:
-            folder = tempfile.TemporaryDirectory(prefix="kernelwatch-tree-")
-            scratch = self.cleanup.enter_context(folder)
-            env._build_root = str(Path(scratch, "project"))
-            is_copied = isinstance(env, CallerEnvironment) and not env._build_command
-            if isinstance(env, CallerEnvironment):
-                env.commits_dir = Path(scratch, "installed")
-            sources = self._sources(env.measured_packages if is_copied else (), not is_copied)
-            self._working_trees[env] = WorkingTree(Revision(self._git, None), sources)
-        return self._working_trees[env]
+    @cached_property
+    def _outputs(self) -> tuple[str, ...]:
+        root, kinds = self._git.folder.resolve(), ("env", "results", "html")
+        folders = (Path(getattr(self.conf, f"{kind}_dir")).resolve() for kind in kinds)
+        return tuple(each.relative_to(root).as_posix() for each in folders if root in each.parents)
 
-    def _sources(self, packages: Sequence[str], is_built: object) -> list[str]:
-        """Returns pathspecs for the files that installing reads."""
-        if not is_built:
-            root = Path(self.conf.repo_subdir)
-            compiled = [f":(glob){parent / '*.so'}" for parent in (root / "src", root)]
-            return [*map(str, package_paths(root, packages)), *compiled]
-        root = self._git.folder.resolve()
-        outputs = (
-            Path(getattr(self.conf, f"{kind}_dir")).resolve() for kind in ("env", "results", "html")
-        )
-        return [".", *(f":(exclude){path}" for path in outputs if path.is_relative_to(root))]
+    @cached_property
+    def _ignored(self) -> frozenset[str]:
+        return frozenset([*ignored_paths(self._git), *self._outputs])
+
+
+def _forget_other_builds(env: Any) -> None:
+    """asv knows a build by its commit alone."""
+    stamp, environ = Path(env._path, "kernelwatch-recipe"), {**os.environ, **env.build_env_vars}
+    recipe = digest_of(env._build_command, surroundings(environ)).encode()
+    if read_if_present(stamp) != recipe or not Path(env._build_root).is_dir():
+        shutil.rmtree(env._cache._path, ignore_errors=True)
+        env._set_installed_commit_hash(None)
+        stamp.write_bytes(recipe)
 
 
 def _build_key(env: Any, commit: str | None) -> tuple[str | None, str]:

@@ -1,14 +1,15 @@
 """Two builds to compare, each with its own commit's suite, and the checkout's suite beside them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from kernelwatch.errors import UsageError
-from kernelwatch.host.host import Host
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, Series
 from kernelwatch.model.renames import Renames
 from kernelwatch.model.sample import NoAnswer
 from kernelwatch.model.scripts import is_stand_in
+from kernelwatch.model.source import is_same_program
 from kernelwatch.project.commit_config import CommitConfig
 from kernelwatch.project.discovery import describe
 from kernelwatch.project.project import Project
@@ -39,9 +40,27 @@ class Pair:
             return False
         return any(each.own_case(case).benchmark.holds_kernel for each in suites)
 
-    def is_identical(self, host: Host) -> bool:
-        before = self.configs[0].identity(host, self.base) if self.is_one_environment else None
-        return before is not None and before == self.configs[1].identity(host, self.head)
+    @property
+    def is_identical(self) -> bool:
+        return self._can_be_alike and not self._differing
+
+    @cached_property
+    def same_program(self) -> bool:
+        """Says whether the sides differ in nothing but the comments and layout of Python files."""
+        revisions = [each.revision for each in self.configs]
+        return self._can_be_alike and all(
+            name.endswith(".py") and is_same_program(*(each.read(name) for each in revisions))
+            for name in self._differing
+        )
+
+    @property
+    def _can_be_alike(self) -> bool:
+        return self.is_one_environment and not (self.base.tree.failure or self.head.tree.failure)
+
+    @cached_property
+    def _differing(self) -> set[str]:
+        old, new = (each.measured_files(self.checkout.settings.packages) for each in self.configs)
+        return {name for name, _ in old.items() ^ new.items()}
 
     def described(self, project: Project) -> "Pair":
         """Imports the suites, and lists their benchmarks under their current names."""

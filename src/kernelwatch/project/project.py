@@ -36,7 +36,7 @@ class Project(contextlib.ExitStack):
         scripts = Scripts(Path.cwd(), tuple(self.settings.scripts))
         self.suite = Suite(Path(conf.benchmark_dir).absolute(), scripts)
         self.host: Host = self.enter_context(LocalHost(self.settings, warn))
-        self.installer = Installer(conf, lambda: self.repo, functools.cache(warn), cleanup=self)
+        self.installer = Installer(conf, lambda: self.repo, functools.cache(warn))
 
     @functools.cached_property
     def repo(self) -> Any:

@@ -148,6 +148,7 @@ def _facts(result: Result) -> dict[str, Any]:
         "load": "burst" if timer in DEVICE_TIMERS else None,
         "cache": answer.cache,
         "launches": answer.launches,
+        "choices": answer.choices,
         "overwrites": answer.overwrites,
         "gpu_states": (answer.gpu_state,) if answer.gpu_state else (),
         **answer.work,

@@ -1,6 +1,5 @@
 """Which library reaches the GPU, and how to wait for work that torch's CUDA build does not time."""
 
-import contextlib
 import functools
 import importlib.util
 import os
@@ -24,18 +23,6 @@ def torch_build() -> Literal["cuda", "rocm", "cpu"] | None:
     import torch
 
     return "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu"
-
-
-def torch_settings() -> tuple[object, ...]:
-    """Returns the settings that choose torch's kernels, or none if it is absent or too old."""
-    with contextlib.suppress(KeyError, AttributeError):
-        torch = sys.modules["torch"]
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        switches = torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
-        precisions = matmul.fp32_precision, cudnn.fp32_precision, torch.get_default_dtype()
-        attention = torch.backends.cuda.flash_sdp_enabled(), torch.backends.cuda.cudnn_sdp_enabled()
-        return *switches, *precisions, *attention, cudnn.benchmark
-    return ()
 
 
 def first_gpu() -> tuple[str, str] | None:

@@ -25,6 +25,7 @@ def main() -> None:
     _import_by_location("kernelwatch", Path(__file__).parents[1] / "__init__.py")
     from multiprocessing.connection import Connection
 
+    from kernelwatch.model.build import Tree
     from kernelwatch.worker import accelerators, forkserver, loop, pinning
 
     accelerators.keep_jax_from_reserving_memory()
@@ -39,7 +40,7 @@ def main() -> None:
         folder = str(file.parent)
         loop.serve(spec, folder, iter([task]), lambda reply: file.write_bytes(pickle.dumps(reply)))
     else:
-        pinning.pin(json.loads(argument))
+        pinning.pin(Tree(json.loads(argument)))
         sys.argv = rest
         runpy.run_path(rest[0], run_name="__main__")
 

@@ -1,5 +1,6 @@
 """Changes a library once it is loaded, without loading it before the benchmark would."""
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -15,6 +16,22 @@ def after_import(name: str, action: Action) -> None:
         action(module)
     else:
         sys.meta_path.insert(0, _Finder(name, action))
+
+
+def wrap(module: str, name: str, wrapper: Callable[..., Any], *first: Any) -> None:
+    """Makes calls of a function or method go to `wrapper(*first, original, ...)`."""
+
+    def replace(owner: Any) -> None:
+        *path, last = name.split(".")
+        original = getattr(owner := functools.reduce(getattr, path, owner), last)
+
+        @functools.wraps(original)
+        def replacement(*arguments: Any, **keywords: Any) -> Any:
+            return wrapper(*first, original, *arguments, **keywords)
+
+        setattr(owner, last, replacement)
+
+    after_import(module, replace)
 
 
 class _Finder:

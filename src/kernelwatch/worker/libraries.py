@@ -60,21 +60,28 @@ class LoadedLibraries:
         known = installed()
         new = sys.modules.keys() - self._modules_seen
         self._modules_seen |= new
-        # Not getattr, which makes a lazy module import all that it stands for.
-        modules = {
-            name: sys.modules[name] for name in new if name.partition(".")[0] not in self._ours
-        }
-        paths = set()
-        for name, module in modules.items():
-            with contextlib.suppress(AttributeError, KeyError):
-                paths.add(str(object.__getattribute__(module, "__dict__")["__file__"]))
-                self._names.add(known.modules[name])
+        names = [name for name in new if name.partition(".")[0] not in self._ours]
+        files = {name: file for name in names if (file := file_of(sys.modules[name]))}
+        self._names.update(known.modules[name] for name in files if name in known.modules)
+        paths = set(files.values())
         # The map takes longer to read than a small case takes to run.
         if sys.platform == "linux" and (loads := _shared_library_loads()) != self._loads_seen:
             self._loads_seen = loads
             paths |= mapped_libraries()
         self._names.update(known.files[path] for path in paths & known.files.keys())
         return {name: known.versions[name] for name in sorted(self._names)}
+
+
+def file_of(module: object) -> str | None:
+    """It avoids getattr, which makes a lazy module import all that it stands for."""
+    with contextlib.suppress(AttributeError):
+        file = object.__getattribute__(module, "__dict__").get("__file__")
+        return file if isinstance(file, str) else None
+    return None
+
+
+def is_installed(path: str | Path) -> bool:
+    return "/site-packages/" in str(path) or "/dist-packages/" in str(path)
 
 
 def mapped_libraries() -> set[str]:

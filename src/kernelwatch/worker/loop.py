@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import importlib
 import itertools
 import os
 import signal
@@ -21,11 +22,12 @@ from kernelwatch.model.sample import Failure, NoAnswer, Sample, Skip
 from kernelwatch.model.tasks import Result, Time, Trace
 from kernelwatch.worker import accelerators
 from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
-from kernelwatch.worker.installed_files import installed_hash
+from kernelwatch.worker.compile_caches import separate_caches
 from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.messages import Call, Reply, WorkerSpec
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.preloading.watch import ImportWatch
+from kernelwatch.worker.process_state import ProcessState, forget_compiled_graphs
 from kernelwatch.worker.suites.asv_classes import ClassLoader
 from kernelwatch.worker.suites.instance import (
     Instance,
@@ -34,9 +36,12 @@ from kernelwatch.worker.suites.instance import (
     Skipped,
     WrongOutput,
 )
+from kernelwatch.worker.suites.paths import note_place
 from kernelwatch.worker.system import current_system
 from kernelwatch.worker.timers.host import HostTimer
 from kernelwatch.worker.timers.timer import NotTimeable, Timer, Unsuitable
+from kernelwatch.worker.tuning import inductor_tuner, triton_tuner
+from kernelwatch.worker.tuning.choices import Choices
 
 if TYPE_CHECKING:
     from kernelwatch.worker.inspector import Inspector
@@ -65,10 +70,16 @@ def serve(
     """Turns this process into a worker. Its imports go into the file `notes`."""
     os.environ.update(spec.environ)
     os.chdir(folder)
-    pin(spec.build.tree.pins)
+    pin(spec.build.tree, spec.build.suite.root)
     accelerators.make_jax_synchronous()
+    choices = None
+    if spec.cache is not None:
+        separate_caches(spec.build, spec.cache)
+        choices = Choices(spec.cache, spec.hardware)
+        triton_tuner.install(choices)
+        inductor_tuner.install(choices)
     imports = ImportWatch(notes, spec) if notes else None
-    worker = _Worker(spec, _loader_for(spec))
+    worker = _Worker(spec, _loader_for(spec), choices)
     first = next(messages)
 
     def answer_all() -> None:
@@ -88,6 +99,7 @@ def serve(
 
 
 def _loader_for(spec: WorkerSpec) -> Loader:
+    note_place(spec.build.suite)
     if spec.script is None:
         return ClassLoader(spec.build)
     from kernelwatch.worker.suites.scripts.loader import ScriptLoader
@@ -100,10 +112,13 @@ class UnknownGpu(Exception):
 
 
 class _Worker:
-    def __init__(self, spec: WorkerSpec, loader: Loader) -> None:
+    def __init__(self, spec: WorkerSpec, loader: Loader, choices: Choices | None = None) -> None:
         self._spec = spec
         self._loader = loader
+        self._choices = choices
         self._libraries = LoadedLibraries(spec.build.tree.pins)
+        self._state = ProcessState({*spec.build.settings.packages, *spec.build.tree.pins})
+        self._bound_to = ""
 
     def system(self) -> System:
         return current_system()
@@ -115,9 +130,6 @@ class _Worker:
 
     def describe(self) -> list[Benchmark]:
         return self._loader.describe()
-
-    def installed_hash(self) -> str | None:
-        return installed_hash(self._spec.build.settings.packages, self._spec.build.tree.pins)
 
     def fill_cache(self, benchmark: str, folder: str) -> None:
         self._loader.fill_cache(benchmark, folder)
@@ -136,6 +148,14 @@ class _Worker:
         self._loader.at_benchmark(first.case.benchmark, serve)
 
     def run(self, task: Time | Trace) -> Reply:
+        forget_compiled_graphs()
+        if self._choices is not None:
+            self._choices.begin_case(task.case, isinstance(task, Trace) or not task.is_rehearsal)
+        reply = self._answer(task)
+        retire = self._state.has_changed() or reply.retire
+        return replace(reply, retire=retire, bound_to=self._bound_to)
+
+    def _answer(self, task: Time | Trace) -> Reply:
         made: list[Instance] = []
         answer: Sample | Unsuitable | NoAnswer
         is_out_of_memory = False
@@ -181,6 +201,8 @@ class _Worker:
                 _tear_down(made)
             return sample
         _tear_down(made)
+        if self._choices is not None and self._choices.met:
+            sample = replace(sample, choices=tuple(self._choices.met))
         return self._distributed.without_leftovers(sample) if self._distributed else sample
 
     def _inspect(self, task: Trace, made: list[Instance]) -> Inspection:
@@ -218,7 +240,19 @@ class _Worker:
     def _factory(self, task: Time | Trace, made: list[Instance]) -> InstanceFactory:
         # Before the benchmark is imported, which may already need its process group.
         _ = self._distributed
-        factory = self._loader.factory(task.case, task.cache_folder)
+        suite = self._spec.build.suite.folder.name
+        if self._spec.script is None:
+            importlib.import_module(suite)
+        # What has been set so far holds for every case that this process could get.
+        self._state.has_changed()
+        try:
+            factory = self._loader.factory(task.case, task.cache_folder)
+        finally:
+            if self._state.has_changed():
+                module = task.case.benchmark.name
+                while "." in module and f"{suite}.{module}" not in sys.modules:
+                    module = module.rpartition(".")[0]
+                self._bound_to = f"{module}."
 
         def make() -> Instance:
             made.append(factory())

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.model.build import Build
@@ -37,6 +38,8 @@ class WorkerSpec:
     script: str | None = None  # the one that it runs, in place of the benchmark classes
     gpu_uuid: str | None = None
     rank: RankInfo | None = None
+    cache: Path | None = None  # of compiled kernels and autotuners' choices
+    hardware: str = ""  # the model that those choices are for
 
     @property
     def environ(self) -> dict[str, str]:
@@ -61,6 +64,7 @@ class Reply:
 
     result: Result
     retire: bool = False  # the worker is no longer fit to measure
+    bound_to: str = ""  # the only module that it is fit for, whose import changed its settings
     ask_again_with: TimerName | None = None
     out_of_memory: bool = False
 

@@ -218,13 +218,16 @@ def test_links_that_lead_nowhere_or_in_a_circle_do_not_stop_a_commit(project):
     project.asv("run", "ALL")
 
 
-def test_a_package_that_cannot_be_copied_is_named_and_the_range_goes_on(project):
-    (project.root / "src/toy/unreadable").symlink_to("/proc/self/mem")
-    bad = project.commit("Unreadable")
-    assert "cannot be copied" in project.gate("HEAD~1", "HEAD", expect=1)["output"]
-    good = project.commit("Readable", {"src/toy/unreadable": None})
+def test_a_commit_that_cannot_be_checked_out_is_named_and_the_range_goes_on(project):
+    modules = '[submodule "gone"]\npath = gone\nurl = ./nowhere'
+    (project.root / "gone").mkdir()
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},gone")
+    bad = project.commit("A submodule", {".gitmodules": modules})
+    assert "submodule gone cannot be fetched" in project.gate("HEAD~1", "HEAD", expect=1)["output"]
+    project.git("rm", "--quiet", "gone")
+    good = project.commit("Without it")
     last_line = project.asv("run", "ALL", expect=2).splitlines()[-1]
-    assert bad[:8] in last_line and "cannot be copied" in last_line
+    assert bad[:8] in last_line and "cannot be checked out" in last_line
     assert project.values(good)["b.K.track_cost", "'ours'", "1"] == 1
 
 

@@ -27,7 +27,6 @@ def test_staged_unstaged_and_untracked_edits_count_and_git_is_left_alone(project
     assert (report["head"], report["cases"][0]["after"]) == (None, 3)
     assert "-> the working tree" in report["output"] and "left out" not in report["output"]
     assert state() == before and not project.results_dir.exists()
-    assert len(list(project.root.glob("env/*/commits/[!.]*"))) == 1
 
 
 def test_a_gate_on_head_says_in_its_verdict_that_edits_were_left_out(project):

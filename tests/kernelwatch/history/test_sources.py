@@ -7,8 +7,6 @@ from kernelwatch.git.command import Git
 from kernelwatch.history.sources import read_sources
 from tests.scratch import Scratch
 
-COPIED, BUILT = {}, {"build_command": ["make"]}
-
 
 def sources_of(project, commits, environment="kernelwatch-py3", start=".", **config):
     layout = Layout.of({**project.conf, **config}, project.root, ["toy"])
@@ -18,16 +16,14 @@ def sources_of(project, commits, environment="kernelwatch-py3", start=".", **con
 @pytest.mark.parametrize(
     ("path", "config", "differ"),
     [
-        ("src/toy/tables/a b\né.md", COPIED, True),
-        ("src/toy_tools.py", COPIED, False),
-        ("benchmarks/inputs.py", COPIED, True),
-        ("requirements/gpu.txt", COPIED, True),
-        ("csrc/kernel.cu", COPIED, False),
-        ("bench/util.py", {"kernelwatch": {"scripts": ["bench/*.py"]}}, True),
-        ("util.py", {"kernelwatch": {"scripts": ["bench.py"]}}, True),
-        ("csrc/kernel.cu", BUILT, True),
-        ("CMakeLists.txt", BUILT, True),
-        ("docs/conf.py", BUILT, False),
+        ("src/toy/tables/a b\né.md", {}, True),
+        ("benchmarks/input.png", {}, True),
+        ("requirements/gpu.txt", {}, True),
+        ("csrc/kernel.cu", {}, True),
+        ("bench/notes.md", {"kernelwatch": {"scripts": ["bench/*.py"]}}, True),
+        ("README.md", {"kernelwatch": {"scripts": ["bench.py"]}}, False),
+        ("CMakeLists.txt", {}, True),
+        ("docs/guide.rst", {}, False),
         ("NOTES.txt", {"environment_type": "virtualenv"}, False),
     ],
 )
@@ -37,19 +33,11 @@ def test_which_files_count(tmp_path, path, config, differ):
     assert sources_of(project, commits, start="benchmarks", **config).differ(*commits) is differ
 
 
-def test_a_link_in_the_package_makes_its_target_count(tmp_path):
-    project = Scratch(tmp_path)
-    (tmp_path / "src/toy/kernel.cu").symlink_to("../../csrc/kernel.cu")
-    commits = [project.commit("Edit", {"csrc/kernel.cu": text}) for text in "ab"]
-    assert sources_of(project, commits).differ(*commits) is True
-
-
 def test_what_cannot_be_known_is_unknown(tmp_path):
     project = Scratch(tmp_path)
     commits = [project.commit("Start"), project.commit("Nothing")]
     assert sources_of(project, commits).differ(*commits) is False
     assert sources_of(project, commits, "existing-py_usr_bin").differ(*commits) is None
-    assert sources_of(project, commits, repo_subdir="elsewhere").differ(*commits) is None
     assert sources_of(project, ["0" * 40, *commits]).differ("0" * 40, commits[0]) is None
 
 

@@ -180,7 +180,7 @@ def test_the_version_follows_what_is_measured(described, old, new, is_kept):
     script = WITHOUT_KERNEL.replace("bench.run()", "")
     before = described(script)
     after = described(script.replace(old, new), SHAPES.replace(old, new))
-    assert before.name == after.name == "s.time_plot" and not before.holds_kernel
+    assert before.name == after.name == "s.time_plot"
     assert (before.version == after.version) == is_kept
 
 

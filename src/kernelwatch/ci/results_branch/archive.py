@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kernelwatch.ci.results_branch.copies import blob_id
 from kernelwatch.errors import UsageError
+from kernelwatch.git.trees import blob_id
 from kernelwatch.store.files import Warn, replacing_file
 from kernelwatch.store.merge import Files, is_stored
 

@@ -1,6 +1,5 @@
 """Compares and merges two copies of the results, each a folder, an archive or the branch."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
@@ -19,10 +18,6 @@ class Copy(Protocol):
         """Maps each path to git's id of its content."""
 
     def read(self, paths: Sequence[str]) -> Files: ...
-
-
-def blob_id(content: bytes) -> str:
-    return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
 def differing(target: Copy, source: Copy) -> Iterator[tuple[str, Files, Files]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernelwatch.ci.results_branch.copies import blob_id
+from kernelwatch.git.trees import blob_id
 from kernelwatch.store.files import Warn, folder_lock, read_if_present, write_atomically
 from kernelwatch.store.merge import RESULT, Files, is_intact, is_log, is_stored
 from kernelwatch.store.merge_lines import union_of_lines

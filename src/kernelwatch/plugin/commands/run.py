@@ -68,7 +68,7 @@ class BenchmarkLoop:
 
     def skip_benchmarks(self, benchmarks: Any, env: Any, results: ResultsInMemory) -> None:
         """asv calls this for a commit that does not build. Each of its cases fails."""
-        failure = Failure(getattr(env, "copy_failure", None) or "the commit does not build")
+        failure = Failure(getattr(env, "checkout_failure", None) or "the commit does not build")
         self._project.installer.note_failure(env, results.commit_hash, failure)
         run = self._begin(benchmarks, env, results, {}, quick=False, show_stderr=False)
         if results.path is not None:

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.worker import cuda_driver
-from kernelwatch.worker.accelerators import torch_settings
-from kernelwatch.worker.libraries import mapped_libraries
+from kernelwatch.worker.libraries import file_of, mapped_libraries
 from kernelwatch.worker.messages import Imports, Refusal
+from kernelwatch.worker.process_state import torch_settings
 
 # A library that sets one of these would change the workers that never import it.
 _STEERING = re.compile(
@@ -133,14 +133,6 @@ def _noting_reads(load: _Load) -> Iterator[None]:
         yield
     finally:
         kind.__getitem__, kind.__iter__ = get, iterate
-
-
-def file_of(module: object) -> str | None:
-    """It avoids getattr, which makes a lazy module import all that it stands for."""
-    with contextlib.suppress(AttributeError):
-        file = object.__getattribute__(module, "__dict__").get("__file__")
-        return file if isinstance(file, str) else None
-    return None
 
 
 def fork() -> int:

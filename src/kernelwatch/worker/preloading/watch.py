@@ -12,29 +12,31 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.worker.libraries import file_of, is_installed
 from kernelwatch.worker.messages import Imports, Refusal, WorkerSpec
-from kernelwatch.worker.preloading.loads import LOADS, file_of, refusal_over
+from kernelwatch.worker.pinning import in_checkout
+from kernelwatch.worker.preloading.loads import LOADS, refusal_over
 
 
 class ImportWatch:
     """A worker makes one before it loads any benchmark."""
 
     def __init__(self, notes: str, spec: WorkerSpec) -> None:
-        suite, pins = spec.build.suite, spec.build.tree.pins
+        suite, self._tree = spec.build.suite, spec.build.tree
         self._notes, self._path = Path(notes), list(sys.path)
         self._ours = {
             "__main__",
             "kernelwatch",
             *sys.stdlib_module_names,
             *spec.build.settings.packages,
-            *pins,
+            *self._tree.pins,
         }
-        self._own_folders = [Path.cwd(), suite.scripts.root, suite.folder]
+        self._own_folders = [Path.cwd(), suite.scripts.root, suite.folder, *self._tree.roots]
+        self._own_folders += filter(None, [suite.root, self._tree.folder, self._tree.checkout])
         self._asked: list[str] = []
         self._variables: set[str] = set()
-        self._pins = set(pins)
         # Elsewhere, installing a commit may replace the libraries too.
-        self._may_teach = bool(pins) and spec.rank is None
+        self._may_teach = bool(self._tree.pins) and spec.rank is None
         sys.meta_path.insert(0, self)
         os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
         if any("numpy/random" in file for load in LOADS for file in load.files):
@@ -48,7 +50,8 @@ class ImportWatch:
         """Call this before each answer. It may end the process."""
         for load in LOADS:
             for name, origin in load.origins.items():
-                if name in self._pins or self._is_shadowed(name, origin):
+                is_the_commits = name in self._tree.pins or in_checkout(origin or "", self._tree)
+                if is_the_commits or self._is_shadowed(name, origin):
                     self._give_up(Refusal(load.package, f"the benchmarks have their own {name}"))
         modules = list(filter(self._is_library, self._asked))
         if self._may_teach and (modules or self._variables):
@@ -69,8 +72,7 @@ class ImportWatch:
         package, file = name.partition(".")[0], file_of(sys.modules.get(name))
         if file is None or package in self._ours or package not in sys.modules:
             return False
-        is_installed = "/site-packages/" in file or "/dist-packages/" in file
-        return is_installed or not any(map(Path(file).is_relative_to, self._own_folders))
+        return is_installed(file) or not any(map(Path(file).is_relative_to, self._own_folders))
 
     def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
         def watched(key: Any, *value: Any) -> None:

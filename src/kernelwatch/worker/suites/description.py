@@ -17,6 +17,7 @@ from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
 from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
 from kernelwatch.model.renames import Renames
 from kernelwatch.worker.suites.fingerprint import WithinPackage, fingerprint
+from kernelwatch.worker.suites.paths import as_in_checkout
 
 # Part of every benchmark's version. Raise it when a change to the timers moves the numbers, so
 # that history starts a new series instead of showing a regression.
@@ -66,7 +67,7 @@ def named_values(benchmark: Any) -> list[dict[str, Any]]:
 
 def by_name(names: Iterable[str], values: Iterable[Any]) -> dict[str, Any]:
     """Equal names are numbered, in asv's way."""
-    (unique,) = _unique_param_ids([list(map(_Named, names))])
+    (unique,) = _unique_param_ids([[_Named(as_in_checkout(name)) for name in names]])
     return dict(zip(unique, values, strict=True))
 
 

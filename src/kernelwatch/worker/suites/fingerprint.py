@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
+from kernelwatch.worker.suites.paths import as_in_checkout
+
 CONSTANTS = (bool, int, float, str, bytes)
 
 
@@ -59,12 +61,12 @@ def fingerprint(
         seen.add(code)
         if isinstance(tree, ast.FunctionDef):
             tree.name = aliases.get(tree.name, tree.name)
-        parts.add(repr(_canonical(tree)))
+        parts.add(repr(canonical(tree)))
         scope = vars(inspect.getmodule(code) or inspect)
         for name, value in _references(tree, scope, owner, reach) if reach else ():
             names.add(value.__name__.partition(".")[0] if isinstance(value, ModuleType) else name)
             if isinstance(value, CONSTANTS) and not name.startswith("__"):
-                parts.add(f"{name}={value!r}")
+                parts.add(as_in_checkout(f"{name}={value!r}"))
             elif reach and value is not owner and (helper := reach.code_behind(value)) is not None:
                 waiting.append(helper)
     return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:32], names
@@ -130,14 +132,14 @@ def _resolve(node: ast.expr, scope: Mapping[str, Any], enters: Callable[[ModuleT
     return None
 
 
-def _canonical(node: Any) -> Any:
+def canonical(node: Any) -> Any:
     """Strips the tree of what differs between Python versions or leaves behaviour alone."""
     if isinstance(node, list):
-        return [_canonical(item) for item in node if not _is_docstring(item)]
+        return [canonical(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return node
     fields = [
-        (name, _canonical(value))
+        (name, canonical(value))
         for name, value in ast.iter_fields(node)
         if value not in (None, []) and name not in ("annotation", "returns")
     ]

@@ -13,7 +13,7 @@ from typing import Any
 
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.metrics import SCRIPT
-from kernelwatch.model.source import imported_packages
+from kernelwatch.model.source import defines_a_kernel, imported_packages
 from kernelwatch.model.units import is_rate
 from kernelwatch.worker.suites.description import TIMING_PROTOCOL, derived, metrics_for
 from kernelwatch.worker.suites.fingerprint import CONSTANTS, Reach, fingerprint, plain
@@ -31,7 +31,8 @@ def entries_of(
     function, reach = _function_of(plot), _OwnFiles(execution)
     version, names = _version(plot, reach)
     own = [module for module in list(sys.modules.values()) if execution.owns(module)]
-    imported = imported_packages(Path(str(module.__file__)) for module in own) | sys.modules.keys()
+    files = [Path(str(module.__file__)) for module in own]
+    imported = imported_packages(files) | sys.modules.keys()
     entry: dict[str, Any] = {
         "name": plot.name,
         "type": "time",
@@ -44,7 +45,11 @@ def entries_of(
         "script": script,
     }
     if reach.has_kernel or imported.isdisjoint(packages):
-        entry |= {"holds_kernel": True, "version": version_without_kernel(plot)}
+        # The function alone is hashed, since the other code is what the history is about.
+        entry |= {"holds_kernel": True, "version": _version(plot, None)[0]}
+    elif any(map(defines_a_kernel, filter(execution.is_the_suites, files))):
+        # A dictionary, a name or a custom operator may lead to it, which no reading can follow.
+        entry["holds_kernel"] = True
     if _ARITHMETIC.search(unit):
         entry["bound"] = "compute"
     entries = [entry, *derived(entry, [*metrics_for(entry, {"torch"} & names), SCRIPT])]
@@ -52,9 +57,9 @@ def entries_of(
     return list(map(Benchmark.from_entry, entries))
 
 
-def version_without_kernel(plot: Plot) -> str:
-    """Hashes the function alone, for a script whose other code is what the history is about."""
-    return _version(plot, None)[0]
+def versions_of(plot: Plot, execution: Execution) -> set[str]:
+    """Returns the versions that `entries_of` may give the plot."""
+    return {_version(plot, reach)[0] for reach in (None, _OwnFiles(execution))}
 
 
 def _version(plot: Plot, reach: Reach | None) -> tuple[str, set[str]]:

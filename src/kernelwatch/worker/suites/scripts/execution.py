@@ -13,7 +13,9 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from kernelwatch.model.build import Build
 from kernelwatch.worker.import_hooks import after_import
+from kernelwatch.worker.libraries import is_installed
 
 _TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
 _OF_THE_DISPLAY = ("diff_col", "save_precision")
@@ -31,10 +33,15 @@ OnClosure = Callable[[dict[str, Any], FrameType], float]
 class Execution:
     """A process has only one, since the script becomes its `__main__`."""
 
-    def __init__(self, root: Path, script: str, packages: Collection[str]) -> None:
+    def __init__(self, build: Build, script: str, packages: Collection[str]) -> None:
+        root, tree = build.suite.scripts.root, build.tree
         self.path = Path(os.path.normpath(root / script))
         self.on_closure: OnClosure | None = None  # while it is None, Triton's timers do their work
-        self._folders = root.resolve(), self.path.resolve().parent
+        self._folders = [root.resolve(), self.path.resolve().parent]
+        if (place := build.suite.root) is not None and root.is_relative_to(place):
+            # The links beside the script lead there.
+            around = filter(None, [tree.folder, build.suite.origin])
+            self._folders += [each.resolve() / root.relative_to(place) for each in around]
         self._packages = packages
         self._defined: list[Any] = []
         self._has_run = False
@@ -64,10 +71,13 @@ class Execution:
             return False
         return self._is_in_project(Path(facts["__file__"]))
 
+    def is_the_suites(self, path: Path) -> bool:
+        """The other files that it owns are each commit's own in any case."""
+        return path.resolve().is_relative_to(self.path.resolve().parent)
+
     def _is_in_project(self, path: Path) -> bool:
         path = path.resolve()
-        is_installed = {"site-packages", "dist-packages"} & set(path.parts)
-        is_library = is_installed or path.is_relative_to(Path(os.__file__).resolve().parent)
+        is_library = is_installed(path) or path.is_relative_to(Path(os.__file__).resolve().parent)
         return not is_library and any(map(path.is_relative_to, self._folders))
 
     def _intercept(self, testing: Any) -> None:

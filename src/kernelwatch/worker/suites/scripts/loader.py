@@ -16,7 +16,7 @@ from kernelwatch.model.scripts import is_stand_in, stand_in
 from kernelwatch.worker.suites.description import check_size
 from kernelwatch.worker.suites.instance import InstanceFactory, Result, Skipped
 from kernelwatch.worker.suites.scripts.closures import Closures
-from kernelwatch.worker.suites.scripts.entries import entries_of, version_without_kernel
+from kernelwatch.worker.suites.scripts.entries import entries_of, versions_of
 from kernelwatch.worker.suites.scripts.execution import Execution
 from kernelwatch.worker.suites.scripts.plots import Plot, Plots
 
@@ -27,10 +27,10 @@ class ScriptLoader:
     def __init__(self, build: Build, script: str) -> None:
         self._script, self._overrides = script, build.suite.overrides
         self._packages = {"kernelwatch", *build.settings.packages, *build.tree.pins}
-        self._execution = Execution(build.suite.scripts.root, script, self._packages)
+        self._execution = Execution(build, script, self._packages)
         self._plot: Plot | None = None
         self._error: BaseException | None = None
-        self._has_plots, self._version = False, ""
+        self._has_plots, self._versions = False, set[str]()
         set_cpu_affinity_from_params(self._overrides)
 
     def describe(self) -> list[Benchmark]:
@@ -53,7 +53,7 @@ class ScriptLoader:
     def at_benchmark(self, benchmark: Benchmark, serve: Callable[[], None]) -> None:
         def stop_at(plot: Plot) -> None:
             if plot.name == benchmark.name:
-                self._plot, self._version = plot, version_without_kernel(plot)
+                self._plot, self._versions = plot, versions_of(plot, self._execution)
                 serve()
 
         self._run(stop_at)
@@ -63,7 +63,7 @@ class ScriptLoader:
     def factory(self, case: Case, cache_folder: str | None) -> InstanceFactory:
         if (plot := self._plot) is None:
             raise self._error or Skipped(self._why_there_is_no(case.benchmark))
-        if case.benchmark.holds_kernel and case.benchmark.version != self._version:
+        if case.benchmark.holds_kernel and case.benchmark.version not in self._versions:
             raise Skipped("not in this commit: the plot's function or arguments differ there")
         for name, axis, value in zip(plot.param_names, plot.axes, case.params, strict=True):
             if value not in axis:

@@ -5,10 +5,12 @@ import inspect
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from kernelwatch.model.scripts import as_name, module_name, stand_in
 from kernelwatch.worker.suites.description import by_name, without_addresses
+from kernelwatch.worker.suites.paths import as_in_checkout
 
 _PLAIN = (str, int, float, bool, type(None))
 
@@ -67,8 +69,8 @@ class Plots:
 
 def text_of(value: Any) -> str:
     """Returns the repr, without what differs from one run or machine to the next."""
-    if type(value) in _PLAIN:
-        return repr(value)
+    if type(value) in _PLAIN or isinstance(value, PurePath):
+        return as_in_checkout(repr(value))
     if type(value) in (list, tuple):
         return f"({', '.join(map(text_of, value))}{',' if len(value) == 1 else ''})"
     if isinstance(value, set | frozenset):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from kernelwatch.worker.accelerators import torch_settings
+from kernelwatch.worker.process_state import torch_settings
 
 _DEVICES = ("cpu", "cuda")
 
