@@ -31,6 +31,14 @@ def first_gpu() -> tuple[str, str] | None:
     return name.value.decode(), f"GPU-{uuid.UUID(bytes=identity.raw)}"
 
 
+def release() -> int:
+    """Returns the newest CUDA that it runs, as 12080 for 12.8, or 0. This initialises no GPU."""
+    number = ctypes.c_int()
+    with contextlib.suppress(OSError):
+        ctypes.CDLL(_LIBRARY).cuDriverGetVersion(ctypes.byref(number))
+    return number.value
+
+
 def is_in_use() -> bool:
     return is_initialised() and any(True for _ in _contexts(_loaded()))
 

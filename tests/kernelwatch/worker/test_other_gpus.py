@@ -34,7 +34,7 @@ int cuEventElapsedTime(float *milliseconds) { *milliseconds = 1; return 0; }
 """
 DO_NOTHING = """
 cuModuleLoadData cuModuleGetFunction cuMemAlloc_v2 cuMemFree_v2 cuMemsetD8_v2 cuLaunchKernel
-cuMemcpyDtoDAsync_v2 cuEventCreate cuEventRecord cuEventDestroy_v2
+cuMemcpyDtoDAsync_v2 cuEventCreate cuEventRecord cuEventDestroy_v2 cuDriverGetVersion
 cuptiSubscribe cuptiEnableCallback cuptiActivityDisable cuptiActivityGetNumDroppedRecords
 """
 # It reports what has finished since it was enabled as one fill, of 20 ms for each launch.
