@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import itertools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -21,6 +20,7 @@ from ctypes import c_void_p as pointer
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.libraries import mapped_libraries
 
 PACKAGES = "nvidia-cuda-cupti, or nvidia-cuda-cupti-cu12 for CUDA 12"
@@ -95,9 +95,9 @@ class KernelActivity(ctypes.Structure):
 
 
 class TransferActivity(ctypes.Structure):
-    """The start that the records of copies and of fills share."""
+    """The records of copies and of fills start alike."""
 
-    _fields_ = (
+    START = (
         ("kind", c_uint32),
         ("details", c_uint32),
         ("bytes", c_uint64),
@@ -106,11 +106,24 @@ class TransferActivity(ctypes.Structure):
         ("device", c_uint32),
         ("context", c_uint32),
         ("stream", c_uint32),
-        ("correlation", c_uint32),
     )
 
 
+class _LocalTransfer(TransferActivity):
+    _fields_ = (*TransferActivity.START, ("correlation", c_uint32))
+
+
+class _PeerCopy(TransferActivity):
+    _fields_ = (*TransferActivity.START, ("both_ends", c_uint32 * 4), ("correlation", c_uint32))
+
+
 Activity = KernelActivity | TransferActivity
+LAYOUTS: dict[int, type[Activity]] = {
+    MEMCPY: _LocalTransfer,
+    MEMSET: _LocalTransfer,
+    KERNEL: KernelActivity,
+    PEER_MEMCPY: _PeerCopy,
+}
 _Callback = ctypes.CFUNCTYPE(None, pointer, c_uint32, c_uint32, pointer)
 _Request = ctypes.CFUNCTYPE(None, POINTER(pointer), POINTER(c_size_t), POINTER(c_size_t))
 _Delivery = ctypes.CFUNCTYPE(None, pointer, c_uint32, pointer, c_size_t, c_size_t)
@@ -124,10 +137,28 @@ def load_library() -> ctypes.CDLL:
     )
     toolkit = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda")
     in_toolkit = (file for folder in _TOOLKIT_FOLDERS for file in (toolkit / folder).glob(_FILES))
-    for file in itertools.chain(in_use, in_wheels, _ON_THE_LOADERS_PATH, in_toolkit):
-        with contextlib.suppress(OSError):
-            return ctypes.CDLL(str(file))
+    installed = map(str, [*in_wheels, *_ON_THE_LOADERS_PATH, *in_toolkit])
+    fitting = _fitting_name()
+    # A copy that is loaded comes first, since a second one in the process would not work.
+    for files in in_use, installed:
+        for file in sorted(files, key=lambda file: not file.endswith(fitting)):
+            with contextlib.suppress(OSError):
+                return ctypes.CDLL(file)
     raise CuptiError(f"libcupti was not found: install {PACKAGES}")
+
+
+def _fitting_name() -> str:
+    """Torch may load its own later. Otherwise the newest that the driver runs knows most GPUs."""
+    built_for = torch.version.cuda if (torch := sys.modules.get("torch")) else None
+    major = int(built_for.partition(".")[0]) if built_for else cuda_driver.release() // 1000
+    return "libcupti.so.12" if major == 12 else "libcupti.so.13"
+
+
+def activity_at(address: int) -> Activity | None:
+    """Copies the record. A kernel's name lies outside it, and lasts as long as CUPTI does."""
+    # The measured code may have enabled other kinds.
+    layout = LAYOUTS.get(c_uint32.from_address(address).value)
+    return layout.from_buffer_copy(layout.from_address(address)) if layout else None
 
 
 class Cupti:
@@ -153,13 +184,12 @@ class Cupti:
         """Afterwards the list holds all device work that began and ended within the block."""
         self._activities = []
         self._call("cuptiActivityRegisterCallbacks", *self._buffer_callbacks)
-        kinds = MEMCPY, MEMSET, KERNEL, PEER_MEMCPY
-        for kind in kinds:
+        for kind in LAYOUTS:
             self._call("cuptiActivityEnable", kind)
         try:
             yield self._activities
         finally:
-            for kind in kinds:
+            for kind in LAYOUTS:
                 self._call("cuptiActivityDisable", kind)
             self._call("cuptiActivityFlushAll", _FORCED)
         dropped = c_size_t()
@@ -177,10 +207,8 @@ class Cupti:
         next_record = self._library.cuptiActivityGetNextRecord
         while next_record(pointer(address), c_size_t(used), byref(record)) == 0:
             assert record.value is not None
-            is_kernel = c_uint32.from_address(record.value).value == KERNEL
-            layout = KernelActivity if is_kernel else TransferActivity
-            # A kernel's name lies outside the buffer, and lasts as long as CUPTI does.
-            self._activities.append(layout.from_buffer_copy(layout.from_address(record.value)))
+            if (activity := activity_at(record.value)) is not None:
+                self._activities.append(activity)
         del self._buffers[address]
 
     def _call(self, function: str, *arguments: Any) -> None:
