@@ -7,7 +7,6 @@ import pynvml
 
 from kernelwatch.model.record import GpuState
 
-# NVML's clock event reasons, less "idle", which holds back nothing that runs.
 _THROTTLE_REASONS = {
     pynvml.nvmlClocksEventReasonApplicationsClocksSetting: "application clocks",
     pynvml.nvmlClocksEventReasonSwPowerCap: "power cap",
@@ -17,6 +16,9 @@ _THROTTLE_REASONS = {
     pynvml.nvmlClocksEventReasonHwThermalSlowdown: "hardware thermal",
     pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown: "power brake",
     pynvml.nvmlClocksEventReasonDisplayClockSetting: "display clocks",
+    # Older releases of pynvml have no names for these.
+    0x200: "board limit",
+    0x400: "reliability",
 }
 
 
@@ -25,7 +27,14 @@ class GpuMonitor:
 
     def __init__(self, uuid: str) -> None:
         _ask(pynvml.nvmlInit)
-        self._handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        self._handle = self._card = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+        if self._handle is None:
+            # CUDA tells only the number, which NVML prefixes otherwise for a MIG instance.
+            self._handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, uuid.replace("GPU-", "MIG-"))
+            if self._handle is not None:
+                # Its processes are its own, but its clock is the card's.
+                card = _ask(pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle, self._handle)
+                self._card = self._handle if card is None else card
 
     def driver(self) -> str | None:
         version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
@@ -42,15 +51,22 @@ class GpuMonitor:
         """Call it while this process has work on the GPU."""
         if self._handle is None:
             return GpuState()
-        clock = _ask(pynvml.nvmlDeviceGetClockInfo, self._handle, pynvml.NVML_CLOCK_SM)
-        bits = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, self._handle) or 0
+        clock = _ask(pynvml.nvmlDeviceGetClockInfo, self._card, pynvml.NVML_CLOCK_SM)
+        bits = _ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons, self._card) or 0
         processes = self.process_count()
         return GpuState(
             sm_clock_mhz=clock,
-            throttle_reasons=tuple(name for bit, name in _THROTTLE_REASONS.items() if bits & bit),
+            throttle_reasons=_throttle_reasons(bits),
             # Counted, not matched by id: in a container NVML may report the host's ids.
             other_processes=processes - 1 if processes else None,
         )
+
+
+def _throttle_reasons(bits: int) -> tuple[str, ...]:
+    """Idleness is left out, since it holds back nothing that runs."""
+    bits &= ~pynvml.nvmlClocksEventReasonGpuIdle
+    present = (1 << place for place in range(bits.bit_length()) if bits >> place & 1)
+    return tuple(_THROTTLE_REASONS.get(bit, f"reason {bit:#x}") for bit in present)
 
 
 def _ask(query: Callable[..., Any], *arguments: Any) -> Any:
