@@ -74,13 +74,13 @@ def _machine(host: Host, system: System, strict: bool) -> Iterator[Check]:
     yield gpu.check_gpu(system, driver, torch_cuda, visible, strict)
     if system.gpu and torch_cuda:
         yield gpu.check_driver(driver, torch_cuda)
-    elif system.gpu:
-        yield gpu.check_timer(system, probe(host, "track_cupti"))
     if system.gpu and torch_cuda and "torch" in system.libraries:
         yield from gpu.check_torch(system.libraries["torch"])
     if torch_cuda or (torch_cuda == 0 and not system.gpu):
         yield gpu.check_nvrtc(probe(host, "track_nvrtc"), system)
     addition = probe(host, "Add.time_add", _NOISE_PROCESSES)
+    if system.gpu and addition.status == "ok":
+        yield gpu.check_tracing(system, addition, has_cuda_torch=bool(torch_cuda))
     if addition.gpu_states:
         yield timing.check_other_processes(addition)
         yield timing.check_throttling(addition)
@@ -91,7 +91,11 @@ def probe(host: Host, name: str, processes: int = 1) -> Record:
     kind = name.rpartition(".")[2].partition("_")[0]
     case = Case(Benchmark(name, type=kind, rounds=processes, timeout=_PROBE_TIMEOUT))
     build = Build(suite=Suite(Path(gpu.__file__).with_name("probes")))
-    record = Runner(host).measure([build], [case], FixedRounds()).record(build, case)
+    runner = Runner(host)
+    samples = runner.measure([build], [case], FixedRounds())
+    if case.benchmark.is_timed:
+        runner.signer.sign(samples)
+    record = samples.record(build, case)
     assert record is not None
     return record
 

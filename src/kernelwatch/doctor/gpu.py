@@ -70,15 +70,18 @@ def check_gpu(
     return Check("GPU", level, f"{unused} torch cannot use it", remedy)
 
 
-def check_timer(system: System, cupti: Record) -> Check:
-    """Checks a GPU that no CUDA build of torch reaches."""
-    if cupti.status == "ok" and system.driver:
-        return Check("timer", "ok", "calls on this GPU are timed from CUPTI's records")
-    if system.driver:
-        finding = "without CUPTI, no call on this GPU can be timed"
-        return Check("timer", "problem", finding, f"Install {PACKAGES}.")
-    finding = "calls on this GPU are timed on the host's clock, with their launch and a warm cache"
-    return Check("timer", "warning", finding, "The exact timers need an NVIDIA GPU.")
+def check_tracing(system: System, probe: Record, has_cuda_torch: bool) -> Check:
+    """The probe was traced as any case is, so it tells whether CUPTI works and not only loads."""
+    if not (system.driver or has_cuda_torch):
+        finding = "calls are timed on the host's clock, with their launch and a warm cache"
+        return Check("timer", "warning", finding, "The exact timers need an NVIDIA GPU.")
+    if not probe.no_signature:
+        return Check("CUPTI", "ok", "traces calls on this GPU")
+    remedy = f"Run without a profiler or debugger. Install {PACKAGES}, no newer than the driver."
+    if has_cuda_torch:
+        loss = "No case gets a signature, and work on other streams may go untimed"
+        return Check("CUPTI", "warning", f"{probe.no_signature}. {loss}", remedy)
+    return Check("CUPTI", "problem", f"{probe.no_signature}. No call can be timed", remedy)
 
 
 def check_torch(version: str) -> Iterator[Check]:

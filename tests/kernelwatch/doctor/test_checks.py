@@ -38,12 +38,18 @@ def test_a_working_gpu_is_named_and_one_without_nvml_is_flagged():
     assert gpu.check_driver("Not Found", 12080).level == "warning"
 
 
-def test_without_torch_the_timer_depends_on_cupti_and_on_the_make_of_the_gpu():
-    nvidia, missing = System("EPYC", "H100", "GPU-1", "570.86"), Record("x", status="failed")
-    assert gpu.check_timer(nvidia, probe()).level == "ok"
-    check = gpu.check_timer(nvidia, missing)
-    assert check.level == "problem" and "nvidia-cuda-cupti" in check.remedy
-    assert "host's clock" in gpu.check_timer(System("EPYC", "MI300", "GPU-1"), missing).finding
+@pytest.mark.parametrize(("has_torch", "level"), [(True, "warning"), (False, "problem")])
+def test_a_failed_trace_is_named_and_without_torch_nothing_can_be_timed(has_torch, level):
+    nvidia, untraced = System("EPYC", "H100", "GPU-1", "570.86"), Record("x", no_signature="in use")
+    assert gpu.check_tracing(nvidia, probe(), has_torch).level == "ok"
+    check = gpu.check_tracing(nvidia, untraced, has_torch)
+    assert check.level == level and "in use" in check.finding
+    assert "nvidia-cuda-cupti" in check.remedy
+
+
+def test_another_make_of_gpu_is_timed_on_the_host():
+    check = gpu.check_tracing(System("EPYC", "MI300", "GPU-1"), probe(), has_cuda_torch=False)
+    assert "host's clock" in check.finding
 
 
 def test_broken_nvrtc_matters_only_with_a_gpu():

@@ -1,8 +1,10 @@
 import re
+import subprocess
 
 import pytest
 
 from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.worker.test_other_gpus import CUPTI, DO_NOTHING, DRIVER
 
 BENCHMARKS = """
     class Cost:
@@ -61,6 +63,29 @@ def test_the_machine_is_checked_without_a_usable_project(tmp_path, config, findi
     assert re.search(f"warning GPU .* {finding}", doctor(project, expect=int(bool(config))))
 
 
+TAKEN = """
+int nvmlInitWithFlags() { return 0; }
+int nvmlSystemGetDriverVersion(char *version) { strcpy(version, "580.1"); return 0; }
+int cuptiSubscribe() { return 39; }
+int cuptiGetResultString(int status, char **name) { *name = "MULTIPLE_SUBSCRIBERS"; return 0; }
+"""
+
+
+def test_a_cupti_that_loads_but_belongs_to_a_profiler_is_a_problem(tmp_path):
+    plain = [f"int {name}() {{ return 0; }}" for name in DO_NOTHING.split() if "Subs" not in name]
+    source = "\n".join([DRIVER, CUPTI, TAKEN, *plain])
+    command = ["cc", "-shared", "-fPIC", "-olibcuda.so.1", "-xc", "-"]
+    subprocess.run(command, input=source, text=True, cwd=tmp_path, check=True)
+    for name in "libcupti.so.12", "libcupti.so.13", "libnvidia-ml.so.1":
+        (tmp_path / name).symlink_to("libcuda.so.1")
+    project = WarmScratch(tmp_path / "project")
+    project.hide_torch()
+    project.environ["LD_LIBRARY_PATH"] = str(tmp_path)
+    project.write({"asv.conf.json": None})
+    output = doctor(project, expect=1)
+    assert re.search(r"problem CUPTI .* \(cuptiSubscribe: MULTIPLE_SUBSCRIBERS\)", output)
+
+
 @pytest.mark.gpu
 def test_a_gpu_gets_every_check(tmp_path):
     project = WarmScratch(tmp_path, gpu=True)
@@ -68,5 +93,5 @@ def test_a_gpu_gets_every_check(tmp_path):
     # The other tests may be using the GPU, so the exit code is open.
     with project.start("kernelwatch", "doctor") as process:
         output = " ".join(process.communicate()[0].split())
-    assert re.search(r"ok GPU .* ok driver .* ok NVRTC .* processes .* throttling .* noise", output)
+    assert re.search(r"ok GPU .* ok driver .* ok NVRTC .* ok CUPTI .* throttling .* noise", output)
     assert "graph timer" in output

@@ -4,8 +4,6 @@ import importlib.util
 import math
 from typing import Any
 
-from kernelwatch.worker.cuda.cupti import load_library
-
 _GPU_ELEMENTS, _CPU_ELEMENTS = 2**23, 2**16
 
 
@@ -60,11 +58,6 @@ def track_nvrtc() -> int:
         _checked(*driver.cuModuleLoadData(bytes(cubin)))
     major, minor = _checked(*nvrtc.nvrtcVersion())
     return int(1000 * major + 10 * minor)
-
-
-def track_cupti() -> int:
-    load_library()
-    return 1
 
 
 def _has_torch() -> bool:
