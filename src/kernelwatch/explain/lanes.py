@@ -111,9 +111,12 @@ class ThreadBlock:
         if instruction.operation == "LOP3" and operands[0] in results:
             value = self._computed(instruction, sources)
             results[operands[0]] = Value(np.sign(value.numbers), value.certainty)
-        if register := _REGISTER.fullmatch(target):
-            following = (f"{register[1]}{int(register[2]) + step}" for step in range(1, 4))
-            others = list(following)[: _registers_written(instruction) - 1]
+        if instruction.bits == 256 and instruction.operation.startswith("LD"):
+            # It fills two groups of four registers, and names the first of each.
+            firsts = filter(_REGISTER.fullmatch, [target, *rest[:1]])
+            return results | {r: unknown for each in firsts for r in (each, *_following(each, 3))}
+        if _REGISTER.fullmatch(target):
+            others = _following(target, _registers_written(instruction) - 1)
             results |= dict.fromkeys(others, unknown)
             results[target] = self._computed(instruction, sources)
             if "WIDE" in instruction.modifiers:
@@ -151,10 +154,14 @@ def _without_leading_predicates(operands: Sequence[str]) -> Iterator[str]:
     return itertools.dropwhile(_PREDICATE.fullmatch, operands)
 
 
+def _following(register: str, count: int) -> list[str]:
+    found = _REGISTER.fullmatch(register)
+    return [f"{found[1]}{int(found[2]) + step + 1}" for step in range(count)] if found else []
+
+
 def _upper_half(operand: str) -> str:
     """Names the second register of the pair that starts at `operand`."""
-    found = _REGISTER.fullmatch(operand)
-    return f"{found[1]}{int(found[2]) + 1}" if found else "RZ" if operand in _ZEROS else "unknown"
+    return next(iter(_following(operand, 1)), "RZ" if operand in _ZEROS else "unknown")
 
 
 def _registers_written(instruction: Instruction) -> int:

@@ -13,9 +13,11 @@ from kernelwatch.explain.tools import copies_of
 from kernelwatch.model.inspection import MachineCode
 
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@(!?\w+)\s+)?(\S+?)(?:\s+(.*?))?\s*;")
+# Some releases follow the operands with how the instruction is scheduled, as in &wr=0x3 ?trans1.
+_SCHEDULING = re.compile(r"\s[&?]\w[^\s;]*")
 _LABEL = re.compile(r"(\S+):$")
 _LOCATION = re.compile(r'\s*//## File "(.*?)", line (\d+)')
-_BITS = re.compile(r"\.[US]?(8|16|64|128)\b")
+_BITS = re.compile(r"\.[US]?(8|16|64|128|256)\b")
 
 
 class NotDisassembled(Exception):
@@ -55,7 +57,7 @@ class Instruction:
 
 
 def disassemble(code: MachineCode) -> list[Instruction]:
-    complaint = "nvdisasm was not found; Triton's wheel and the CUDA toolkit both have it"
+    complaint = "nvdisasm was not found"
     with tempfile.TemporaryDirectory(prefix="kernelwatch-cubin-") as folder:
         (cubin := Path(folder, "module.cubin")).write_bytes(code.cubin)
         options = ["--print-code", "--print-line-info-inline", "-fun", str(code.symbol_index)]
@@ -65,7 +67,7 @@ def disassemble(code: MachineCode) -> list[Instruction]:
             if done.returncode == 0 and (instructions := parse(listing)):
                 return instructions
             complaint = done.stderr.decode(errors="replace").strip() or "nvdisasm listed nothing"
-    raise NotDisassembled(complaint.splitlines()[-1])
+    raise NotDisassembled(f"{complaint.splitlines()[-1]}; install the latest nvidia-cuda-nvdisasm")
 
 
 def parse(listing: str) -> list[Instruction]:
@@ -84,7 +86,7 @@ def _instructions(listing: str) -> Iterator[Instruction]:
     for line in listing.splitlines():
         if found := _LOCATION.match(line):
             pending.append(SourceLocation(found[1], int(found[2])))
-        elif found := _INSTRUCTION.match(line):
+        elif found := _INSTRUCTION.match(_SCHEDULING.sub("", line)):
             # Whether an operand stays in the reuse cache follows from the registers' numbers.
             operands = (found[3] or "").replace(".reuse", "").split(",")
             locations, pending = pending or locations, []
