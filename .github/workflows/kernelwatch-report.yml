@@ -77,4 +77,5 @@ jobs:
           ARTIFACT: ${{ steps.upload.outputs.artifact_id }}
           GITHUB_TOKEN: ${{ github.token }}
           KERNELWATCH_SITE_IS_PUBLIC: ${{ vars.KERNELWATCH_SITE_IS_PUBLIC }}
-        run: python "$GITHUB_WORKSPACE/.github/actions/kernelwatch/deploy_site.py" "$ARTIFACT"
+        # With exec, the script itself gets the signal when the job is cancelled.
+        run: exec python "$GITHUB_WORKSPACE/.github/actions/kernelwatch/deploy_site.py" "$ARTIFACT"

@@ -5,8 +5,10 @@ actions/deploy-pages always names GITHUB_SHA, so new results for an unchanged br
 show. Each deployment here names an empty commit of its own.
 """
 
+import http.client
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -16,7 +18,8 @@ import uuid
 from typing import Any
 
 REF = "refs/kernelwatch/site"
-POLLS, SECONDS_BETWEEN_POLLS = 120, 5
+MOST_SECONDS, SECONDS_BETWEEN_POLLS = 600, 5
+NO_ANSWER = (OSError, ValueError, http.client.HTTPException)
 FAILURES = {f"deployment_{how}" for how in ("failed", "content_failed", "cancelled", "lost")}
 
 
@@ -25,7 +28,7 @@ def call(url: str, token: str, payload: object = None) -> Any:
     request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
     request.add_unredirected_header("Authorization", f"Bearer {token}")
     with urllib.request.urlopen(request, timeout=30) as response:
-        return json.load(response)
+        return json.loads(response.read() or "{}")
 
 
 def api(path: str, payload: object = None) -> Any:
@@ -67,25 +70,48 @@ def new_commit() -> str:
 def deploy(artifact: int) -> None:
     require_consent()
     source = (os.environ[f"ACTIONS_ID_TOKEN_REQUEST_{part}"] for part in ("URL", "TOKEN"))
-    request = {"artifact_id": artifact, "pages_build_version": new_commit()}
+    commit = new_commit()
+    request = {"artifact_id": artifact, "pages_build_version": commit}
     deployment = api("/pages/deployments", {**request, "oidc_token": call(*source)["value"]})
-    for _ in range(POLLS):
+    path, status = f"/pages/deployments/{deployment.get('id') or commit}", None
+    try:
+        status = final_status(path)
+    finally:
+        # Until it ends, Pages refuses the next one. This job may have been cancelled, too.
+        if status is None:
+            cancel(path)
+    if status != "succeed":
+        sys.exit("The site was not deployed.")
+
+
+def final_status(path: str) -> str | None:
+    """Any other status may pass, since Pages repeats an attempt that failed."""
+    deadline = time.monotonic() + MOST_SECONDS
+    while time.monotonic() < deadline:
         try:
-            status = api(f"/pages/deployments/{deployment['id']}")["status"]
-        except OSError as error:
+            status = str(api(path).get("status"))
+        except NO_ANSWER as error:
             status = str(error)
         print(f"Pages says: {status}", flush=True)
-        if status == "succeed":
-            return
-        if status in FAILURES:
-            break
+        if status == "succeed" or status in FAILURES:
+            return status
         time.sleep(SECONDS_BETWEEN_POLLS)
-    sys.exit("The site was not deployed.")
+    return None
+
+
+def cancel(path: str) -> None:
+    try:
+        api(f"{path}/cancel", {})
+        print("The deployment did not end, and is now cancelled.")
+    except NO_ANSWER as error:
+        print(f"The deployment did not end, and could not be cancelled: {error}")
 
 
 if __name__ == "__main__":
     if len(sys.argv) != 2 or not sys.argv[1].isdecimal():
         sys.exit(__doc__)
+    for each in signal.SIGINT, signal.SIGTERM:
+        signal.signal(each, lambda *_: sys.exit("The job was cancelled."))
     try:
         deploy(int(sys.argv[1]))
     except urllib.error.HTTPError as error:

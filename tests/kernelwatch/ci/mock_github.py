@@ -4,7 +4,7 @@ import json
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-BOT, TOKEN = "github-actions[bot]", "test-token"
+BOT, APP, TOKEN = "github-actions[bot]", "our-app[bot]", "test-token"
 COMMIT, BRANCH = "a" * 40, "fix/a&b #1"
 SECONDARY = {"message": "You have exceeded a secondary rate limit"}
 
@@ -17,6 +17,8 @@ class Clock:
 
     def time(self):
         return self.now
+
+    monotonic = time
 
     def sleep(self, seconds):
         self.now += seconds
@@ -37,6 +39,7 @@ class MockGitHub(HTTPServer):
         self.remaining, self.reset = 1000, int(self.clock.now) + 3600
         self.blocked_until, self.requests_while_limited = 0, 0
         self.is_private, self.deployments, self.statuses = False, {}, []
+        self.cancelled, self.has_graphql = [], True
         self.pages = {
             "html_url": "https://us.example/toy/",
             "public": True,
@@ -81,6 +84,9 @@ class MockGitHub(HTTPServer):
         return status, answer, limits | headers
 
     def _with_faults(self, method, url, payload):
+        if url.path.endswith("/graphql"):
+            is_there = self.has_graphql and url.path in ("/graphql", "/api/graphql")
+            return 200 if is_there else 404, {"data": {"viewer": {"login": self.login}}}, {}
         fault = self.faults.pop(0) if self.faults and method != "GET" else None
         if isinstance(fault, tuple):
             if fault[0] in (403, 429):
@@ -108,10 +114,14 @@ class MockGitHub(HTTPServer):
             return 403, {"message": "Resource not accessible by integration"}
         if len(payload.get("body", "")) > 65_536 or len(payload.get("title", "")) > 256:
             return 422, {"message": "Validation Failed"}
-        path = path.removeprefix("/repos/us/toy").removeprefix("/repositories/1")
+        path = (
+            path.removeprefix("/api/v3")
+            .removeprefix("/repos/us/toy")
+            .removeprefix("/repositories/1")
+        )
         match method, path.strip("/").split("/"):
             case "GET", ["user"]:
-                return (403, {}) if self.login == BOT else (200, {"login": self.login})
+                return (403, {}) if self.login in (BOT, APP) else (200, {"login": self.login})
             case "GET", [""]:
                 return 200, {"private": self.is_private}
             case "GET", ["pulls"]:
@@ -143,6 +153,9 @@ class MockGitHub(HTTPServer):
                 return 200, {"id": payload["pages_build_version"]}
             case "GET", ["pages", "deployments", version] if version in self.deployments:
                 return 200, {"status": self.statuses.pop(0) if self.statuses else "succeed"}
+            case "POST", ["pages", "deployments", version, "cancel"]:
+                self.cancelled.append(self.deployments[version])
+                return 204, None
             case "GET", ["oidc"]:
                 return 200, {"value": "proof"}
         return 404, {"message": "Not Found"}
@@ -168,7 +181,7 @@ class Handler(BaseHTTPRequestHandler):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
+            self.wfile.write(b"" if status == 204 else json.dumps(answer).encode())
 
     do_GET = do_POST = do_PATCH = respond
 

@@ -9,9 +9,10 @@ import pytest
 
 import kernelwatch
 from kernelwatch.ci.github import connection
+from kernelwatch.ci.github.client import GitHub
 from kernelwatch.ci.github.comment import MARKER
 from kernelwatch.cli import main
-from tests.kernelwatch.ci.mock_github import BOT, COMMIT
+from tests.kernelwatch.ci.mock_github import APP, BOT, COMMIT
 
 WORKFLOW_RUN = {
     "head_repository": {"owner": {"login": "fork"}},
@@ -54,7 +55,7 @@ def test_it_needs_no_site_packages_which_the_workflow_lacks(github, tmp_path):
     assert github.comments[0]["body"].endswith("Passed")
 
 
-@pytest.mark.parametrize("login", [BOT, "maintainer"])
+@pytest.mark.parametrize("login", [BOT, APP, "maintainer"])
 def test_one_comment_is_updated_in_place_and_nobody_elses(github, comment, login):
     github.login = login
     for _ in range(120):
@@ -68,6 +69,22 @@ def test_one_comment_is_updated_in_place_and_nobody_elses(github, comment, login
     assert ours.endswith(
         f"{COMMIT}.\n\n## `h100`\n\nPassed on the H100\n\n## `l4`\n\nPassed on the L4"
     )
+
+
+@pytest.mark.parametrize(("login", "has_graphql"), [(APP, True), (BOT, False)])
+def test_a_companys_own_server_tells_whose_token_it_is(github, comment, login, has_graphql):
+    github.login, github.has_graphql = login, has_graphql
+    for _ in range(2):
+        comment({"h100.md": "Passed"}, GITHUB_API_URL=f"{github.url}/api/v3")
+    assert len(github.comments) == 1
+
+
+@pytest.mark.usefixtures("comment")
+def test_an_app_finds_its_issue_after_the_label_is_removed(github):
+    github.login = APP
+    for login in APP, "another-app[bot]":
+        github.add_issue(login, f"By {login}")
+    assert [each.title for each in GitHub("issues: write").own_issues("label")] == [f"By {APP}"]
 
 
 def test_a_report_on_an_earlier_commit_is_not_posted(github, comment):

@@ -2,6 +2,8 @@
 
 import json
 import re
+import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ from tests.kernelwatch.ci.mock_github import TOKEN
 from tests.kernelwatch.ci.origin import BENCHMARKS
 
 PROJECT = Path(__file__).parents[3]
+DEPLOY = PROJECT / ".github/actions/kernelwatch/deploy_site.py"
 JOBS = {
     path.stem.removeprefix("kernelwatch-"): yaml.safe_load(path.read_text())["jobs"]
     for path in (PROJECT / ".github/workflows").glob("*.yml")
@@ -116,10 +119,9 @@ def test_alerts_wait_for_no_gpu():
 
 def test_each_deployment_is_served_and_none_is_made_unasked(origin, github, on_github):
     def deploy(artifact, **variables):
-        script = PROJECT / ".github/actions/kernelwatch/deploy_site.py"
         environ = origin.author.environ | on_github | variables
         options = {"cwd": origin.author.root, "env": environ, "text": True, "capture_output": True}
-        return subprocess.run([sys.executable, "-S", script, str(artifact)], **options).stderr
+        return subprocess.run([sys.executable, "-S", DEPLOY, str(artifact)], **options).stderr
 
     origin.push(10)
     assert JOBS["report"]["publish"]["if"] == "vars.KERNELWATCH_SITE_URL != ''"
@@ -137,7 +139,35 @@ def test_each_deployment_is_served_and_none_is_made_unasked(origin, github, on_g
     assert "from a branch" in deploy(7)
     github.pages = None
     assert "Settings > Pages" in deploy(8)
-    assert list(github.deployments.values()) == [1, 2, 5, 6]
+    assert list(github.deployments.values()) == [1, 2, 5, 6] and not github.cancelled
+
+
+def test_a_deployment_is_waited_for_and_cancelled_if_it_stalls(
+    origin, github, on_github, monkeypatch
+):
+    origin.push(10)
+    monkeypatch.chdir(origin.author.root)
+    for name, value in on_github.items():
+        monkeypatch.setenv(name, value)
+    deploy = runpy.run_path(str(DEPLOY))["deploy"]
+    deploy.__globals__["time"] = github.clock
+    github.statuses = ["not_found", "deployment_attempt_error", "unknown_status", "syncing_files"]
+    deploy(1)
+    github.statuses = ["deployment_queued"] * 1000
+    with pytest.raises(SystemExit, match="was not deployed"):
+        deploy(2)
+    assert github.cancelled == [2]
+
+    step = JOBS["report"]["publish"]["steps"][-1]["run"]
+    environ = origin.author.environ | on_github | {"GITHUB_WORKSPACE": PROJECT, "ARTIFACT": "3"}
+    environ["PATH"] = f"{Path(sys.executable).parent}:{environ['PATH']}"
+    # A second command keeps the shell from handing its process over unasked.
+    command = ["bash", "-e", "-c", f"{step}; true"]
+    with subprocess.Popen(command, env=environ, stdout=subprocess.PIPE) as job:
+        assert b"deployment_queued" in job.stdout.readline()
+        job.send_signal(signal.SIGTERM)
+        job.communicate()
+    assert (job.returncode, github.cancelled) == (1, [2, 3])
 
 
 def test_the_gate_judges_the_merge_although_main_changed_the_benchmarks_call(origin, tmp_path):

@@ -76,5 +76,11 @@ class GitHub:
         except Refused as refusal:
             if refusal.status != 403:
                 raise
-            # A workflow's token belongs to no user.
+        # The token is a workflow's or an app's, and only GraphQL tells which.
+        try:
+            return str(self._api.query("{ viewer { login } }")["viewer"]["login"])
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+            # A server without GraphQL has no apps.
             return _ACTIONS_LOGIN

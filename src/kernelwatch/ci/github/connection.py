@@ -1,4 +1,4 @@
-"""Requests to GitHub's REST API, within its rate limits."""
+"""Requests to GitHub's API, within its rate limits."""
 
 import http.client
 import json
@@ -48,11 +48,20 @@ class Connection:
     def __init__(self, api_url: str, token: str, permission: str) -> None:
         """`permission` is what a workflow must grant for the calls that will be made."""
         self._api_url, self._token, self._permission = api_url.rstrip("/"), token, permission
+        # On a company's own server, REST is under /api/v3 and GraphQL under /api.
+        self._graphql_url = f"{self._api_url.removesuffix('/v3')}/graphql"
         self._opener = urllib.request.build_opener(_NoRedirects)
         self._limited_until = self._next_write = self._waited = 0.0
 
     def call(self, method: str, path: str, payload: Any = None) -> Any:
         return self._exchange(method, self._api_url + path, payload)[0]
+
+    def query(self, text: str) -> Any:
+        """Reads from the GraphQL API, which reports its errors with the status 200."""
+        answer = self._exchange("POST", self._graphql_url, {"query": text})[0]
+        if answer.get("errors") or not answer.get("data"):
+            raise Unavailable(f"GitHub answered the query {text} with {str(answer)[:300]}")
+        return answer["data"]
 
     def pages(self, path: str, **query: str) -> Iterator[Any]:
         encoded = urllib.parse.urlencode({**query, "per_page": _PAGE_SIZE})
@@ -65,9 +74,14 @@ class Connection:
 
     def _exchange(self, method: str, url: str, payload: Any = None) -> tuple[Any, Message]:
         what = f"{method} {urllib.parse.urlsplit(url).path}"
+        is_write = method != "GET" and url != self._graphql_url
         for attempt in range(_MOST_ATTEMPTS):
-            self._wait(is_write=method != "GET")
-            status, headers, body = self._send(method, url, payload, what)
+            self._wait(is_write)
+            try:
+                status, headers, body = self._send(method, url, payload, what)
+            finally:
+                if is_write:
+                    self._next_write = time.time() + _BETWEEN_WRITES
             if headers.get("X-RateLimit-Remaining") == "0":
                 self._limited_until = _seconds(headers, "X-RateLimit-Reset") + 1
             text = body[:300].decode(errors="replace")
@@ -89,7 +103,7 @@ class Connection:
         raise UsageError(f"{message}\nGiving up after {_MOST_ATTEMPTS} attempts.")
 
     def _send(self, method: str, url: str, payload: Any, what: str) -> tuple[int, Message, bytes]:
-        if not url.startswith(f"{self._api_url}/"):
+        if not (url.startswith(f"{self._api_url}/") or url == self._graphql_url):
             raise UsageError(f"GitHub pointed {what} to {url!r}, where the token must not go")
         data = None if payload is None else json.dumps(payload).encode()
         headers = {**_HEADERS, "Authorization": f"Bearer {self._token}"}
@@ -103,9 +117,6 @@ class Connection:
                 return response.status, response.headers, response.read()
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise Unavailable(f"no answer from GitHub to {what}: {error}") from error
-        finally:
-            if method != "GET":
-                self._next_write = time.time() + _BETWEEN_WRITES
 
     def _back_off(self, headers: Message, attempt: int) -> None:
         now = time.time()
