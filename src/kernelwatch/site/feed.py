@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 from kernelwatch.history.change import Change, worst_first
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.units import counted
 from kernelwatch.report.changes import size_of
 from kernelwatch.report.timelines import Timeline
@@ -48,18 +49,25 @@ def events_of(timeline: Timeline, causes: Callable[[Change], list[str]]) -> Iter
         for kind, word in _TITLES.items():
             if not (own := [each for each in changes if kind in ("opened", each.state)]):
                 continue
-            some, every = (len({each.series.case for each in group}) for group in (own, changes))
-            cases = counted(every, "case")
-            if some < every:
-                cases = f"{some} of {cases}"
-            size = "failing" if own[0].kind == "failure" else f"worse (worst: {size_of(own[0])})"
-            title = (
-                f"{word} on {timeline.history.machine}: {cases} {size} at {commit[:8]} {subject}"
-            )
+            cases = " and ".join(_tallies(own, changes))
+            title = f"{word} on {timeline.history.machine}: {cases} at {commit[:8]} {subject}"
             times = [_time_of(each, kind) for each in own]
             time = min(times) if kind == "opened" else max(times)
             text = "\n".join(_lines(own, kind, causes))
             yield Event(kind, machine_key(timeline), commit, time, title.strip(), text)
+
+
+def _fails(change: Change) -> bool:
+    return change.kind == "failure"
+
+
+def _tallies(own: Sequence[Change], changes: Sequence[Change]) -> Iterator[str]:
+    """Counts the failures and the slowdowns apart, each among all such changes of the commit."""
+    for fails, group in grouped(own, _fails).items():
+        some = len({each.series.case for each in group})
+        every = len({each.series.case for each in changes if _fails(each) == fails})
+        cases = f"{some} of {counted(every, 'case')}" if some < every else counted(every, "case")
+        yield f"{cases} failing" if fails else f"{cases} worse (worst: {size_of(group[0])})"
 
 
 def _time_of(change: Change, kind: str) -> float:
@@ -83,8 +91,9 @@ def _lines(
         yield f"{size_of(change)} {change.series.long_name}{suffix}"
     if len(changes) > _CASES_LISTED:
         yield f"and {len(changes) - _CASES_LISTED} more"
-    if found := causes(changes[0]):
-        yield f"Cause: {'; '.join(found)}"
+    for group in grouped(changes, _fails).values():
+        if found := causes(group[0]):
+            yield f"Cause: {'; '.join(found)}"
     if kind != "opened":
         yield from dict.fromkeys(f"Note: {each.note}" for each in changes if each.note)
 

@@ -1,4 +1,4 @@
-"""Two sites are published once: made-up results with a known story, and real ones from an H100.
+"""The sites are published once: made-up results with a known story, and real ones from an H100.
 
 The tests that can share a tab do, so that each site loads Plotly at most once.
 """
@@ -8,7 +8,7 @@ import pytest
 from tests.kernelwatch.site.browser import PHONE, Tab
 from tests.kernelwatch.site.h100 import unpack
 from tests.kernelwatch.site.published import build
-from tests.kernelwatch.site.sample import COMMITS, Sample
+from tests.kernelwatch.site.sample import COMMITS, MixedSample, Sample
 from tests.kernelwatch.site.server import Server
 
 
@@ -21,6 +21,14 @@ def sample(tmp_path_factory):
     for index in (COMMITS - 4, COMMITS - 3):
         sample.store(index, machine="a100", gpu="A100", slowness=2)
     sample.publish()
+    return sample
+
+
+@pytest.fixture(scope="session")
+def mixed(tmp_path_factory):
+    """One commit slows three cases and breaks a fourth. The peer always fails at 256 tokens."""
+    sample = MixedSample(tmp_path_factory.mktemp("mixed"))
+    build(sample.root, sample.html)
     return sample
 
 

@@ -119,6 +119,8 @@ def _entries(index):
 class Sample(WarmScratch):
     """`story` picks the commits to make; the last is made and measured now."""
 
+    norm_record = staticmethod(norm_record)
+
     def __init__(self, root, story=range(COMMITS)):
         super().__init__(root)
         self.configure(show_commit_url="https://example.org/toy/commit/")
@@ -142,7 +144,7 @@ class Sample(WarmScratch):
         system = System("Xeon", gpu, None, "590" if index >= NEW_DRIVER_FROM else "580")
         lines = []
         for entry in _entries(index):
-            make = gemm_record if entry["name"] == GEMM else norm_record
+            make = gemm_record if entry["name"] == GEMM else self.norm_record
             records = [make(index, case) for case in itertools.product(*entry["params"])]
             records = [_slowed(record, slowness) for record in records]
             samples = [process_values(r, entry.get("metric", "value")) or None for r in records]
@@ -174,3 +176,15 @@ class Sample(WarmScratch):
 
     def publish(self, *arguments, **options):
         return " ".join(self.asv("publish", *arguments, **options).split())
+
+
+class MixedSample(Sample):
+    def __init__(self, root):
+        super().__init__(root, story=range(SLOWER_FROM - 2, SLOWER_FROM + 2))
+
+    @staticmethod
+    def norm_record(index, params):
+        if params[::2] == ("'vllm'", "256"):
+            return Record(NORM, params, status="failed", reason="illegal <b>address</b>")
+        is_broken = index >= SLOWER_FROM and params == ("'cuda'", "True", "1024")
+        return norm_record(FAILING_FROM if is_broken else index, params)

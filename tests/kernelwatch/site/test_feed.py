@@ -85,6 +85,12 @@ def test_an_acceptance_is_an_event_and_its_note_stays_text(tmp_path, monkeypatch
     assert urlsplit(opened["link"])[:3] == ("https", "example.org", "/toy/index.html")
 
 
+def test_failures_and_slowdowns_are_counted_apart(mixed):
+    (entry,) = entries_of(mixed.html).values()
+    assert re.search(r": 1 case failing and 3 cases worse \(worst: \+25\.\d%\) at", entry["title"])
+    assert "Cause: wrong result" in entry["content"] and "registers 64 -> 168" in entry["content"]
+
+
 def test_a_site_without_regressions_has_an_empty_feed(tmp_path):
     (tmp_path / "results").mkdir()
     build(tmp_path, tmp_path / "html", charts=False)
