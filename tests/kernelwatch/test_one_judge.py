@@ -44,4 +44,4 @@ def test_all_follow_the_thresholds_that_are_set_now(tmp_path):
     project.asv("publish")
     entries = open_regressions(project.root / "html")
     assert {each["commit"]["hash"] for each in entries} == {head}
-    assert {word for each in entries for word in each["words"].split()} == worse
+    assert {change["benchmark"] for each in entries for change in each["changes"]} == worse

@@ -83,6 +83,7 @@ class Catalogue:
         timings = {"": None, **self._timings.get(series.case.benchmark.name, {})}
         return {
             "key": series.metric,
+            "series": series.benchmark.name,
             "unit": series.benchmark.unit,
             "higherIsBetter": series.benchmark.higher_is_better,
             "isRate": series.benchmark.restates_time,

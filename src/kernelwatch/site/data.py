@@ -107,7 +107,7 @@ class DataWriter:
         }
 
     def _write_findings(self, families: list[Family]) -> None:
-        """The Overview opens on what is open, so the rest has a file of its own."""
+        """The Overview opens on what is open, so the rest has files of its own."""
         of_series = {track.series: family for family in families for track in family.tracks}
         by_commit = grouped(self.entries, lambda entry: entry.commit)
         files = {commit: number for number, commit in enumerate(by_commit)}
@@ -120,3 +120,4 @@ class DataWriter:
                 if (each.list in OPEN_LISTS) == is_open
             ]
             self._write(name, listed)
+        self._write("search", [self.findings.for_a_search(e, of_series) for e in self.entries])

@@ -98,16 +98,19 @@ class Findings:
         }
 
     def in_a_list(self, entry: Entry, families: Families) -> dict[str, Any]:
-        cases = dict.fromkeys(each.series.case for each in entry.changes)
-        words = (word for case in cases for word in (case.benchmark.name, *case.params))
+        failing = {each.series.case for each in entry.changes if each.kind == "failure"}
         return {
             "lists": entry.lists,
             "commit": describe_commit(self._timeline, entry.commit),
             "measuredAt": list(dict.fromkeys(each.after.commit for each in entry.changes)),
-            "caseCount": len(cases),
+            "caseCount": len({each.series.case for each in entry.changes}),
+            "failingCount": len(failing),
             "lead": self._with_its_case(entry.changes[0], families),
-            "words": " ".join(dict.fromkeys([*words, *(each.note for each in entry.changes)])),
         }
+
+    def for_a_search(self, entry: Entry, families: Families) -> dict[str, Any]:
+        changes = [self._with_its_case(each, families) for each in entry.changes]
+        return {**self.in_a_list(entry, families), "lead": None, "changes": changes}
 
     def on_a_page(self, entries: Sequence[Entry], families: Families) -> dict[str, Any]:
         """`entries` are those of one commit."""
@@ -138,6 +141,7 @@ class Findings:
         return {
             **self._with_its_case(change, families),
             "method": case.benchmark.name,
+            "series": benchmark.name,
             "stored": case.params,
             "isListed": all(value in values for value, values in listed),
             "before": change.before.commit,

@@ -38,4 +38,5 @@ def data_of(html, name="site.js"):
 def open_regressions(html):
     """The Overview's entries, confirmed or suspected, on the only machine."""
     (machine,) = data_of(html)["machines"]
-    return data_of(html, f"{machine['folder']}/open.js")
+    entries = data_of(html, f"{machine['folder']}/search.js")
+    return [each for each in entries if each["lists"][0] in ("open", "suspected")]

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from kernelwatch.compare.causes import causes
+from kernelwatch.model.record import GpuState, Record
 from kernelwatch.store.evidence import evidence_path
 from tests.kernelwatch.site import h100 as truth
 from tests.kernelwatch.site.published import build
@@ -33,13 +35,13 @@ def assert_agreement(sample, tab, before, after):
     printed = {name: row[0] for name, row in table_rows(output).items()}
     shown = marks_on_the_page(tab, before, after)
     assert len(shown) == 36 and shown == {name: printed[name] for name in shown}
-    return " ".join(output.split()), set(shown.values())
+    return output, set(shown.values())
 
 
 def test_it_marks_and_warns_as_asv_compare_does(sample, tab):
     output, marks = assert_agreement(sample, tab, sample.hashes[9], sample.hashes[COMMITS - 1])
     assert marks == {"+", "-", "!", ""}
-    assert "measured on different systems: driver 580 -> 590" in output
+    assert "measured on different systems: driver 580 -> 590" in " ".join(output.split())
     assert tab.texts(".notice") == [
         "The commits were measured on different systems: driver 580 → 590."
     ]
@@ -58,12 +60,19 @@ def test_it_agrees_where_nothing_changed_and_where_evidence_is_missing(tmp_path,
     build(tmp_path, sample.html, charts=False)
 
     tab = new_tab(sample.html)
-    output, _ = assert_agreement(sample, tab, first, second)
+    printed, _ = assert_agreement(sample, tab, first, second)
+    output = " ".join(printed.split())
     assert "another H100: None -> GPU-2" in output
     assert "another H100: None → GPU-2" in tab.text(".notice")
     rows = tab.open("compare", before=first, after=second).rows("#cases")
     assert len(rows) == 3 and all("triton, residual=True" in row[0] for row in rows)
-    assert "The package and the suite are the same" in tab.text("#summary")
+    said = output.partition("A move marked ~ ")[2]
+    assert said.startswith("is no commit's doing") and said in tab.text("#summary")
+    rows = tab.click("#unexplained").rows("#cases")
+    marked = [name for name, row in table_rows(printed).items() if "~" in row[3] and NORM in name]
+    assert len([row for row in rows if NORM in row[0]]) == len(marked) > 0
+    assert rows[0][4] == "unexplained"
+    assert any(row[0].endswith("same machine code another H100: None → GPU-2") for row in rows)
 
     # Near asv's own threshold of a tenth, its intervals decide.
     assert assert_agreement(sample, tab, bare, second)[1] == {"+", ""}
@@ -88,6 +97,37 @@ def test_a_metric_keeps_the_evidence_of_its_own_run(tmp_path, new_tab):
     for metric, outcome in (("value", "worse"), ("bandwidth", "same")):
         rows = tab.open("compare", benchmark=NORM, metric=metric, show="all").rows("#cases")
         assert {row[4] for row in rows} == {outcome}
+
+
+def test_a_rate_that_only_the_evidence_holds_takes_the_verdict_of_its_time(h100):
+    def outcomes(metric, before, after):
+        view = {"benchmark": truth.TOKENS, "before": before, "after": after, "metric": metric}
+        return {row["case"]: row["outcome"] for row in h100.open("compare", **view).download()}
+
+    for pair in (truth.BEFORE_CUDA, truth.CUDA_SLOWER), (truth.BEFORE_WRONG, truth.WRONG):
+        assert outcomes("bandwidth", *pair) == outcomes("value", *pair) != {}
+    assert not outcomes("host_time", truth.BEFORE_CUDA, truth.CUDA_SLOWER)
+    assert h100.text("#cases").startswith("No row has a verdict: 18 not judged.")
+    assert not outcomes("value", *truth.ORDER[:2])
+    assert h100.text("#cases").startswith("No case got worse or better.")
+
+
+def test_a_move_between_timers_is_not_called_noise(tab):
+    def side(value, method):
+        return {"value": value, "processes": [value] * 5, "threshold": 0.01, "method": method}
+
+    outcome = "sides => judgedOutcome(sides, {}, CASE_ALPHA, false)"
+    judge = tab.open("compare").page.evaluate
+    assert judge(outcome, [side(1, "events"), side(1.38, "cupti")]) == "timer changed"
+    assert judge(outcome, [side(1, "events"), side(1.38, "events")]) == "worse"
+
+
+def test_the_state_of_the_gpu_is_told_as_by_asv_compare(tab):
+    states = [GpuState(1980, ("sync boost",), 0), GpuState(1425, ("power cap",), 2)]
+    told = causes(*(Record("b", gpu_states=(each,)) for each in states))
+    given = [{"gpu_states": [json.loads(json.dumps(vars(each)))]} for each in states]
+    shown = tab.open("compare").page.evaluate("pair => stateDifferences(...pair)", given)
+    assert len(told) == 4 and [each.replace("\xa0→\xa0", " -> ") for each in shown] == told
 
 
 def test_it_opens_on_what_changed_and_not_on_new_cases(h100):

@@ -178,3 +178,18 @@ def test_names_stay_text_in_pages_charts_and_csv(sample, tab):
     }.items():
         assert "<img src=x" in tab.open(page, **query).text()
         assert tab.page.locator("main img, main b, main i").count() == 0
+
+
+def test_choices_that_outrun_the_drawing_all_count(tab):
+    tab.open("history", benchmark=NORM, p_residual=True, p_tokens=1024).page.evaluate(
+        """() => {
+            for (const id of ["filter-2-0", "filter-2-1", "filter-0-0"])
+                document.getElementById(id).click();
+            const scale = document.getElementById("scale");
+            scale.value = "log";
+            scale.dispatchEvent(new Event("change"));
+        }"""
+    )
+    query = tab.settle().query()
+    assert (query["p.tokens"], query["p.provider"]) == (["128", "256", "1024"], ["cuda", "vllm"])
+    assert query["scale"] == ["log"] and len(tab.traces("line")) == 6

@@ -98,6 +98,22 @@ def test_search_takes_words_in_any_order(h100, typed, found):
     assert h100.query()["search"] == [typed]
 
 
+@pytest.mark.parametrize(
+    ("typed", "opened"),
+    [
+        ("time tokens=128 residual=False", {"p.tokens": ["128"], "p.residual": ["False"]}),
+        (f"{TOKENS}('vllm', True, 256)", {"p.provider": ["vllm"], "p.tokens": ["256"]}),
+        ("rmsnorm bandwidth", {"metric": ["bandwidth"]}),
+        ("rmsnorm.Tokens.track_forward_host_time", {"metric": ["host_time"]}),
+        ("Tokens.time_forward 1.735 μs", {"metric": ["value"]}),
+    ],
+)
+def test_a_search_opens_the_case_and_the_series_that_it_names(h100, typed, opened):
+    h100.open("benchmarks").page.fill("#search", typed)
+    query = h100.click(f"#list tr:visible a:has-text('{TOKENS}')").query()
+    assert {name: query[name] for name in opened} == opened
+
+
 def test_a_benchmark_is_found_by_a_provider_and_explains_itself(tab):
     for typed in ("liger", "FP16"):
         tab.open("benchmarks").page.fill("#search", typed)
@@ -120,6 +136,12 @@ def test_on_a_phone_the_finding_and_its_cause_are_on_the_first_screen(phone):
     phone.back().click("#its-comparison")
     assert "now spills" in phone.text("#cases tbody tr >> nth=0")
     assert phone.is_in_view("#cases tbody tr")
+
+
+@pytest.mark.parametrize("page", ["history", "sizes"])
+def test_on_a_phone_a_benchmark_says_at_once_what_it_measures(phone, page):
+    assert phone.open(page, benchmark=TOKENS).is_in_view(".summary")
+    assert phone.text(".summary").startswith("RMSNorm of fp16 rows")
 
 
 def test_on_a_phone_the_filters_fold_away_and_stay_as_they_are_left(phone):
@@ -155,7 +177,7 @@ def test_on_a_phone_a_table_keeps_its_names_beside_its_numbers(phone):
 
 def test_a_crowded_axis_keeps_its_largest_size(phone):
     axis = phone.open("sizes", benchmark="rmsnorm.Tokens.time_forward").layout()["xaxis"]
-    assert len(axis["ticktext"]) < 8 and axis["ticktext"][-1] == "1024"
+    assert len(axis["ticktext"]) < 8 and axis["ticktext"][-1] == "16384"
 
 
 def test_every_page_fits_a_phone(phone):

@@ -31,7 +31,7 @@ def test_six_lines_and_the_limit_at_any_commit(sample, tab):
         shown = [1e-6 * float(cell.removesuffix(" μs")) for cell in row[1:]]
         assert shown == pytest.approx(line["y"], rel=1e-3)
         assert (line["line"]["dash"] != "solid") == case[1]
-    assert len({(line["marker"]["symbol"], line["line"]["dash"]) for line in lines}) == 6
+    assert len({line["marker"]["symbol"] for line in lines}) == 6
     assert {name: each["y"] for name, each in tab.traces("limit").items()} == {
         "hardware limit for residual=False": pytest.approx([1.28e-6, 2.56e-6, 10.24e-6]),
         "hardware limit for residual=True": pytest.approx([2.56e-6, 5.12e-6, 20.48e-6]),
@@ -167,13 +167,65 @@ def test_the_standing_of_each_provider_and_of_a_failing_case(sample, tab):
     assert tab.rows("#standings")[0][1:3] == ["failing", "failed"]
 
 
-def test_sizes_opens_where_we_lose_and_counts_the_losses_that_it_hides(h100):
+def test_sizes_opens_where_we_lose_and_lists_the_losses_that_it_hides(h100):
     h100.open("sizes", benchmark=truth.GEMM, x="weights")
     assert h100.query()["p.tokens"] == ["2048"]
     assert h100.text("#losses") == "Behind the best peer in 1 of 6 cases."
-    h100.open("sizes", benchmark=truth.TOKENS)
-    assert h100.text("#losses").endswith("20 of 40 cases, of which this chart leaves out 2.")
+    assert h100.open("sizes").query()["benchmark"] == [truth.TOKENS]
+    assert h100.text("#losses").endswith("20 of 40 cases.") and not h100.rows("#troubles")
+    assert 16384 in h100.traces("line")["cuda, residual=True"]["x"]
+    assert h100.tick("16384").text("#losses").endswith("of which this chart leaves out 2.")
+    assert h100.rows("#troubles")[0] == ["cuda, residual=True, tokens=16384", "0.619×, behind vllm"]
+    assert "tokens=16384 369.0 μs" in h100.click("#troubles a").text("#reading")
     assert len(h100.click("#losses a").rows("#standings")) == 40
+
+
+def test_sizes_marks_each_failure_and_gives_its_reason(mixed, new_tab):
+    tab = new_tab(mixed.html).open("sizes")
+    marks = {name: (*each["x"], *each["y"]) for name, each in tab.traces("failure").items()}
+    assert {name: x for name, (x, _) in marks.items()} == {
+        "cuda, residual=True": 1024,
+        "vllm, residual=False (peer)": 256,
+        "vllm, residual=True (peer)": 256,
+    }
+    assert len(set(marks.values())) == 3
+    ours, peer, _ = (row[0] for row in tab.rows("#troubles"))
+    assert ours == "cuda, residual=True, tokens=1024 wrong result: <b>row</b> 3"
+    assert peer == "vllm, residual=False, tokens=256 (peer) illegal <b>address</b>"
+
+
+def test_peers_tells_of_a_peer_that_failed(mixed, new_tab):
+    tab = new_tab(mixed.html).open("peers", show="peer failed")
+    rows = tab.rows("#standings")
+    assert len(rows) == 4
+    assert all(row[0].endswith("tokens=256 vllm failed: illegal <b>address</b>") for row in rows)
+    assert {row["failed_peers"] for row in tab.download()} == {
+        "vllm failed: illegal <b>address</b>"
+    }
+    assert tab.rows("#providers")[1][1].endswith("failing in 1 case peer failed in 2 cases")
+
+
+def test_the_file_has_the_limits_of_the_chart(h100):
+    view = {"benchmark": truth.TOKENS, "p_residual": True, "p_tokens": [512, 1024]}
+    for page in "sizes", "gpus":
+        (limit,) = h100.open(page, **view).traces("limit").values()
+        rows = (row for row in h100.download() if row["metric"] == "value_at_limit")
+        found = {(int(row["param_tokens"]), float(row["value"])) for row in rows}
+        assert found == set(zip(limit["x"], limit["y"], strict=True))
+
+
+@pytest.mark.parametrize("page", ["sizes", "gpus", "history"])
+def test_a_full_chart_has_a_marker_for_each_line_and_its_file_has_every_case(h100, h100_root, page):
+    stored = truth.stored(h100_root, truth.WHOLE_SUITE, truth.TOKENS)
+    measured = {case: value for case, value in stored.items() if not math.isnan(value)}
+    every = {"p_tokens": sorted({case[2] for case in measured}), "p_residual": [False, True]}
+    h100.open(page, benchmark=truth.TOKENS, x="residual", **every)
+    assert len({each["marker"]["symbol"] for each in h100.traces("line").values()}) == 32
+    assert measured == {
+        (row["param_provider"], row["param_residual"], row["param_tokens"]): float(row["value"])
+        for row in h100.download()
+        if row["metric"] == "value" and row["commit"].startswith(truth.WHOLE_SUITE)
+    }
 
 
 def test_machines_stand_side_by_side_at_a_commit_that_they_share(sample, tab):

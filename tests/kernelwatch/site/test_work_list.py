@@ -1,8 +1,14 @@
 """The Overview, and the page of each regression."""
 
+import contextlib
+import json
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +17,7 @@ from kernelwatch.model.case import Benchmark, Case, Series
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.settings import Settings
 from kernelwatch.store.rechecks import Recheck, add_rechecks
+from tests.kernelwatch.recorded import ENTRY, NAME, Recorded
 from tests.kernelwatch.site import h100 as truth
 from tests.kernelwatch.site import sample as story
 from tests.kernelwatch.site.published import build
@@ -21,6 +28,11 @@ pytestmark = pytest.mark.xdist_group("site")
 
 def counts(tab):
     return {name: int(n) for n, name in (each.split(" ", 1) for each in tab.texts(".tabs a"))}
+
+
+def decision_on(tab, action):
+    """The arguments of the command between the fetch and the store."""
+    return shlex.split(tab.page.inner_text(f"#{action}").splitlines()[1])[1:]
 
 
 def test_confirmed_regressions_come_first_by_size_and_the_suspected_apart(h100):
@@ -44,6 +56,87 @@ def test_a_search_finds_entries_of_every_list(h100):
     h100.page.wait_for_selector("#entries :text('1 match')")
     assert truth.WRONG in h100.text("#entries")
     assert truth.CUDA_SLOWER in h100.open(search="spills cuda").text(".entry")
+
+
+@pytest.mark.parametrize(
+    ("typed", "case"),
+    [
+        ("cuda tokens=512", "('cuda', True, 512)"),
+        ("+27.5%", "('cuda', True, 512)"),
+        ("cuda, residual=True, tokens=1024", "('cuda', True, 1024)"),
+        (f"{truth.TOKENS}(provider='cuda', residual=True, tokens=512)", "('cuda', True, 512)"),
+        ("open block 256 → 1024 residual=False tokens=128", "('triton', False, 128)"),
+        ("registers 64 -> 32", "('cuda', True, 1024)"),
+    ],
+)
+def test_a_search_opens_the_case_that_it_names(h100, typed, case):
+    assert h100.open(search=typed).click(".entry a").query()["case"] == [truth.TOKENS + case]
+
+
+def test_a_search_finds_a_derived_series_and_a_failure_without_a_culprit(tmp_path, new_tab):
+    project = Recorded(tmp_path)
+    derived = {**ENTRY, "name": "norm.track_host_time", "derived_from": NAME, "metric": "host_time"}
+    project.list_benchmarks(ENTRY, derived)
+    project.add_many([1, 1, 1], peer=None)
+    project.add_many([2, 2, 2], peer=None, code="b")
+    for path in project.folder.glob("*-py3.json"):
+        result = json.loads(path.read_text())
+        result["results"][derived["name"]] = result["results"][NAME]
+        path.write_text(json.dumps(result))
+    build(tmp_path, tmp_path / "html", charts=False)
+    tab = new_tab(tmp_path / "html")
+    for typed in "track_host_time", "ours · host time per call":
+        assert not tab.open(search=typed).page.is_visible("#failing")
+        assert tab.click(".entry a").query()["case"] == ["norm.track_host_time('ours')"]
+    assert tab.open(search="wrong output peer").text("#entries").startswith("1 match")
+    assert tab.page.is_visible("#failing article")
+
+    tab.open("regression", commit=project.hashes[3]).pick("scope", "1")
+    assert "also covers 1 other change on box" in tab.text("#commands .notice")
+    assert "Marked 2 regressions" in project.kernelwatch(*decision_on(tab, "accept"))
+
+
+def test_an_entry_counts_its_slowdowns_apart_from_its_failures(mixed, new_tab):
+    assert "tokens=1024 and 3 worse cases" in new_tab(mixed.html).open().text(".entry")
+
+
+def test_accepting_slowdowns_shares_the_decision_and_leaves_the_failure_open(
+    mixed, tmp_path, new_tab
+):
+    shutil.copytree(mixed.root, clone := tmp_path / "clone")
+    subprocess.run(["git", "init", "--quiet", "--bare", tmp_path / "origin"], check=True)
+    subprocess.run(["git", "remote", "add", "origin", tmp_path / "origin"], cwd=clone, check=True)
+    note = "-It's $(meant)"
+    tab = new_tab(mixed.html).open("regression", commit=mixed.hashes[SLOWER_FROM])
+    assert "Accept this failure:" in tab.text("#commands")
+    tab.click("#cases a:has-text('tokens=256')")
+    assert "Accept the 3 open regressions of cases that run:" in tab.text("#commands")
+    assert "--note" not in tab.text("#accept")
+    tab.page.fill("#why", note)
+    path = f"{Path(sys.executable).parent}:{mixed.environ['PATH']}"
+    script = ["bash", "-e", "-c", tab.page.inner_text("#accept")]
+    subprocess.run(script, cwd=clone, env=mixed.environ | {"PATH": path}, check=True)
+
+    shutil.rmtree(clone / "results")
+    with contextlib.chdir(clone):
+        assert main(["results", "fetch"]) == 0
+    build(clone, clone / "html", charts=False)
+    tab = new_tab(clone / "html").open("regression", commit=mixed.hashes[SLOWER_FROM])
+    assert [(row[1] == "fails", row[3]) for row in tab.rows("#cases")] == [
+        (True, "open"),
+        *[(False, "accepted")] * 3,
+    ]
+    assert tab.open(list="accepted").text(".note") == note
+
+
+def test_a_copy_button_answers_every_time(sample, tab):
+    tab.open("regression", commit=sample.hashes[SLOWER_FROM])
+    answered = ".command button:not(:text-is('Copy'))"
+    for name in "explain", "accept":
+        tab.page.click(f"#{name} + button")
+        tab.page.wait_for_selector(f"#{name} + button:not(:text-is('Copy'))")
+        assert tab.page.locator(answered).count() <= 1
+    tab.page.wait_for_selector(answered, state="detached")
 
 
 def test_a_failure_leads_the_list_and_a_new_version_is_no_regression(sample, tab):
@@ -91,8 +184,8 @@ def test_the_triage_commands_work_and_their_states_and_notes_show(tmp_path, new_
 
     tab = republished()
     for action, state in [("accept", "accepted"), ("reopen", "open"), ("noise", "noise")]:
-        command = shlex.split(tab.text(f"#{action}"))
-        assert main([*command[1:-1], f"{action}: {MARKUP}"]) == 0
+        tab.page.fill("#why", f"{action}: {MARKUP}")
+        assert main(decision_on(tab, action)) == 0
         assert republished().text(".headline .badge") == state
         assert tab.text(".note").startswith(f"{action}: {MARKUP} Decided on")
         listed = {name for name, number in counts(tab.open()).items() if number}

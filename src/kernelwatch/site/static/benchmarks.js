@@ -18,15 +18,18 @@ async function benchmarksPage(view) {
     "Chart",
   ];
   const list = table("Benchmarks", columns, rows, { class: "stacked" });
-  const texts = benchmarks.map(searchableText);
+  const entries = [...list.querySelectorAll("tbody tr")];
+  const texts = benchmarks.map((benchmark, at) => benchmarkText(benchmark, entries[at]));
   const matches = html("p", { class: "muted", role: "status" });
-  const narrow = (test) => {
-    const entries = [...list.querySelectorAll("tbody tr")];
-    entries.forEach((row, at) => (row.hidden = test !== null && !test(texts[at])));
+  const narrow = (words) => {
+    entries.forEach((row, at) => {
+      row.hidden = !holdsAll(texts[at], words);
+      row.querySelector("a").href = view.link("history", searchedView(benchmarks[at], words));
+    });
     const found = entries.filter((row) => !row.hidden).length;
     matches.textContent = `${found} of ${count(entries.length, "benchmark")}`;
   };
-  narrow(searchTest(view.get("search")));
+  narrow(searchWords(view.get("search")));
   const search = searchBox(view, "A name, a provider, a shape…", narrow);
   return {
     title: "Benchmarks",
@@ -34,11 +37,33 @@ async function benchmarksPage(view) {
   };
 }
 
-function searchableText({ name, formerNames, title, doc, axes, metrics }) {
+function benchmarkText({ formerNames, doc, axes, metrics }, row) {
   const values = axes.flatMap((axis) =>
     distinct([...axis.labels, ...axis.listed]).map((label) => `${axis.name}=${label}`),
   );
-  return [name, ...formerNames, title, doc, ...values, ...metrics.map(metricName)].join("\n");
+  const [first, ...others] = row.cells;
+  const shown = [...first.children, ...others].map(({ textContent }) => textContent);
+  const series = metrics.map((metric) => [metric.series, metricName(metric)]);
+  return searchable(shown, formerNames, doc, values, series);
+}
+
+/** The benchmark, with the metric and the parameters' values that the words give. */
+function searchedView({ name, axes, metrics }, words) {
+  // A bare value that several parameters have gives none of them.
+  const isUnique = (label) => axes.filter(({ labels }) => labels.includes(label)).length === 1;
+  const filters = axes.map((axis) => [
+    `p.${axis.name}`,
+    axis.labels.filter(
+      (label) => mentionOf(words, axis.name, label) >= (isUnique(label) ? BARE : NAMED),
+    ),
+  ]);
+  const textOf = (metric) => searchable(metric.series, metricName(metric));
+  // Of equals the first counts, which is the benchmark's own.
+  const [metric] = sortedBy(metrics, (each) => [
+    -words.filter((word) => /^\D{3}/.test(word) && textOf(each).includes(word)).length,
+  ]);
+  const derived = metric === metrics[0] ? null : metric.key;
+  return { benchmark: name, metric: derived, ...Object.fromEntries(filters) };
 }
 
 function benchmarkRow(view, catalogue, benchmark, { values }) {

@@ -1,6 +1,10 @@
 // What the charts share: their place on the page, Plotly's layout, and the zoom.
 "use strict";
 
+// Failures lie in lanes along the bottom, and new machine code in lanes along the top.
+const LANE_HEIGHT = 0.04;
+const MOST_LANES = 4;
+
 const directionNote = (metric) => `${metric.higherIsBetter ? "Higher" : "Lower"} is better.`;
 
 /** It keeps its size while Plotly loads, so that nothing moves. */
@@ -21,7 +25,7 @@ function lineTrace({ name, look }, points) {
     name: plainLabel(name),
     hoverinfo: "text",
     line: { color: look.colour, dash: look.dash, width: 2, simplify: false },
-    marker: { color: look.colour, symbol: look.symbol, size: 8 },
+    marker: markerOf(look),
     ...points,
   };
 }
@@ -37,6 +41,21 @@ function ringTrace(line, x, y, yaxis = "y") {
     marker: { symbol: "circle-open", size: 22, color: themeColour("text"), line: { width: 1.5 } },
     hoverinfo: "skip",
   };
+}
+
+const laneHeight = (lane) => LANE_HEIGHT * (0.75 + (lane % MOST_LANES));
+const stripHeight = ({ length }) => length && LANE_HEIGHT * (0.5 + Math.min(length, MOST_LANES));
+
+/** Shaded and named, so that nobody reads its marks against the axis. */
+function stripOf(text, y0, y1) {
+  return (
+    y0 < y1 && {
+      ...{ type: "rect", xref: "paper", yref: "paper", x0: 0, x1: 1, y0, y1, layer: "below" },
+      fillcolor: `${themeColour("muted")}20`,
+      line: { width: 0 },
+      label: { text, textposition: "middle left", font: { size: 11, color: themeColour("muted") } },
+    }
+  );
 }
 
 /**

@@ -9,6 +9,8 @@ const OUTCOMES = new Map([
   ["better", "good"],
   ["fixed", "good"],
   ["still failing", "bad"],
+  ["unexplained", "warn"],
+  ["timer changed", "muted"],
   ["benchmark changed", "muted"],
   ["new", "muted"],
   ["not measured", "muted"],
@@ -17,6 +19,7 @@ const OUTCOMES = new Map([
   ["same", "muted"],
 ]);
 const CHANGED = [...OUTCOMES.keys()].slice(0, 5);
+const UNCHANGED = ["within noise", "same"];
 const EVERY_METRIC = { key: "all", name: "All but the rates" };
 const CASES_UNFOLDED = 100;
 
@@ -104,9 +107,10 @@ async function comparePage(view) {
       html("p", {}, muted("Before "), commitLine(site, first)),
       html("p", {}, muted("After "), commitLine(site, second)),
       comparisonWarnings(everything).map((text) => notice(text)),
-      first !== second &&
-        haveSameSources(first, second) &&
-        remark("The package and the suite are the same at both commits."),
+      unexplainedNotice(view, rows) ||
+        (first !== second &&
+          haveSameSources(first, second) &&
+          remark("The package and the suite are the same at both commits.")),
       tabs(view, "show", lists, show),
     ),
     section(
@@ -114,9 +118,7 @@ async function comparePage(view) {
       null,
       listed.length
         ? await comparisonTable(view, commits, sides, shown)
-        : remark(
-            show === "changed" && rows.length ? "No case got worse or better." : "No case matches.",
-          ),
+        : remark(show === "changed" && rows.length ? whyNoneChanged(rows) : "No case matches."),
       showAll,
       html(
         "p",
@@ -133,6 +135,32 @@ async function comparePage(view) {
     ),
   ];
   return { title: `${shortHash(first.hash)} against ${shortHash(second.hash)}`, content };
+}
+
+/** What `asv compare` says of the moves that it marks with ~. */
+function unexplainedNotice(view, rows) {
+  const moved = worstFirst(rows.filter(({ outcome }) => outcome === "unexplained"));
+  if (!moved.length) return null;
+  const href = view.changed({ show: "unexplained", rows: null });
+  return notice(
+    html("a", { id: "unexplained", href }, count(moved.length, "unexplained move")),
+    ` (${moved.length > 1 ? "such as " : ""}${formatChange(...moved[0].values)}). Such a move is no`,
+    " commit's doing: the package, the suite and the libraries are the same at both commits.",
+  );
+}
+
+/** It vouches only for the rows that were judged. */
+function whyNoneChanged(rows) {
+  const steady = rows.filter(({ outcome }) => UNCHANGED.includes(outcome));
+  if (steady.length === rows.length) return "No case got worse or better.";
+  const others = groupBy(
+    rows.filter(({ outcome }) => !UNCHANGED.includes(outcome)),
+    ({ outcome }) => outcome,
+  ).map((group) => `${group.length.toLocaleString("en")} ${group[0].outcome}`);
+  const verdict = steady.length
+    ? `${steady.length.toLocaleString("en")} of ${count(rows.length, "row")} got neither worse nor better. The others have no verdict`
+    : "No row has a verdict";
+  return `${verdict}: ${others.join(", ")}.`;
 }
 
 /** Ours before the peers, which are controls. */

@@ -2,6 +2,7 @@
 "use strict";
 
 const MOST_CAUSES = 3;
+const CLOCK_TOLERANCE = 0.01;
 
 async function comparisonTable(view, commits, sides, rows) {
   const columns = [
@@ -16,10 +17,14 @@ async function comparisonTable(view, commits, sides, rows) {
   return table("Cases", columns, body, { class: "stacked" });
 }
 
-/** A failure's reason, or else the commits between the two that changed what the case launches. */
+/** A failure's reason, or else the commits that changed the case's launches, and the GPU's state. */
 async function causesBetween(view, commits, sides, { benchmark, track, points, outcome }) {
   const reason = points.findLast(({ record }) => record?.reason)?.record.reason;
   if (reason) return html("div", { class: "reason" }, reason);
+  const records = points.map(({ record }) => record);
+  const states = records.every(Boolean) ? stateDifferences(...records) : [];
+  if (outcome === "unexplained")
+    return bullets([...evidenceOfNoChange(...records), ...states], { class: "causes" });
   if (!["worse", "better"].includes(outcome)) return null;
   const { code } = await loadMarks(view.machine, benchmark, track);
   const between = code.filter(({ at }) => Math.min(...sides) < at && at <= Math.max(...sides));
@@ -27,9 +32,35 @@ async function causesBetween(view, commits, sides, { benchmark, track, points, o
     .slice(-MOST_CAUSES)
     .map((mark) => ["at ", commitLink(view.site, commits[mark.at].hash), `: ${markText(mark)}`]);
   const earlier = between.length - items.length;
-  return bullets(earlier ? [...items, `and at ${count(earlier, "earlier commit")}`] : items, {
-    class: "causes",
-  });
+  if (earlier) items.push(`and at ${count(earlier, "earlier commit")}`);
+  return bullets([...items, ...states], { class: "causes" });
+}
+
+function evidenceOfNoChange(before, after) {
+  if (!before || !after) return ["no evidence was stored"];
+  const code = before.signature && after.signature ? "same machine code" : "machine code unknown";
+  return [code, ...systemDifferences(before.system, after.system).map(withArrows)];
+}
+
+/** As in compare/causes.py, but a page has each state only once. */
+function stateDifferences(...records) {
+  const sides = records.map(({ gpu_states: states }) => states);
+  const [old, now] = sides.map((states) =>
+    median(states.map((each) => each.sm_clock_mhz).filter(Boolean)),
+  );
+  const reasons = sides.map((states) => distinct(states.flatMap((each) => each.throttle_reasons)));
+  const onlyIn = (side) => reasons[side].filter((each) => !reasons[1 - side].includes(each));
+  return [
+    Math.abs(now / old - 1) > CLOCK_TOLERANCE &&
+      withArrows(`SM clock ${Math.round(old)} -> ${Math.round(now)} MHz`),
+    onlyIn(1).length > 0 && `now throttled by ${onlyIn(1).join(", ")}`,
+    onlyIn(0).length > 0 && `no longer throttled by ${onlyIn(0).join(", ")}`,
+    ...["before", "after"].map(
+      (when, side) =>
+        sides[side].some((each) => each.other_processes) &&
+        `another process was on the GPU (${when})`,
+    ),
+  ].filter(Boolean);
 }
 
 function comparisonRow(view, commits, sides, row, causes) {

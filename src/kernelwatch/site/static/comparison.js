@@ -39,6 +39,18 @@ const OUTCOME_OF_VERDICT = {
   undecided: "within noise",
 };
 
+/** The judge leaves a move undecided for several reasons, and only one of them is noise. */
+function judgedOutcome(points, metric, alpha, nothingChanged) {
+  const verdict = judgePair(...points, metric, alpha, nothingChanged);
+  if (verdict !== "undecided") return OUTCOME_OF_VERDICT[verdict];
+  const onOneTimer = points.map((each) => ({ ...each, method: null, timerRevision: null }));
+  const standsOut = (sides) => ["slower", "faster"].includes(judgePair(...sides, metric, alpha));
+  if (standsOut(onOneTimer) && !standsOut(points)) return "timer changed";
+  const [before, after] = points;
+  const isLarge = reaches(after.value / before.value, Math.max(before.threshold, after.threshold));
+  return nothingChanged && isLarge ? "unexplained" : OUTCOME_OF_VERDICT[verdict];
+}
+
 const haveSameSources = (first, second) =>
   first.sources !== null && first.sources === second.sources;
 
@@ -67,7 +79,7 @@ function compareResults({ commits, benchmarks, launchChanges }, results) {
   const isSameSource = haveSameSources(...results.map(({ index }) => commits[index]));
   const nothingChanged = (points) =>
     isSameSource && ranAlike(...points.map(({ record }) => record), launchChanges);
-  return pairs.map(({ benchmark, metric, track, stored }) => {
+  const rows = pairs.map(({ benchmark, metric, track, stored }) => {
     const points = results.map((result) => pointAt(result, track, metric));
     const [before, after] = points.map(({ value }) => value);
     const versions = results.map(({ index }) => versionAt(benchmark, index));
@@ -79,10 +91,19 @@ function compareResults({ commits, benchmarks, launchChanges }, results) {
       if (!Number.isNaN(before) && stored.includes(false)) return "not judged";
       if (after === null) return before === null ? "still failing" : "newly failing";
       if (!isNumber(before)) return before === null ? "fixed" : "new";
-      return OUTCOME_OF_VERDICT[judgePair(...points, metric, alpha, nothingChanged(points))];
+      return judgedOutcome(points, metric, alpha, nothingChanged(points));
     };
     return { benchmark, metric, track, points, values: [before, after], outcome: outcome() };
   });
+  // A rate restates its time, so it takes that verdict even if only the evidence holds it.
+  const times = new Map(
+    rows.filter(({ metric }) => metric.key === "value").map((row) => [row.track.case, row]),
+  );
+  return rows.map((row) =>
+    row.metric.isRate && row.outcome === "not judged"
+      ? { ...row, outcome: times.get(row.track.case)?.outcome ?? row.outcome }
+      : row,
+  );
 }
 
 /** What `asv compare` warns of. */

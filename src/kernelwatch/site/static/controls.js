@@ -63,11 +63,11 @@ function limited(view, name, items, most) {
   return [isAll ? items : items.slice(0, most), link];
 }
 
-/** Calls `onSearch` with a test of whether a text holds every typed word, in any order. */
+/** Calls `onSearch` with the typed words. */
 function searchBox(view, placeholder, onSearch) {
   const oninput = ({ target }) => {
     view.replace({ search: target.value || null });
-    onSearch(searchTest(target.value));
+    onSearch(searchWords(target.value));
   };
   const value = view.get("search");
   return html("input", {
@@ -80,12 +80,32 @@ function searchBox(view, placeholder, onSearch) {
   });
 }
 
-/** Null if nothing is typed. */
-function searchTest(typed) {
-  const words = (typed ?? "")
+/** A text has the same words as a page shows it, as a command prints it and as it is typed. */
+function searchWords(text) {
+  return (text ?? "")
+    .normalize("NFKC")
     .toLowerCase()
-    .split(/[\s,]+/)
+    .replace(/['"]/g, "")
+    .replaceAll("−", "-")
+    .replaceAll("→", "->")
+    .split(/[\s,;:()·]+/)
     .filter(Boolean);
-  if (!words.length) return null;
-  return (text) => words.every((word) => text.toLowerCase().includes(word));
+}
+
+const searchable = (...parts) =>
+  searchWords(parts.flat(Infinity).filter(Boolean).join(" ")).join(" ");
+
+/** In any order, and each perhaps as a part of a longer one. `text` is from `searchable`. */
+const holdsAll = (text, words) => words.every((word) => text.includes(word));
+
+const [BARE, NAMED] = [1, 2];
+
+/** How the words give a parameter's value, or 0. It must be whole: 128 does not give 1280. */
+function mentionOf(words, name, label) {
+  const areTyped = (parts) => parts.length > 0 && parts.every((word) => words.includes(word));
+  return areTyped(searchWords(`${name}=${label}`))
+    ? NAMED
+    : areTyped(searchWords(label))
+      ? BARE
+      : 0;
 }

@@ -36,7 +36,7 @@ function benchmarkPicker(view, benchmarks, chosen, { keptFor, note, all } = {}) 
     (name) => {
       const kept = (keptFor?.(findBenchmark(benchmarks, name)) ?? []).map((key) => [
         key,
-        view.get(key),
+        view.latestQuery.get(key),
       ]);
       location.hash = view.link(view.page, {
         benchmark: name || null,
@@ -67,18 +67,22 @@ function scalePicker(view, name, label, isLog) {
  * has little to show, if it has.
  */
 function parameterFilters(view, benchmark, chosen, { follow, hint } = {}) {
+  // It follows every tick, so that one which comes before the next drawing undoes no other.
+  const ticked = [...chosen];
   const filters = benchmark.axes.map(({ name, labels }, axis) => {
-    // An empty value stands for no choice at all, since an absent one means the default.
-    const show = (indices) =>
+    const show = (indices) => {
+      ticked[axis] = indices;
+      boxes.forEach((box, index) => (box.control.checked = indices.includes(index)));
       view.go({
         ...without(...ZOOM),
-        ...follow?.(chosen.with(axis, indices)),
+        ...follow?.(ticked),
+        // An empty value stands for no choice at all, since an absent one means the default.
         [`p.${name}`]: indices.length ? labels.filter((_, index) => indices.includes(index)) : "",
       });
+    };
+    const onchange = () => show([...labels.keys()].filter((at) => boxes[at].control.checked));
     const boxes = labels.map((label, index) => {
       const checked = chosen[axis].includes(index);
-      const onchange = () =>
-        show(checked ? chosen[axis].filter((other) => other !== index) : [...chosen[axis], index]);
       const title = hint?.(chosen.with(axis, [index]));
       const box = { type: "checkbox", id: `filter-${axis}-${index}`, checked, onchange };
       return html("label", { class: title && "sparse", title }, html("input", box), " ", label);

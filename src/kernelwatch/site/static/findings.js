@@ -40,15 +40,20 @@ function changeLink(view, change, ofWhat = "") {
   return html(href ? "a" : "span", { href, class: `verdict ${toneOf(change)}` }, text);
 }
 
-function stateBadges({ state, confirmed, excuse, worse, quarantined }) {
+/** Its tone and its text. */
+function stateLabel({ state, confirmed, excuse, worse }) {
   const isSuspected = !confirmed && !excuse && (state ?? "open") === "open";
-  const [tone, text] = excuse
+  return excuse
     ? ["muted", "not a regression"]
     : isSuspected
       ? ["warn", worse ? "suspected" : "suspected improvement"]
       : [STATE_TONES[state] ?? "good", state ?? "improvement"];
-  return [badge(tone, text), quarantined && [" ", badge("muted", "quarantined")]];
 }
+
+const stateBadges = (change) => [
+  badge(...stateLabel(change)),
+  change.quarantined && [" ", badge("muted", "quarantined")],
+];
 
 const metricSuffix = ({ metric }) =>
   metric !== "value" && ` · ${metricName({ key: metric }).toLowerCase()}`;

@@ -40,16 +40,17 @@ async function gpusPage(view) {
   const present = all.filter(({ side, id }) => !Number.isNaN(side.values[id]));
   const named = namedTrack(view, benchmark, all);
   const [acrossOptions, across] = chooseAcross(view, benchmark);
-  const open = sweepValues(benchmark, across, [benchmark.providerAxis, machineAxis], named);
+  const wanted = [named, ...present.filter(({ side, id }) => side.values[id] === null)];
+  const open = sweepValues(benchmark, across, [benchmark.providerAxis, machineAxis], wanted);
   const chosen = chooseValues(view, benchmark, open, present);
   const tracks = present.filter((track) => isChosen(track, chosen));
   const sweep = sweepOf(view, benchmark, metric, across, tracks, ({ side, id, original }) => {
-    const { machine, commit, values } = side;
+    const { machine, commit, index, values } = side;
     const elsewhere = {
       link: (page, rest) => view.link(page, { ...rest, machine: machineKey(machine) }),
     };
     return {
-      ...{ machine, commit, value: values[id], params: paramsOf(side.benchmark, original) },
+      ...{ machine, commit, index, value: values[id], params: paramsOf(side.benchmark, original) },
       limit: limitOf(
         metric,
         values[id],
@@ -70,9 +71,7 @@ async function gpusPage(view) {
         }),
         metricPicker(view, benchmark.metrics, metric, ["scale"]),
         sweepPickers(sweep, acrossOptions),
-        csvButton([benchmark.name, metric.key, "machines"], () =>
-          tidyRows(benchmark, metric, sweep.points),
-        ),
+        csvButton([benchmark.name, metric.key, "machines"], () => sweepCsv(sweep)),
       ),
       controls(
         shown.map(({ machine, catalogue, benchmark: own, name, index }) =>

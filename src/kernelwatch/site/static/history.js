@@ -48,7 +48,7 @@ async function historyPage(view) {
   );
   const state = {
     ...{ view, catalogue, commits, benchmark, metric, chosen, named },
-    ...{ lines, marks, visible, point, isLog, yrange: view.range("yrange") },
+    ...{ matching, lines, marks, visible, point, isLog, yrange: view.range("yrange") },
   };
 
   const top = [benchmarkHeading(benchmark), historyFilters(state)];
@@ -67,7 +67,7 @@ async function historyPage(view) {
     title: benchmark.name,
     content: [
       top,
-      chartSection(state, record, matching.length),
+      chartSection(state, record),
       pointSection(state, record),
       eventsSection(state),
       aboutSection(benchmark, chosen, record),
@@ -87,19 +87,23 @@ function historyMerits(catalogue, tracks) {
 }
 
 function historyFilters(state) {
-  const { view, catalogue, commits, benchmark, metric, chosen, lines, visible, isLog } = state;
+  const { view, catalogue, commits, benchmark, metric, chosen, visible, isLog } = state;
   const all = tracksOf(benchmark, metric);
-  const points = () =>
-    lines.flatMap(({ track, values, low, high }) =>
-      visible.map((index) => ({
-        machine: view.machine,
-        commit: commits[index],
-        params: paramsOf(benchmark, track),
-        value: values[index],
-        low: low[index],
-        high: high[index],
-      })),
-    );
+  const pointsOf = async (track) => {
+    const { values, low, high } = await loadSeries(view.machine, track);
+    return visible.map((index) => ({
+      machine: view.machine,
+      commit: commits[index],
+      params: paramsOf(benchmark, track),
+      value: values[index],
+      low: low[index],
+      high: high[index],
+    }));
+  };
+  const csvRows = async () => {
+    const points = await Promise.all(state.matching.map(({ tracks: [track] }) => pointsOf(track)));
+    return tidyRows(benchmark, metric, points.flat());
+  };
   const hint = (values) => {
     const [hasHistory, , results] = historyMerits(
       catalogue,
@@ -120,9 +124,7 @@ function historyFilters(state) {
       }),
       metricPicker(view, benchmark.metrics, metric),
       scalePicker(view, "scale", "Axis", isLog),
-      csvButton([benchmark.name, metric.key, "history"], () =>
-        tidyRows(benchmark, metric, points()),
-      ),
+      csvButton([benchmark.name, metric.key, "history"], csvRows),
     ),
     filters,
     filters &&
@@ -183,14 +185,14 @@ function movePoint(event, { view, commits, lines, visible, point }) {
   location.replace(view.changed(pointValues(commits, point.line, point.index)));
 }
 
-function chartSection(state, record, total) {
+function chartSection(state, record) {
   const { view, benchmark, metric, chosen, commits, lines, visible, isLog } = state;
   const values = lines.flatMap((line) => visible.map((index) => line.values[index]));
   return section(
     "plot",
     null,
     readingOf(state, record),
-    tooManyLines(total),
+    tooManyLines(state.matching.length),
     unloggable(values, isLog),
     commits.length === 1 &&
       notice("Only one commit has been measured. The lines grow with each run."),

@@ -5,9 +5,6 @@ const MOST_MARKERS = 60;
 const PIXELS_PER_MARK = 45;
 const PIXELS_PER_TICK = 95;
 const EDGE_PIXELS = 22;
-// Failures lie in lanes along the bottom, and new machine code in lanes along the top.
-const LANE_HEIGHT = 0.04;
-const MOST_LANES = 4;
 
 /** The runs of `indices` that no failure and no new version of the benchmark interrupts. */
 function stretchesOf(benchmark, line, indices, isDrawn) {
@@ -100,27 +97,13 @@ function laneTraces(state, role, eventsOf, heightOf) {
     .map(({ line, events }, lane) => ({
       meta: { role, line: line.key },
       x: events.map(({ at }) => at),
-      y: events.map(() => heightOf(LANE_HEIGHT * (0.75 + (lane % MOST_LANES)))),
+      y: events.map(() => heightOf(laneHeight(lane))),
       yaxis: "y2",
       mode: "markers",
       marker: { symbol: events.map(({ symbol }) => symbol), size: 10, color: line.look.colour },
       hoverinfo: "text",
       hovertext: events.map(({ at, note }) => hoverText(state, line, at, ...note)),
     }));
-}
-
-const stripHeight = ({ length }) => length && LANE_HEIGHT * (0.5 + Math.min(length, MOST_LANES));
-
-/** Shaded and named, so that nobody reads its marks against the axis. */
-function stripOf(text, y0, y1) {
-  return (
-    y0 < y1 && {
-      ...{ type: "rect", xref: "paper", yref: "paper", x0: 0, x1: 1, y0, y1, layer: "below" },
-      fillcolor: `${themeColour("muted")}20`,
-      line: { width: 0 },
-      label: { text, textposition: "middle left", font: { size: 11, color: themeColour("muted") } },
-    }
-  );
 }
 
 function selectionTraces({ point: { line, index } }, failures, isVisible) {

@@ -28,6 +28,8 @@ function limitLines(lines) {
     if (group) group.push(line);
     else groups.push([line]);
   }
+  // Grey lines are told apart by their dashes alone.
+  const haveOwnDashes = distinct(groups.map(([{ look }]) => look.dash)).length === groups.length;
   return groups.map((members) => {
     // The shortest description that fits the members and no other line.
     const fits = (part) =>
@@ -38,17 +40,17 @@ function limitLines(lines) {
     const whose = distinct(members.map((each) => each[part])).join(
       part === "provider" ? ", " : "; ",
     );
-    const isByVariant = groups.length === 1 || part === "variant";
+    const isByVariant = groups.length === 1 || (part === "variant" && haveOwnDashes);
     const isDotted = part === "provider" && !isByVariant;
     return {
       name: groups.length === 1 ? "hardware limit" : `hardware limit for ${whose}`,
+      members,
       points: groupBy(members.flatMap(limited), ({ at }) => at)
         .map((points) => ({ at: points[0].at, value: median(points.map(({ limit }) => limit)) }))
         .sort((a, b) => a.at - b.at),
       look: {
         colour: isByVariant ? themeColour("muted") : `${members[0].look.colour}a0`,
-        dash:
-          groups.length === 1 ? "solid" : isDotted ? DASHES[2] : (members[0].look.dash ?? "solid"),
+        dash: groups.length === 1 ? "solid" : isDotted ? DASHES[2] : members[0].look.dash,
       },
     };
   });

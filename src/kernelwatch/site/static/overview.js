@@ -9,7 +9,13 @@ const isStale = ({ overview }) =>
 
 async function overviewPage(view) {
   const { site, machine } = view;
-  const { failing } = machine.overview;
+  const failing =
+    machine.overview.failing.length > 0 &&
+    section(
+      "failing",
+      "Failing, with no commit to blame",
+      machine.overview.failing.map((each) => failingEntry(view, each)),
+    );
   const place = [machine.environment, machine.branch].filter(Boolean).join(" · ");
   return {
     title: "Overview",
@@ -17,13 +23,8 @@ async function overviewPage(view) {
       heading(machine.name, " ", html("span", { class: "muted place" }, place)),
       latestNote(view),
       elsewhereNote(view),
-      await workSection(view),
-      failing.length > 0 &&
-        section(
-          "failing",
-          "Failing, with no commit to blame",
-          failing.map((each) => failingEntry(view, each)),
-        ),
+      await workSection(view, failing),
+      failing,
       site.machines.length > 1 && machinesSection(view),
       problemsSection(site),
     ],
@@ -70,7 +71,20 @@ function elsewhereNote(view) {
   return links.length > 0 && html("p", { id: "elsewhere" }, "Open elsewhere: ", links, ".");
 }
 
-async function workSection(view) {
+/** Hides the section's entries that lack a word, and returns how many are left. */
+function narrowFailing(failing, words) {
+  if (!failing) return 0;
+  const entries = [...failing.querySelectorAll("article")];
+  for (const entry of entries) {
+    const lines = [...entry.children].map(({ textContent }) => textContent);
+    entry.hidden = !holdsAll(searchable(lines), words);
+  }
+  const left = entries.filter(({ hidden }) => !hidden).length;
+  failing.hidden = !left;
+  return left;
+}
+
+async function workSection(view, failing) {
   const { machine } = view;
   const { counts, commitCount } = machine.overview;
   const list = view.choose("list", [...WORK_LISTS.keys()]);
@@ -83,26 +97,28 @@ async function workSection(view) {
     commitCount === 1
       ? "Only one commit has been measured, so there is nothing to compare yet."
       : WORK_LISTS.get(list)[2];
-  let latestTest = null;
-  // A search looks through all of the lists.
-  const fillIn = async (test) => {
-    latestTest = test;
-    const entries = test
-      ? (await loadAllWork(machine)).filter((entry) => test(workText(entry)))
+  let latestWords = null;
+  // A search looks through all of the lists, and the failures below them.
+  const fillIn = async (words) => {
+    latestWords = words;
+    const isSearch = words.length > 0;
+    const entries = isSearch
+      ? await searchWork(machine, words)
       : (await loadWork(machine, list)).filter(({ lists }) => lists.includes(list));
-    if (test !== latestTest) return;
+    if (words !== latestWords) return;
     const [shown, showAll] = limited(view, "rows", entries, ENTRIES_UNFOLDED);
-    row.classList.toggle("searching", test !== null);
+    const matches = entries.length + narrowFailing(failing, words);
+    row.classList.toggle("searching", isSearch);
     refill(
       body,
-      test
-        ? remark(`${count(entries.length, "match", "matches")} in all of the lists.`)
+      isSearch
+        ? remark(`${count(matches, "match", "matches")} in all of the lists.`)
         : !entries.length && remark(whenEmpty),
-      !test &&
+      !isSearch &&
         list === "suspected" &&
         entries.length > 0 &&
         remark("These need more results or a recheck. Until then they raise no alert."),
-      !test &&
+      !isSearch &&
         list === "excused" &&
         entries.length > 0 &&
         remark(
@@ -112,10 +128,11 @@ async function workSection(view) {
       showAll,
     );
   };
-  await fillIn(searchTest(view.get("search")));
-  const onSearch = (test) => fillIn(test).catch((error) => refill(body, notice(error.message)));
+  await fillIn(searchWords(view.get("search")));
+  const onSearch = (words) => fillIn(words).catch((error) => refill(body, notice(error.message)));
   const search =
-    Object.values(counts).some(Boolean) && searchBox(view, "Search all lists", onSearch);
+    [...Object.values(counts), failing].some(Boolean) &&
+    searchBox(view, "Search all lists", onSearch);
   return section(
     "regressions",
     null,

@@ -15,7 +15,7 @@ const PAGES = new Map(
     overview: { tab: "Overview", scripts: ["findings", "work"], build: (v) => overviewPage(v) },
     regression: {
       under: "overview",
-      scripts: ["findings", "work", "commands", "kernels"],
+      scripts: ["findings", "work", "commands", "triage", "kernels"],
       build: (v) => regressionPage(v),
     },
     peers: {

@@ -6,6 +6,7 @@ const STANDING_TONES = new Map([
   ["behind", "bad"],
   ["level", "muted"],
   ["ahead", "good"],
+  ["peer failed", "warn"],
   ["without a peer", "muted"],
 ]);
 const STANDINGS_UNFOLDED = 200;
@@ -97,10 +98,13 @@ const shareCell = (share, ...more) =>
     ? [meter(share), `${formatNumber(share, share < 99.5 ? 2 : 3, 1)}%`, more]
     : muted("–");
 
+const failureText = (benchmark, { track, reason }) =>
+  `${providerOf(benchmark, track)} failed${reason ? `: ${reason}` : ""}`;
+
 function standingsTable(view, commits, shownIndex, standings) {
   const age = (index) => index !== shownIndex && muted(` at ${shortHash(commits[index].hash)}`);
   const rows = standings.map(
-    ({ benchmark, track, index, value, share, peer, speedup, outcome }) => {
+    ({ benchmark, track, index, value, share, peer, failedPeers, speedup, outcome }) => {
       const [{ unit }] = benchmark.metrics;
       const href = trackAddress(view, benchmark, track, commits[index]);
       return {
@@ -109,6 +113,9 @@ function standingsTable(view, commits, shownIndex, standings) {
             html("a", { href }, breakable(benchmark.name)),
             " ",
             caseName(paramsOf(benchmark, track)),
+            failedPeers.map((each) =>
+              html("div", { class: "reason" }, failureText(benchmark, each)),
+            ),
           ],
           [
             peer &&
@@ -141,21 +148,29 @@ function providersSection(view, commits, standings) {
     const speedups = members.map(({ speedup }) => speedup).filter(isNumber);
     const shares = members.map(({ share }) => share).filter(isNumber);
     const behind = members.filter(({ outcome }) => outcome === "behind").length;
+    const failures = ["failing", "peer failed"]
+      .map((kind) => [kind, members.filter(({ outcome }) => outcome === kind).length])
+      .filter(([, number]) => number > 0)
+      .map(([kind, number]) => [
+        " ",
+        badge(STANDING_TONES.get(kind), `${kind} in ${count(number, "case")}`),
+      ]);
     const page = benchmark.sizeAxis === null ? "history" : "sizes";
     const commit = commits[Math.max(...members.map(({ index }) => index))].hash;
     const href = view.link(page, { benchmark: benchmark.name, commit });
     return {
       cells: [
         [html("a", { href }, breakable(benchmark.name)), " ", providerOf(benchmark, track)],
-        speedups.length
-          ? [
-              html("strong", {}, formatFactor(Math.exp(mean(speedups.map(Math.log))))),
-              speedups.length > 1 &&
-                muted(
-                  ` ${formatFactor(Math.min(...speedups))} to ${formatFactor(Math.max(...speedups))}`,
-                ),
-            ]
-          : muted("no peer measured"),
+        [
+          speedups.length
+            ? html("strong", {}, formatFactor(Math.exp(mean(speedups.map(Math.log)))))
+            : !failures.length && muted("no peer measured"),
+          speedups.length > 1 &&
+            muted(
+              ` ${formatFactor(Math.min(...speedups))} to ${formatFactor(Math.max(...speedups))}`,
+            ),
+          failures,
+        ],
         speedups.length > 0 &&
           html("span", { class: behind > 0 && "bad" }, `${behind} of ${speedups.length}`),
         shareCell(median(shares)),
@@ -180,8 +195,9 @@ function standingsCsv(machine, commits, standings) {
     [
       ...["machine", "environment", "commit", "benchmark", "case", "unit", "value"],
       ...["best_peer", "peer_commit", "peer_value", "speedup", "outcome", "limit_share"],
+      "failed_peers",
     ],
-    ...standings.map(({ benchmark, track, index, value, share, peer, speedup, outcome }) => [
+    ...standings.map(({ benchmark, track, index, value, peer, ...standing }) => [
       machine.name,
       machine.environment,
       commits[index].hash,
@@ -192,9 +208,10 @@ function standingsCsv(machine, commits, standings) {
       ...(peer
         ? [providerOf(benchmark, peer.track), commits[peer.index].hash, peer.value]
         : ["", "", ""]),
-      speedup,
-      outcome,
-      share,
+      standing.speedup,
+      standing.outcome,
+      standing.share,
+      standing.failedPeers.map((each) => failureText(benchmark, each)).join("; "),
     ]),
   ];
 }

@@ -33,7 +33,7 @@ async function regressionPage(view) {
       findingSection(view, change, isSweeping),
       changes.length > 1 && casesSection(view, changes, change),
       change.rechecks.length > 0 && rechecksSection(site, change),
-      commandsSection(change, changes),
+      commandsSection(change, await decisionCommands(view, change, changes)),
     ],
   };
 }
@@ -163,22 +163,10 @@ function rechecksSection(site, { rechecks }) {
   return section("rechecks", "Rechecks", table("Rechecks", columns, rows, { class: "stacked" }));
 }
 
-function commandsSection(change, changes) {
+function commandsSection(change, decisions) {
   const { kind, state, commit, bounds, isListed } = change;
-  const word = (hash) => shellWord(hash.slice(0, 12));
   const measure = (name, ends) =>
-    `${isListed ? "" : FULL_SWEEP}kernelwatch ${name} ${ends.map(word).join(" ")} ${benchOption(change)}`;
-  // Without --bench, a decision covers every regression at the commit.
-  const isWhole = changes.every((each) => !each.state || each.state === state);
-  const triage = (action) =>
-    [
-      `kernelwatch triage ${word(commit)} ${action}`,
-      !isWhole && benchOption(change),
-      "--note 'Why'",
-    ]
-      .filter(Boolean)
-      .join(" ");
-  const which = isWhole ? "this commit's regressions" : "this case";
+    `${isListed ? "" : FULL_SWEEP}kernelwatch ${name} ${ends.map(commitWord).join(" ")} ${benchOptions(change)}`;
   const ends = kind === "drift" ? bounds : [change.since, commit];
   const isNarrow = change.others === 0 && String(bounds) === String(ends);
   return section(
@@ -192,12 +180,6 @@ function commandsSection(change, changes) {
         isNarrow ? "Measure both commits again:" : "Find the commit:",
         measure("bisect", bounds),
       ),
-    state === "open" && [
-      commandBox("accept", `Accept ${which}:`, triage("accept")),
-      commandBox("noise", `Call ${which} noise:`, triage("noise")),
-    ],
-    ["accepted", "noise"].includes(state) &&
-      !change.fixedAt &&
-      commandBox("reopen", `Open ${which} again:`, triage("reopen")),
+    decisions,
   );
 }

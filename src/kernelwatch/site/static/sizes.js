@@ -1,6 +1,8 @@
 // Providers against problem size at one commit, with the hardware limit drawn in.
 "use strict";
 
+const MOST_LEFT_OUT = 10;
+
 async function sizesPage(view) {
   const { machine } = view;
   const catalogue = await loadCatalogue(machine);
@@ -15,15 +17,15 @@ async function sizesPage(view) {
       benchmarks.length > 0 && html("a", { href: view.link("sizes") }, "Show another benchmark"),
     );
   }
-  const benchmark = chooseBenchmark(view, benchmarks);
+  const benchmark = wanted ?? (await chooseWorstBenchmark(view, commits, benchmarks));
   const { axes, providerAxis } = benchmark;
   const metrics = canCompareProviders(benchmark)
     ? [...benchmark.metrics, SPEEDUP]
     : benchmark.metrics;
   const metric = view.choose("metric", metrics, (each) => each.key);
   const index = view.commit("commit", commits, benchmark.latest);
-  const [{ values }, standings] = await Promise.all([
-    loadCommit(machine, index),
+  const [{ values, recordOf }, standings] = await Promise.all([
+    loadResult(machine, index),
     standingsAt(machine, [benchmark], () => index),
   ]);
   const [acrossOptions, across] = chooseAcross(view, benchmark);
@@ -31,16 +33,19 @@ async function sizesPage(view) {
   const all = tracksOf(benchmark, metric === SPEEDUP ? metrics[0] : metric);
   const present = all.filter((track) => !Number.isNaN(values[track.id]));
   const named = namedTrack(view, benchmark, all);
-  const losses = standings.filter(({ outcome }) => outcome === "behind");
-  const worstIn = (tracks) => losses.find((each) => tracks.some((t) => t.case === each.track.case));
+  const troubles = troublesOf(benchmark, values, standings);
+  const rankOf = new Map(troubles.map(({ track }, at) => [track.case, at]));
+  const worstIn = (tracks) =>
+    Math.min(troubles.length, ...tracks.map((track) => rankOf.get(track.case) ?? Infinity));
   // A parameter of two values, such as a residual, becomes the dashed lines.
   const dashed = acrossOptions.find(
     (axis) => axis !== across && (axes[axis].labels.length === 2 || providerAxis === null),
   );
-  const open = sweepValues(benchmark, across, [providerAxis, dashed], named);
+  const troubled = troubles.map(({ track }) => track);
+  const open = sweepValues(benchmark, across, [providerAxis, dashed], [named, ...troubled]);
   const chosen = chooseValues(view, benchmark, open, present, (group) => [
     group.includes(named),
-    -(worstIn(group)?.speedup ?? 1),
+    -worstIn(group),
   ]);
   const tracks = present.filter((track) => isChosen(track, chosen));
 
@@ -52,7 +57,7 @@ async function sizesPage(view) {
   const sweep = sweepOf(view, benchmark, metric, across, tracks, (track) => {
     const point = read(track);
     return {
-      ...{ ...point, machine, commit, params: paramsOf(benchmark, track) },
+      ...{ ...point, machine, commit, index, params: paramsOf(benchmark, track) },
       limit: limitOf(metric, point.value, values[sibling(benchmark, track, "limit_share")?.id]),
       history: trackAddress(view, benchmark, track, commit),
     };
@@ -60,14 +65,6 @@ async function sizesPage(view) {
   const example = tracks.find((track) => track === named) ?? tracks[0];
   const record = example && (await recordBehind(machine, example, index));
 
-  const csvRows = async () => {
-    const withQuartiles = async (point) => {
-      const { low, high } = await loadSeries(machine, point.track);
-      return { ...point, low: low[index], high: high[index] };
-    };
-    const points = baseline ? sweep.points : await Promise.all(sweep.points.map(withQuartiles));
-    return tidyRows(benchmark, metric, points);
-  };
   const filters = filterSection(
     [metricName(metric), baseline && `over ${baseline.name}`, narrowedValues(benchmark, chosen)],
     controls(
@@ -88,13 +85,17 @@ async function sizesPage(view) {
       sweepPickers(sweep, acrossOptions),
       csvButton(
         [benchmark.name, metric.key, baseline && `over ${baseline.name}`, shortHash(commit.hash)],
-        csvRows,
+        () => sweepCsv(sweep),
       ),
     ),
     parameterFilters(view, benchmark, chosen),
   );
   const failure = ({ value }) =>
     value === null && record?.reason && html("p", { class: "reason bad" }, record.reason);
+  const drawn = new Set(sweep.lines.flatMap((line) => line.tracks.map((track) => track.case)));
+  const isDrawn = ({ track }) => drawn.has(track.case);
+  const isAboutSpeed = LIMITED_METRICS.includes(metric.key);
+  const listed = troubles.filter((each) => each.hasFailed || (isAboutSpeed && !isDrawn(each)));
   const isMeasured = newestUpTo(catalogue, benchmark, index) === index;
   const content = [
     benchmarkHeading(benchmark),
@@ -104,13 +105,13 @@ async function sizesPage(view) {
       null,
       html("p", {}, commitLine(view.site, commit)),
       newerNotice(view, commits, index, benchmark.latest),
-      LIMITED_METRICS.includes(metric.key) &&
-        lossesNote(view, benchmark, commit, standings, tracks),
+      isAboutSpeed && lossesNote(view, benchmark, commit, standings, isDrawn),
       sweepReading(sweep, named, failure),
       sweep.values.some(isNumber)
         ? sweepChartParts(sweep)
         : notice(whyEmpty(sweep, isMeasured, present, baseline)),
       index === benchmark.latest && absenceNotices(benchmark, chosen, tracks),
+      troubleList(view, benchmark, listed, recordOf),
     ),
     sweep.lines.length > 0 && section("values", null, sweepTable(sweep)),
     aboutSection(benchmark, chosen, record),
@@ -122,6 +123,60 @@ async function sizesPage(view) {
   };
 }
 
+/** The one with a failure of ours or else with our worst loss, by its latest results. */
+async function chooseWorstBenchmark(view, commits, benchmarks) {
+  const named = view.namedCommit("commit", commits);
+  const current = benchmarks.filter(({ isCurrent }) => isCurrent);
+  const standings = await standingsAt(view.machine, current, (_, { latest }) => named ?? latest);
+  const worst = standings.find(({ outcome }) => ["failing", "behind"].includes(outcome));
+  return chooseBenchmark(view, benchmarks, (each) => [each === worst?.benchmark]);
+}
+
+/** Our failures, then our losses with the worst first, and then the failures of peers. */
+function troublesOf(benchmark, values, standings) {
+  const failed = tracksOf(benchmark, benchmark.metrics[0]).filter(({ id }) => values[id] === null);
+  const [ours, peers] = [false, true].map((ofPeers) =>
+    failed
+      .filter((track) => isPeer(benchmark, track) === ofPeers)
+      .map((track) => ({ track, hasFailed: true })),
+  );
+  return [...ours, ...standings.filter(({ outcome }) => outcome === "behind"), ...peers];
+}
+
+/** The failures with their reasons, and the losses that lie outside the chart. */
+function troubleList(view, benchmark, troubles, recordOf) {
+  const [shown, showAll] = limited(view, "rows", troubles, MOST_LEFT_OUT);
+  const filters = benchmark.axes.map(({ name }) => `p.${name}`);
+  const rows = shown.map(({ track, hasFailed, speedup, peer }) => {
+    const href = view.changed({ ...without(...filters, ...ZOOM), line: caseKey(benchmark, track) });
+    return {
+      cells: [
+        [
+          html("a", { href, "data-reveal": "reading" }, caseName(paramsOf(benchmark, track))),
+          isPeer(benchmark, track) && muted(" (peer)"),
+          hasFailed && html("div", { class: "reason" }, recordOf(track)?.reason),
+        ],
+        html(
+          "span",
+          { class: "bad" },
+          hasFailed
+            ? "failed"
+            : `${formatFactor(speedup)}, behind ${providerOf(benchmark, peer.track)}`,
+        ),
+      ],
+    };
+  });
+  const title = "Failures, and losses outside this chart";
+  const attributes = { id: "troubles", class: "stacked" };
+  return (
+    rows.length > 0 && [
+      html("h3", {}, title),
+      table(title, ["Case", "Outcome"], rows, attributes),
+      showAll,
+    ]
+  );
+}
+
 function whyEmpty({ metric, values }, isMeasured, present, baseline) {
   if (!isMeasured) return "This benchmark was not measured at this commit.";
   if (!present.length) return `This commit's results lack the metric "${metricName(metric)}".`;
@@ -131,11 +186,11 @@ function whyEmpty({ metric, values }, isMeasured, present, baseline) {
 }
 
 /** One chart cannot show every shape, so it says how many losses lie outside it. */
-function lossesNote(view, benchmark, commit, standings, tracks) {
+function lossesNote(view, benchmark, commit, standings, isDrawn) {
   const compared = standings.filter(({ peer }) => peer);
   const losses = compared.filter(({ outcome }) => outcome === "behind");
   if (!losses.length) return null;
-  const hidden = losses.filter((each) => !tracks.some((track) => track.case === each.track.case));
+  const hidden = losses.filter((each) => !isDrawn(each));
   const href = view.link("peers", { benchmark: benchmark.name, commit: commit.hash });
   return html(
     "p",

@@ -19,8 +19,9 @@ function fastestRival(benchmark, track, rivals, valueOf) {
 }
 
 /**
- * Worst first: `{benchmark, track, index, value, share, peer, speedup, outcome}`. `indexOf` gives the
- * commit whose result of a track counts, or -1. Whether a case is behind is the judge's verdict.
+ * Worst first: `{benchmark, track, index, value, share, peer, failedPeers, speedup, outcome}`.
+ * `indexOf` gives the commit whose result of a track counts, or -1. Whether a case is behind is the
+ * judge's verdict.
  */
 async function standingsAt(machine, benchmarks, indexOf) {
   const timed = benchmarks.filter(({ measuresSpeed }) => measuresSpeed);
@@ -37,6 +38,7 @@ async function standingsAt(machine, benchmarks, indexOf) {
 
   const rows = timed.flatMap((benchmark, at) => {
     const peers = own[at].filter((track) => isPeer(benchmark, track));
+    const failed = peers.filter((track) => valueOf(track) === null);
     const version = (track) => versionAt(benchmark, indices.get(track));
     return own[at]
       .filter((track) => !peers.includes(track) && (valueOf(track) > 0 || valueOf(track) === null))
@@ -47,7 +49,11 @@ async function standingsAt(machine, benchmarks, indexOf) {
           best && { track: best, index: indices.get(best), value: valueOf(best) };
         const share = resultOf(track).values[sibling(benchmark, track, "limit_share")?.id];
         const speedup = peer ? speedupOver(benchmark, peer.value, value) : NaN;
-        return { benchmark, track, index: indices.get(track), value, share, peer, speedup };
+        const failedPeers = failed
+          .filter((each) => shapeOf(benchmark, each) === shapeOf(benchmark, track))
+          .map((each) => ({ track: each, reason: resultOf(each).recordOf(each)?.reason }));
+        const index = indices.get(track);
+        return { benchmark, track, index, value, share, peer, failedPeers, speedup };
       });
   });
   // Each row is read for itself, so the chance of a false alarm is not shared among them.
@@ -57,14 +63,19 @@ async function standingsAt(machine, benchmarks, indexOf) {
     },
     track,
     peer,
+    failedPeers,
     value,
   }) => {
-    if (!peer) return value === null ? "failing" : "without a peer";
+    if (value === null) return "failing";
+    if (!peer) return failedPeers.length ? "peer failed" : "without a peer";
     const points = [peer.track, track].map((each) => pointAt(resultOf(each), each, metric));
     return STANDING_OF_VERDICT[judgePair(...points, metric, CASE_ALPHA)];
   };
   return sortedBy(
     rows.map((row) => ({ ...row, outcome: outcomeOf(row) })),
-    ({ value, peer, speedup, share }) => [value !== null, !peer, speedup || 0, share || 1e9],
+    ({ value, peer, speedup, failedPeers, share }) => [
+      ...[value !== null, !peer, speedup || 0],
+      ...[!failedPeers.length, share || 1e9],
+    ],
   );
 }

@@ -25,44 +25,64 @@ function mainSweep({ labels, isNumeric }) {
   return isSquashed && longest.length >= Math.max(5, 0.75 * sizes.length) ? longest : null;
 }
 
-/** For `chooseValues`: all of these axes' values, but only the main sweep along `across`. */
-function sweepValues(benchmark, across, others, named) {
+/** For `chooseValues`: all of these axes' values, but of `across` the main and `wanted` ones. */
+function sweepValues(benchmark, across, others, wanted) {
   const open = allOf(benchmark, across, ...others);
   const main = mainSweep(benchmark.axes[across]);
-  return main && (!named || main.includes(named.at[across])) ? open.set(across, main) : open;
+  if (!main) return open;
+  const shown = new Set([...main, ...wanted.map((track) => track?.at[across])]);
+  return open.set(
+    across,
+    open.get(across).filter((at) => shown.has(at)),
+  );
 }
 
-/** `pointOf` gives a track's `{value, limit, baseline, machine, commit, params, history}`. */
+/**
+ * `pointOf` gives a track's `{value, limit, baseline, machine, commit, index, params, history}`.
+ * `lines` and `limits` are those that the chart has room for, and the table has all.
+ */
 function sweepOf(view, benchmark, metric, across, tracks, pointOf) {
   const axis = benchmark.axes[across];
-  const matching = linesOf(benchmark, tracks, across);
-  const lines = matching.slice(0, MOST_LINES).map((line) => ({
+  const allLines = linesOf(benchmark, tracks, across).map((line) => ({
     ...line,
-    look: axis.isNumeric
-      ? line.look
-      : { ...line.look, dash: null, isHollow: line.look.dash !== "solid" },
+    look: { ...line.look, isUnjoined: !axis.isNumeric },
     points: line.tracks
       .map((track) => ({ ...pointOf(track), track, at: track.at[across] }))
       .sort((a, b) => a.at - b.at),
   }));
+  const allLimits = limitLines(allLines);
+  // Each point takes the limit that is drawn for it, so that no reading or file gives another.
+  for (const { members, points } of allLimits)
+    for (const point of members.flatMap((line) => line.points))
+      point.limit = points.find(({ at }) => at === point.at)?.value ?? NaN;
+  const lines = allLines.slice(0, MOST_LINES);
+  const limits = allLimits.filter(({ members }) => lines.includes(members[0]));
   const sizes = distinct(tracks.map((track) => track.at[across])).sort((a, b) => a - b);
   const numbers = sizes.map((at) => Number(axis.labels[at]));
-  const points = lines.flatMap((line) => line.points);
-  const values = points.map(({ value }) => value);
+  const values = lines.flatMap((line) => line.points).map(({ value }) => value);
   const measured = values.filter(isNumber);
   const isWide = (list) =>
     list.length > 0 && extentOf(list).reduce((a, b) => a > 0 && b > LOG_BEYOND_RATIO * a);
   const canLog = axis.isNumeric && numbers[0] > 0;
   return {
-    ...{ view, benchmark, metric, axis, sizes, lines, points, values, canLog },
-    total: matching.length,
-    limits: limitLines(lines),
+    ...{ view, benchmark, metric, axis, sizes, lines, limits, allLines, allLimits, values, canLog },
+    points: allLines.flatMap((line) => line.points),
     isLogX: canLog && chooseLog(view, "xscale", isWide(numbers)),
     isLog:
       measured.length > 0 && chooseLog(view, "scale", !metric.higherIsBetter && isWide(measured)),
     xrange: view.range("xrange"),
     yrange: view.range("yrange"),
   };
+}
+
+/** A speed-up has no quartiles. */
+async function sweepCsv({ benchmark, metric, points }) {
+  const withQuartiles = async (point) => {
+    if (metric.key === "speedup") return point;
+    const { low, high } = await loadSeries(point.machine, point.track);
+    return { ...point, low: low[point.index], high: high[point.index] };
+  };
+  return tidyRows(benchmark, metric, await Promise.all(points.map(withQuartiles)));
 }
 
 function sweepPickers({ view, benchmark, axis, isLog, isLogX, canLog }, acrossOptions) {
@@ -112,9 +132,9 @@ function sweepReading({ benchmark, metric, points }, named, more = () => null) {
   );
 }
 
-function sweepChartParts({ view, metric, axis, lines, limits, values, total, isLog }) {
+function sweepChartParts({ view, metric, axis, lines, limits, values, allLines, isLog }) {
   return [
-    tooManyLines(total),
+    tooManyLines(allLines.length),
     unloggable(values, isLog),
     chartPlace({
       role: "img",
@@ -132,15 +152,18 @@ function sweepChartParts({ view, metric, axis, lines, limits, values, total, isL
   ];
 }
 
-function sweepTable({ metric, axis, sizes, lines, limits }) {
-  const rows = [...lines, ...limits].map(({ name, look, points }) => {
+function sweepTable({ metric, axis, sizes, lines, limits, allLines, allLimits }) {
+  const rows = [...allLines, ...allLimits].map((line) => {
+    const { name, look, points } = line;
     const cells = sizes.map((at) => {
       const point = points.find((each) => each.at === at);
       if (!point || Number.isNaN(point.value)) return muted("–");
       const text = formatValue(point.value, metric.unit);
-      return point.history ? html("a", { href: point.history }, text) : muted(text);
+      const link = { href: point.history, class: point.value === null && "bad" };
+      return point.history ? html("a", link, text) : muted(text);
     });
-    return { cells: [html("span", { class: "line-name" }, swatch(look), name), ...cells] };
+    const mark = (lines.includes(line) || limits.includes(line)) && swatch(look);
+    return { cells: [html("span", { class: "line-name" }, mark, name), ...cells] };
   });
   const corner = `${metricName(metric)} by ${axis.name}`;
   return table(corner, [corner, ...sizes.map((at) => ({ number: axis.labels[at] }))], rows);

@@ -3,6 +3,7 @@
 
 // Of the chart's width, the value axis and the margins take about this much.
 const AXIS_PIXELS = 105;
+const CATEGORY_HALF_WIDTH = 0.4;
 
 /** At small sizes the limit is orders of magnitude off. It may leave the chart, not squash it. */
 function sweepRange(values, limits, isLog) {
@@ -35,14 +36,14 @@ async function drawSweep(element, sweep, named) {
     axis.isNumeric || !lines.includes(line)
       ? 0
       : (lines.indexOf(line) - (lines.length - 1) / 2) * Math.min(0.1, 0.7 / lines.length);
-  const traceOf = (line, role) =>
+  const traceOf = (line, role, points = line.points) =>
     lineTrace(line, {
       meta: { role, line: line.name },
       mode: axis.isNumeric ? "lines+markers" : "markers",
-      x: line.points.map(({ at }) => position(at) + shift(line)),
-      y: line.points.map(({ value }) => (isNumber(value) ? value : null)),
-      customdata: line.points.map(({ track }) => track && caseKey(benchmark, track)),
-      hovertext: line.points.map(({ at, value }) =>
+      x: points.map(({ at }) => position(at) + shift(line)),
+      y: points.map(({ value }) => (isNumber(value) ? value : null)),
+      customdata: points.map(({ track }) => track && caseKey(benchmark, track)),
+      hovertext: points.map(({ at, value }) =>
         [line.name, `${axis.name}=${axis.labels[at]}`, formatValue(value, metric.unit)]
           .map(plainLabel)
           .join("<br>"),
@@ -50,27 +51,37 @@ async function drawSweep(element, sweep, named) {
     });
   const traces = lines.map((line) => {
     const trace = traceOf(line, "line");
-    if (!axis.isNumeric) trace.marker.size = 10;
-    if (line.look.isHollow) trace.marker.symbol += "-open";
-    return trace;
+    return axis.isNumeric ? trace : { ...trace, marker: markerOf(line.look, 10) };
   });
   const limitTraces = limits.map((line) => {
-    const size = axis.isNumeric && line.points.length > 1 ? 1 : 36;
+    const size = line.points.length > 1 ? 1 : 36;
     const marker = { symbol: "line-ew-open", size, color: line.look.colour, line: { width: 2 } };
-    return { ...traceOf(line, "limit"), marker, hoverinfo: "skip" };
+    const trace = { ...traceOf(line, "limit"), marker, hoverinfo: "skip" };
+    if (axis.isNumeric) return trace;
+    // A stroke across each category, which unlike a marker can be dashed.
+    const x = trace.x.flatMap((at) => [at - CATEGORY_HALF_WIDTH, at + CATEGORY_HALF_WIDTH, null]);
+    return { ...trace, mode: "lines", x, y: trace.y.flatMap((y) => [y, y, null]) };
   });
+  const failures = lines
+    .map((line) => ({ line, points: line.points.filter(({ value }) => value === null) }))
+    .filter(({ points }) => points.length)
+    .map(({ line, points }, lane) => ({
+      ...traceOf(line, "failure", points),
+      mode: "markers",
+      y: points.map(() => laneHeight(lane)),
+      yaxis: "y2",
+      marker: { symbol: "x", size: 10, color: line.look.colour },
+    }));
+  const below = stripHeight(failures);
   const rings = lines.flatMap((line) =>
     line.points
       .filter(({ track, value }) => track.case === named?.case && isNumber(value))
       .map(({ at, value }) => ringTrace(line.name, position(at) + shift(line), value)),
   );
+  const limitValues = limitTraces.flatMap(({ y }) => y);
   const range =
     sweep.yrange ??
-    sweepRange(
-      values,
-      limitTraces.flatMap(({ y }) => y),
-      isLog,
-    );
+    paddedRange(sweepRange(values, limitValues, isLog), isLog, below / (1 - below), 0);
   const xaxis = sizeAxisOf(sweep, element.clientWidth - AXIS_PIXELS);
   if (xaxis.tickangle) {
     const rows = xaxis.ticktext.flatMap((label) => label.split("<br>"));
@@ -78,14 +89,16 @@ async function drawSweep(element, sweep, named) {
     element.style.height = `${element.clientHeight + LETTER_PIXELS * longest}px`;
   }
   // The first providers, which are ours, end up on top.
-  await plot(element, [...limitTraces, ...traces.toReversed(), ...rings], {
+  await plot(element, [...limitTraces, ...traces.toReversed(), ...failures, ...rings], {
     xaxis,
     yaxis: valueAxis(
       metric,
       range,
       isLog,
       values.some((value) => value < 0),
+      [below, 1],
     ),
+    shapes: [stripOf("failed", 0, below)].filter(Boolean),
     onPoint: ({ customdata }) => {
       reveal("reading");
       view.go({ line: customdata });

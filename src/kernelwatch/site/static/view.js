@@ -126,10 +126,18 @@ class View {
     return `#${page}?${query}`;
   }
 
+  /** Its values, with the choices that were made on it and that no drawing shows yet. */
+  get latestQuery() {
+    if (!this.isOutdated) return this.query;
+    const next = new View(this.site, location.hash);
+    const isAlike = ["machine", "benchmark"].every((name) => next.get(name) === this.get(name));
+    return next.page === this.page && isAlike ? next.query : this.query;
+  }
+
   /** This view with some values replaced. null removes one. */
   changed(values) {
     const machine = this.get("machine") ?? machineKey(this.machine);
-    return `#${this.page}?${withValues(this.query, { machine, ...values })}`;
+    return `#${this.page}?${withValues(this.latestQuery, { machine, ...values })}`;
   }
 
   go(values) {

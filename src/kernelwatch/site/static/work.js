@@ -16,13 +16,45 @@ const WORK_LISTS = new Map([
 const loadWork = (machine, list) =>
   loadData(machine, ["open", "suspected"].includes(list) ? "open" : "closed");
 
-const loadAllWork = async (machine) =>
-  (await Promise.all([loadWork(machine, "open"), loadWork(machine, "fixed")])).flat();
+/** All that an entry shows if the change leads it, and the names that commands print. */
+const changeText = ({ commit, lists }, change) =>
+  searchable(
+    [commit.hash, commit.subject, formatDay(commit.date)],
+    lists.map((list) => [list, WORK_LISTS.get(list)[0]]),
+    [change.name, change.benchmark, metricSuffix(change), change.metric],
+    change.params.map((pair) => pair.join("=")),
+    [sizeText(change), levelsText(change), stateLabel(change)[1], change.causes, change.note],
+    change.quarantined && "quarantined",
+    change.fixedAt && ["Fixed at", change.fixedAt.hash, change.fixedAt.subject],
+  );
 
-const workText = ({ commit, lists, lead, words }) =>
-  [commit.hash, commit.subject, ...lists, words, ...lead.causes].join("\n");
+/** The entries with a change that holds all the words. The one that fits best leads each. */
+async function searchWork(machine, words) {
+  const fit = ({ params, metric }) => [
+    -params.reduce((total, pair) => total + mentionOf(words, ...pair), 0),
+    metric !== "value",
+  ];
+  const found = (await loadData(machine, "search")).flatMap((entry) => {
+    entry.texts ??= entry.changes.map((change) => changeText(entry, change));
+    const matching = entry.changes.filter((_, at) => holdsAll(entry.texts[at], words));
+    return matching.length ? { ...entry, lead: sortedBy(matching, fit)[0] } : [];
+  });
+  return sortedBy(found, ({ lead }) => fit(lead).slice(0, 1));
+}
 
-function workEntry(view, { commit, lead, caseCount }) {
+/** A slowdown is not counted among the failures, nor a failure among the slowdowns. */
+function otherCasesText({ lead, caseCount, failingCount }) {
+  const isFailure = lead.kind === "failure";
+  const alike = isFailure ? failingCount : caseCount - failingCount;
+  const parts = [
+    alike > 1 && count(alike - 1, "more case"),
+    alike < caseCount && count(caseCount - alike, isFailure ? "worse case" : "failing case"),
+  ];
+  return parts.flatMap((part) => (part ? ` and ${part}` : [])).join(",");
+}
+
+function workEntry(view, entry) {
+  const { commit, lead } = entry;
   const href = findingAddress(view, lead);
   const culprit = culpritNote(view.site, lead);
   return html(
@@ -46,7 +78,7 @@ function workEntry(view, { commit, lead, caseCount }) {
         metricSuffix(lead),
         " ",
         html("strong", {}, caseName(lead.params)),
-        caseCount > 1 && muted(` and ${count(caseCount - 1, "more case")}`),
+        muted(otherCasesText(entry)),
       ),
       lead.causes.length > 0 && html("p", { class: "cause" }, causesText(lead.causes)),
       lead.note && html("p", { class: "note" }, lead.note),
