@@ -80,7 +80,7 @@ class GitHub:
         try:
             return str(self._api.query("{ viewer { login } }")["viewer"]["login"])
         except Refused as refusal:
-            if refusal.status != 404:
+            if refusal.status not in (403, 404):
                 raise
-            # A server without GraphQL has no apps.
+            # An app may always ask this, and a server without GraphQL has no apps.
             return _ACTIONS_LOGIN
