@@ -8,8 +8,9 @@ from kernelwatch.compare.causes import NO_CAUSE, causes
 from kernelwatch.compare.pair import Comparison, Status
 from kernelwatch.compare.peers import peers_cause, shared_move
 
+_DIFFERENCES_SHOWN = 4
 _WORST_FIRST: tuple[Status, ...] = (
-    "failing", "missing", "slower", "flaky", "undecided", "broken",
+    "failing", "differs", "missing", "slower", "flaky", "undecided", "broken",
     "faster", "fixed", "new", "same", "skipped",
 )  # fmt: skip
 
@@ -85,6 +86,8 @@ def _explain(comparison: Comparison, everything: Sequence[Comparison]) -> list[s
     flakiness = [comparison.flakiness] if comparison.flakiness else []
     if comparison.status == "flaky":
         return flakiness
+    if comparison.differences:
+        return list(comparison.differences[:_DIFFERENCES_SHOWN])
     if verdict is None:
         return [record.reason for record in (after, before) if record and record.reason][:1]
     if before is None or after is None:

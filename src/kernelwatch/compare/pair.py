@@ -26,8 +26,10 @@ from kernelwatch.model.metrics import HOST_TIMED, process_values
 from kernelwatch.model.record import Point, Record
 from kernelwatch.model.settings import Settings
 
-Status = Kind | Literal["failing", "missing", "new", "fixed", "broken", "skipped", "flaky"]
-REGRESSIONS: tuple[Status, ...] = ("failing", "missing", "slower")
+Status = (
+    Kind | Literal["failing", "differs", "missing", "new", "fixed", "broken", "skipped", "flaky"]
+)
+REGRESSIONS: tuple[Status, ...] = ("failing", "differs", "missing", "slower")
 
 _UNCOMPARED: dict[tuple[str, str], Status] = {
     ("ok", "failed"): "failing",
@@ -48,6 +50,7 @@ class Comparison:
     before: Point
     after: Point
     verdict: Verdict | None = None
+    differences: tuple[str, ...] = ()  # of the outputs
     # The rest is known only to the gate.
     accepted: bool = False
     quarantined: bool = False

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from kernelwatch.compare.pair import Comparison, Status
 from kernelwatch.gate.pairing import BASE, HEAD, LABELS, Pairing
-from kernelwatch.model.record import Point, Record
+from kernelwatch.model.record import NOW_AND_THEN, WRONG_OUTPUT, Point, Record
 
+_RARELY_WRONG = f"{WRONG_OUTPUT}: {NOW_AND_THEN}"
 _OF_A_NEW_CASE: dict[str, Status] = {"ok": "new", "failed": "failing", "skipped": "skipped"}
 
 
@@ -20,6 +21,8 @@ def classify_status(comparison: Comparison, pairing: Pairing) -> Comparison:
         comparison = replace(comparison, status=_OF_A_NEW_CASE[after.status], before=Point())
     elif comparison.status == "failing" and _benchmark_is_at_fault(comparison, after, pairing):
         comparison = replace(comparison, status="missing")
+    elif comparison.status == "failing" and str(after.reason).startswith(_RARELY_WRONG):
+        return comparison.flaky(str(after.reason), is_new=True)
     elif comparison.verdict:
         comparison = _with_suites(comparison, after, pairing)
     if (head := pairing.tally(HEAD, case)).is_flaky and comparison.series.metric == "value":

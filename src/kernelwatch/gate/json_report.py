@@ -49,6 +49,7 @@ def _case_json(comparison: Comparison) -> dict[str, Any]:
         "unit": series.benchmark.unit,
         "peer": series.case.is_peer,
         "verdict": comparison.status,
+        "differences": comparison.differences,
         "accepted": comparison.accepted,
         "quarantined": comparison.quarantined,
         "own_suites": comparison.own_suites,

@@ -28,6 +28,7 @@ class Outcome:
     broken_suite: str | None = None  # why HEAD's benchmarks can no longer be imported
     doubt: str | None = None  # why the comparisons could not earn a pass
     left_out: str | None = None  # what the user may think was measured, but was not
+    uncompared: str | None = None  # how many cases' outputs were not compared, and why
     is_identical: bool = False  # so nothing was measured
     explain_command: str = ""  # for these two sides, less its --bench
 
@@ -59,7 +60,7 @@ class Outcome:
     @property
     def conclusion(self) -> tuple[int, str]:
         exit_code, summary = self._conclusion()
-        return exit_code, f"{summary}. {self.left_out}" if self.left_out else summary
+        return exit_code, ". ".join(filter(None, [summary, self.uncompared, self.left_out]))
 
     def _conclusion(self) -> tuple[int, str]:
         if self.interrupted:

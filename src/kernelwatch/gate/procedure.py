@@ -10,6 +10,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.gate.classify_status import classify_status
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
+from kernelwatch.gate.outputs import Oracle
 from kernelwatch.gate.pairing import BASE, Pairing
 from kernelwatch.gate.requirements import (
     doubt_of_environment,
@@ -24,7 +25,7 @@ from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.model.units import counted, listed
 from kernelwatch.project.pair import Pair
 from kernelwatch.project.project import Project
-from kernelwatch.report.doubts import doubtful_times
+from kernelwatch.report.doubts import beyond_the_limit
 from kernelwatch.report.findings import assumed_directions, missing_signatures
 from kernelwatch.report.progress import Progress
 from kernelwatch.runner.rules import StoppingRule
@@ -87,12 +88,15 @@ class _Gate:
         self._host, self._pair, self._options, self._progress = host, pair, options, progress
         self._rules = Rules(pair, options.has_quarantine)
         self._pairing = Pairing(host, pair, progress)
+        self._oracle = Oracle(self._pairing, progress)
         self._series = self._selected()
         self._cases = [case for case in cases_of(self._series) if not case.is_peer]
 
     def run(self) -> Outcome:
         pair, pairing, most_rounds = self._pair, self._pairing, self._pair.head.settings.gate_rounds
-        rule = Sequential(self._series, self._rules.compare, most_rounds, self._progress.expect)
+        rule = Sequential(
+            self._series, self._rules.compare, most_rounds, self._progress.expect, pair.same_program
+        )
         self._require_libraries()
         try:
             comparisons, interrupted = self._measure(rule), False
@@ -100,7 +104,8 @@ class _Gate:
             pairing.measure(self._cases, flaky_rule, BASE)
         except KeyboardInterrupt:
             comparisons, interrupted = rule.so_far(pairing.samples(self._cases)), True
-        comparisons = [self._accepted(classify_status(each, pairing)) for each in comparisons]
+        classified = (classify_status(each, pairing) for each in comparisons)
+        comparisons = [self._accepted(self._oracle.applied(each)) for each in classified]
         records = [p.record for c in comparisons for p in (c.before, c.after) if p.record]
         system = self._host.system(pair.head.environment)
         loaded = {name for record in records for name in record.system.libraries}
@@ -116,6 +121,7 @@ class _Gate:
             interrupted=interrupted,
             broken_suite=broken.summary if broken and not pair.base.suite.failure else None,
             doubt=self._doubt(comparisons),
+            uncompared=self._oracle.uncompared,
         )
 
     def without_measuring(self) -> Outcome:
@@ -130,7 +136,9 @@ class _Gate:
         pairing.first_round(cases)
         self._require_libraries()
         pairing.try_heads_own_suite(cases)
+        self._oracle.judge(cases)
         self._sign(cases, with_times=False)
+        pairing.time_eagerly(self._oracle.slower_outside_a_graph(cases))
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))
 
     def _sign(self, cases: Sequence[Case], with_times: bool) -> None:
@@ -192,8 +200,9 @@ class _Gate:
                     raise UsageError(f"{python} lacks {found[1]}, which the benchmarks import")
 
     def _accepted(self, comparison: Comparison) -> Comparison:
-        """A slowdown or a removal can be accepted, but a failure cannot."""
+        """A failure cannot be accepted, unless it is only by a check that the change replaces."""
         is_acceptable = comparison.status in ("slower", "missing") or comparison.blocks
+        is_acceptable |= bool(comparison.differences)
         return replace(comparison, accepted=is_acceptable and self._is_named(comparison.series))
 
     def _is_named(self, series: Series) -> bool:
@@ -214,10 +223,11 @@ class _Gate:
     def _notes(self, comparisons: Sequence[Comparison], records: list[Record]) -> Iterator[str]:
         pair = self._pair
         yield from self._rules.edits()
+        yield from self._oracle.notes()
         yield from suite_notes(comparisons, pair)
         yield from how_to_declare(comparisons, pair)
         yield from assumed_directions(comparisons)
-        yield from doubtful_times(records)
+        yield from beyond_the_limit(records)
         yield from missing_signatures(records)
         settings = pair.checkout.settings
         for patterns in (*self._options.accepted, settings.quarantined, settings.with_threshold):

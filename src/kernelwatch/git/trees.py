@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.limits import LARGE_FILE_BYTES
 
 ACCEPT_TRAILER = "Kernelwatch-Accept"
@@ -39,7 +39,7 @@ class Revision:
 
     @property
     def content_id(self) -> str:
-        return digest_of(sorted(map(repr, self.entries.values())))
+        return short_hash(sorted(map(repr, self.entries.values())))
 
     def files(self) -> list[str]:
         return list(self.entries)
@@ -61,7 +61,7 @@ class Revision:
             for name, each in self.entries.items()
             if name.startswith(start) or start.startswith(f"{name}/")
         ]
-        return digest_of(sorted(within)) if within else None
+        return short_hash(sorted(within)) if within else None
 
     def differing(self, other: "Revision") -> list[str]:
         ours, theirs = self.entries, other.entries

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelwatch.config.layout import Layout, MeasuredFiles
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.git.trees import File, file_changes
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 
 NOTHING_CHANGED = "the package, the suite and the libraries are the same at both commits"
 
@@ -38,7 +38,7 @@ def read_sources(
 
     def weight(files: Iterable[File]) -> int:
         """A sum of hashes follows an edit without a look at the other files."""
-        return sum(int(digest_of(each), 16) for each in files if each.path in measured)
+        return sum(int(short_hash(each), 16) for each in files if each.path in measured)
 
     try:
         for commit, removed, added in file_changes(Git(root), commits):

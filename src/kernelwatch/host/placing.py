@@ -17,7 +17,7 @@ from kernelwatch.config.layout import package_paths
 from kernelwatch.git.command import Git
 from kernelwatch.git.trees import blob_id
 from kernelwatch.model.build import Build
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.limits import LARGE_FILE_BYTES
 from kernelwatch.model.scripts import folder_of
 
@@ -38,7 +38,7 @@ class Snapshot:
             else:
                 self._contents[path] = path.read_bytes()
         hashes = {path: blob_id(content) for path, content in self._contents.items()}
-        self._id = digest_of(hashes, self._large)
+        self._id = short_hash(hashes, self._large)
         self._programs = {path for path in self._contents if os.access(path, os.X_OK)}
 
     def placed(self, build: Build, cache: Path, with_own_scripts: bool = False) -> Build:
@@ -84,7 +84,7 @@ class Snapshot:
                 around = (tree / folder.relative_to(origin)).glob("*")
                 links |= {folder / each.name: each for each in around if each.name != "__pycache__"}
         links = {k: links[k] for k in sorted(links.keys() - parents - self._contents.keys())}
-        if not (view := views / digest_of(self._id, origin, links)).is_dir():
+        if not (view := views / short_hash(self._id, origin, links)).is_dir():
             views.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=views) as scratch:
                 self._write(made := Path(scratch, "view"), origin, folders, links)

@@ -134,7 +134,15 @@ def _worst(samples: list[Sample], case: Case) -> Sample:
         worst = min if name == "value" and case.benchmark.higher_is_better else max
         values[name] = worst(sample.values[name] for sample in samples)
     states = [sample.gpu_state for sample in samples if sample.gpu_state]
-    return replace(samples[0], values=values, gpu_state=_worst_state(states) if states else None)
+    if outputs := samples[0].outputs:
+        arrays = [
+            replace(each, name=f"{each.name} on rank {rank}" if rank else each.name)
+            for rank, sample in enumerate(samples)
+            for each in (sample.outputs.arrays if sample.outputs else ())
+        ]
+        outputs = replace(outputs, arrays=tuple(arrays))
+    state = _worst_state(states) if states else None
+    return replace(samples[0], values=values, gpu_state=state, outputs=outputs)
 
 
 def _worst_state(states: list[GpuState]) -> GpuState:

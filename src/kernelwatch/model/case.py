@@ -39,6 +39,7 @@ class Benchmark:
     setup_cache_timeout: float | None = None
     world_size: int | Literal["parameter"] | None = None
     own_process: bool = False
+    has_check: bool = False
     script: str | None = None  # the file whose plot it is, relative to asv.conf.json
     holds_kernel: bool = False  # what it times is in the script, not in a measured package
     bound: Bound | None = None  # if that is known without measuring the GPU's limits

@@ -43,7 +43,6 @@ class Inspection:
     machine_code: dict[str, MachineCode] = field(default_factory=dict)  # by a launch's `code`
     multiprocessor: Multiprocessor | None = None
     uses_other_streams: bool = False  # than torch's current one; known only for the events timer
-    overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
 
     @property
     def signature(self) -> str | None:
@@ -60,8 +59,6 @@ class Inspection:
 
 def signed(record: Record, inspection: Inspection) -> Record:
     unknown, launches = inspection.unknown, inspection.launches
-    if inspection.overwrites and (record.method != "host" or launches):
-        record = replace(record, overwrites=inspection.overwrites)
     if _was_partly_timed(record, inspection):
         return replace(record, signature=None, no_signature=UNTIMED_LAUNCHES)
     if record.method is None:

@@ -12,6 +12,8 @@ MOST_NAME_CHARACTERS = 120
 # A larger file that no commit holds is linked rather than copied, and known by its size and date.
 LARGE_FILE_BYTES = 2**24
 MOST_CACHE_BYTES = 20 * 10**9
+# In percent of the GPU's limit, which is a library's best. A better kernel may beat it by a little.
+MOST_LIMIT_SHARE = 150
 # The failures in a row after which something that has never worked counts as failing.
 TRIES = 3
 

@@ -6,12 +6,14 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from kernelwatch.model.digests import Digest
+
 FORMAT = 1
 # Raised when a change to the graph timer moves some results a little. The first is not written.
 TIMER_REVISION = 2
 # The host timer's first revision left stalls out. Only a time that has some differs from its.
 WITHOUT_STALLS, WITH_STALLS = 2, 3
-WRONG_OUTPUT = "wrong output"
+WRONG_OUTPUT, NOW_AND_THEN = "wrong output", "now and then"
 _HUGE = 1e300
 _SHORT_NAME_LENGTH = 48
 # torch's kernels share a few names, and say what they do in their template arguments.
@@ -135,7 +137,9 @@ class Record:
     choices: tuple[Choice, ...] | None = None
     signature: str | None = None  # None is unknown, never "unchanged"
     no_signature: str | None = None  # why it could not be taken
-    overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
+    overwrites: tuple[str, ...] | None = None  # inputs that each call changed, and nothing restored
+    restored: tuple[str, ...] | None = None  # inputs that were restored, without `mutates`
+    digest: Digest | None = None  # of its outputs
     gpu_states: tuple[GpuState, ...] = ()
     retried: tuple[str, ...] | None = None  # how each process failed that a later one stood in for
     rounds: int | None = None  # how many processes the run meant to give it

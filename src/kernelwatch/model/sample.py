@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernelwatch.model.limits import cut_message
+from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.record import Bound, Choice, GpuState, Launch, TimerName
 
 
@@ -25,7 +26,8 @@ class Sample:
     gpu_state: GpuState | None = None
     cache: Literal["cold", "warm"] | None = None
     work: dict[str, float] = field(default_factory=dict)  # such as "flops", as it declares them
-    overwrites: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
+    restored: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
+    outputs: Outputs | None = None
     timer_revision: int | None = None  # of the host timer
 
 

@@ -26,6 +26,8 @@ class Time:
     case: Case
     calibration: Calibration = Calibration()  # noqa: RUF009
     is_rehearsal: bool = False  # ranks only call and check the case, to be ready for timing it
+    wants_outputs: bool = False  # their summaries, which take a few more calls
+    handover: str | None = None  # a file of inputs, to store if it is absent, and to use
     cache_folder: str | None = None  # of its `setup_cache`; the host fills this in
 
 
@@ -36,6 +38,7 @@ class Trace:
     case: Case
     wanted: frozenset[Detail] = frozenset()
     timed_by: TimerName | None = None
+    restored: tuple[str, ...] = ()  # as its timer found
     profiler: tuple[str, ...] = ()  # the command that starts the worker, and watches one call
     cache_folder: str | None = None
 

@@ -24,7 +24,7 @@ from kernelwatch.git.command import Git, GitError
 from kernelwatch.git.trees import Revision
 from kernelwatch.host.caches import usage_of
 from kernelwatch.host.processes import ENTRY
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.limits import MOST_CACHE_BYTES, cut_message
 from kernelwatch.project.config import settings_of
 from kernelwatch.project.recipes import libraries_of, surroundings
@@ -157,7 +157,7 @@ class CallerEnvironment(Environment):
         if self._build_command:
             environ = {**os.environ, **self.build_env_vars}
             recipe += [libraries_of(self.python_path), surroundings(environ)]
-        return Path(self._path, "commits", f"{commit_hash}-{digest_of(recipe)[:8]}")
+        return Path(self._path, "commits", f"{commit_hash}-{short_hash(recipe)[:8]}")
 
     def find_executable(self, executable: str) -> str:
         if executable == "python":

@@ -20,7 +20,7 @@ from kernelwatch.git.checkouts import check_out, ignored_paths
 from kernelwatch.git.command import Git
 from kernelwatch.git.trees import Revision, has_edits, listing
 from kernelwatch.model.build import Environment, Tree
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.sample import Failure
 from kernelwatch.project.caller_environment import CallerEnvironment, working_tree_pins
 from kernelwatch.project.config import settings_of
@@ -94,7 +94,7 @@ class Installer:
             tree = replace(tree, pins=env.pins(), folder=env.tree, roots=env.roots())
         made_of = tree.folder, tree.environ["ASV_COMMIT"], surroundings(environment.environ)
         checkout = self._git.folder.resolve()
-        return replace(tree, checkout=checkout, ignored=self._ignored, identity=digest_of(made_of))
+        return replace(tree, checkout=checkout, ignored=self._ignored, identity=short_hash(made_of))
 
     def revision(self, commit: str | None) -> Revision:
         """The working tree stays as it was when the command first looked at it."""
@@ -149,7 +149,7 @@ class Installer:
 def _forget_other_builds(env: Any) -> None:
     """asv knows a build by its commit alone."""
     stamp, environ = Path(env._path, "kernelwatch-recipe"), {**os.environ, **env.build_env_vars}
-    recipe = digest_of(env._build_command, surroundings(environ)).encode()
+    recipe = short_hash(env._build_command, surroundings(environ)).encode()
     if read_if_present(stamp) != recipe or not Path(env._build_root).is_dir():
         shutil.rmtree(env._cache._path, ignore_errors=True)
         env._set_installed_commit_hash(None)

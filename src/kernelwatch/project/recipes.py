@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 
 # A build may read any variable. These differ from one shell or job to the next, and steer none.
 _INCIDENTAL = re.compile(
@@ -29,11 +29,11 @@ def surroundings(environ: Mapping[str, str]) -> str:
     toolkit = Path(environ.get("CUDA_HOME") or "/usr/local/cuda", "bin")
     folders = os.pathsep.join([*os.get_exec_path(environ), str(toolkit)])
     tools = (Path(found).stat() for tool in _TOOLS if (found := shutil.which(tool, path=folders)))
-    return digest_of(variables, [(t.st_size, t.st_mtime) for t in tools], platform.node())
+    return short_hash(variables, [(t.st_size, t.st_mtime) for t in tools], platform.node())
 
 
 @functools.cache
 def libraries_of(python: str) -> str:
     """Hashes the names and versions of what the interpreter has installed."""
     listed = subprocess.run([python, "-c", _LIST_LIBRARIES], capture_output=True, check=False)
-    return digest_of(python, listed.stdout)
+    return short_hash(python, listed.stdout)

@@ -9,7 +9,7 @@ from kernelwatch.model.case import Benchmark, case_name
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import Record
 from kernelwatch.model.units import counted, format_value, listed
-from kernelwatch.report.doubts import doubtful_times
+from kernelwatch.report.doubts import beyond_the_limit
 from kernelwatch.report.findings import missing_signatures
 from kernelwatch.report.table import table
 
@@ -50,7 +50,7 @@ def warnings(records: Sequence[Record]) -> list[str]:
         found.append("Another process was using the GPU: these times may be too long")
     if warm := sorted({record.benchmark for record in records if record.cache == "warm"}):
         found.append(f"Warm cache, as setup does not make new inputs: {', '.join(warm)}")
-    found += [*retries(records), *doubtful_times(records), *missing_signatures(records)]
+    found += [*retries(records), *beyond_the_limit(records), *missing_signatures(records)]
     if all(record.status == "skipped" for record in records):
         found.append("Nothing was measured for this commit: every case was skipped")
     return found

@@ -2,14 +2,15 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from kernelwatch.host.host import Host, answers
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
-from kernelwatch.model.sample import Failure
+from kernelwatch.model.outputs import Outputs
+from kernelwatch.model.sample import Failure, NoAnswer, Sample
 from kernelwatch.model.tasks import Result, Time
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.rules import FixedRounds, StoppingRule
@@ -34,7 +35,7 @@ class Runner:
         self.samples = Samples()
         self._host, self._for_storage = host, for_storage
         self._observer = observer or Observer()
-        self.signer = Signer(host, self.samples, self._observer, self._time_again)
+        self.signer = Signer(host, self.samples, self._observer, self.time_again)
         self._is_reversed = False
 
     def measure(
@@ -118,7 +119,8 @@ class Runner:
         own, calibration = build.suite.own_case(case), self.samples.calibration(build, case)
         if self._for_storage or calibration.bound is None:
             calibration = replace(calibration, bound=own.benchmark.bound)
-        return Time(own, calibration)
+        is_first = self.samples.tally(build, case).outputs is None
+        return Time(own, calibration, wants_outputs=is_first and not case.is_peer)
 
     def _collect(self, build: Build, results: _Results) -> list[Case]:
         """Returns the cases that failed."""
@@ -133,7 +135,25 @@ class Runner:
                 self._observer.measured(build, case, result)
         return failed
 
-    def _time_again(self, build: Build, cases: Sequence[Case]) -> None:
+    def outputs_of(
+        self, build: Build, cases: Sequence[Case], handovers: Mapping[Case, str]
+    ) -> dict[Case, Outputs]:
+        """Runs the cases once more for their outputs alone, and keeps no time."""
+        tasks = (
+            (
+                case,
+                replace(self._task(build, case), wants_outputs=True, handover=handovers.get(case)),
+            )
+            for case in by_world_size(cases)
+        )
+        found = {}
+        for case, result in answers(self._host, build, tasks):
+            why = result.answer.summary if isinstance(result.answer, NoAnswer) else ""
+            outputs = result.answer.outputs if isinstance(result.answer, Sample) else None
+            found[case] = outputs or Outputs(unknown=f"a second run failed ({why})")
+        return found
+
+    def time_again(self, build: Build, cases: Sequence[Case]) -> None:
         """Replaces the cases' values with as many from the `cupti` timer, which they then keep."""
         tallies = {case: self.samples.tally(build, case) for case in by_world_size(cases)}
         old = {case: tally.passed for case, tally in tallies.items() if tally.passed}
@@ -149,7 +169,6 @@ class Runner:
                     passed,
                     launches=record.launches if record.signature else None,
                     signature=record.signature,
-                    overwrites=record.overwrites,
                 )
 
 

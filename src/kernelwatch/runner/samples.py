@@ -8,7 +8,9 @@ from typing import Any
 
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case
+from kernelwatch.model.digests import digest_of
 from kernelwatch.model.limits import TRIES
+from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.record import DEVICE_TIMERS, TIMER_REVISION, Record, System
 from kernelwatch.model.sample import Calibration, NoAnswer, Sample, Skip
 from kernelwatch.model.tasks import Result
@@ -26,6 +28,7 @@ class Tally:
     failures_in_a_row: int = 0
     is_final: bool = False  # so it gets no further process
     needs_cupti: bool = False
+    outputs: Outputs | None = None  # of its first process that passed
 
     @property
     def record(self) -> Record | None:
@@ -120,7 +123,12 @@ class Samples:
             system=replace(system, libraries=result.libraries),
             **_facts(result),
         )
-        self.tally(build, case).add(record)
+        tally = self.tally(build, case)
+        if isinstance(result.answer, Sample):
+            tally.outputs = tally.outputs or result.answer.outputs
+        if record.status == "ok" and tally.outputs and not tally.passed:
+            record = replace(record, digest=digest_of(tally.outputs))
+        tally.add(record)
         self.calibrate_like(case, record)
 
     def skip(self, build: Build, case: Case, reason: str) -> None:
@@ -149,7 +157,7 @@ def _facts(result: Result) -> dict[str, Any]:
         "cache": answer.cache,
         "launches": answer.launches,
         "choices": answer.choices,
-        "overwrites": answer.overwrites,
+        "restored": answer.restored,
         "gpu_states": (answer.gpu_state,) if answer.gpu_state else (),
         **answer.work,
     }

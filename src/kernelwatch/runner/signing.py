@@ -114,7 +114,8 @@ class Signer:
     ) -> Generator[tuple[Case, Inspection], None, None]:
         def task(case: Case, wanted: _Wanted) -> Trace:
             record = self._samples.record(build, case)
-            return Trace(build.suite.own_case(case), wanted, record.method if record else None)
+            timer, restored = (record.method, record.restored or ()) if record else (None, ())
+            return Trace(build.suite.own_case(case), wanted, timer, restored)
 
         tasks = ((case, task(case, wanted)) for case, wanted in requests)
         with contextlib.closing(answers(self._host, build, tasks)) as results:

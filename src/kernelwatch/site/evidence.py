@@ -21,7 +21,7 @@ from kernelwatch.store.stored_result import StoredResult
 # What many records of a result have in common.
 _FACTS = (
     *("status", "reason", "quick", "method", "timer_revision", "cache", "load", "bound"),
-    *("ranks", "no_signature", "overwrites"),
+    *("ranks", "no_signature", "overwrites", "restored"),
 )
 _facts_of = operator.attrgetter(*_FACTS)
 _state_of = operator.attrgetter(*(each.name for each in fields(GpuState)))

@@ -46,6 +46,14 @@ def gpu_wait() -> Callable[[], None]:
     return cuda_driver.synchronize
 
 
+def wait_for_all() -> None:
+    """Waits for every library that is in use, and starts none. JAX may not have launched yet."""
+    if wait := jax_wait():
+        wait()
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    (gpu_wait() if cuda and cuda.is_initialized() else cuda_driver.synchronize)()
+
+
 def unknown_gpu_in_use() -> str | None:
     """Names what has used a GPU in a process where `first_gpu` finds none."""
     if cuda_driver.is_in_use():

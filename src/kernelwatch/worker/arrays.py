@@ -1,46 +1,109 @@
-"""The arrays that an instance holds, of whichever library, and which of them a call overwrites."""
+"""Finds the arrays that an instance holds, of whichever library."""
 
 import contextlib
+import functools
 import itertools
 import sys
-import zlib
-from collections import UserDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Mapping
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from kernelwatch.model.limits import MOST_NESTING
-from kernelwatch.worker.suites.instance import Instance, InstanceFactory
+from kernelwatch.worker.suites.instance import Instance
 
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
-_TAIL_BYTES = 4096
-_MOST_ARRAYS, _MOST_ITEMS = 256, 32
+_MOST_DEPTH, _MOST_ITEMS, _MOST_VISITS = 8, 1024, 20_000
+_PLAIN = str | bytes | int | float | type | ModuleType | None
+# Their objects hold compilers and caches, and nothing that is a case's own.
+_CLOSED = {"triton", "jax", "jaxlib", "asv_runner", "kernelwatch", "logging", "threading"}
 
 
-def arrays_in(
-    value: Any, name: str = "", most: int | None = None, within: tuple[int, ...] = ()
-) -> Iterator[tuple[str, Any]]:
-    """Searches the first `most` items of each list, tuple and dict, and names each array's path."""
+def is_array(value: Any) -> bool:
     # Of the type, since some objects compute an attribute when they are asked for it.
-    if any(hasattr(type(value), each) for each in _PROTOCOLS):
-        yield name, value
-    elif issubclass(type(value), dict | UserDict | list | tuple) and id(value) not in within:
-        items = enumerate(value) if isinstance(value, list | tuple) else value.items()
-        for key, item in itertools.islice(items, most if len(within) < MOST_NESTING else 0):
-            yield from arrays_in(item, f"{name}[{key!r}]", most, (*within, id(value)))
+    return _is_array_type(type(value))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _is_array_type(kind: type) -> bool:
+    return any(hasattr(kind, each) for each in _PROTOCOLS)
+
+
+def library_of(array: Any) -> str:
+    names = (kind.__module__.partition(".")[0] for kind in type(array).__mro__)
+    known = next(
+        (each for each in names if each in ("torch", "numpy", "cupy", "jax", "jaxlib")), ""
+    )
+    return known.removesuffix("lib")
+
+
+def arrays_in(value: Any, name: str, seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+    """Yields each array with its path, through containers, modules, objects and closures."""
+    seen = set() if seen is None else seen
+    waiting = [(name, value, 0)]
+    for path, item, depth in waiting:
+        if is_array(item):
+            yield path, item
+        elif not (isinstance(item, _PLAIN) or id(item) in seen or depth == _MOST_DEPTH):
+            seen.add(id(item))
+            parts = itertools.islice(_parts(item), min(_MOST_ITEMS, _MOST_VISITS - len(waiting)))
+            waiting += [((path + key).lstrip("."), part, depth + 1) for key, part in parts]
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    kind, torch = type(value), sys.modules.get("torch")
+    if issubclass(kind, list | tuple):
+        yield from ((f"[{index}]", item) for index, item in enumerate(value))
+    elif issubclass(kind, dict):
+        # Another key's repr may hold an address, or wait for the GPU.
+        for index, (key, item) in enumerate(dict.items(value)):
+            yield f"[{key!r}]" if isinstance(key, str | int) else f"[{index}]", item
+    elif kind is FunctionType:
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):
+                yield f".{name}", cell.cell_contents
+        yield ".defaults", value.__defaults__
+    elif kind is functools.partial:
+        yield from (("", value.func), (".args", value.args), (".keywords", value.keywords))
+    elif kind is MethodType:
+        yield "", value.__self__
+    elif torch is not None and issubclass(kind, getattr(getattr(torch, "nn", None), "Module", ())):
+        held = itertools.chain(value.named_parameters(), value.named_buffers())
+        yield from ((f".{name}", tensor) for name, tensor in held)
+    elif kind.__module__.partition(".")[0] not in _CLOSED:
+        with contextlib.suppress(AttributeError):
+            own: Mapping[str, Any] = object.__getattribute__(value, "__dict__")
+            yield from ((f".{name}", item) for name, item in list(own.items()))
+        for name in kind.__dict__.get("__slots__", ()):
+            with contextlib.suppress(AttributeError):
+                yield f".{name}", object.__getattribute__(value, name)
+
+
+def held_arrays(instance: Instance) -> dict[str, Any]:
+    """Lists those of its members, and of the variables that its function names."""
+    function, found, seen = instance.function, dict[str, Any](), set[int]()
+    scope = getattr(function, "__globals__", {})
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    members = [*instance.members(), *((name, scope[name]) for name in names if name in scope)]
+    for name, value in [*members, ("", getattr(function, "__func__", function))]:
+        if not name.startswith("__"):
+            for path, array in arrays_in(value, name, seen):
+                found.setdefault(path, array)
+    return found
 
 
 def mutated_arrays(instance: Instance) -> list[Any]:
-    """Lists those that `mutates` names or holds, but for JAX's, which no call can change."""
-    declared = instance.attribute("mutates")
-    is_several = isinstance(declared, list | tuple | set | frozenset)
+    """Lists those that a call overwrites: the ones in `mutates`, or else those that were found."""
+    if (declared := instance.attribute("mutates")) is None:
+        held = held_arrays(instance) if instance.roles.overwritten else {}
+        return [held[name] for name in instance.roles.overwritten if name in held]
     arrays = []
-    for item in () if declared is None else declared if is_several else [declared]:
+    for item in declared if isinstance(declared, list | tuple | set | frozenset) else [declared]:
         is_name = isinstance(item, str)
-        found = [each for _, each in arrays_in(instance.attribute(item) if is_name else item)]
+        found = [each for _, each in arrays_in(instance.attribute(item) if is_name else item, "")]
         if not found:
             what = f"names {item!r}, which setup did not set to" if is_name else "holds other than"
             raise TypeError(f"`mutates` {what} a tensor, an array, or a list or dict of them")
-        arrays += [each for each in found if not _library(each).startswith("jax")]
+        # No call can change one of JAX's.
+        arrays += [each for each in found if library_of(each) != "jax"]
     return arrays
 
 
@@ -57,74 +120,3 @@ def as_tensor(array: Any) -> Any:
         if hasattr(array, "__dlpack__")
         else torch.as_tensor(array)
     )
-
-
-def may_overwrite_unsaid(instance: Instance) -> bool:
-    return instance.attribute("mutates") is None and any(_some_arrays_of(instance))
-
-
-def overwritten(make: InstanceFactory, wait: Callable[[], None]) -> tuple[str, ...] | None:
-    """Names the arrays whose new values depend on their old ones, as an output's do not.
-
-    It calls an instance of its own, so it is for after the timing, or for another process.
-    """
-    # It is only advice, and a second call need not even be legal.
-    with contextlib.suppress(Exception):
-        instance = make()
-        arrays = _held_by(instance)
-
-        def after_a_call(names: Iterable[str]) -> dict[str, object]:
-            instance.call()
-            wait()
-            return {name: _checksum(arrays[name]) for name in names}
-
-        first, second = (after_a_call(arrays), after_a_call(arrays)) if arrays else ({}, {})
-        copies = {name: _copy(arrays[name]) for name in first if first[name] != second[name]}
-        if copies:
-            # Random or unordered arithmetic changes an output too, but never the same way twice.
-            third = after_a_call(copies)
-            for name, copy in copies.items():
-                arrays[name][...] = copy
-            wait()
-            again = after_a_call(copies)
-            return tuple(name for name in copies if third[name] == again[name]) or None
-    return None
-
-
-def _some_arrays_of(instance: Instance) -> Iterator[tuple[str, Any]]:
-    found = (arrays_in(value, name, _MOST_ITEMS) for name, value in instance.members())
-    return itertools.islice(itertools.chain.from_iterable(found), _MOST_ARRAYS)
-
-
-def _held_by(instance: Instance) -> dict[str, Any]:
-    """Lists each array once, as something that can be indexed and written to."""
-    found: dict[int, tuple[str, Any]] = {}
-    for name, array in _some_arrays_of(instance):
-        if _library(array) in ("numpy", "cupy"):
-            found.setdefault(id(array), (name, array))
-        elif "torch" in sys.modules and not _library(array).startswith("jax"):
-            with contextlib.suppress(Exception):
-                # Its `data`, which autograd does not watch.
-                _checksum(tensor := as_tensor(array).data)
-                found.setdefault(id(array), (name, tensor))
-    return dict(found.values())
-
-
-def _checksum(array: Any) -> object:
-    if _library(array) != "torch":
-        return zlib.crc32(array.tobytes())
-    import torch
-
-    content = array.reshape(-1).contiguous().view(torch.uint8)
-    start = -content.storage_offset() % 8
-    words = content[start : start + max(len(content) - start, 0) // 8 * 8]
-    total = int(words.view(torch.int64).sum()) if len(words) else 0
-    return total, content[:start].tolist(), content[-_TAIL_BYTES:].tolist()
-
-
-def _copy(array: Any) -> Any:
-    return array.clone() if _library(array) == "torch" else array.copy()
-
-
-def _library(array: Any) -> str:
-    return type(array).__module__.partition(".")[0]

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.model.build import Build
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.worker.import_hooks import after_import, wrap
 from kernelwatch.worker.libraries import installed, is_installed
 from kernelwatch.worker.triton_source import source_of
@@ -29,8 +29,8 @@ _IF_MEASURED = {"flashinfer": "FLASHINFER_WORKSPACE_BASE", "warp": "WARP_CACHE_P
 
 def separate_caches(build: Build, root: Path) -> None:
     given, measured = build.environment.environ, {*build.settings.packages, *build.tree.pins}
-    side = digest_of(build.tree.identity, sys.executable, installed().versions)
-    tag = digest_of(side, build.suite.identity)
+    side = short_hash(build.tree.identity, sys.executable, installed().versions)
+    tag = short_hash(side, build.suite.identity)
     for variable, name in ("TRITON_CACHE_DIR", "triton"), ("TORCHINDUCTOR_CACHE_DIR", "inductor"):
         os.environ[variable] = given.get(variable) or str(root / name)
     os.environ["TORCH_COMPILE_CACHE_KEY_TAG"] = given.get("TORCH_COMPILE_CACHE_KEY_TAG", "") + tag

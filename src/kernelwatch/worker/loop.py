@@ -5,6 +5,7 @@ import faulthandler
 import functools
 import importlib
 import itertools
+import math
 import os
 import signal
 import sys
@@ -16,15 +17,16 @@ from typing import TYPE_CHECKING, Any
 
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.inspection import Inspection
-from kernelwatch.model.limits import cut_message
+from kernelwatch.model.limits import MOST_LIMIT_SHARE, cut_message
+from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.record import WRONG_OUTPUT, System, TimerName
 from kernelwatch.model.sample import Failure, NoAnswer, Sample, Skip
 from kernelwatch.model.tasks import Result, Time, Trace
 from kernelwatch.worker import accelerators
-from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
 from kernelwatch.worker.compile_caches import separate_caches
 from kernelwatch.worker.libraries import LoadedLibraries
 from kernelwatch.worker.messages import Call, Reply, WorkerSpec
+from kernelwatch.worker.outputs.audit import Audit
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.preloading.watch import ImportWatch
 from kernelwatch.worker.process_state import ProcessState, forget_compiled_graphs
@@ -33,6 +35,7 @@ from kernelwatch.worker.suites.instance import (
     Instance,
     InstanceFactory,
     Loader,
+    Roles,
     Skipped,
     WrongOutput,
 )
@@ -47,8 +50,6 @@ if TYPE_CHECKING:
     from kernelwatch.worker.inspector import Inspector
     from kernelwatch.worker.timers.distributed import DistributedTimer
 
-
-_LONGEST_EXTRA_CALL_SECONDS = 0.5
 
 Message = Call | Time | Trace
 
@@ -182,13 +183,24 @@ class _Worker:
             _ = self._gpu_timers
 
         def time() -> Sample | Unsuitable:
-            sample = self._time(make, task)
-            if not isinstance(sample, Unsuitable) and _forbid_triton_interpreter():
-                # The call itself loaded it.
-                sample = self._time(make, task)
-            if isinstance(sample, Sample) and _reuses_inputs_on_the_host(sample, task, made):
-                return replace(sample, overwrites=self._overwritten(make, made))
-            return sample
+            if task.is_rehearsal or not task.case.benchmark.is_timed:
+                return self._time(make, task)
+            if self._spec.script is not None:
+                # The script's function made these inputs before anything could seed it.
+                make().teardown()
+            audit = Audit(make, task, self._spec.rank.rank if self._spec.rank else None)
+            # The call itself may have loaded it.
+            if _forbid_triton_interpreter():
+                audit.make().call()
+            if not isinstance(sample := self._time(audit.make, task), Sample):
+                return sample
+            is_undeclared = made[-1].attribute("mutates") is None
+            _tear_down(made)
+            outputs = audit.after(sample)
+            _require_possible(sample, outputs, task)
+            restored = audit.roles.overwritten if is_undeclared else ()
+            wanted = outputs if task.wants_outputs else None
+            return replace(sample, outputs=wanted, restored=restored or None)
 
         sample = self._loader.at_call(time)
         if self._spec.gpu_uuid is None and (user := accelerators.unknown_gpu_in_use()):
@@ -218,24 +230,11 @@ class _Worker:
                 inspector.leave_the_default_stream()
             make = self._factory(task, made)
 
-            def look() -> Inspection:
-                traced = inspector.inspect(make, task)
-                if task.case.benchmark.is_timed and not task.wanted:
-                    return replace(traced, overwrites=self._overwritten(make, made))
-                return traced
-
-            inspection = self._loader.at_call(look)
+            inspection = self._loader.at_call(lambda: inspector.inspect(make, task))
             _tear_down(made)
             inspector.end_case()
         _tear_down(made)
         return inspection
-
-    def _overwritten(self, make: InstanceFactory, made: list[Instance]) -> tuple[str, ...] | None:
-        """Ranks are left out, since they must all make the same calls."""
-        if self._spec.rank is not None or not may_overwrite_unsaid(made[-1]):
-            return None
-        _tear_down(made)
-        return overwritten(make, accelerators.gpu_wait() if self._spec.gpu_uuid else lambda: None)
 
     def _factory(self, task: Time | Trace, made: list[Instance]) -> InstanceFactory:
         # Before the benchmark is imported, which may already need its process group.
@@ -256,6 +255,8 @@ class _Worker:
 
         def make() -> Instance:
             made.append(factory())
+            if isinstance(task, Trace):
+                made[-1].roles = Roles(overwritten=task.restored)
             if len(made) == 1:
                 _forbid_triton_interpreter()
             return made[-1]
@@ -344,11 +345,15 @@ class _Worker:
         return Failure(f"{type(error).__name__}: {first_line}".rstrip(": "))
 
 
-def _reuses_inputs_on_the_host(sample: Sample, task: Time, made: list[Instance]) -> bool:
-    """Only a first process asks. asv's timer runs any `setup` before every call."""
-    is_first = sample.calibration.timer == "host" and task.calibration.timer is None
-    is_quick = is_first and sample.values["value"] < _LONGEST_EXTRA_CALL_SECONDS
-    return is_quick and made[-1].attribute("setup") is None
+def _require_possible(sample: Sample, outputs: Outputs, task: Time) -> None:
+    """The declared work may be what is wrong, so outputs that show the work save the time."""
+    share = 100 * sample.values.get("limit_time", 0) / (sample.values["value"] or math.inf)
+    is_done = outputs.is_checked or any((each.reacts or 0) > 0.9 for each in outputs.arrays[:1])
+    if share > MOST_LIMIT_SHARE and task.wants_outputs and not is_done:
+        raise NotTimeable(
+            f"it ran at {share:.0f}% of this GPU's limit for its `bytes_moved` and `flops`, and no "
+            "output shows that the work was done"
+        )
 
 
 def _tear_down(instances: list[Instance]) -> None:

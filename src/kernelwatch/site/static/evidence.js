@@ -65,6 +65,7 @@ function factsOf(record, unit) {
     ["Each process", values.value?.map((value) => formatValue(value, unit)).join(", ")],
     ["Timing", timingOf(record)],
     ["Inputs overwritten", record.overwrites?.join(", ")],
+    ["Inputs restored", record.restored?.join(", ")],
     ["Ranks", record.ranks && ranksText(record.ranks, system)],
     ["Work", listed([...work, record.bound && `${record.bound}-bound`])],
     ["At the limit", typical(values.limit_time, "seconds")],

@@ -9,7 +9,7 @@ from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda_driver import call, on_first_gpu
 
 COPY_BYTES = 2**30
-_L2_CACHE_SIZE = 38
+_L2_CACHE_SIZE, _PERSISTING_LIMIT = 38, 6
 _L2_MULTIPLE, _THREADS, _BYTES_PER_THREAD = 4, 256, 16
 # Evicts by reading: writing would leave dirty lines for the timed code to write back. The buffer
 # holds no zero, so the store only keeps the compiler from dropping the load.
@@ -42,9 +42,19 @@ def flush_cache() -> None:
     """Returns when the L2 cache holds nothing of what ran before."""
     with on_first_gpu():
         kernel, blocks, buffer = _reader()
+        if persisting_bytes():
+            call("cuCtxResetPersistingL2Cache")
         arguments = (c_void_p * 1)(addressof(buffer))
         call("cuLaunchKernel", kernel, blocks, 1, 1, _THREADS, 1, 1, 0, None, arguments, None)
         call("cuCtxSynchronize")
+
+
+def persisting_bytes() -> int:
+    """Says how much of L2 is set aside for lines that stay. Older cards have none."""
+    with contextlib.suppress(OSError):
+        call("cuCtxGetLimit", byref(size := c_size_t()), _PERSISTING_LIMIT)
+        return size.value
+    return 0
 
 
 @functools.cache

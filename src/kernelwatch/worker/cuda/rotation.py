@@ -3,12 +3,10 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
 from kernelwatch.worker.arrays import as_tensor, mutated_arrays
-from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.suites.instance import Instance
 
 MOST_INSTANCES = 256
@@ -66,9 +64,11 @@ class Rotation:
         if self._mutated:
             torch._foreach_copy_(self._mutated, self._originals)
 
-    def call_each(self, memory: CallMemory) -> list[Any]:
-        """Returns what must stay alive for each call to write to memory of its own."""
-        return [(instance.call(), memory.occupy_discarded()) for instance in self.instances]
+    def shares_what_it_overwrites(self) -> bool:
+        """Ask this as instances are added: the second one tells."""
+        addresses = [each.data_ptr() for each in self._mutated if each.numel()]
+        half = len(addresses) // 2
+        return len(self.instances) == 2 and not set(addresses[:half]).isdisjoint(addresses[half:])
 
     def shares_inputs(self) -> bool:
         """Says whether two instances hold the same GPU tensor, which then stays in the cache."""

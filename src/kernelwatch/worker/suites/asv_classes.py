@@ -20,8 +20,15 @@ from asv_runner.discovery import disc_benchmarks, get_benchmark_from_name
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.worker.stalls import samples_needed
-from kernelwatch.worker.suites.description import attribute_of, describe_all, named_values, owner_of
-from kernelwatch.worker.suites.instance import InstanceFactory, Loader, Skipped
+from kernelwatch.worker.suites.description import (
+    attribute_of,
+    check_of,
+    describe_all,
+    is_ignored,
+    named_values,
+    owner_of,
+)
+from kernelwatch.worker.suites.instance import Action, InstanceFactory, Loader, Roles, Skipped
 
 _CACHE_FILE = "cache.pickle"
 # For the host clock, where a benchmark sets neither. Processes add more than long samples do.
@@ -77,6 +84,7 @@ class _AsvInstance:
     def __init__(self, template: Any) -> None:
         self._benchmark = benchmark = _with_new_owner(template)
         self._is_torn_down = False
+        self.function, self.roles = benchmark.func, Roles()
         self._arguments = benchmark._build_params()
         self.call: Callable[[], Any] = functools.partial(benchmark.func, *self._arguments)
         try:
@@ -96,16 +104,25 @@ class _AsvInstance:
         holders = [] if owner is None else [owner, *type(owner).__mro__]
         return [item for holder in holders for item in getattr(holder, "__dict__", {}).items()]
 
-    def check(self) -> None:
-        owner = owner_of(self._benchmark)
-        check = self.attribute("check") and getattr(owner, "check", None)
-        # Where a class has a `time_` method, `check` is about that method's output.
-        is_timed = self._benchmark.type == "time"
-        if callable(check) and (is_timed or not any(n.startswith("time_") for n in dir(owner))):
-            check(*(self._arguments if inspect.signature(check).parameters else ()))
+    def ignores(self, name: str) -> bool:
+        return is_ignored(self._benchmark, name)
 
-    def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
-        return run_on_host(self._benchmark, synchronize)
+    @property
+    def has_check(self) -> bool:
+        return check_of(self._benchmark) is not None
+
+    def check(self) -> None:
+        if (check := check_of(self._benchmark)) is not None:
+            answer = check(*(self._arguments if inspect.signature(check).parameters else ()))
+            # Also that of `allclose` in a library, but not a count or an error that it returns.
+            is_a_truth = isinstance(answer, bool) or str(getattr(answer, "dtype", "")).endswith(
+                "bool"
+            )
+            if is_a_truth and not (answer if isinstance(answer, bool) else answer.all()):
+                raise AssertionError("`check` returned False")
+
+    def run_on_host(self, synchronize: Action | None, restore: Action | None = None) -> Any:
+        return run_on_host(self._benchmark, synchronize, restore)
 
     def teardown(self) -> None:
         if not self._is_torn_down:
@@ -113,7 +130,10 @@ class _AsvInstance:
             self._benchmark.do_teardown()
 
 
-def run_on_host(benchmark: Any, synchronize: Callable[[], None] | None) -> Any:
+def run_on_host(benchmark: Any, synchronize: Action | None, restore: Action | None) -> Any:
+    if restore is not None:
+        # asv then times each call on its own.
+        benchmark._setups = [*benchmark._setups, lambda *_: restore()]
     if benchmark.type == "time":
         defaults: dict[str, Any] = dict(_HOST_DEFAULTS)
         if synchronize is not None:

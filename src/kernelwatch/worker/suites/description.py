@@ -1,5 +1,6 @@
 """Writes the entries of benchmarks.json: asv's own, plus direction, peers and derived series."""
 
+import ast
 import functools
 import inspect
 import math
@@ -16,6 +17,7 @@ from kernelwatch.model.case import Benchmark
 from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
 from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
 from kernelwatch.model.renames import Renames
+from kernelwatch.model.source import parsed
 from kernelwatch.worker.suites.fingerprint import WithinPackage, fingerprint
 from kernelwatch.worker.suites.paths import as_in_checkout
 
@@ -50,14 +52,43 @@ def attribute_of(benchmark: Any, name: str) -> Any:
     """Looks at the method, the instance and the module, unless the name is not meant for us."""
     return (
         None
-        if _is_ignored(benchmark, name)
+        if is_ignored(benchmark, name)
         else _get_first_attr(benchmark._attr_sources, name, None)
     )
 
 
-def _is_ignored(benchmark: Any, name: str) -> bool:
+def is_ignored(benchmark: Any, name: str) -> bool:
     names = _get_first_attr(benchmark._attr_sources, IGNORES, None) or ()
     return name in ([names] if isinstance(names, str) else names)
+
+
+def check_of(benchmark: Any) -> Callable[..., Any] | None:
+    """Where there is a `time_` benchmark, `check` is about its output and not about a `track_`."""
+    owner, module = owner_of(benchmark), benchmark._attr_sources[-1]
+    holder = owner if hasattr(owner, "check") else module
+    if not (attribute_of(benchmark, "check") and callable(check := getattr(holder, "check", None))):
+        return None
+    if holder is module and not _is_a_check(module, check, len(benchmark._params)):
+        return None
+    is_timed = benchmark.type == "time"
+    return (
+        check if is_timed or not any(n.startswith("time_") for n in dir(owner or module)) else None
+    )
+
+
+@functools.cache
+def _is_a_check(module: ModuleType, function: Any, parameters: int) -> bool:
+    """A function of that name that the module imports, or calls itself, is only a helper."""
+    if not inspect.isfunction(function) or function.__module__ != module.__name__:
+        return False
+    nodes = ast.walk(parsed(Path(str(module.__file__))))
+    if any(isinstance(node, ast.Name) and node.id == "check" for node in nodes):
+        return False
+    try:
+        signature = inspect.signature(function)
+        return not signature.parameters or bool(signature.bind(*range(parameters)))
+    except TypeError:
+        return False
 
 
 def named_values(benchmark: Any) -> list[dict[str, Any]]:
@@ -122,7 +153,7 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
     owner = owner_of(benchmark)
     functions = [benchmark.func, *benchmark._setups, benchmark._setup_cache]
     fixed = {name: attribute(name) for name in _TIMING_ATTRIBUTES if attribute(name) is not None}
-    if not _is_ignored(benchmark, "world_size") and _describe_ranks(entry, attribute):
+    if not is_ignored(benchmark, "world_size") and _describe_ranks(entry, attribute):
         fixed |= {name: attribute(name) for name in _RANK_ATTRIBUTES if attribute(name) is not None}
     # A method's name is part of its hash, so a renamed one keeps its first name there.
     first, now = (
@@ -147,6 +178,8 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
         if not is_threshold(threshold):
             raise ValueError(f"{entry['name']}: threshold must be a fraction such as 0.02")
         entry["threshold"] = threshold
+    if check_of(benchmark) is not None:
+        entry["has_check"] = True
     if attribute("own_process"):
         entry["own_process"] = True
     if peers := attribute("peers"):

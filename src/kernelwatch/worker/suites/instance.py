@@ -1,17 +1,37 @@
 """What the timers need from a benchmark, whichever framework defined it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from kernelwatch.model.case import Benchmark, Case
 
 Result = TypeVar("Result")
+Action = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a call does to the arrays that `setup` made, by their names."""
+
+    written: frozenset[str] = frozenset()
+    overwritten: tuple[str, ...] = ()  # it reads these too, so they are restored
+    only_written: frozenset[str] = frozenset()
+    blank: frozenset[str] = frozenset()  # of those, the ones whose old content means nothing
 
 
 class Instance(Protocol):
     """A benchmark at one parameter combination, after its own `setup`."""
 
     call: Callable[[], Any]
+    function: Any  # the benchmark's own code, which `call` runs
+    roles: Roles
+
+    @property
+    def has_check(self) -> bool: ...
+
+    def ignores(self, name: str) -> bool:
+        """Says whether `kernelwatch_ignores` lists the name."""
 
     def attribute(self, name: str) -> Any:
         """Looks at the method, the instance and the module. Returns None if it is unset."""
@@ -22,7 +42,7 @@ class Instance(Protocol):
     def check(self) -> None:
         """Raises if the last call's output is wrong."""
 
-    def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
+    def run_on_host(self, synchronize: Action | None, restore: Action | None = None) -> Any:
         """Lets the framework measure. Returns a number, or "samples" and "number" in a dict."""
 
     def teardown(self) -> None:
@@ -58,7 +78,7 @@ class Skipped(Exception):
 
 
 class WrongOutput(Exception):
-    """The benchmark's `check` raised."""
+    """The benchmark's `check` failed, or a call did not do all of its work."""
 
 
 def one_at_a_time(make: InstanceFactory) -> InstanceFactory:
@@ -79,9 +99,3 @@ def verify(instance: Instance) -> None:
         instance.check()
     except Exception as error:
         raise WrongOutput(f"{type(error).__name__}: {error}".rstrip(": ")) from error
-
-
-def verify_timed(instance: Instance) -> None:
-    """With `mutates`, a class says that nothing else carries over, so every call must be right."""
-    if instance.attribute("mutates") is not None:
-        verify(instance)

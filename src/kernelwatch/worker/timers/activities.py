@@ -13,7 +13,7 @@ from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.repeated_calls import RepeatedCalls
-from kernelwatch.worker.suites.instance import InstanceFactory, verify_timed
+from kernelwatch.worker.suites.instance import InstanceFactory
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable, timed_alone, without_collection
 
 
@@ -44,7 +44,6 @@ class CuptiTimer:
         state = self._device.monitor.state()
         # With CUPTI loaded, as it is for every later case of the process.
         host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
-        verify_timed(calls.instance)
         return timed_alone(sample, "cupti", seconds, host_seconds, state)
 
     def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool) -> float:

@@ -6,9 +6,11 @@ import torch
 
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
+from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda import limits, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, watch_call
 from kernelwatch.worker.cuda.graphs import Graphs
+from kernelwatch.worker.cuda.memory_traffic import persisting_bytes
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import gpu_tensors
 from kernelwatch.worker.repeated_calls import RepeatedCalls
@@ -35,6 +37,14 @@ class Device:
         self.graphs = Graphs()
         self.flush = spans.l2_flusher()
         self.flush()
+        self._persisting_bytes = persisting_bytes()
+
+    def forget_persisting(self) -> None:
+        """No flush evicts what a kernel has pinned in a part of L2 that it has set aside."""
+        if persisting_bytes() != self._persisting_bytes:
+            torch.cuda.synchronize()
+            cuda_driver.call("cuCtxResetPersistingL2Cache")
+            spans.hold_stream(2e-4)
 
     def first_calls(self, make: InstanceFactory) -> FirstCalls:
         self.graphs.begin_case()

@@ -72,8 +72,6 @@ class DistributedTimer:
             copies = sum(tensor.nbytes for tensor in mutated_tensors(instance) if tensor.is_cuda)
             values["rank_memory"] = requested_bytes("peak") - copies
             state = self._monitor.state()
-        if instance.attribute("mutates") is not None:
-            verify(instance)
         return Sample(
             {name: float(value) for name, value in values.items()},
             Calibration("steps", count),

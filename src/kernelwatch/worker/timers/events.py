@@ -2,9 +2,8 @@
 
 from kernelwatch.model.sample import Sample
 from kernelwatch.model.tasks import Time
-from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, spans
-from kernelwatch.worker.suites.instance import InstanceFactory, verify_timed
+from kernelwatch.worker.suites.instance import InstanceFactory
 from kernelwatch.worker.timers.device import Device
 from kernelwatch.worker.timers.timer import timed_alone, without_collection
 
@@ -19,6 +18,7 @@ class EventsTimer:
         host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
 
         def prepare() -> None:
+            self._device.forget_persisting()
             calls.restore()
             self._device.flush()
             # Long enough for the host to queue the whole call before the GPU starts on it.
@@ -30,8 +30,4 @@ class EventsTimer:
             self._device.monitor,
             sample.calibration.bound == "compute",
         )
-        # Not the last timed call, whose work on another stream may have overtaken `restore`.
-        calls.ready().call()
-        accelerators.gpu_wait()()
-        verify_timed(calls.instance)
         return timed_alone(sample, "events", seconds, host_seconds, state)

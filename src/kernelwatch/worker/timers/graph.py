@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda import bursts, spans
@@ -15,14 +16,16 @@ from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.graphs import CaptureFailed
 from kernelwatch.worker.cuda.launches import launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
+from kernelwatch.worker.outputs.probe import CallFailed, Probe
+from kernelwatch.worker.outputs.replays import audit_replay
 from kernelwatch.worker.repeated_calls import RepeatedCalls, is_a_fault_of_the_gpu
-from kernelwatch.worker.suites.instance import Instance, InstanceFactory, WrongOutput, verify_timed
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory, WrongOutput
 from kernelwatch.worker.timers.device import Device, FirstCalls, sample_of_work
 from kernelwatch.worker.timers.timer import Unsuitable, without_collection
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
 _SELF_EVICTING = 8
-_PLANNING_REPLAYS = 3
+_PLANNING_REPLAYS, _LONG_SECONDS = 3, 1e-3
 # A pause of the host looks like work on another stream, but not so many times in a row.
 _CONFIRMATIONS = 4
 
@@ -48,6 +51,8 @@ class GraphTimer:
             launches = launches_in(self._graphs.capture(instance.call))
         except (CaptureFailed, _OnlyOneInstance):
             return Unsuitable(instead="events", spoiled_the_process=True)
+        except CallFailed as failure:
+            raise failure.__cause__ or failure from None
         instance.teardown()
         return Unsuitable(instead="events" if launches else "host")
 
@@ -77,21 +82,31 @@ class GraphTimer:
         # Whatever an instance does on its first call alone stays out of the graph.
         rotation.restore()
         torch.cuda.synchronize()
-        for instance in rotation.instances:
-            instance.call()
+        probe = Probe(rotation.instances[-1])
+        calls_of = [*(instance.call for instance in rotation.instances[:-1]), probe.call]
+        for call in calls_of:
+            call()
         restore = self._graphs.capture(rotation.restore).replay if rotation.mutates else _nothing
         restore()
-        graph = self._graphs.capture(lambda: rotation.call_each(memory))
+        # Each call's results stay alive, so that the next writes to memory of its own.
+        graph = self._graphs.capture(lambda: [(c(), memory.occupy_discarded()) for c in calls_of])
         graph.instantiate()
         flush = self._device.flush if calls * touched < _SELF_EVICTING * l2_bytes() else _nothing
+
+        def prepare() -> None:
+            self._device.forget_persisting()
+            restore()
+            flush()
+
         span, state = spans.median_span(
-            lambda: (restore(), flush()),
+            prepare,
             graph.replay,
             self._device.monitor,
             sample.calibration.bound == "compute",
         )
         try:
-            verify_timed(rotation.instances[-1])
+            restore()
+            graph_error = audit_replay(probe, graph.replay, task.wants_outputs)
         except WrongOutput:
             # The graph may lack work that is too short for the first look to have noticed.
             if not _uses_other_streams(checked):
@@ -104,12 +119,22 @@ class GraphTimer:
             return [instance.call for instance in rotation.instances]
 
         host_seconds = bursts.host_seconds_per_call(restored_calls)
+
+        def eager_seconds() -> float:
+            restore()
+            self._device.flush()
+            spans.hold_stream(2 * host_seconds + 2e-4)
+            return spans.span_seconds(rotation.instances[0].call)
+
+        looks = 0 if not task.wants_outputs else 1 if span / calls > _LONG_SECONDS else 3
+        eager = min((eager_seconds() for _ in range(looks)), default=None)
         return replace(
             sample,
             values={"value": span / calls, "host_time": host_seconds, **sample.values},
             calibration=Calibration("graph", calls, sample.calibration.bound),
             cache="warm" if warm else "cold",
             gpu_state=state,
+            outputs=Outputs(graph_error=graph_error, eager_seconds=eager),
         )
 
 
@@ -166,6 +191,11 @@ def _fill(
         calls or instances_wanted(*sizes, call_seconds, setup_seconds)
     ):
         rotation.add(another())
+        if rotation.shares_what_it_overwrites():
+            # It could not be restored between two calls of one graph.
+            rotation = Rotation()
+            rotation.add(first)
+            break
     return rotation, input_bytes, touched
 
 

@@ -10,10 +10,17 @@ from collections.abc import Callable
 from kernelwatch.model.record import WITH_STALLS, WITHOUT_STALLS
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
-from kernelwatch.worker import cuda_driver
-from kernelwatch.worker.accelerators import jax_wait
+from kernelwatch.worker.accelerators import jax_wait, wait_for_all
+from kernelwatch.worker.arrays import held_arrays
+from kernelwatch.worker.outputs.values import Values
 from kernelwatch.worker.stalls import seconds_preempted, stall_per_call
-from kernelwatch.worker.suites.instance import InstanceFactory, Skipped, one_at_a_time, verify
+from kernelwatch.worker.suites.instance import (
+    Instance,
+    InstanceFactory,
+    Skipped,
+    one_at_a_time,
+    verify,
+)
 from kernelwatch.worker.timers.timer import declared_work
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -41,20 +48,21 @@ class HostTimer:
             steady_malloc()
         make = one_at_a_time(make)
         instance = make()
-        if timed and instance.attribute("check") is not None:
-            self._wait()
+        if timed and instance.has_check:
+            wait_for_all()
             instance.call()
-            self._wait()
+            wait_for_all()
             verify(instance)
             instance = make()
         waits, preempted = self._waits(), seconds_preempted()
-        result = instance.run_on_host(functools.partial(_call_each, waits) if waits else None)
+        wait = functools.partial(_call_each, waits) if waits else None
+        result = instance.run_on_host(wait, _restorer(instance))
         preempted = seconds_preempted() - preempted
         if timed and self._waits() != waits:
             # The call itself loaded JAX.
             return self.measure(make, task)
         # An asynchronous fault belongs to this case, not to the next.
-        self._wait()
+        wait_for_all()
         if not timed:
             verify(instance)
 
@@ -83,11 +91,19 @@ class HostTimer:
         """JAX may not even have given the GPU its work yet, so it comes first."""
         return [wait for wait in (jax_wait(), self._synchronize) if wait is not None]
 
-    def _wait(self) -> None:
-        _call_each(self._waits())
-        if self._synchronize is None:
-            # The case will be refused for using a GPU, and must not seem to be wrong instead.
-            cuda_driver.synchronize()
+
+def _restorer(instance: Instance) -> Callable[[], None] | None:
+    """asv runs `setup` before each call, but a script has none, and one may keep its arrays."""
+    names = instance.roles.overwritten
+    held = held_arrays(instance) if names else {}
+    arrays = filter(None, (Values.of(held[name]) for name in names if name in held))
+    copies = [(each, each.copy()) for each in arrays]
+
+    def restore() -> None:
+        for each, copy in copies:
+            each.assign(copy)
+
+    return restore if copies else None
 
 
 def _call_each(waits: list[Callable[[], None]]) -> None:

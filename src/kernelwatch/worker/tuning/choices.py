@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kernelwatch.model.case import Case
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.limits import MOST_NAME_CHARACTERS
 from kernelwatch.model.record import Choice
 
@@ -37,8 +37,8 @@ class Choices:
 
         `use` tells the kernel's calls apart. `variant` is what else may move the best candidate.
         """
-        folder = self._root / digest_of(self._hardware, use)
-        path = folder / f"{digest_of(code, variant)}.json"
+        folder = self._root / short_hash(self._hardware, use)
+        path = folder / f"{short_hash(code, variant)}.json"
         if (choice := _read(path)) is None:
             if not self._may_search:
                 raise RuntimeError(f"{kernel} cannot be tuned while the GPU is shared")

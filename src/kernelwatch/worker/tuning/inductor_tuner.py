@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.worker.import_hooks import wrap
 from kernelwatch.worker.libraries import installed
 from kernelwatch.worker.tuning.choices import Choices, Search
@@ -92,4 +92,4 @@ def _choose(choices: Choices, tuner: Any, arguments: Any, variant: object, searc
     types = [str(each.dtype) for each in arguments if hasattr(each, "dtype")]
     use = name, str(tuner.size_hints), types, isinstance(variant, str)
     versions = [installed().versions.get(each) for each in ("torch", "triton")]
-    return choices.choose(name, digest_of(code), use, (variant, versions), search)
+    return choices.choose(name, short_hash(code), use, (variant, versions), search)

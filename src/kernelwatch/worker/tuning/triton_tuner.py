@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kernelwatch.model.digests import digest_of
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.worker.import_hooks import after_import, wrap
 from kernelwatch.worker.libraries import installed
 from kernelwatch.worker.suites.description import without_addresses
@@ -66,7 +66,7 @@ def _choose(
         kernel = kernel.fn
     source = source_of(kernel)
     rules = {name: _instructions(rule) for name, rule in heuristics.items()}
-    code = digest_of(source.code, source.constants, rules)
+    code = short_hash(source.code, source.constants, rules)
 
     def described(names: Sequence[str]) -> list[str]:
         values = (given[name] for name in names if name in given)

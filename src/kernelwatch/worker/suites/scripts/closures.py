@@ -12,7 +12,7 @@ from typing import Any
 from asv_runner.benchmarks.time import TimeBenchmark
 
 from kernelwatch.worker.suites.asv_classes import run_on_host
-from kernelwatch.worker.suites.instance import Instance, Result, Skipped
+from kernelwatch.worker.suites.instance import Action, Instance, Result, Roles, Skipped
 from kernelwatch.worker.suites.scripts.execution import Execution, OnClosure
 from kernelwatch.worker.suites.scripts.streams import HomeStream
 from kernelwatch.worker.suites.scripts.surroundings import Surroundings
@@ -108,11 +108,14 @@ class Closures:
 
 
 class _Closure:
+    has_check = False
+
     def __init__(
         self, given: Mapping[str, Any], caller: FrameType, overrides: Mapping[str, Any]
     ) -> None:
         closure, self._overrides = given["fn"], overrides
         self.call: Callable[[], Any] = closure
+        self.function, self.roles = closure, Roles()
         if given.get("grad_to_none") is not None:
             self.call = functools.partial(_without_gradients, closure, list(given["grad_to_none"]))
         # A closure may know a tensor by its address alone, so all variables must stay alive.
@@ -126,23 +129,26 @@ class _Closure:
     def attribute(self, name: str) -> Any:
         return None
 
+    def ignores(self, name: str) -> bool:
+        return False
+
     def members(self) -> list[tuple[str, Any]]:
         return self._variables
 
     def check(self) -> None:
         pass
 
-    def run_on_host(self, synchronize: Callable[[], None] | None) -> Any:
+    def run_on_host(self, synchronize: Action | None, restore: Action | None = None) -> Any:
         benchmark = TimeBenchmark(
             "closure", _placeholder, [type("Given", (), dict(self._overrides))]
         )
         benchmark.func = self.call
         # As `do_bench` does: the first call may compile.
         self.call()
-        return run_on_host(benchmark, synchronize)
+        return run_on_host(benchmark, synchronize, restore)
 
     def teardown(self) -> None:
-        self.call, self._variables = _placeholder, []
+        self.call, self.function, self._variables = _placeholder, _placeholder, []
 
 
 def _without_gradients(closure: Callable[[], Any], tensors: list[Any]) -> Any:

@@ -1,0 +1,123 @@
+"""Calls a case before and after it is timed, to see that every call does all of the work.
+
+It needs no `check`: a call must write all of its result, give the same on the same inputs, and
+compute it from what they hold. It also sums the result up, for another commit's to be held against.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernelwatch.model.outputs import FEW_VALUES, Error, Output, Outputs, rounding_of
+from kernelwatch.model.sample import Sample
+from kernelwatch.model.tasks import Time
+from kernelwatch.worker.outputs.probe import CallFailed, Summaries
+from kernelwatch.worker.outputs.reactions import nudged, reactions
+from kernelwatch.worker.outputs.repeats import Repeats, gross_difference, repeated
+from kernelwatch.worker.outputs.trials import Trials
+from kernelwatch.worker.suites.instance import Instance, InstanceFactory, Roles, WrongOutput
+
+_NO_ARRAYS = "the call gives no array"
+_SLOW_SECONDS = 0.5
+
+
+class Audit:
+    def __init__(self, make: InstanceFactory, task: Time, rank: int | None) -> None:
+        self._make, self._task, self._rank = make, task, rank
+        self._first: Summaries = {}
+        self._first_inputs: dict[str, str] = {}
+        self._unknown: str | None = None
+        self.roles = Roles()
+        with self._trials() as trials:
+            first = trials.first()
+            if trials.probe.instance.ignores("outputs"):
+                self._unknown = "`kernelwatch_ignores` lists them"
+            else:
+                self._first, self._first_inputs, self.roles = first, trials.inputs, trials.roles
+
+    def make(self) -> Instance:
+        """Makes an instance for a timer, which knows what to restore."""
+        instance = self._make()
+        instance.roles = self.roles
+        return instance
+
+    def after(self, sample: Sample) -> Outputs:
+        """Raises WrongOutput, or adds to what the timer has found of its own path."""
+        found = sample.outputs or Outputs()
+        with self._trials() as trials:
+            if self._unknown is None:
+                return self._examined(trials, sample, found)
+        return replace(found, unknown=self._unknown)
+
+    @contextlib.contextmanager
+    def _trials(self) -> Iterator[Trials]:
+        """What the benchmark raises is its own failure. What we cannot read is only unknown."""
+        with Trials(self._make, self._rank, self._task.handover) as trials:
+            try:
+                yield trials
+            except CallFailed as failure:
+                if "MemoryError" not in type(cause := failure.__cause__ or failure).__name__:
+                    raise cause from None
+                self._unknown = "there is no room for a copy of the inputs"
+            except Exception as error:
+                if isinstance(error, WrongOutput) or type(error).__name__ == "AcceleratorError":
+                    raise
+                first_line = str(error).partition("\n")[0][:100]
+                self._unknown = f"they could not be read ({type(error).__name__}: {first_line})"
+
+    def _examined(self, trials: Trials, sample: Sample, found: Outputs) -> Outputs:
+        try:
+            reference = trials.first(marks_blanks=True)
+        except CallFailed:
+            # Not every `setup` can do with our allocators.
+            reference = trials.first()
+        inputs, probe, timer = trials.inputs, trials.probe, sample.calibration.timer
+        # From one seed, two instances differ only by what the package leaves to chance.
+        others = [self._first] if inputs == self._first_inputs else []
+        repeats, shares = Repeats(reference), dict[str, float]()
+        is_brief = self._rank is not None or sample.values["value"] > _SLOW_SECONDS or not reference
+        if not is_brief:
+            has_own_setup = timer == "host" and probe.instance.attribute("setup") is not None
+            repeats = repeated(trials, reference, has_own_setup, is_checked=timer == "graph")
+            others = others if repeats.reference == reference else []
+            turn = others and repeats.is_steady and gross_difference(self._first, reference)
+            if turn and not trials.has_check:
+                raise WrongOutput(f"after its first call: {turn}")
+            if self._task.wants_outputs:
+                others.append(nudged(trials))
+                shares = reactions(trials, repeats.reference) if trials.is_reusable else {}
+        elif complaint := trials.complaint():
+            raise WrongOutput(f"after its first call: {complaint}")
+
+        coarsest = max((rounding_of(each.dtype) for each in probe.sources.values()), default=0)
+        arrays = tuple(
+            replace(
+                output,
+                noise=_noise(name, output, others + repeats.others, coarsest, is_brief),
+                reacts=shares.get(name),
+            )
+            for name, output in repeats.reference.items()
+        )
+        return replace(
+            found,
+            arrays=arrays,
+            inputs=inputs,
+            overwritten=tuple(sorted(probe.written - trials.roles.only_written)),
+            has_history=probe.has_history,
+            is_checked=trials.has_check,
+            is_steady=repeats.is_steady or repeats.is_right,
+            unknown=None if arrays else _NO_ARRAYS,
+        )
+
+
+def _noise(
+    name: str, output: Output, others: list[Summaries], coarsest: float, is_brief: bool
+) -> Error:
+    errors = [output.error(each[name]) for each in others if name in each]
+    if rounding_of(output.dtype) and (is_brief or output.size < FEW_VALUES):
+        # Where a look at the noise says little, a result is no more exact than its inputs.
+        least = min(coarsest, rounding_of("bfloat16")) / (32 if output.size < FEW_VALUES else 2)
+        errors.append(Error(least, least))
+    return functools.reduce(Error.joined, (e for e in errors if e.worst < math.inf), Error())

@@ -1,0 +1,91 @@
+"""Requires that a call writes all of its result, and the same result each time."""
+
+import math
+import time
+from dataclasses import dataclass, field
+
+from kernelwatch.model.outputs import GROSS_ERROR, rounding_of
+from kernelwatch.model.record import NOW_AND_THEN
+from kernelwatch.worker.outputs.probe import Summaries
+from kernelwatch.worker.outputs.trials import Trials
+from kernelwatch.worker.suites.instance import WrongOutput
+
+_MOST_REPEATS, _SECONDS_OF_REPEATS = 64, 0.02
+
+
+@dataclass
+class Repeats:
+    reference: Summaries  # with zeros where nothing is written
+    others: list[Summaries] = field(default_factory=list)
+    is_steady: bool = True
+    is_right: bool = False  # by its check, each time
+
+
+def gross_difference(first: Summaries, second: Summaries) -> str | None:
+    """Only the largest output counts. A small one may be padded, or in no fixed order."""
+    name, old = next(iter(first.items()), ("", None))
+    if old is None or not rounding_of(old.dtype):
+        return None
+    if (new := second.get(name)) is None or new.form != old.form:
+        return f"{name} changes its form"
+    is_gross = old.error(new).worst > GROSS_ERROR
+    return f"{name} has other values {old.place(new, GROSS_ERROR)}" if is_gross else None
+
+
+def repeated(
+    trials: Trials, reference: Summaries, has_own_setup: bool, is_checked: bool
+) -> Repeats:
+    """`is_checked` says that a result like the reference needs no further check."""
+    poison = math.nan
+    second = trials.again(poison, is_seeded=False).summaries()
+    complaint = None if is_checked and second == reference else trials.complaint()
+    if any(each.not_finite for each in second.values()):
+        poison, zeroed = 0, trials.again().summaries()
+        unwritten = _unwritten(second, zeroed, trials.has_check and not complaint)
+        reference, second = reference | unwritten, second | unwritten
+    if complaint:
+        # Where each timed call had its own `setup`, only a new instance must be right.
+        trials.is_reusable = False
+        if not has_own_setup or (trials.again(math.nan) and trials.complaint()):
+            raise WrongOutput(f"after its first call: {complaint}")
+        return Repeats(reference, is_steady=False)
+    others = [second]
+    if gross_difference(reference, second):
+        others.append(third := trials.again(poison, is_seeded=False).summaries())
+        if gross_difference(reference, third):
+            # It is random, or it keeps a state.
+            trials.is_reusable = False
+            return Repeats(reference, is_steady=False, is_right=trials.has_check)
+        if not trials.has_check:
+            raise WrongOutput(f"{NOW_AND_THEN}: {gross_difference(reference, second)}")
+    return Repeats(reference, others + _odd_ones(trials, reference, poison))
+
+
+def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -> Summaries:
+    names = [n for n in zeroed if n in poisoned and poisoned[n].not_finite > zeroed[n].not_finite]
+    name, largest = next(iter(poisoned.items()))
+    # A check may allow padding. One that passes on nothing has had the work done by looking.
+    if name in names and (not passes_its_check or largest.not_finite == largest.size):
+        count = largest.not_finite - zeroed[name].not_finite
+        place = zeroed[name].place(largest, GROSS_ERROR)
+        raise WrongOutput(f"{count:,} values of {name} are never written, {place}")
+    return {name: zeroed[name] for name in names}
+
+
+def _odd_ones(trials: Trials, reference: Summaries, poison: float) -> list[Summaries]:
+    """Looks for a rare wrong result, for as long as that is cheap."""
+    deadline, odd = time.perf_counter() + _SECONDS_OF_REPEATS, []
+    usual = None
+    for _ in range(_MOST_REPEATS if trials.is_reusable else 0):
+        if time.perf_counter() + trials.seconds > deadline:
+            break
+        largest = next(iter(trials.again(poison, is_seeded=False).outputs.values()), None)
+        if usual and largest and largest.equals(usual):
+            continue
+        found = trials.probe.summaries()
+        if not (difference := gross_difference(reference, found)):
+            usual = usual or (largest and largest.copy())
+            odd.append(found)
+        elif complaint := trials.complaint() if trials.has_check else difference:
+            raise WrongOutput(f"{NOW_AND_THEN}: {complaint}")
+    return odd
