@@ -91,9 +91,8 @@ FAILURES = "raised", "mismatched", "wrong", "broken"
 KEYS = ["norm", "fused_norm"]
 PACKAGE = """
 import os
-LIBRARY = {pin}
 def library(kernel):
-    if os.path.exists(f"{{os.environ['ASV_CONF_DIR']}}/installed/breaks_{{kernel}}"):
+    if os.path.exists(f"{os.environ['ASV_CONF_DIR']}/installed/breaks_{kernel}"):
         raise LookupError("the library has changed")
     return 1
 """
@@ -307,7 +306,7 @@ def objections(base: Project, head: Project) -> Iterator[tuple[int, str]]:
 
 @writer
 def package(project: Project) -> dict[str, str]:
-    lines = [PACKAGE.format(pin=project.pin), *(f"{name} = None" for name in project.helpers)]
+    lines = [PACKAGE, *(f"{name} = None" for name in project.helpers)]
     for key, kernel in project.kernels.items():
         arguments = ", ".join(f"a{index}" for index in range(kernel.arguments))
         result = f"library({key!r}) * {kernel.cost} * a0, {kernel.is_right}"

@@ -92,7 +92,10 @@ class _Gate:
 
     def run(self) -> Outcome:
         pair, pairing, most_rounds = self._pair, self._pairing, self._pair.head.settings.gate_rounds
-        rule = Sequential(self._series, self._rules.compare, most_rounds, self._progress.expect)
+        # Identical sides are measured only to see the noise.
+        same_program = pair.same_program and not pair.is_identical
+        compare, announce = self._rules.compare, self._progress.expect
+        rule = Sequential(self._series, compare, most_rounds, announce, same_program)
         self._require_libraries()
         try:
             comparisons, interrupted = self._measure(rule), False

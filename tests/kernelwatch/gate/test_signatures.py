@@ -17,8 +17,7 @@ def test_a_comment_costs_one_process_a_side_and_every_case_is_still_timed(projec
     project.change("A comment")
     report = project.gate("HEAD~1", "HEAD", "--verbose")
     assert project.processes() == {FIRST: 2, SECOND: 2, THIRD: 2}
-    on_the_device = [case for case in report["cases"] if "host_time" not in case["benchmark"]]
-    assert report["rounds"] == 1 and {case["verdict"] for case in on_the_device} == {"same"}
+    assert report["rounds"] == 1 and {case["verdict"] for case in report["cases"]} == {"same"}
     before, after = next(c["evidence"] for c in report["cases"] if c["evidence"]).values()
     assert before["signature"] == after["signature"] and before["values"] != after["values"]
     assert "one process each" in report["output"] and "inf" not in report["output"]
