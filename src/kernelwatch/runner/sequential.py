@@ -2,7 +2,8 @@
 
 Screening measures both until each case is decided or the rounds run out. One round can decide a
 case whose machine code is unchanged. Whatever looks slower is flagged, and fresh processes must
-confirm it, in the same rounds as the screening of the others. So is a gain on the host's clock.
+confirm it, in the same rounds as the screening of the others. They must also confirm a gain on the
+host's clock.
 """
 
 from collections.abc import Callable, Sequence
