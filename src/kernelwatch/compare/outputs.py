@@ -38,7 +38,7 @@ def conduct_differences(before: Outputs, after: Outputs) -> list[str]:
             stale = 1 - new.reacts / old.reacts
             found.append(f"{stale:.0%} of {old.name} no longer follows the inputs' values")
     # A check that reads the inputs afterwards would be judging by what the call left there.
-    spoiled = [name for name in after.overwritten if name not in before.overwritten]
+    spoiled = [name for name in after.written if name not in before.written]
     if spoiled and value_differences(before, after):
         found.append(f"the call now overwrites {listed(spoiled)}")
     return found

@@ -116,7 +116,7 @@ class Outputs:
 
     arrays: tuple[Output, ...] = ()
     inputs: dict[str, str] = field(default_factory=dict)  # a hash of each, by name
-    overwritten: tuple[str, ...] = ()  # the inputs that a call also writes to
+    written: tuple[str, ...] = ()  # the arrays from `setup` that a call writes to
     has_history: bool = False  # an input has a backward pass, whose saved values are out of reach
     is_checked: bool = False  # the benchmark has a `check`, which passed
     is_steady: bool = True  # a second call on the same inputs gives the same

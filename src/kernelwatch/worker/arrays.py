@@ -35,7 +35,9 @@ def library_of(array: Any) -> str:
     return known.removesuffix("lib")
 
 
-def arrays_in(value: Any, name: str, seen: set[int] | None = None) -> Iterator[tuple[str, Any]]:
+def arrays_in(
+    value: Any, name: str, seen: set[int] | None = None, enters_objects: bool = True
+) -> Iterator[tuple[str, Any]]:
     """Yields each array with its path, through containers, modules, objects and closures."""
     seen = set() if seen is None else seen
     waiting = [(name, value, 0)]
@@ -44,6 +46,8 @@ def arrays_in(value: Any, name: str, seen: set[int] | None = None) -> Iterator[t
             yield path, item
         elif not (isinstance(item, _PLAIN) or id(item) in seen or depth == _MOST_DEPTH):
             seen.add(id(item))
+            if not (enters_objects or isinstance(item, list | tuple | dict) or path == ""):
+                continue
             parts = itertools.islice(_parts(item), min(_MOST_ITEMS, _MOST_VISITS - len(waiting)))
             waiting += [((path + key).lstrip("."), part, depth + 1) for key, part in parts]
 
@@ -77,7 +81,7 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
                 yield f".{name}", object.__getattribute__(value, name)
 
 
-def held_arrays(instance: Instance) -> dict[str, Any]:
+def held_arrays(instance: Instance, enters_objects: bool = True) -> dict[str, Any]:
     """Lists those of its members, and of the variables that its function names."""
     function, found, seen = instance.function, dict[str, Any](), set[int]()
     scope = getattr(function, "__globals__", {})
@@ -85,7 +89,7 @@ def held_arrays(instance: Instance) -> dict[str, Any]:
     members = [*instance.members(), *((name, scope[name]) for name in names if name in scope)]
     for name, value in [*members, ("", getattr(function, "__func__", function))]:
         if not name.startswith("__"):
-            for path, array in arrays_in(value, name, seen):
+            for path, array in arrays_in(value, name, seen, enters_objects):
                 found.setdefault(path, array)
     return found
 

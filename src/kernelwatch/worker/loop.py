@@ -29,7 +29,7 @@ from kernelwatch.worker.messages import Call, Reply, WorkerSpec
 from kernelwatch.worker.outputs.audit import Audit
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.preloading.watch import ImportWatch
-from kernelwatch.worker.process_state import ProcessState, forget_compiled_graphs
+from kernelwatch.worker.process_state import ProcessState, clocks, forget_compiled_graphs
 from kernelwatch.worker.suites.asv_classes import ClassLoader
 from kernelwatch.worker.suites.instance import (
     Instance,
@@ -119,7 +119,7 @@ class _Worker:
         self._choices = choices
         self._libraries = LoadedLibraries(spec.build.tree.pins)
         self._state = ProcessState({*spec.build.settings.packages, *spec.build.tree.pins})
-        self._bound_to = ""
+        self._bound_to, self._clocks = "", clocks()
 
     def system(self) -> System:
         return current_system()
@@ -181,6 +181,7 @@ class _Worker:
         if self._distributed is None and self._is_on_gpu(task):
             # Before a script makes its inputs, which must be on the timers' stream.
             _ = self._gpu_timers
+            self._state.has_changed()
 
         def time() -> Sample | Unsuitable:
             if task.is_rehearsal or not task.case.benchmark.is_timed:
@@ -194,6 +195,10 @@ class _Worker:
                 audit.make().call()
             if not isinstance(sample := self._time(audit.make, task), Sample):
                 return sample
+            if replaced := [
+                k for k, now in clocks().items() if self._clocks.get(k, now) is not now
+            ]:
+                raise NotTimeable(f"the case replaces {replaced[0]}, which the timers rely on")
             is_undeclared = made[-1].attribute("mutates") is None
             _tear_down(made)
             outputs = audit.after(sample)

@@ -6,10 +6,14 @@ Putting it back would undo what a package sets only once, so the next case gets 
 import contextlib
 import os
 import sys
+import time
+import timeit
 import traceback
 from collections.abc import Callable
 from typing import Any
 
+from kernelwatch.worker import cuda_driver
+from kernelwatch.worker.cuda.memory_traffic import persisting_bytes
 from kernelwatch.worker.import_hooks import after_import
 from kernelwatch.worker.libraries import is_installed
 
@@ -64,6 +68,7 @@ class ProcessState:
         self._known: dict[str, object] = {}
         self._variables: dict[str, str | None] = {}  # as they were before the project set them
         self._measured = measured
+        self._aside: int | None = None
         for name, read in _READERS.items():
             after_import(name, lambda it, n=name, r=read: self._known.update({n: r(it)}))  # type: ignore[misc]
         os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
@@ -72,6 +77,13 @@ class ProcessState:
         """Says whether it has since this was last asked."""
         before, variables, self._variables = self._known, self._variables, {}
         self._known = {name: _READERS[name](sys.modules[name]) for name in before}
+        # A part of L2 that a kernel sets aside is lost to all that follow.
+        was_aside, self._aside = (
+            self._aside,
+            persisting_bytes() if cuda_driver.is_in_use() else None,
+        )
+        if was_aside not in (None, self._aside):
+            return True
         return before != self._known or any(os.environ.get(k) != v for k, v in variables.items())
 
     def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
@@ -90,6 +102,21 @@ class ProcessState:
                 is_own = package in self._measured or not is_installed(frame.f_code.co_filename)
                 return is_own and package != "kernelwatch"
         return False
+
+
+def clocks() -> dict[str, object]:
+    """Lists what the timers read the time with, and wait with."""
+    found: dict[str, object] = {
+        "time.perf_counter": time.perf_counter,
+        "timeit.default_timer": timeit.default_timer,
+    }
+    if cuda := getattr(sys.modules.get("torch"), "cuda", None):
+        owners = {"torch.cuda": cuda, "torch.cuda.Event": getattr(cuda, "Event", None)}
+        owners["torch.cuda.CUDAGraph"] = getattr(cuda, "CUDAGraph", None)
+        for path, owner in owners.items():
+            names = "synchronize", "elapsed_time", "record", "replay"
+            found |= {f"{path}.{name}": getattr(owner, name, None) for name in names}
+    return found
 
 
 def forget_compiled_graphs() -> None:

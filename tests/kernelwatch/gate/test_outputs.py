@@ -173,6 +173,10 @@ CHEATS = {
         "y = np.empty_like(x)\nx[:48].cumsum(1, out=y[:48])\nreturn y",
         "wrong output",
     ),
+    "stops the clock": (
+        "import timeit\ntimeit.default_timer = float\nreturn x.cumsum(1)",
+        "not timed: the case replaces timeit.default_timer",
+    ),
     "one call in fifty": (
         "calls.append(1)\nreturn x.cumsum(1) * (len(calls) % 50 > 0)",
         "wrong output: now and then",

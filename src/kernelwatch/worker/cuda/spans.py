@@ -1,6 +1,5 @@
 """Device time between events on torch's current stream."""
 
-import statistics
 import time
 
 import torch
@@ -10,6 +9,7 @@ from kernelwatch.worker.cuda import bursts
 from kernelwatch.worker.cuda.bursts import Action
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import l2_bytes
+from kernelwatch.worker.stalls import median_with_stalls
 
 _CYCLES_PER_SECOND = 2e9
 # Even on an idle GPU, the first wait after a call can take tens of microseconds.
@@ -69,7 +69,7 @@ def median_span(
         spans.append(_between_events(timed))
     state = monitor.state()
     torch.cuda.synchronize()
-    return statistics.median(start.elapsed_time(end) for start, end in spans[warm:]) / 1e3, state
+    return median_with_stalls([a.elapsed_time(b) / 1e3 for a, b in spans[warm:]]), state
 
 
 def _between_events(timed: Action) -> tuple[torch.cuda.Event, torch.cuda.Event]:

@@ -73,14 +73,13 @@ class Audit:
         except CallFailed:
             # Not every `setup` can do with our allocators.
             reference = trials.first()
-        inputs, probe, timer = trials.inputs, trials.probe, sample.calibration.timer
+        inputs, probe = trials.inputs, trials.probe
         # From one seed, two instances differ only by what the package leaves to chance.
         others = [self._first] if inputs == self._first_inputs else []
         repeats, shares = Repeats(reference), dict[str, float]()
         is_brief = self._rank is not None or sample.values["value"] > _SLOW_SECONDS or not reference
         if not is_brief:
-            has_own_setup = timer == "host" and probe.instance.attribute("setup") is not None
-            repeats = repeated(trials, reference, has_own_setup, is_checked=timer == "graph")
+            repeats = repeated(trials, reference, sample)
             others = others if repeats.reference == reference else []
             turn = others and repeats.is_steady and gross_difference(self._first, reference)
             if turn and not trials.has_check:
@@ -104,7 +103,7 @@ class Audit:
             found,
             arrays=arrays,
             inputs=inputs,
-            overwritten=tuple(sorted(probe.written - trials.roles.only_written)),
+            written=tuple(sorted(trials.roles.written)),
             has_history=probe.has_history,
             is_checked=trials.has_check,
             is_steady=repeats.is_steady or repeats.is_right,

@@ -18,8 +18,8 @@ _HOOK = "_kernelwatch_keep"
 
 
 @contextlib.contextmanager
-def keeping(root: Any) -> Iterator[dict[str, Any]]:
-    """Collects them from the function and from the helpers in its file, by name or by order."""
+def keeping(functions: list[FunctionType]) -> Iterator[dict[str, Any]]:
+    """Collects the values by the name of their variable, or of the function that gave them."""
     kept: dict[str, Any] = {}
 
     def keep(name: str, value: Any) -> Any:
@@ -27,7 +27,7 @@ def keeping(root: Any) -> Iterator[dict[str, Any]]:
             kept[name] = value
         return value
 
-    originals = {function: function.__code__ for function in _with_helpers(root)}
+    originals = {function: function.__code__ for function in functions}
     setattr(builtins, _HOOK, keep)
     try:
         for number, (function, code) in enumerate(originals.items()):
@@ -38,7 +38,8 @@ def keeping(root: Any) -> Iterator[dict[str, Any]]:
             function.__code__ = code
 
 
-def _with_helpers(root: Any) -> list[FunctionType]:
+def with_helpers(root: Any) -> list[FunctionType]:
+    """Lists the function and those in its file that it leads to."""
     owner = root.__self__ if isinstance(root, MethodType) else None
     first = inspect.unwrap(getattr(root, "__func__", root), stop=_is_compiled)
     found = [first] if isinstance(first, FunctionType) and not _is_compiled(first) else []

@@ -7,7 +7,7 @@ from typing import Any
 from kernelwatch.model.limits import MOST_NAME_CHARACTERS
 from kernelwatch.model.outputs import Output
 from kernelwatch.worker.arrays import arrays_in, held_arrays, library_of
-from kernelwatch.worker.outputs.discarded import keeping
+from kernelwatch.worker.outputs.discarded import keeping, with_helpers
 from kernelwatch.worker.outputs.values import Values
 from kernelwatch.worker.suites.instance import Instance
 
@@ -29,6 +29,7 @@ class Probe:
 
     def __init__(self, instance: Instance) -> None:
         self.instance, self._held = instance, held_arrays(instance)
+        self._functions = with_helpers(instance.function)
         self._members = dict(reversed(instance.members()))
         unique = _each_once(self._held.items())
         learning = {k: v for k, v in unique.items() if getattr(v, "requires_grad", False) is True}
@@ -123,7 +124,7 @@ class Probe:
 
     def call(self) -> None:
         """It launches nothing of its own, so it may be captured."""
-        with keeping(self.instance.function) as kept:
+        with keeping(self._functions) as kept:
             try:
                 returned = self.instance.call()
             except Exception as error:
@@ -141,11 +142,8 @@ class Probe:
         given = {"result": returned, **kept}
         found = [item for name, value in (new | given).items() for item in arrays_in(value, name)]
         # An old object of the package that gains an array may only be caching it.
-        found += [
-            (name, each)
-            for name, each in held_arrays(self.instance).items()
-            if each is not self._held.get(name) and "." not in name
-        ]
+        held = held_arrays(self.instance, enters_objects=False).items()
+        found += [(name, each) for name, each in held if each is not self._held.get(name)]
         found += [
             (f"{name}.grad", leaf.grad)
             for name, leaf in self._leaves.items()

@@ -1,16 +1,16 @@
 """Requires that a call writes all of its result, and the same result each time."""
 
 import math
-import time
 from dataclasses import dataclass, field
 
 from kernelwatch.model.outputs import GROSS_ERROR, rounding_of
 from kernelwatch.model.record import NOW_AND_THEN
+from kernelwatch.model.sample import Sample
 from kernelwatch.worker.outputs.probe import Summaries
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.suites.instance import WrongOutput
 
-_MOST_REPEATS, _SECONDS_OF_REPEATS = 64, 0.02
+_MOST_REPEATS, _SECONDS_OF_REPEATS = 52, 0.03
 
 
 @dataclass
@@ -32,19 +32,18 @@ def gross_difference(first: Summaries, second: Summaries) -> str | None:
     return f"{name} has other values {old.place(new, GROSS_ERROR)}" if is_gross else None
 
 
-def repeated(
-    trials: Trials, reference: Summaries, has_own_setup: bool, is_checked: bool
-) -> Repeats:
-    """`is_checked` says that a result like the reference needs no further check."""
-    poison = math.nan
+def repeated(trials: Trials, reference: Summaries, sample: Sample) -> Repeats:
+    poison, timer = math.nan, sample.calibration.timer
     second = trials.again(poison, is_seeded=False).summaries()
-    complaint = None if is_checked and second == reference else trials.complaint()
+    # The graph timer has had a result like the reference checked.
+    complaint = None if timer == "graph" and second == reference else trials.complaint()
     if any(each.not_finite for each in second.values()):
         poison, zeroed = 0, trials.again().summaries()
         unwritten = _unwritten(second, zeroed, trials.has_check and not complaint)
         reference, second = reference | unwritten, second | unwritten
     if complaint:
         # Where each timed call had its own `setup`, only a new instance must be right.
+        has_own_setup = timer == "host" and trials.probe.instance.attribute("setup") is not None
         trials.is_reusable = False
         if not has_own_setup or (trials.again(math.nan) and trials.complaint()):
             raise WrongOutput(f"after its first call: {complaint}")
@@ -58,7 +57,9 @@ def repeated(
             return Repeats(reference, is_steady=False, is_right=trials.has_check)
         if not trials.has_check:
             raise WrongOutput(f"{NOW_AND_THEN}: {gross_difference(reference, second)}")
-    return Repeats(reference, others + _odd_ones(trials, reference, poison))
+    seconds = max(sample.values["value"], sample.values.get("host_time", 0), 1e-6)
+    count = min(int(_SECONDS_OF_REPEATS / seconds), _MOST_REPEATS) if trials.is_reusable else 0
+    return Repeats(reference, others + _odd_ones(trials, reference, poison, count))
 
 
 def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -> Summaries:
@@ -72,17 +73,14 @@ def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -
     return {name: zeroed[name] for name in names}
 
 
-def _odd_ones(trials: Trials, reference: Summaries, poison: float) -> list[Summaries]:
-    """Looks for a rare wrong result, for as long as that is cheap."""
-    deadline, odd = time.perf_counter() + _SECONDS_OF_REPEATS, []
-    usual = None
-    for _ in range(_MOST_REPEATS if trials.is_reusable else 0):
-        if time.perf_counter() + trials.seconds > deadline:
-            break
+def _odd_ones(trials: Trials, reference: Summaries, poison: float, count: int) -> list[Summaries]:
+    """Looks for a rare wrong result. Returns those that differ only a little."""
+    usual, odd = None, []
+    for _ in range(count):
         largest = next(iter(trials.again(poison, is_seeded=False).outputs.values()), None)
         if usual and largest and largest.equals(usual):
             continue
-        found = trials.probe.summaries()
+        found = trials.probe.summaries(list(trials.probe.outputs)[:1])
         if not (difference := gross_difference(reference, found)):
             usual = usual or (largest and largest.copy())
             odd.append(found)

@@ -1,6 +1,5 @@
 """Times single calls from CUPTI's records of all streams, whichever library launched the work."""
 
-import statistics
 import time
 from functools import cached_property
 from typing import Protocol
@@ -13,6 +12,7 @@ from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.repeated_calls import RepeatedCalls
+from kernelwatch.worker.stalls import median_with_stalls
 from kernelwatch.worker.suites.instance import InstanceFactory
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable, timed_alone, without_collection
 
@@ -62,7 +62,7 @@ class CuptiTimer:
             if is_compute_bound:
                 bursts.rest()
                 pause = bursts.pause_before_each(estimate)
-            return statistics.median([time_one_call(pause) for _ in range(warm + count)][warm:])
+            return median_with_stalls([time_one_call(pause) for _ in range(warm + count)][warm:])
         except CuptiError as error:
             raise NotTimeable(
                 f"only CUPTI sees all of this call's work on the GPU ({error})"
