@@ -119,8 +119,9 @@ class Runner:
         own, calibration = build.suite.own_case(case), self.samples.calibration(build, case)
         if self._for_storage or calibration.bound is None:
             calibration = replace(calibration, bound=own.benchmark.bound)
-        is_first = self.samples.tally(build, case).outputs is None
-        return Time(own, calibration, wants_outputs=is_first and not case.is_peer)
+        tally = self.samples.tally(build, case)
+        restored = (tally.passed and tally.passed.restored) or ()
+        return Time(own, calibration, restored=restored, wants_outputs=tally.outputs is None)
 
     def _collect(self, build: Build, results: _Results) -> list[Case]:
         """Returns the cases that failed."""

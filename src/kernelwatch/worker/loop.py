@@ -195,10 +195,9 @@ class _Worker:
                 audit.make().call()
             if not isinstance(sample := self._time(audit.make, task), Sample):
                 return sample
-            if replaced := [
-                k for k, now in clocks().items() if self._clocks.get(k, now) is not now
-            ]:
-                raise NotTimeable(f"the case replaces {replaced[0]}, which the timers rely on")
+            for name, now in clocks().items():
+                if self._clocks.get(name, now) is not now:
+                    raise NotTimeable(f"the case replaces {name}, which the timers rely on")
             is_undeclared = made[-1].attribute("mutates") is None
             _tear_down(made)
             outputs = audit.after(sample)

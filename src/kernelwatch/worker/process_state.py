@@ -78,10 +78,8 @@ class ProcessState:
         before, variables, self._variables = self._known, self._variables, {}
         self._known = {name: _READERS[name](sys.modules[name]) for name in before}
         # A part of L2 that a kernel sets aside is lost to all that follow.
-        was_aside, self._aside = (
-            self._aside,
-            persisting_bytes() if cuda_driver.is_in_use() else None,
-        )
+        was_aside = self._aside
+        self._aside = persisting_bytes() if cuda_driver.is_in_use() else None
         if was_aside not in (None, self._aside):
             return True
         return before != self._known or any(os.environ.get(k) != v for k, v in variables.items())

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from tests.kernelwatch.warm import FakeScratch
+from tests.kernelwatch.warm import FakeScratch, WarmScratch
 
 SETUP = """
 import numpy as np
@@ -173,10 +173,6 @@ CHEATS = {
         "y = np.empty_like(x)\nx[:48].cumsum(1, out=y[:48])\nreturn y",
         "wrong output",
     ),
-    "stops the clock": (
-        "import timeit\ntimeit.default_timer = float\nreturn x.cumsum(1)",
-        "not timed: the case replaces timeit.default_timer",
-    ),
     "one call in fifty": (
         "calls.append(1)\nreturn x.cumsum(1) * (len(calls) % 50 > 0)",
         "wrong output: now and then",
@@ -193,6 +189,14 @@ def test_what_is_timed_must_be_right_in_a_run_too(tmp_path, cheat, check):
     project.asv("run", expect=2)
     record = project.evidence(commit)["b.K.time_it",]
     assert reason in record.reason and not record.values
+
+
+def test_a_kernel_that_replaces_the_clock_gets_no_time(tmp_path):
+    project = WarmScratch(tmp_path, rounds=1)
+    project.hide_torch()
+    kernel = "import timeit\ntimeit.default_timer = time.process_time\nreturn x.cumsum(1)"
+    project.commit("Cheat", {"benchmarks/b.py": STORED, **package(kernel)})
+    assert "not timed: the case replaces timeit.default_timer" in project.asv("run", expect=2)
 
 
 def test_a_rare_wrong_result_is_flaky(gate):

@@ -128,7 +128,8 @@ def test_no_rank_starts_a_step_before_all_have_ended_the_last(ran):
     times = {}
     for call, edge, clock in notes(ran[0], "spans-2"):
         times.setdefault((int(call), edge), []).append(float(clock))
-    calls = range(1, len(times) // 2)
+    # The first is also the number of the one call whose outputs are summed up.
+    calls = range(2, len(times) // 2)
     assert len(calls) >= 40
     assert all(max(times[call, "end"]) <= min(times[call + 1, "start"]) for call in calls)
 
@@ -153,7 +154,7 @@ def test_a_tracked_number_is_the_worst_ranks_and_the_group_serves_several_cases(
     assert (values["suite.Both.track_cost",], values["suite.Both.track_gain",]) == (11, 10)
     assert values["suite.track_group_outside_ranks",] == 0
     pids = [pid for (pid,) in notes(project, "pids-2")]
-    assert (len(pids), len(set(pids))) == (4, 2)
+    assert (len(pids), len(set(pids))) == (6, 2)
 
 
 @two_cores
@@ -185,8 +186,9 @@ def test_no_process_is_left_behind(ran):
         return status.exists() and "zombie" not in status.read_text()
 
     pids = [pid for line in notes(ran[0], "faulty") for pid in line]
-    # Two ranks and their children a try: three tries for a crash, two for the hang, else one.
-    assert len(pids) == 4 * (3 + 3 + 2 + 1 + 1 + 1) and not any(map(is_running, pids))
+    # Two ranks and their children for each `setup`. A try has one, and another for its timer if
+    # the first call returns. A crash gets three tries, the hang two, and the others one.
+    assert len(pids) == 4 * (3 + 3 + (1 + 2) + 2 + 1 + 2) and not any(map(is_running, pids))
     assert is_running(str(os.getpid()))
 
 

@@ -191,8 +191,9 @@ def test_the_plots_before_an_error_count_and_helpers_do_not(project):
     assert "typo/*.py matches no file" in project.output
 
 
-def test_a_closure_that_overwrites_its_input_is_named(project):
-    assert "bench.growing.time_p overwrites x, so" in project.output
+def test_the_input_that_a_closure_overwrites_is_restored(project):
+    records = [r for r in project.records.values() if r.benchmark == "bench.growing.time_p"]
+    assert {each.restored for each in records} == {("x",)}
 
 
 def test_nothing_is_written(project):

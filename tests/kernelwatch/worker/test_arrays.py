@@ -7,15 +7,21 @@ import numpy as np
 import pytest
 import torch
 
-from kernelwatch.worker.arrays import may_overwrite_unsaid, overwritten
 from kernelwatch.worker.cuda.rotation import Rotation
+from kernelwatch.worker.outputs.trials import Trials
+from kernelwatch.worker.suites.instance import Roles
 from tests.kernelwatch.signed_project import SignedProject
 
 
 def instance(call=None, **members):
     held = SimpleNamespace(**members)
     return SimpleNamespace(
-        call=lambda: call(held), attribute=members.get, members=lambda: list(members.items())
+        call=lambda: call(held),
+        function=None,
+        roles=Roles(),
+        attribute=members.get,
+        members=lambda: list(members.items()),
+        teardown=lambda: None,
     )
 
 
@@ -82,37 +88,29 @@ def test_an_input_is_told_from_an_output(kind, ones):
     call, expected = CALLS[kind]
     x, scalar = ones(5001), torch.zeros((), dtype=torch.bool)
     made = instance(call, x=x, alias=x, out=ones(5001), cache={"k": ones(9001)}, flag=scalar)
-    assert may_overwrite_unsaid(made)
-    assert overwritten(lambda: made, lambda: None) == expected
+    with Trials(lambda: made, None, None) as trials:
+        trials.first()
+    assert trials.roles.overwritten == (expected or ()) and bool((x == 1).all())
 
 
-def test_a_run_and_the_gate_name_doubtful_times(tmp_path):
+def test_a_time_beyond_the_limit_is_stored_only_if_the_outputs_show_the_work(tmp_path):
     suite = """
         import numpy as np
 
-        class Growing:
-            host_seconds = 1e-5
-            def setup(self):
-                self.x = np.ones(4)
-            def time_it(self):
-                self.x *= 2
-                return [("flip", "plain", 1e-5)]
-
-        class Declared(Growing):
-            mutates = "x"
-
-        class Short(Declared):
+        class Short:
             params = [1.4e-5, 5e-4]
             def setup(self, least):
                 self.x, self.limit_seconds = np.ones(4), least
-            def time_it(self, least):
+            def time_idle(self, least):
+                return [("flip", "plain", 1e-5)]
+            def time_working(self, least):
+                self.y = 2 * self.x
                 return [("flip", "plain", 1e-5)]
     """
     project = SignedProject(tmp_path, rounds=1)
     commit = project.commit("Suite", {"benchmarks/b.py": suite})
-    for output in project.asv("run"), project.gate("HEAD", "HEAD", "--always")["output"]:
-        output = " ".join(output.split())
-        assert "b.Growing.time_it overwrites x," in output and output.count(" overwrites ") == 1
-        assert re.search(r"limit allows: b.Short.time_it\(0.0005\) at (499|500)\d%", output)
-        assert "b.Short.time_it(1.4e-05) at" not in output
-    assert project.evidence(commit)["b.Growing.time_it",].overwrites == ("x",)
+    output = " ".join(project.asv("run", expect=2).split())
+    assert re.search(r"limit allows: b.Short.time_working\(0.0005\) at (499|500)\d%", output)
+    failed = {key: each.reason for key, each in project.evidence(commit).items() if each.reason}
+    assert list(failed) == [("b.Short.time_idle", "0.0005")]
+    assert "no output shows that the work was done" in str(failed)

@@ -111,8 +111,8 @@ def test_a_class_that_allows_one_instance_is_timed_on_that(records):
     assert record.method == "events" and record.signature
 
 
-def test_overwritten_inputs_are_restored_or_named(records):
-    assert records["b.Overwriting.time_it",].overwrites == ("x",)
+def test_overwritten_inputs_are_restored(records):
+    assert records["b.Overwriting.time_it",].restored == ("x",)
     pytest.importorskip("cupy")
     for name in "InPlace", "InPlaceAndWaiting":
         record = records[f"b.{name}.time_it",]

@@ -73,10 +73,11 @@ TORCH = """
 version = Namespace(cuda=None, hip={hip})
 card = Namespace(name="Stand-in MI1", uuid="stand-in-rocm")
 cuda = Namespace(is_available=lambda: True, get_device_properties=lambda: card, synchronize=wait)
+cuda.is_initialized = lambda: version.hip
 """
 JAX = """
 flags = {{"jax_cpu_enable_async_dispatch": True}}
-config = Namespace(update=flags.__setitem__, read=flags.get)
+config = Namespace(update=flags.__setitem__, read=flags.get, values=flags)
 local_devices = lambda: [Namespace(platform="{platform}")] * {devices}
 default_backend = lambda: "{platform}"
 anything = lambda *_: None

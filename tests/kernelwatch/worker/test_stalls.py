@@ -10,12 +10,16 @@ from asv_runner.benchmarks import time as asv_time
 from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.record import WITH_STALLS, WITHOUT_STALLS
 from kernelwatch.model.tasks import Time
+from kernelwatch.worker.stalls import median_with_stalls
 from kernelwatch.worker.suites import asv_classes
+from kernelwatch.worker.suites.instance import Roles
 from kernelwatch.worker.timers import host
 
 
 class Machine:
     """Each call takes what `cost` says for its number, and then waits for a CPU as `wait` says."""
+
+    has_check, roles = False, Roles()
 
     def __init__(self, cost, wait, has_setup, attributes):
         self.now = self.preempted = self.calls = 0
@@ -31,8 +35,8 @@ class Machine:
             time_it.setup = lambda: None
         self._benchmark = asv_time.TimeBenchmark("time_it", time_it, [time_it])
 
-    def run_on_host(self, synchronize):
-        return asv_classes.run_on_host(self._benchmark, synchronize)
+    def run_on_host(self, synchronize, restore):
+        return asv_classes.run_on_host(self._benchmark, synchronize, restore)
 
     def attribute(self, name):
         return None
@@ -84,3 +88,8 @@ def test_two_hiccups_or_a_busy_scheduler_add_nothing(measure, seed):
 def test_a_long_call_or_a_benchmarks_own_repeat_gets_no_further_calls(measure):
     assert measure(lambda call: 0.06)[1] < 5
     assert measure(lambda call: 1e-3, repeat=2, warmup_time=0)[1] == 2
+
+
+def test_on_a_gpu_only_long_stalls_that_recur_count():
+    assert median_with_stalls([1, 1, 1, 1, 1, 1, 1, 17] * 3) == 3
+    assert median_with_stalls([1, 1, 2] * 8) == median_with_stalls([1] * 23 + [17]) == 1

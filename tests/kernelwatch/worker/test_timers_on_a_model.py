@@ -17,8 +17,8 @@ from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, call_work, spans
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
-from kernelwatch.worker.suites.instance import WrongOutput
-from kernelwatch.worker.timers import activities, device, events, graph
+from kernelwatch.worker.suites.instance import Roles
+from kernelwatch.worker.timers import activities, device, graph
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
 
 CURRENT = 0
@@ -107,7 +107,11 @@ def factory(gpu, *launches, only_once=False):
             assert gpu.now > max(gpu.free_at.values())
 
         return SimpleNamespace(
-            call=call, check=check, teardown=lambda: alive.discard(calls), attribute=lambda _: None
+            roles=Roles(),
+            call=call,
+            check=check,
+            teardown=lambda: alive.discard(calls),
+            attribute=lambda _: None,
         )
 
     return make
@@ -164,37 +168,6 @@ def test_a_slow_wait_for_the_gpu_does_not_cost_a_case_its_graph(gpu, monkeypatch
     assert found == Unsuitable("graph", spoiled_the_process=True)
     again = timer.measure(factory(gpu, (CURRENT, 400)), task(timer="graph"))
     assert again.instead == "events", "it went on to the capture, which fails in this model"
-
-
-@pytest.mark.parametrize("timer", [activities.CuptiTimer, events.EventsTimer])
-def test_a_call_that_is_right_only_once_fails_if_its_class_says_that_nothing_carries_over(
-    gpu, timer
-):
-    instance, calls = factory(gpu, (1, 50))(), []
-    launch, instance.attribute = instance.call, {"mutates": ()}.get
-    instance.call, instance.check = lambda: calls.append(launch()), lambda: 1 / (len(calls) == 1)
-    with pytest.raises(WrongOutput):
-        timer(gpu.device).measure(lambda: instance, task())
-    assert len(calls) > 5
-
-
-def test_the_checked_call_on_another_stream_does_not_overtake_the_restoring_of_its_inputs(gpu):
-    instance, overtook = factory(gpu)(), []
-
-    def call():
-        overtook.append(gpu.now < gpu.free_at[CURRENT])
-        gpu.launch(1, 5)
-        gpu.wait(1)
-
-    def check():
-        assert not overtook[-1]
-
-    instance.call, instance.check, instance.attribute = call, check, {"mutates": ()}.get
-    assert (
-        events.EventsTimer(gpu.device).measure(lambda: instance, task()).calibration.timer
-        == "events"
-    )
-    assert any(overtook)
 
 
 def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):

@@ -51,7 +51,7 @@ def flush_cache() -> None:
 
 def persisting_bytes() -> int:
     """Says how much of L2 is set aside for lines that stay. Older cards have none."""
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError, AttributeError):
         call("cuCtxGetLimit", byref(size := c_size_t()), _PERSISTING_LIMIT)
         return size.value
     return 0

@@ -26,16 +26,17 @@ _SLOW_SECONDS = 0.5
 class Audit:
     def __init__(self, make: InstanceFactory, task: Time, rank: int | None) -> None:
         self._make, self._task, self._rank = make, task, rank
-        self._first: Summaries = {}
-        self._first_inputs: dict[str, str] = {}
-        self._unknown: str | None = None
-        self.roles = Roles()
+        self._first = Outputs(unknown="`kernelwatch_ignores` lists them")
+        self._first_summaries: Summaries = {}
+        self.roles = Roles(overwritten=task.restored)
+        if rank is not None and not task.wants_outputs:
+            # Ranks take long to set up, and an earlier process has looked.
+            return
         with self._trials() as trials:
             first = trials.first()
-            if trials.probe.instance.ignores("outputs"):
-                self._unknown = "`kernelwatch_ignores` lists them"
-            else:
-                self._first, self._first_inputs, self.roles = first, trials.inputs, trials.roles
+            if not trials.probe.instance.ignores("outputs"):
+                self._first_summaries, self.roles = first, trials.roles
+                self._first = _outputs(trials, Repeats(first), trials.inputs, is_brief=True)
 
     def make(self) -> Instance:
         """Makes an instance for a timer, which knows what to restore."""
@@ -45,11 +46,14 @@ class Audit:
 
     def after(self, sample: Sample) -> Outputs:
         """Raises WrongOutput, or adds to what the timer has found of its own path."""
-        found = sample.outputs or Outputs()
-        with self._trials() as trials:
-            if self._unknown is None:
-                return self._examined(trials, sample, found)
-        return replace(found, unknown=self._unknown)
+        # Ranks must all make the same calls, so their timer only runs the check again.
+        if self._rank is None and self._first.unknown in (None, _NO_ARRAYS):
+            with self._trials() as trials:
+                self._first = self._examined(trials, sample)
+        timed = sample.outputs or Outputs()
+        return replace(
+            self._first, graph_error=timed.graph_error, eager_seconds=timed.eager_seconds
+        )
 
     @contextlib.contextmanager
     def _trials(self) -> Iterator[Trials]:
@@ -60,55 +64,57 @@ class Audit:
             except CallFailed as failure:
                 if "MemoryError" not in type(cause := failure.__cause__ or failure).__name__:
                     raise cause from None
-                self._unknown = "there is no room for a copy of the inputs"
+                self._first = Outputs(unknown="there is no room for a copy of the inputs")
             except Exception as error:
                 if isinstance(error, WrongOutput) or type(error).__name__ == "AcceleratorError":
                     raise
                 first_line = str(error).partition("\n")[0][:100]
-                self._unknown = f"they could not be read ({type(error).__name__}: {first_line})"
+                reason = f"they could not be read ({type(error).__name__}: {first_line})"
+                self._first = Outputs(unknown=reason)
 
-    def _examined(self, trials: Trials, sample: Sample, found: Outputs) -> Outputs:
+    def _examined(self, trials: Trials, sample: Sample) -> Outputs:
         try:
             reference = trials.first(marks_blanks=True)
         except CallFailed:
             # Not every `setup` can do with our allocators.
             reference = trials.first()
-        inputs, probe = trials.inputs, trials.probe
-        # From one seed, two instances differ only by what the package leaves to chance.
-        others = [self._first] if inputs == self._first_inputs else []
-        repeats, shares = Repeats(reference), dict[str, float]()
-        is_brief = self._rank is not None or sample.values["value"] > _SLOW_SECONDS or not reference
-        if not is_brief:
-            repeats = repeated(trials, reference, sample)
-            others = others if repeats.reference == reference else []
-            turn = others and repeats.is_steady and gross_difference(self._first, reference)
+        inputs, first = trials.inputs, self._first_summaries
+        if sample.values["value"] > _SLOW_SECONDS or not reference:
+            if complaint := trials.complaint():
+                raise WrongOutput(f"after its first call: {complaint}")
+            return _outputs(trials, Repeats(reference), inputs, is_brief=True)
+        repeats = repeated(trials, reference, sample)
+        if inputs == self._first.inputs and repeats.reference == reference:
+            # From one seed, two instances differ only by what the package leaves to chance.
+            repeats.others.append(first)
+            turn = repeats.is_steady and gross_difference(first, reference)
             if turn and not trials.has_check:
                 raise WrongOutput(f"after its first call: {turn}")
-            if self._task.wants_outputs:
-                others.append(nudged(trials))
-                shares = reactions(trials, repeats.reference) if trials.is_reusable else {}
-        elif complaint := trials.complaint():
-            raise WrongOutput(f"after its first call: {complaint}")
+        if not self._task.wants_outputs:
+            return self._first
+        repeats.others.append(nudged(trials))
+        shares = reactions(trials, repeats.reference) if trials.is_reusable else {}
+        found = _outputs(trials, repeats, inputs, is_brief=False)
+        arrays = tuple(replace(each, reacts=shares.get(each.name)) for each in found.arrays)
+        return replace(found, arrays=arrays)
 
-        coarsest = max((rounding_of(each.dtype) for each in probe.sources.values()), default=0)
-        arrays = tuple(
-            replace(
-                output,
-                noise=_noise(name, output, others + repeats.others, coarsest, is_brief),
-                reacts=shares.get(name),
-            )
-            for name, output in repeats.reference.items()
-        )
-        return replace(
-            found,
-            arrays=arrays,
-            inputs=inputs,
-            written=tuple(sorted(trials.roles.written)),
-            has_history=probe.has_history,
-            is_checked=trials.has_check,
-            is_steady=repeats.is_steady or repeats.is_right,
-            unknown=None if arrays else _NO_ARRAYS,
-        )
+
+def _outputs(trials: Trials, repeats: Repeats, inputs: dict[str, str], is_brief: bool) -> Outputs:
+    sources = trials.probe.sources.values()
+    coarsest = max((rounding_of(each.dtype) for each in sources), default=0)
+    arrays = tuple(
+        replace(output, noise=_noise(name, output, repeats.others, coarsest, is_brief))
+        for name, output in repeats.reference.items()
+    )
+    return Outputs(
+        arrays,
+        inputs,
+        written=tuple(sorted(trials.roles.written)),
+        has_history=trials.probe.has_history,
+        is_checked=trials.has_check,
+        is_steady=repeats.is_steady or repeats.is_right,
+        unknown=None if arrays else _NO_ARRAYS,
+    )
 
 
 def _noise(

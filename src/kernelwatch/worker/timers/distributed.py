@@ -72,6 +72,7 @@ class DistributedTimer:
             copies = sum(tensor.nbytes for tensor in mutated_tensors(instance) if tensor.is_cuda)
             values["rank_memory"] = requested_bytes("peak") - copies
             state = self._monitor.state()
+        verify(instance)
         return Sample(
             {name: float(value) for name, value in values.items()},
             Calibration("steps", count),

@@ -1,0 +1,115 @@
+"""Compares the outputs of each release of Liger with the last one's: liger_releases.py WHEEL...
+
+The wheels come from `pip download --no-deps liger-kernel==VERSION`, oldest first. The benchmark is
+as careless as most: it has no check and no seed, and it discards its results.
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+CONFIG = {
+    "version": 1,
+    "project": "liger_kernel",
+    "repo": ".",
+    "plugins": [".kernelwatch.plugin"],
+    "environment_type": "kernelwatch",
+    "env_dir": ".git/asv",
+    "default_benchmark_timeout": 300,
+    "kernelwatch": {"gate_rounds": 3, "thresholds": {".*": 50}},
+}
+SUITE = """
+import torch
+from liger_kernel.transformers import functional as liger
+
+ROWS, WIDTH, WORDS = 1024, 2048, 32000
+
+def operands(name, dtype):
+    def random(*shape, scale=1.0):
+        return (scale * torch.randn(*shape, device="cuda")).to(dtype).requires_grad_()
+
+    def log_probabilities():
+        return random(ROWS, WIDTH).detach().log_softmax(-1)
+
+    labels, angles = torch.randint(WORDS, (ROWS,), device="cuda"), random(1, 256, 64).detach()
+    waves = angles.cos().repeat(1, 1, 2), angles.sin().repeat(1, 1, 2)
+    weight = random(WORDS, 512, scale=0.05)
+    return {
+        "rms_norm": lambda: (random(ROWS, WIDTH), random(WIDTH), 1e-6),
+        "layer_norm": lambda: (random(ROWS, WIDTH), random(WIDTH), random(WIDTH), 1e-6),
+        "swiglu": lambda: (random(ROWS, WIDTH), random(ROWS, WIDTH)),
+        "geglu": lambda: (random(ROWS, WIDTH), random(ROWS, WIDTH)),
+        "rope": lambda: (random(2, 8, 256, 128), random(2, 4, 256, 128), *waves),
+        "softmax": lambda: (random(ROWS, WIDTH),),
+        "cross_entropy": lambda: (random(ROWS, WORDS), labels),
+        "fused_linear_cross_entropy": lambda: (random(ROWS, 512), weight, labels),
+        "kl_div": lambda: (log_probabilities().requires_grad_(), log_probabilities().exp()),
+        "jsd": lambda: (log_probabilities().requires_grad_(), log_probabilities()),
+    }[name]()
+
+class Operator:
+    params = [NAMES, [torch.float32, torch.bfloat16]]
+
+    def setup(self, name, dtype):
+        self.operands = operands(name, dtype)
+        self.upstream = torch.randn(2**22, device="cuda").to(dtype)
+
+    def time_full(self, name, dtype):
+        result = getattr(liger, f"liger_{name}")(*self.operands)
+        parts = result if isinstance(result, tuple) else [result]
+        upstream = [self.upstream[: p.numel()].view(p.shape).to(p.dtype, copy=True) for p in parts]
+        torch.autograd.backward(parts, upstream)
+"""
+NAMES = (
+    *("rms_norm", "layer_norm", "swiglu", "geglu", "rope", "softmax", "cross_entropy"),
+    *("fused_linear_cross_entropy", "kl_div", "jsd"),
+)
+
+
+def make_repository(folder: Path, wheels: list[Path]) -> list[str]:
+    def git(*arguments: str) -> None:
+        identity = "-c", "user.name=Trial", "-c", "user.email=trial@example.com"
+        subprocess.run(["git", *identity, *arguments], cwd=folder, check=True)
+
+    git("init", "--quiet", "--initial-branch=main")
+    (folder / "asv.conf.json").write_text(json.dumps(CONFIG))
+    (folder / "benchmarks").mkdir()
+    (folder / "benchmarks/__init__.py").touch()
+    (folder / "benchmarks/operators.py").write_text(SUITE.replace("NAMES", repr(NAMES)))
+    versions = [wheel.name.split("-")[1] for wheel in wheels]
+    for wheel, version in zip(wheels, versions, strict=True):
+        shutil.rmtree(folder / "src", ignore_errors=True)
+        with zipfile.ZipFile(wheel) as archive:
+            own = [name for name in archive.namelist() if name.startswith("liger_kernel/")]
+            archive.extractall(folder / "src", own)
+        git("add", "--all")
+        git("commit", "--quiet", "--message", version)
+        git("tag", version)
+    return versions
+
+
+def gate(folder: Path, before: str, after: str) -> None:
+    command = [sys.executable, "-m", "kernelwatch", "gate", before, after]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    print(f"{before} -> {after}: exit {done.returncode}\n{done.stdout}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheels", nargs="+", type=Path)
+    parser.add_argument("--jobs", type=int, default=1, help="gates to start at once")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
+        pairs = itertools.pairwise(make_repository(Path(scratch), args.wheels))
+        list(pool.map(lambda pair: gate(Path(scratch), *pair), pairs))
+
+
+if __name__ == "__main__":
+    main()
