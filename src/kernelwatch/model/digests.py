@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 from kernelwatch.model.hashes import short_hash
-from kernelwatch.model.outputs import PROJECTIONS, Output, Outputs
+from kernelwatch.model.outputs import PROJECTIONS, Output, Outputs, rounding_of
 
 _MOST_OUTPUTS, _NUMBERS = 8, 6
 # The numbers are rounded to this share of the tolerance, so that noise seldom changes them.
@@ -46,8 +46,9 @@ def digest_of(outputs: Outputs) -> Digest | None:
 
 def _sketch(output: Output) -> Sketch:
     rows, norm, chance = output.rows, output.norm, random.Random(0)
-    # A power of two, so that it too is the same at most commits.
-    tolerance = 2.0 ** math.ceil(math.log2(output.tolerance.overall or 1e-12))
+    # In coarse steps, so that it too is the same at most commits.
+    least = rounding_of(output.dtype) or 1e-12
+    tolerance = least * 2 ** math.ceil(math.log2(max(output.tolerance.overall / least, 1)))
     projections = []
     for number in range(_NUMBERS):
         signs = f"{chance.getrandbits(len(rows)):0{len(rows)}b}"

@@ -88,7 +88,7 @@ def test_an_input_is_told_from_an_output(kind, ones):
     call, expected = CALLS[kind]
     x, scalar = ones(5001), torch.zeros((), dtype=torch.bool)
     made = instance(call, x=x, alias=x, out=ones(5001), cache={"k": ones(9001)}, flag=scalar)
-    with Trials(lambda: made, None, None) as trials:
+    with Trials(lambda: made, None, None, False) as trials:
         trials.first()
     assert trials.roles.overwritten == (expected or ()) and bool((x == 1).all())
 

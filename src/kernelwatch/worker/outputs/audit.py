@@ -32,7 +32,7 @@ class Audit:
         if rank is not None and not task.wants_outputs:
             # Ranks take long to set up, and an earlier process has looked.
             return
-        with self._trials() as trials:
+        with self._trials(sums_up_all=rank is not None) as trials:
             first = trials.first()
             if not trials.probe.instance.ignores("outputs"):
                 self._first_summaries, self.roles = first, trials.roles
@@ -48,7 +48,7 @@ class Audit:
         """Raises WrongOutput, or adds to what the timer has found of its own path."""
         # Ranks must all make the same calls, so their timer only runs the check again.
         if self._rank is None and self._first.unknown in (None, _NO_ARRAYS):
-            with self._trials() as trials:
+            with self._trials(self._task.wants_outputs) as trials:
                 self._first = self._examined(trials, sample)
         timed = sample.outputs or Outputs()
         return replace(
@@ -56,9 +56,9 @@ class Audit:
         )
 
     @contextlib.contextmanager
-    def _trials(self) -> Iterator[Trials]:
+    def _trials(self, sums_up_all: bool) -> Iterator[Trials]:
         """What the benchmark raises is its own failure. What we cannot read is only unknown."""
-        with Trials(self._make, self._rank, self._task.handover) as trials:
+        with Trials(self._make, self._rank, self._task.handover, sums_up_all) as trials:
             try:
                 yield trials
             except CallFailed as failure:

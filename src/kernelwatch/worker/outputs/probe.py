@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from kernelwatch.model.limits import MOST_NAME_CHARACTERS
@@ -27,7 +28,8 @@ class CallFailed(Exception):
 class Probe:
     """Make it before the instance is first called."""
 
-    def __init__(self, instance: Instance) -> None:
+    def __init__(self, instance: Instance, sums_up_all: bool = False) -> None:
+        self.most_outputs = _MOST_OUTPUTS if sums_up_all else 1
         self.instance, self._held = instance, held_arrays(instance)
         self._functions = with_helpers(instance.function)
         self._members = dict(reversed(instance.members()))
@@ -65,12 +67,16 @@ class Probe:
         inner = set(filter(_WITHIN_AN_OBJECT.search, self.written))
         own = {name: each for name, each in found.items() if name not in inner} or found
         ranked = sorted(own.items(), key=lambda item: (not item[1].is_float, -item[1].bytes))
-        return dict(ranked[:_MOST_OUTPUTS])
+        return dict(ranked)
 
-    def summaries(self, only: Iterable[str] | None = None) -> Summaries:
-        outputs = self.outputs
-        names = outputs if only is None else only
-        return {name: outputs[name].summary(name[:MOST_NAME_CHARACTERS]) for name in names}
+    def summaries(self, most: int | None = None) -> Summaries:
+        """An output that is written in place and returned has two names, and is summed up once."""
+        known: dict[object, Output] = {}
+        found = {}
+        for name, values in list(self.outputs.items())[: most or self.most_outputs]:
+            summary = known[values.place] = known.get(values.place) or values.summary(name)
+            found[name] = replace(summary, name=name[:MOST_NAME_CHARACTERS])
+        return found
 
     def save(self) -> bool:
         """Copies the inputs, and says whether there was room for all."""

@@ -80,7 +80,7 @@ def _odd_ones(trials: Trials, reference: Summaries, poison: float, count: int) -
         largest = next(iter(trials.again(poison, is_seeded=False).outputs.values()), None)
         if usual and largest and largest.equals(usual):
             continue
-        found = trials.probe.summaries(list(trials.probe.outputs)[:1])
+        found = trials.probe.summaries(1)
         if not (difference := gross_difference(reference, found)):
             usual = usual or (largest and largest.copy())
             odd.append(found)

@@ -26,7 +26,7 @@ def audit_replay(probe: Probe, replay: Callable[[], None], is_thorough: bool) ->
         wait()
         action()
         wait()
-        return probe.summaries(list(probe.outputs)[:1])
+        return probe.summaries()
 
     if instance.ignores("outputs") or not probe.save():
         replay()

@@ -17,11 +17,13 @@ from kernelwatch.worker.suites.instance import InstanceFactory, Roles, WrongOutp
 class Trials(contextlib.AbstractContextManager["Trials"]):
     probe: Probe
 
-    def __init__(self, make: InstanceFactory, rank: int | None, handover: str | None) -> None:
+    def __init__(
+        self, make: InstanceFactory, rank: int | None, handover: str | None, sums_up_all: bool
+    ) -> None:
         """The first process to find the file `handover` absent stores its inputs there."""
         self._make, self._rank, self._handover = make, rank, handover
         self._instance = contextlib.ExitStack()
-        self.roles = Roles()
+        self._sums_up_all, self.roles = sums_up_all, Roles()
         self.is_reusable = False  # or each call takes a new instance
         self.seconds = 0.0  # of the latest call
 
@@ -101,7 +103,7 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
         self._instance.callback(instance.teardown)
         accelerators.wait_for_all()
         instance.roles = roles
-        self.probe = Probe(instance)
+        self.probe = Probe(instance, self._sums_up_all)
         self._instance.callback(self._clean_up)
         if self._handover:
             self._take_inputs(Path(f"{self._handover}{self._rank or ''}"))

@@ -50,6 +50,13 @@ class Values:
         owner = self.array.base if library_of(self.array.base) == "numpy" else self.array
         return int(owner.ctypes.data)
 
+    @property
+    def place(self) -> object:
+        """It is the same for two arrays that are the same values in the same order."""
+        if self._library == "torch":
+            return self.array.data_ptr(), self.array.stride(), self.shape, self.dtype
+        return id(self.array)
+
     def copy(self) -> "Values":
         return Values(self.array.clone() if self._library == "torch" else self.array.copy())
 
