@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 # A rival must win by this much, which is half of the tightest default threshold.
 _MARGIN = 0.005
 # Each stage keeps those within this factor of the best, and times them this often, in turn.
-_STAGES = (math.inf, 1), (1.5, 2), (1.06, 4), (1.03, 8)
+_STAGES = (math.inf, 2), (1.5, 2), (1.06, 4), (1.03, 8)
 
 
 def tournament(
