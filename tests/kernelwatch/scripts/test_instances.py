@@ -50,7 +50,7 @@ def bench(n, provider, dtype):
 
 bench.run()
 """
-SHAPES = "def of(rows, n):\n    return rows, n\n"
+SHAPES = "PADDING = (0,)\ndef of(rows, n):\n    return rows, n + PADDING[0]\n"
 WITHOUT_KERNEL = SCRIPT.replace("run = operation", "run = numpy.sin")
 
 
@@ -174,6 +174,7 @@ def test_a_block_that_undoes_itself_for_the_timing_is_an_error(at_do_bench):
         ("torch.float32", "torch.float16", False),
         ("ROWS = 4", "ROWS = 5", False),
         ("return rows, n", "return n, rows", False),
+        ("PADDING = (0,)", "PADDING = (1,)", False),
     ],
 )
 def test_the_version_follows_what_is_measured(described, old, new, is_kept):

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from kernelwatch.model.build import Build, Suite
+from kernelwatch.model.versions import without_constants
 from kernelwatch.worker.suites import description
 from kernelwatch.worker.suites.asv_classes import ClassLoader
 
@@ -46,11 +47,13 @@ def describe(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     folders = iter(range(100))
 
-    def describe(source):
+    def describe(source, shared=""):
         root = tmp_path / str(next(folders)) / "described"
         root.mkdir(parents=True)
         (root / "__init__.py").write_text(source)
-        sys.modules.pop("described", None)
+        (root / "shared.py").write_text(shared)
+        for name in ("described", "described.shared"):
+            sys.modules.pop(name, None)
         importlib.invalidate_caches()
         return {each.name: each.entry for each in ClassLoader(Build(suite=Suite(root))).describe()}
 
@@ -98,6 +101,94 @@ def test_an_edit_to_the_measurement_starts_a_new_series(describe, old, new):
     before, after = describe(SUITE), describe(SUITE.replace(old, new))
     assert before["Case.time_it"]["version"] != after["Case.time_it"]["version"]
     assert before["time_plain"]["version"] == after["time_plain"]["version"]
+
+
+CONSTANTS = """
+import functools, os, random
+from fractions import Fraction as DTYPE_A
+from decimal import Decimal as DTYPE_B
+from . import shared
+from .shared import TILE as BLOCK
+
+ROWS = 4
+SHAPE, STRIDES = (1, 1), [ROWS, 1]
+DTYPE = DTYPE_A
+CONFIG = {"heads": 8, "unused": 0}
+OPTIONS = {"eps": 1e-5}
+PROVIDERS = {"a": abs}
+SLOW = ("a",)
+SIZES = [1, 2]
+NOISE = [random.random(), os.getpid()]
+Alias = list[int]
+x = [0]
+make = functools.partial(round, ndigits=2)
+
+def helper(n):
+    return [n] * 3
+
+DERIVED = helper(5)
+
+class Base:
+    grid = (2, 2)
+    depth = 3
+
+class Case(Base):
+    params = [SIZES, ["a"]]
+
+    def __init__(self):
+        self.warps = 16
+
+    def time_it(self, size: Alias, provider):
+        x = DTYPE(*SHAPE), STRIDES, CONFIG["heads"], dict(**OPTIONS), BLOCK, shared.STAGES, NOISE
+        return x, PROVIDERS[provider], provider in SLOW, SIZES, self.grid, Case.depth, make, DERIVED
+"""
+SHARED = "TILE = (64, 64)\nSTAGES = [2, 3]\nOTHER = (0,)"
+
+
+def version_after(describe, old, new):
+    assert old in CONSTANTS + SHARED
+    entries = describe(CONSTANTS.replace(old, new), SHARED.replace(old, new))
+    return entries["Case.time_it"]["version"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(1, 1)", "(2, 1)"),
+        ("ROWS = 4", "ROWS = 5"),
+        ("DTYPE = DTYPE_A", "DTYPE = DTYPE_B"),
+        ('"heads": 8', '"heads": 9'),
+        ("1e-5", "1e-6"),
+        ("ndigits=2", "ndigits=3"),
+        ("[n] * 3", "[n] * 4"),
+        ("grid = (2, 2)", "grid = (2, 4)"),
+        ("depth = 3", "depth = 4"),
+        ("warps = 16", "warps = 8"),
+        ("(64, 64)", "(64, 32)"),
+        ("[2, 3]", "[2, 4]"),
+    ],
+)
+def test_the_version_sees_constants_of_any_kind(describe, old, new):
+    before, after = version_after(describe, old, old), version_after(describe, old, new)
+    assert before != after and without_constants(before) == without_constants(after)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(1, 1)", "(\n    1,  # A comment.\n    1,\n)"),
+        ('"unused": 0', '"unused": 1'),
+        ('{"a": abs}', '{"a": abs, "b": round}'),
+        ('SLOW = ("a",)', 'SLOW = ("a", "b")'),
+        ("[1, 2]", "[1, 2, 3]"),
+        ("list[int]", "list[float]"),
+        ("x = [0]", "x = [1]"),
+        ("OTHER = (0,)", "OTHER = (1,)"),
+        ("ROWS = 4", "ROWS = 4\nshared.flag = True"),
+    ],
+)
+def test_constants_that_add_cases_or_are_not_used_keep_the_version(describe, old, new):
+    assert version_after(describe, old, old) == version_after(describe, old, new)
 
 
 def test_an_explicit_version_rules_but_still_follows_the_protocol(describe, monkeypatch):

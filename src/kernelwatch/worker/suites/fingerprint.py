@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
+from kernelwatch.worker.suites.constants import Holder, assignments, is_about_cases, part_used, uses
 from kernelwatch.worker.suites.paths import as_in_checkout
 
 CONSTANTS = (bool, int, float, str, bytes)
@@ -46,19 +47,19 @@ def fingerprint(
 ) -> tuple[str, set[str]]:
     """Returns the hash, and every name in the code that it covers.
 
-    It follows the functions to the helpers and scalar constants that they name within reach.
-    Lists and dictionaries are left out: that is where parameter values and providers are added.
+    It follows the functions to the helpers and constants that they name within reach. Constants
+    other than scalars have a part of their own, so that the first part is what it always was.
     `aliases` gives functions other names to be hashed under.
     """
     parts = {f"{name}={value!r}" for name, value in attributes.items() if not callable(value)}
     names: set[str] = set()
-    seen = set()
+    seen: dict[Any, ast.AST] = {}
     waiting = [plain(function) for function in functions if function is not None]
     while waiting:
         code = waiting.pop()
         if code in seen or (tree := _parse(code)) is None:
             continue
-        seen.add(code)
+        seen[code] = tree
         if isinstance(tree, ast.FunctionDef):
             tree.name = aliases.get(tree.name, tree.name)
         parts.add(repr(canonical(tree)))
@@ -69,7 +70,50 @@ def fingerprint(
                 parts.add(as_in_checkout(f"{name}={value!r}"))
             elif reach and value is not owner and (helper := reach.code_behind(value)) is not None:
                 waiting.append(helper)
-    return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:32], names
+    constants = set(_constants(seen, owner, reach)) if reach else set()
+    return _digest(parts)[:32] + (f"~{_digest(constants)[:12]}" if constants else ""), names
+
+
+def _digest(parts: set[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()
+
+
+def _constants(hashed: Mapping[Any, ast.AST], owner: type, reach: Reach) -> Iterator[str]:
+    """Yields the definitions of the constants that the code names, and of all that they name."""
+    waiting: list[tuple[ast.AST, Holder]]
+    waiting = [(tree, inspect.getmodule(code) or inspect) for code, tree in hashed.items()]
+    seen: set[object] = set(hashed)
+
+    def take(origin: object, name: str, tree: ast.AST | None, holder: Any) -> Iterator[str]:
+        if tree is not None and origin not in seen:
+            seen.add(origin)
+            waiting.append((tree, holder))
+            yield f"{name}={canonical(tree)!r}"
+
+    def take_code(value: Any) -> Iterator[str]:
+        if value is not owner and (code := reach.code_behind(value)) is not None:
+            yield from take(code, "", _parse(code), inspect.getmodule(code) or inspect)
+
+    yield from take_code(owner.__init__)  # type: ignore[misc]
+    for tree, place in waiting:
+        module, is_hashed = inspect.getmodule(place) or inspect, tree in hashed.values()
+        is_within = functools.partial(reach.enters, scope=module.__name__)
+        for base, name, key in uses(tree):
+            if base is None:
+                holder = place if name in vars(place) else module
+            elif (text := ast.unparse(base)) in ("self", "cls", "type(self)", "self.__class__"):
+                holder = owner
+            elif not isinstance(holder := _resolve(base, vars(module), is_within), Holder):
+                continue
+            value = inspect.getattr_static(holder, name, None)
+            # The first part has the scalars of modules, and those that are read from `self`.
+            is_in_first = is_hashed and (isinstance(holder, ModuleType) or text in ("self", "cls"))
+            if (is_in_first and isinstance(value, CONSTANTS)) or is_about_cases(name, value, owner):
+                continue
+            for definition, home in assignments(holder, name, is_within):
+                yield from take(part := part_used(definition, value, key), name, part, home)
+            if not is_hashed:
+                yield from take_code(value)
 
 
 def plain(value: Any) -> Any:
