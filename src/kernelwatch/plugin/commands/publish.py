@@ -1,5 +1,6 @@
 """Stands around asv's `publish`: our pages in front of its own, replaced all at once."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.project.project import Project
 
 _ASV_PAGE = "asv.html"
+_OF_EVERY_SITE = "index.json", "info.json", "asv.js"
 
 
 def publish(
@@ -55,6 +57,7 @@ def publish(
             with fed_from(built.histories, built.changes, repo, conf.results_dir):
                 original(conf, range_spec=range_spec, pull=False)
             _move_in(Path(conf.html_dir), draft)
+            _keep_additions(Path(html_dir), draft)
     except OSError as error:
         raise UsageError(f"Could not publish, and left {html_dir} as it was: {error}") from error
     except KeyboardInterrupt:
@@ -70,7 +73,21 @@ def _target(conf: Any, repository: Path) -> Path:
     for kept in (Path(), repository, Path(conf.results_dir), Path(conf.benchmark_dir)):
         if kept.resolve().is_relative_to(target):
             raise UsageError(f"Publishing replaces {target}, which holds {kept.resolve()}.")
+    is_site = all((target / name).is_file() for name in _OF_EVERY_SITE)
+    if not is_site and any(not path.name.startswith(".") for path in target.glob("*")):
+        raise UsageError(
+            f"{conf.html_dir} holds files that are no published site: use a new folder."
+        )
     return target
+
+
+def _keep_additions(site: Path, draft: Path) -> None:
+    """Users add files of their own to a site, such as CNAME."""
+    for path in (each for each in site.glob("*") if not (draft / each.name).exists()):
+        if path.is_dir() and not path.is_symlink():
+            shutil.copytree(path, draft / path.name, symlinks=True)
+        else:
+            shutil.copy2(path, draft / path.name, follow_symlinks=False)
 
 
 def _move_in(asv_site: Path, site: Path) -> None:
