@@ -80,7 +80,7 @@ def build(results: Path, folder: Path, count: int, edit_every: int = 25) -> None
         run = {r.key: _measured_again(r, _hash(commit), shift, chance) for r in records}
         path = machine / f"{commit[:8]}-{source.name.partition('-')[2]}"
         header = {**stored.file.header, "commit_hash": commit, "date": 1000 * date}
-        rows = dict(_rows(stored.file, run, benchmarks, shift))
+        rows = {name: [row] for name, row in _rows(stored.file, run, benchmarks, shift)}
         path.write_bytes(ResultFile(header, rows).encoded())
         rewrite_run(evidence_path(path), _hash(commit), run.values(), packed=True)
 

@@ -3,13 +3,40 @@
 import contextlib
 import errno
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+_LEAST_ROOM = 2**20
+_MACHINE_FAULTS = (
+    *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ENFILE, errno.ESTALE)),
+    # These are CUDA's words.
+    "uncorrectable ECC error",
+    "uncorrectable NVLink error",
+    "is/are busy or unavailable",
+    "unsupported display driver / cuda driver combination",
+)
 
 
 class UsageError(Exception):
     """Something the user can fix. The message says what."""
+
+
+class MachineFault(UsageError):
+    """A failure that any commit would have had, and which is therefore not stored."""
+
+
+def require_sound_machine(complaint: str) -> None:
+    """Looks at what a failed build or case has said."""
+    faults = [each for each in _MACHINE_FAULTS if each in complaint]
+    # A process that cannot write may die without a word.
+    if shutil.disk_usage(tempfile.gettempdir()).free < _LEAST_ROOM:
+        faults.append(f"{os.strerror(errno.ENOSPC)} in {tempfile.gettempdir()}")
+    if faults:
+        advice = "The cases that finished are saved: mend it, then run this again"
+        raise MachineFault(f"The machine is at fault, not the commit: {faults[0]}. {advice}.")
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from kernelwatch.bisection.journal import Journal, digest
 from kernelwatch.bisection.readings import Reading, Standing, trouble_of
 from kernelwatch.compare.agreement import ran_the_same_code
 from kernelwatch.compare.pair import Comparison, compare
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import MachineFault, UsageError, require_sound_machine
 from kernelwatch.gate.procedure import Options, gate
 from kernelwatch.host.host import GpuBusy
 from kernelwatch.model.build import Build
@@ -45,7 +45,7 @@ class Measurements:
             why = "the case is not in its benchmarks"
             try:
                 kept |= {each.key: each for each in self._gate(before, after, due)}
-            except GpuBusy:
+            except (GpuBusy, MachineFault):
                 raise
             except UsageError as error:
                 # Such as settings or benchmarks that cannot be read at one of the two commits.
@@ -64,6 +64,10 @@ class Measurements:
         found = self._journal.ask(question, str, lambda: self._presume(commit, known, target))
         return cast(Standing, found)
 
+    def looks_worse(self, commit: str, parts: Sequence[Reading]) -> list[bool]:
+        question = "worse", commit, [(each.before, each.key) for each in parts]
+        return self._journal.ask(question, list[bool], lambda: self._looks_worse(commit, parts))
+
     def _gate(self, before: str, after: str, only: Sequence[CaseKey] = ()) -> list[Reading]:
         self._progress.say(f"Comparing {after[:8]} with {before[:8]}")
         options = Options(self._bench, always=True, only=frozenset(only), has_quarantine=False)
@@ -71,6 +75,9 @@ class Measurements:
             outcome = gate(self._project, pair, options, self._progress)
         if outcome.interrupted:
             raise KeyboardInterrupt
+        for record in (p.record for c in outcome.comparisons for p in (c.before, c.after)):
+            if record and record.status == "failed":
+                require_sound_machine(str(record.reason))
         own = [each for each in outcome.comparisons if not each.series.case.is_peer]
         # A rate is judged by its time, which is then all that there is to show for its name.
         named = [each for each in own if only or self._bench.matches(each.series)]
@@ -102,7 +109,7 @@ class Measurements:
             build = self._commits.build(commit)
         except UsageError:
             return "unknown"
-        record = self._sample(build, series.case, judged.get(target.before), bool(target.cost))
+        (record,) = self._sample(build, [series.case], target.before, bool(target.cost)).values()
         if target.cost is None:
             return target.standing_of(replace(target, troubles=(None, trouble_of(record))))
         alike = {
@@ -114,19 +121,36 @@ class Measurements:
         }
         return alike.pop() if len(alike) == 1 else "unknown"
 
+    def _looks_worse(self, commit: str, parts: Sequence[Reading]) -> list[bool]:
+        known = (self._series[each.key].case for each in parts if each.key in self._series)
+        cases = [case for case in dict.fromkeys(known) if not case.benchmark.holds_kernel]
+        records = self._sample(self._commits.build(commit), cases, parts[0].before, signed=False)
+
+        def is_still_there(part: Reading) -> bool:
+            if (series := self._series.get(part.key)) is None or series.case not in records:
+                return False
+            record, first = records[series.case], self._records.get((part.before, series.case))
+            if part.ratio is None:
+                return trouble_of(record) == part.troubles[1] is not None
+            old, new = (series.point(each).value or 0 for each in (first, record))
+            # Nearer to the new level than to the old, or beyond it.
+            return bool(old and new) and (new / old - (1 + part.ratio) / 2) * (part.ratio - 1) > 0
+
+        return list(map(is_still_there, parts))
+
     def _sample(
-        self, build: Build, case: Case, model: Record | None, signed: bool
-    ) -> Record | None:
-        """Takes one process, with as many calls as `model` had."""
+        self, build: Build, cases: Sequence[Case], like: str, signed: bool
+    ) -> dict[Case, Record | None]:
+        """Takes one process, with as many calls as the commit `like` had."""
         runner = Runner(host := self._project.host)
-        if model is not None:
-            runner.samples.calibrate_like(case, model)
+        for case in (each for each in cases if (like, each) in self._records):
+            runner.samples.calibrate_like(case, self._records[like, case])
         with host.turn(build.environment):
             host.require_idle_gpu(build.environment)
-            samples = runner.measure([build], [case], FixedRounds(last=1))
+            samples = runner.measure([build], cases, FixedRounds(last=1))
             if signed:
                 runner.signer.sign(samples)
-        return samples.record(build, case)
+        return {case: samples.record(build, case) for case in cases}
 
 
 def _is_telling(comparison: Comparison, bench: CasePatterns) -> bool:

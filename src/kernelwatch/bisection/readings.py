@@ -37,6 +37,7 @@ class Reading:
     troubles: tuple[str | None, str | None] = (None, None)  # how each commit fails to give a number
     causes: tuple[str, ...] = ()
     checked_at: float = 0.0
+    version: str | None = None  # of the benchmark that was run
 
     @classmethod
     def of(cls, comparison: Comparison, before: str, after: str) -> "Reading":
@@ -59,6 +60,7 @@ class Reading:
             troubles=(trouble_of(old), trouble),
             causes=tuple(filter(None, why)),
             checked_at=time.time(),
+            version=next((r.version for r in (new, old) if r), None),
         )
 
     @property
@@ -106,8 +108,8 @@ class Reading:
         return self.left_by(part) < min(1 + self.threshold, part.cost)
 
     def as_recheck(self, environment: str) -> Recheck:
-        step = self.benchmark, self.params, self.before, self.after
-        return Recheck(environment, *step, self.verdict, self.ratio, self.interval, self.checked_at)
+        step = self.benchmark, self.params, self.before, self.after, self.verdict
+        return Recheck(environment, *step, self.ratio, self.interval, self.checked_at, self.version)
 
 
 def trouble_of(record: Record | None) -> str | None:

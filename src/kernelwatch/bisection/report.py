@@ -93,10 +93,7 @@ def _notes(found: Bisection) -> Iterator[str]:
         # Twice the threshold, since two measurements differ by their noise alone.
         if any(ends[r.key].left_by(r) * (1 + 2 * r.threshold) < 1 for r in finding.readings):
             commit = finding.commits[-1][:8]
-            yield (
-                f"{commit} costs more than all the commits together, so others won some back. "
-                "If it has been undone, bisect again from the commit that undid it."
-            )
+            yield f"{commit} costs more than all the commits together, so others won some back."
 
 
 def _finding_json(finding: Contribution) -> dict[str, Any]:

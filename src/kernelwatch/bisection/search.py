@@ -1,21 +1,25 @@
 """Which commit to try next, and when a culprit stands.
 
 Each hunt follows one series, the clearest, to the first commit where it is worse. That commit is
-then measured against its parent, for all series. What it does not account for is hunted next.
+then measured against its parent, for all series. It is no culprit for a series that comes back
+later. What it does not account for is hunted next.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from kernelwatch.bisection.readings import Reading, Standing
 from kernelwatch.git.command import Git
-from kernelwatch.git.history import fork_point, line_between, parents
+from kernelwatch.git.history import fork_point, later_edits, line_between, parents
 from kernelwatch.model.record import CaseKey
 from kernelwatch.model.units import counted
 
 MOST_HUNTS = 5
+# After a culprit, so many commits are tried besides those that edit its files.
+_SPOT_CHECKS = 16
 
 
 class Probes(Protocol):
@@ -28,6 +32,9 @@ class Probes(Protocol):
     def presume(self, commit: str, known: Mapping[str, Standing], target: Reading) -> Standing:
         """Guesses from one process, which is cheaper than the gate but proves nothing."""
 
+    def looks_worse(self, commit: str, parts: Sequence[Reading]) -> Sequence[bool]:
+        """Says from one process, for each of the slowdowns or failures, that it is still there."""
+
 
 @dataclass(frozen=True)
 class Contribution:
@@ -38,6 +45,10 @@ class Contribution:
     commits: tuple[str, ...]  # oldest first; just one for a culprit
     readings: tuple[Reading, ...]  # from `before` to the last of the commits
     within: tuple["Contribution", ...] = ()  # in the branch that the culprit merges
+
+
+# The findings, and what remains to be searched: lists of readings that share their two ends.
+_Hunt = tuple[list[Contribution], list[list[Reading]]]
 
 
 class Search:
@@ -59,15 +70,12 @@ class Search:
                 findings.append(Contribution("unsearched", rest[0], tuple(rest[1:]), tuple(worse)))
             else:
                 self._hunts_left -= 1
-                finding, others, later = self._hunt(rest, worse)
-                findings.append(finding)
-                queue += [others, later]
+                found, left = self._hunt(rest, worse)
+                findings += found
+                queue += left
         return sorted(findings, key=lambda each: line.index(each.commits[0]))
 
-    def _hunt(
-        self, line: list[str], worse: list[Reading]
-    ) -> tuple[Contribution, list[Reading], list[Reading]]:
-        """Also returns the series that it does not touch, and what is left after the finding."""
+    def _hunt(self, line: list[str], worse: list[Reading]) -> _Hunt:
         target, series = max(worse, key=lambda each: each.clarity), [each.key for each in worse]
         for presumes in (True, False):
             how = "" if presumes else " again, with the gate alone"
@@ -79,20 +87,49 @@ class Search:
         else:
             return self._without_culprit(line, high, worse, target, across[target.key])
         hit = [each for each in worse if each.recurs_in(across[each.key])]
-        readings = [across[each.key] for each in hit]
-        if high - low == 1:
-            finding = self._culprit(line[low], line[high], readings)
+        returns = self._returns(line[high:], [across[each.key] for each in hit])
+        lasting = [each for each in hit if each.key not in returns]
+        findings, readings = [], tuple(across[each.key] for each in lasting)
+        commits = tuple(line[low + 1 : high + 1])
+        if readings and len(commits) == 1:
+            findings.append(self._culprit(line[low], line[high], readings))
+        elif readings:
+            findings.append(Contribution("blocked", line[low], commits, readings))
         else:
-            finding = Contribution(
-                "blocked", line[low], tuple(line[low + 1 : high + 1]), tuple(readings)
-            )
-        left = [each for each in worse if not each.is_mostly(across[each.key])]
-        later = self._worse(line[high], line[-1], [each.key for each in left if each in hit])
-        return finding, [each for each in left if each not in hit], later
+            # This search has named nothing, and the next has less to do.
+            self._hunts_left += 1
+        left = [each.key for each in lasting if not each.is_mostly(across[each.key])]
+        others = [each for each in worse if each not in lasting and each is not target]
+        queue = [others, self._worse(line[high], line[-1], left)]
+        if target.key in returns:
+            queue.append(again := self._worse(returns[target.key], line[-1], [target.key]))
+            if not again:
+                findings.append(Contribution("spread", line[0], tuple(line[1:]), (target,)))
+        return findings, queue
+
+    def _returns(self, line: list[str], parts: Sequence[Reading]) -> dict[CaseKey, str]:
+        """Finds the last commit at which each series is rid of the part that `line[0]` brought."""
+        probes, before, later = self._probes, parts[0].before, line[-2:0:-1]
+        edits = later_edits(self._git, before, line[0], line[-1])
+        spots = later[:: math.ceil(len(later) / _SPOT_CHECKS) or 1]
+        seen = {None, probes.identity(line[0]), probes.identity(line[-1])}
+        found: dict[CaseKey, str] = {}
+        for commit in (each for each in later if each in edits or each in spots):
+            waiting = [each for each in parts if each.key not in found]
+            if not waiting or (identity := probes.identity(commit)) in seen:
+                continue
+            seen.add(identity)
+            self._say(f"Trying whether {line[0][:8]} is undone at {commit[:8]}")
+            looks = zip(waiting, probes.looks_worse(commit, waiting), strict=True)
+            doubtful = {each.key: each for each, is_worse in looks if not is_worse}
+            readings = probes.gate(before, commit, list(doubtful)) if doubtful else {}
+            back = (k for k, each in readings.items() if doubtful[k].standing_of(each) == "good")
+            found |= dict.fromkeys(back, commit)
+        return found
 
     def _without_culprit(
         self, line: list[str], high: int, worse: list[Reading], target: Reading, last: Reading
-    ) -> tuple[Contribution, list[Reading], list[Reading]]:
+    ) -> _Hunt:
         """`line[high]` is worse than the start, but the gate cannot tell it from its neighbour."""
         later = self._worse(line[high], line[-1], [target.key])
         line = line[: high + 1] if later else line
@@ -101,7 +138,7 @@ class Search:
         finding = Contribution(
             "undecided" if is_unclear else "spread", line[0], (*line[1:],), (reading,)
         )
-        return finding, [each for each in worse if each is not target], later
+        return [finding], [[each for each in worse if each is not target], later]
 
     def _narrow(self, line: list[str], target: Reading, presumes: bool) -> tuple[int, int]:
         """Finds the last good commit and the first bad one. None between them can be judged."""

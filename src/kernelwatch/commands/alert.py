@@ -56,7 +56,7 @@ def _timelines() -> list[Timeline]:
     if (git := Git(project.repositories[0])).is_shallow():
         # The states depend on what commits changed and said, so a part of them would flip issues.
         git("fetch", "--quiet", "--unshallow", "origin")
-    timelines = [each for each in read_timelines(project, warn) if each.commits]
+    timelines = [each for each in read_timelines(project, warn, only_pushed=True) if each.commits]
     if not timelines:
         raise UsageError("none of the measured commits is on this repository's branch")
     return timelines

@@ -80,7 +80,7 @@ def _commit(name: str, project: Locations, histories: list[History]) -> str:
 
 def _on_the_branch(project: Locations, histories: list[History]) -> list[History]:
     mainline = project.mainline(histories)
-    placed = ((each, mainline.positions(each.dates) if mainline else None) for each in histories)
+    placed = ((h, mainline.positions(h.dates, h.trees) if mainline else None) for h in histories)
     return [history.reordered(order) if order else history for history, order in placed]
 
 

@@ -1,13 +1,14 @@
 """Accept a commit's regressions, call them noise, or open them again."""
 
 import argparse
+import functools
 import time
 from collections.abc import Sequence
 from typing import get_args
 
 from kernelwatch.commands.changes import add_history_arguments, timelines_of
 from kernelwatch.errors import UsageError, writing
-from kernelwatch.git.history import commit_named, descendants
+from kernelwatch.git.history import Identity, commit_named, descendants
 from kernelwatch.history.change import Change, worst_first
 from kernelwatch.history.states import STATE_AFTER
 from kernelwatch.model.patterns import CaseNames
@@ -115,6 +116,7 @@ def _decisions(found: Found, action: Action, note: str, project: Locations) -> l
     # Whoever decided last may have had a clock that runs ahead of ours.
     earlier = (each.decided_at + 0.001 for each in read_decisions(project.results, lambda _: None))
     now = max([time.time(), *earlier])
+    identity = functools.cache(lambda git, commit: git and commit and Identity.of(git, commit))
     return [
         Decision(
             timeline.history.machine,
@@ -127,6 +129,8 @@ def _decisions(found: Found, action: Action, note: str, project: Locations) -> l
             action,
             note,
             now,
+            change.versions,
+            identity(timeline.git, timeline.commit(change.commit)),
         )
         for timeline, change in found
     ]

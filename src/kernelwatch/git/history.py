@@ -1,10 +1,10 @@
 """How commits are related, and where the measured ones lie on the first parents of a branch."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from kernelwatch.git.command import Git, GitError
+from kernelwatch.model.grouping import grouped
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class Commit:
     hash: str
     date: int
     subject: str
+    tree: str = ""
 
 
 @dataclass(frozen=True)
@@ -21,30 +22,54 @@ class Mainline:
     reachable: frozenset[str]  # the commits of every branch and tag
     git: Git
 
-    def positions(self, measured: Mapping[str, float]) -> dict[str, int]:
-        """Maps measured commits to indices in `commits`, given their dates. Side branches get none.
+    def positions(
+        self, measured: Mapping[str, float], trees: Mapping[str, str] | None = None
+    ) -> dict[str, int]:
+        """Maps measured commits, given with their dates, to indices in `commits`.
 
-        Commits from before a shallow clone's start, or newer than the clone, lie off either end.
+        A result stands in for a reworded commit, which has the same author date and the same tree.
+        `trees` has those of commits that git may not know.
         """
         indices = {commit.hash: index for index, commit in enumerate(self.commits)}
         positions = {commit: indices[commit] for commit in measured if commit in indices}
-        dates = Counter(commit.date for commit in self.commits)
-        # Rebasing and amending keep the author date, which is the date that asv stores.
-        successors = {
-            commit.date: index
-            for index, commit in enumerate(self.commits)
-            if dates[commit.date] == 1 and commit.hash not in positions
-        }
-        unknown = [commit for commit in measured if commit not in self.reachable]
-        for commit in reversed(unknown):
-            if (index := successors.pop(int(measured[commit]), None)) is not None:
-                positions[commit] = index
-        older = [commit for commit in unknown if measured[commit] < self.commits[0].date]
-        newer = [commit for commit in unknown if measured[commit] > self.commits[-1].date]
-        for first, beyond in ((-len(older), older), (len(self.commits), newer)):
-            unrelated = (commit for commit in beyond if int(measured[commit]) not in dates)
-            positions.update({commit: at for at, commit in enumerate(unrelated, first)})
+        vacant = grouped((c for c in self.commits if c.hash not in positions), lambda c: c.date)
+        for commit in reversed([each for each in measured if each not in indices]):
+            if candidates := vacant.get(int(measured[commit])):
+                tree = (trees or {}).get(commit) or tree_of(self.git, commit)
+                if len(same := [each for each in candidates if each.tree == tree]) == 1:
+                    positions[commit] = indices[same[0].hash]
+                    candidates.remove(same[0])
+        unknown = (each for each in measured if each not in self.reachable)
+        older = [each for each in unknown if measured[each] < self.commits[0].date]
+        if older and self.git.is_shallow():
+            # Only the dates are left of what lies before such a clone's start.
+            return {commit: at for at, commit in enumerate(older, -len(older))} | positions
         return positions
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Rewording and rebasing keep a commit's author date, and its edit or its subject."""
+
+    date: int
+    edit: str | None = None
+    subject: str | None = None
+
+    @classmethod
+    def of(cls, git: Git, commit: Commit) -> "Identity":
+        try:
+            diff = git.raw("diff-tree", "-p", "-U0", "--full-index", f"{commit.hash}^", commit.hash)
+            edit = git("patch-id", "--stable", stdin=diff).partition(" ")[0]
+        except GitError:
+            edit = ""
+        return cls(commit.date, edit or None, commit.subject)
+
+    def index_in(self, git: Git, commits: Sequence[Commit]) -> int | None:
+        """Finds the one commit that it has become."""
+        found = {at: self.of(git, c) for at, c in enumerate(commits) if c.date == self.date}
+        alike = [at for at, each in found.items() if self.edit and each.edit == self.edit]
+        alike = alike or [at for at, each in found.items() if self.subject in (None, each.subject)]
+        return alike[0] if len(alike) == 1 else None
 
 
 def read_mainline(git: Git, branch: str | None, measured: Set[str]) -> Mainline | None:
@@ -69,8 +94,27 @@ def read_branch(git: Git, branch: str) -> Mainline | None:
     return _mainline(git, branch, _first_parents(git, branch))
 
 
+def as_pushed(line: Mainline, branch: str | None) -> Mainline:
+    """Leaves out the work on top of the branch that origin does not have."""
+    names = [branch] if branch else ["main", "master"]
+    found = (read_branch(line.git, f"{where}{name}") for where in ("origin/", "") for name in names)
+    return next(filter(None, found), line)
+
+
 def commit_named(git: Git, name: str) -> str | None:
     return git.ask("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}") or None
+
+
+def tree_of(git: Git, commit: str) -> str:
+    return git.ask("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
+
+
+def later_edits(git: Git, parent: str, commit: str, tip: str) -> set[str]:
+    """Finds the commits up to `tip` that edit a file which `commit` has edited."""
+    names = git.raw("diff-tree", "-r", "-z", "--name-only", parent, commit).split(b"\0")
+    paths = b"".join(b":(top,literal)%b\n" % name for name in names if name and b"\n" not in name)
+    query = f"{commit}..{tip}\n--\n".encode() + paths
+    return set(git("rev-list", "--first-parent", "--stdin", stdin=query).split() if paths else ())
 
 
 def descendants(git: Git, commit: str, tip: str) -> list[str]:
@@ -108,13 +152,13 @@ def _count(commits: Sequence[Commit], measured: Set[str]) -> int:
 
 
 def _first_parents(git: Git, name: str) -> tuple[Commit, ...]:
-    options = ["--first-parent", "--reverse", "--no-show-signature", "-z", "--format=%H,%at,%s"]
+    options = ["--first-parent", "--reverse", "--no-show-signature", "-z", "--format=%H,%T,%at,%s"]
     try:
         log = git.raw("log", *options, "--encoding=UTF-8", "--end-of-options", name, "--")
     except GitError:
         return ()
-    entries = (entry.split(",", 2) for entry in log.decode(errors="replace").split("\0") if entry)
-    return tuple(Commit(commit, int(date or 0), subject) for commit, date, subject in entries)
+    entries = (entry.split(",", 3) for entry in log.decode(errors="replace").split("\0") if entry)
+    return tuple(Commit(name, int(date or 0), text, tree) for name, tree, date, text in entries)
 
 
 def parents(git: Git, commit: str) -> list[str]:

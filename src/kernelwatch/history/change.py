@@ -29,6 +29,7 @@ class Change:
     after: Result
     span: tuple[Result, Result]  # `before` and `after`, or wider where noise blurs the position
     candidate_count: int = 1  # how many change points within `span` are credible
+    versions: tuple[str | None, ...] = (None,)  # of the benchmark: its own, and others that show it
     kind: Kind = "step"
     peer_ratio: float | None = None  # how the peers moved, if they moved alike
     excuse: Attribution | None = None

@@ -42,7 +42,7 @@ def find_changes(
         own = list(_as_changes(history, track, steps[track], credible[track], peers))
         changes += [*own, *_drift(history, track, own, peers)]
     if rechecks:
-        changes = list(map(rechecks.applied, changes))
+        changes = [part for change in changes for part in rechecks.applied(change)]
     return sorted(changes, key=lambda change: history.positions[change.after])
 
 
@@ -72,8 +72,8 @@ def _normalized(
     for whole in history.tracks:
         if whole.series.judged_by != whole.series and whole.series.judged_by in stored:
             continue
-        provenance = Provenance(history, whole.series, sources)
         for track in whole.by_version():
+            provenance = Provenance(history, track, sources)
             latest = provenance.origins[track.measured[-1]]
             threshold = threshold_for(track.series, latest, settings, DEFAULT_THRESHOLD)
             yield NormalizedTrack.of(track, threshold, provenance)
@@ -117,8 +117,10 @@ def _judged_jumps(
 
 def _superseded(tracks: Sequence[Track]) -> set[Track]:
     ends = {track: int(np.flatnonzero(np.isfinite(track.values))[-1]) for track in tracks}
-    newest = {t.series.benchmark: t.versions[ends[t]] for t in sorted(ends, key=ends.__getitem__)}
-    return {t for t in tracks if t.versions[ends[t]] != newest[t.series.benchmark]}
+    newest = {t.series.benchmark: ends[t] for t in sorted(ends, key=ends.__getitem__)}
+    latest = (t for t in tracks if ends[t] == newest[t.series.benchmark])
+    current = {(t.series.benchmark, t.versions[0]) for t in latest}
+    return {t for t in tracks if (t.series.benchmark, t.versions[0]) not in current}
 
 
 def _as_changes(
@@ -144,6 +146,7 @@ def _as_changes(
             results[after],
             (results[first], results[last]),
             len(candidates),
+            (track.stored.versions[after],),
             peer_ratio=peer_ratio,
             excuse=attribute(track, step, candidates, peer_ratio is not None, old, new),
             sources_differ=track.provenance.between(before, after).sources,
@@ -177,6 +180,7 @@ def _drift(
         track.threshold,
         *around,
         (around[0], history.results[latest]),
+        versions=(track.stored.versions[clear],),
         kind="drift",
         peer_ratio=peer_ratio,
         excuse="unchanged" if difference.is_nothing else "machine" if peer_ratio else None,

@@ -17,8 +17,11 @@ _ATTRIBUTIONS: dict[Attribution, str] = {
 def records_around(change: Change, history: History) -> tuple[Record | None, Record | None]:
     """This is slow, since it reads the evidence of two results."""
     is_wide = change.excuse in ("machine", "card") or change.kind == "drift"
-    before, after = change.span if is_wide else (change.before, change.after)
-    return history.point(change.series, before).record, history.point(change.series, after).record
+    old, new = (
+        history.point(change.series, each, change.track.versions[history.positions[each]])
+        for each in (change.span if is_wide else (change.before, change.after))
+    )
+    return old.record, new.record
 
 
 def explain(change: Change, history: History) -> list[str]:

@@ -117,7 +117,8 @@ def _is_clear(jump: Jump, before: Point, after: Point) -> bool:
     if difference.sources is False or difference.hardware or not (before.record and after.record):
         return False
     processes = [process_values(each, series.metric) for each in (before.record, after.record)]
-    if not (before.is_whole and after.is_whole and max(map(len, processes)) > 1):
+    is_repeated = max(map(len, processes)) > 1 or _is_borne_out(jump)
+    if not (before.is_whole and after.is_whole and is_repeated):
         return False
     is_other_gpu = track.gpu_ids[jump.before] != track.gpu_ids[jump.after]
     if is_other_gpu and abs(jump.size) < LARGEST_GPU_OFFSET:
@@ -131,6 +132,18 @@ def _is_clear(jump: Jump, before: Point, after: Point) -> bool:
         return True
     least = max(_THRESHOLDS_WITHOUT_SIGNATURE * track.threshold, _LEAST_WITHOUT_SIGNATURE)
     return abs(jump.size) >= math.log1p(least) and not jump.is_recurring
+
+
+def _is_borne_out(jump: Jump) -> bool:
+    """catch-up gives a result only one process if it matches its neighbour on the far side."""
+    track, measured = jump.track, jump.track.measured.tolist()
+    at = measured.index(jump.before)
+    return any(
+        track.provenance.between(*pair).signature is False
+        and abs(_log_ratios(track.values[pair])[0]) < math.log1p(track.threshold)
+        for pair in (measured[max(at - 1, 0) : at + 1], measured[at + 1 : at + 3])
+        if len(pair) == 2
+    )
 
 
 def _explains(jump: Step, step: Step) -> bool:

@@ -19,16 +19,18 @@ from kernelwatch.store.history import History, Track
 class Provenance:
     """The provenance of one series' results, which are named by their positions in the history."""
 
-    def __init__(self, history: History, series: Series, sources: Sources) -> None:
-        self._history, self._series, self._sources = history, series, sources
+    def __init__(self, history: History, track: Track, sources: Sources) -> None:
+        self._history, self._sources = history, sources
+        self._series, self._versions = track.series, track.versions
 
     @cached_property
     def origins(self) -> Sequence[Origin | None]:
-        return self._history.origins(self._series.case.key)
+        return self._history.origins(self._series.case.key, self._versions)
 
     def point(self, index: int) -> Point:
         """This is slow, since it reads the result's evidence."""
-        return self._history.point(self._series, self._history.results[index])
+        result = self._history.results[index]
+        return self._history.point(self._series, result, self._versions[index])
 
     def between(self, before: int, after: int) -> Difference:
         old, new = (self._history.results[index] for index in (before, after))

@@ -1,11 +1,13 @@
 """Applies the gate's verdicts on pairs of commits to a history."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kernelwatch.history.change import Change
 from kernelwatch.history.provenance import NormalizedTrack
 from kernelwatch.history.steps.detector import ChangePoint, Step
+from kernelwatch.model.case import Series
 from kernelwatch.model.grouping import grouped
 from kernelwatch.model.renames import Renames
 from kernelwatch.store.history import History
@@ -35,7 +37,7 @@ class Rechecks:
 
     def jumps(self, track: NormalizedTrack) -> list[Step]:
         """A slowdown that the gate proved stays in the history, however soon it was undone."""
-        own = self._by_series.get(track.series.key, ())
+        own = self._of(track.series, track.stored.versions[0])
         proven = [each for each in own if each.verdict == "slower"]
         measured, values = track.measured.tolist() if proven else [], track.values
         positions = [self._positions[index] for index in measured]
@@ -56,24 +58,42 @@ class Rechecks:
                     break
         return list(jumps.values())
 
-    def applied(self, change: Change) -> Change:
-        own = self._by_series.get(change.series.key)
+    def applied(self, change: Change) -> list[Change]:
+        """Returns a change for each culprit that was found within it, oldest first."""
+        own = self._of(change.series, change.versions[0])
         if not own or change.kind == "drift":
-            return change
+            return [change]
         first, last = (self._order[result.commit] for result in change.span)
         within = tuple(
             e for e in own if first <= self._order[e.before] < self._order[e.after] <= last
         )
         proving = "failing" if change.kind == "failure" else "slower" if change.worse else "faster"
-        proofs = [each for each in _latest(within) if each.verdict == proving]
-        if not proofs:
-            return replace(change, rechecks=within)
-        # A bisection may find several culprits in one step. The largest stands for it.
-        proof = min(
-            reversed(proofs),
-            key=lambda e: (self._order[e.after] - self._order[e.before], -abs((e.ratio or 1) - 1)),
-        )
-        return replace(change, rechecks=within, proof=proof, excuse=None)
+        proofs = self._narrowest([each for each in _latest(within) if each.verdict == proving])
+        parts = zip(proofs, _shares(change.step, proofs), strict=True)
+        change = replace(change, rechecks=within)
+        return [replace(change, step=s, proof=proof, excuse=None) for proof, s in parts] or [change]
+
+    def _of(self, series: Series, version: str | None) -> list[Recheck]:
+        return [each for each in self._by_series.get(series.key, ()) if each.counts_for(version)]
+
+    def _narrowest(self, proofs: Sequence[Recheck]) -> list[Recheck]:
+        """Keeps those that do not overlap a narrower one, in the order of their commits."""
+        spans = {range(self._order[e.before], self._order[e.after]): e for e in reversed(proofs)}
+        kept: list[range] = []
+        for span in sorted(spans, key=len):
+            if all(span.stop <= other.start or other.stop <= span.start for other in kept):
+                kept.append(span)
+        return [spans[span] for span in sorted(kept, key=lambda span: span.start)]
+
+
+def _shares(step: Step, proofs: Sequence[Recheck]) -> list[Step]:
+    """The first culprit starts at the old level, and the last ends at the new one."""
+    ratios = [each.ratio for each in proofs if each.ratio]
+    if not 1 < len(proofs) == len(ratios) or not step.ratio:
+        return [step] * len(proofs)
+    ends = [step.new / math.prod(ratios[at + 1 :]) for at in range(len(ratios))]
+    ends[0] = step.old * ratios[0]
+    return [replace(step, old=end / r, new=end) for end, r in zip(ends, ratios, strict=True)]
 
 
 def is_refuted(change: Change) -> bool:

@@ -64,6 +64,7 @@ class _Hooks:
         for command in (run, find):
             yield command, "run_benchmarks", self._loop.run_benchmarks
             yield command, "Results", ResultsInMemory
+        yield Results, "save", patching.keeping_notes(Results.save)
         yield run, "skip_benchmarks", self._loop.skip_benchmarks
         # What `--skip-existing` and the range NEW count as done.
         yield run, "iter_results_for_machine_and_hash", patching.finished_results_of
@@ -71,6 +72,7 @@ class _Hooks:
         wrappers: list[tuple[Any, str, Original]] = [
             (util, "human_value", _human_value),
             (util, "load_json", patching.load),
+            (util, "check_output", patching.check_output),
             (Results, "load", patching.load),
             (Machine, "load", self._load_machine),
             (Benchmarks, "_disc_benchmarks", self._discover),
@@ -126,7 +128,12 @@ class _Hooks:
                 conf.branches.append("HEAD")
         keywords["bench"] = [as_expression(text, "--bench") for text in keywords.get("bench") or ()]
         with self._measuring(saves=not keywords.get("dry_run")):
-            exit_code = original(conf, **keywords)
+            found = keywords.get("_returns", {})
+            exit_code = original(conf, **keywords | {"_returns": found})
+            is_backlog = found and keywords.get("range_spec") == "NEW" and not keywords["dry_run"]
+            if is_backlog and (commits := self._loop.without_overlap(found)):
+                log.info("Measuring earlier commits with the present versions of the benchmarks")
+                original(conf, **keywords | {"range_spec": commits, "skip_existing_commits": False})
         # `asv continuous` would stop here, without the table that says which cases they are.
         return None if exit_code == _CASES_FAILED and "_returns" in keywords else exit_code
 

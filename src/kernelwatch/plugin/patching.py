@@ -9,7 +9,10 @@ from asv import util
 from asv.console import log
 from asv.results import iter_results_for_machine_and_hash, iter_results_paths
 
-from kernelwatch.store.stored_result import finished_commit
+from kernelwatch.errors import require_sound_machine
+from kernelwatch.store.files import write_atomically
+from kernelwatch.store.result_file import ResultFile
+from kernelwatch.store.stored_result import finished_commit, read_result_file
 from kernelwatch.store.unfinished import read_unfinished
 
 
@@ -36,6 +39,29 @@ def load(original: Callable[..., Any], path: str, *arguments: Any, **keywords: A
         return original(path, *arguments, **keywords)
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise util.UserError(f"Error loading '{path}': {error}") from error
+
+
+def check_output(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """asv takes any failure of a checkout or a build for the commit's, and drops its output."""
+    try:
+        return original(*arguments, **keywords)
+    except util.ProcessError as error:
+        require_sound_machine(f"{error.stdout}\n{error.stderr}")
+        raise
+
+
+def keeping_notes(save: Callable[[Any, str], None]) -> Callable[[Any, str], None]:
+    """`asv rm` writes a result anew, and would drop the other versions of what it keeps."""
+
+    def replacement(results: Any, folder: str) -> None:
+        old = read_result_file(path := Path(folder, results._filename), lambda _: None)
+        if old is None or not old.stored_notes():
+            return save(results, folder)
+        kept = {name: old.versions[name] for name in results.get_all_result_keys()}
+        notes = {name: note for name, note in old.notes.items() if name != "whole_suite"}
+        return write_atomically(path, ResultFile(old.header, kept, notes).encoded())
+
+    return replacement
 
 
 def finished_results_of(results_dir: str, machine: str, commit: str) -> list[Any]:

@@ -1,13 +1,13 @@
 """A history in its final order, with its changes and their states."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
-from kernelwatch.git.history import Commit, Mainline
+from kernelwatch.git.history import Commit, Identity, Mainline, as_pushed
 from kernelwatch.git.trees import accepted_patterns
 from kernelwatch.history.change import Change, Regression, regressions_in
 from kernelwatch.history.changes import find_changes
@@ -18,7 +18,7 @@ from kernelwatch.store.files import Warn
 from kernelwatch.store.history import History, Result
 from kernelwatch.store.locations import Locations
 from kernelwatch.store.rechecks import read_rechecks
-from kernelwatch.store.triage import read_decisions
+from kernelwatch.store.triage import Decision, read_decisions
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,30 @@ def judged(timeline: Timeline, project: Locations, git: Git | None, warn: Warn) 
         except GitError:
             return []
 
-    decisions = read_decisions(project.results, warn)
-    triage = Triage(history, settings, decisions, timeline.places, trailers)
+    def is_suite_edited(*commits: str) -> bool:
+        arguments = *map(timeline.current_hash, commits), "--", *map(str, project.layout.suite)
+        # git also fails for a suite outside the repository, of which nothing is known.
+        return not (git and git.succeeds("diff", "--quiet", "--end-of-options", *arguments))
+
+    decisions = _following_rewrites(read_decisions(project.results, warn), timeline, git)
+    triage = Triage(history, settings, decisions, timeline.places, trailers, is_suite_edited)
     found = find_changes(history, settings, sources, rechecks)
     changes = with_states(history, found, settings, triage)
     return replace(timeline, changes=changes, sources=sources, git=git)
+
+
+def _following_rewrites(
+    decisions: Iterable[Decision], timeline: Timeline, git: Git | None
+) -> Iterator[Decision]:
+    """Repeats a decision for the commit that its own has become. Noise is about a result."""
+    commits, dates = timeline.commits, timeline.history.dates
+    index_of = cache(lambda identity: git and identity.index_in(git, commits))
+    for each in decisions:
+        yield each
+        is_gone = (commit := timeline.commit(each.after)) is None or commit.hash != each.after
+        identity = each.identity or Identity(int(dates.get(each.after, -1)))
+        if is_gone and each.action != "noise" and (at := index_of(identity)):
+            yield replace(each, before=commits[at - 1].hash, after=commits[at].hash)
 
 
 def read_timelines(
@@ -94,6 +113,7 @@ def read_timelines(
     repository: Path | None = None,
     branch: str | None = None,
     order: str = "history",
+    only_pushed: bool = False,
 ) -> list[Timeline]:
     histories = project.histories(warn)
     mainline = project.mainline(histories, repository, branch)
@@ -101,6 +121,8 @@ def read_timelines(
         wanted = f"the branch {branch} and " if branch else ""
         place = repository or "this folder"
         raise UsageError(f"no git repository at {place} has {wanted}any of the measured commits")
+    if mainline and only_pushed:
+        mainline = as_pushed(mainline, project.branch)
     git = mainline.git if mainline else None
     return [judged(_ordered(each, mainline, order, warn), project, git, warn) for each in histories]
 
@@ -110,7 +132,8 @@ def _ordered(history: History, mainline: Mainline | None, order: str, warn: Warn
         results = sorted(history.results, key=lambda result: result.started_at or result.date)
         positions = {result.commit: position for position, result in enumerate(results)}
         return Timeline(history.reordered(positions), (), "run time")
-    if order == "date" or not mainline or not (positions := mainline.positions(history.dates)):
+    positions = mainline.positions(history.dates, history.trees) if mainline else {}
+    if order == "date" or not mainline or not positions:
         return Timeline(history, (), "date")
     if len(positions) < len(history.results):
         warn(

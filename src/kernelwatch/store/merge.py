@@ -4,7 +4,6 @@ import contextlib
 import json
 import posixpath
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ from kernelwatch.store.evidence import SUFFIX as EVIDENCE
 from kernelwatch.store.evidence import Evidence, parse_line
 from kernelwatch.store.files import Warn, lines_of, parse_object
 from kernelwatch.store.merge_lines import merge_evidence, union_of_lines
-from kernelwatch.store.merge_rows import Candidate, merge_rows
+from kernelwatch.store.merge_rows import merge_versions
 from kernelwatch.store.packed_line import PackedLine
 from kernelwatch.store.result_file import FORMAT, ResultFile
 from kernelwatch.store.shared_parts import SharedParts, intact_copy, is_part, part_path
@@ -140,11 +139,11 @@ def _merge_results(old: StoredResult, new: StoredResult, warn: Warn) -> ResultFi
     commits = {each.file.header["commit_hash"] for each in (old, new)}
     if len(commits) > 1 or {each.file.header["version"] for each in (old, new)} != {FORMAT}:
         raise ValueError("another format or commit")
-    rows = {**old.file.rows, **new.file.rows}
+    versions = {**old.file.versions, **new.file.versions}
     for name in old.file.rows.keys() & new.file.rows.keys():
-        ours, theirs = (Candidate(each.file.rows[name], each.row(name)) for each in (old, new))
-        rows[name] = merge_rows(ours, theirs, warn)
-    return replace(max(new.file, old.file, key=_last_started), rows=rows)
+        versions[name] = merge_versions(old.candidates(name), new.candidates(name), warn)
+    header = max(new.file, old.file, key=_last_started).header
+    return ResultFile(header, versions, {**old.file.notes, **new.file.notes})
 
 
 def _benchmarks_behind(records: list[Record]) -> dict[str, Benchmark]:
@@ -176,7 +175,10 @@ def _merge_entry(old: Any, new: Any) -> Any:
 def _meaning(file: ResultFile) -> str:
     """Gives one text for two files that differ only in how they spell their columns."""
     rows = {
-        name: {k: v for k, v in {**row.columns, "result": row.values}.items() if v is not None}
-        for name, row in file.rows.items()
+        name: [
+            {k: v for k, v in {**row.columns, "result": row.values}.items() if v is not None}
+            for row in own
+        ]
+        for name, own in file.versions.items()
     }
-    return json.dumps([{**file.header, "result_columns": None}, rows], sort_keys=True)
+    return json.dumps([{**file.header, "result_columns": None}, file.notes, rows], sort_keys=True)

@@ -46,10 +46,11 @@ def _entries(
     for series, value, version in cells:
         # A NaN does not tell whether the result has the case at all.
         is_stored = value is None or not math.isnan(value)
-        if not (entries := index(series.benchmark.name).get(series.case.params)):
+        entries = index(series.benchmark.name).get(series.case.params, ())
+        if not (entries := [each for each in entries if each.is_of(version)]):
             yield None
         elif is_stored and len(entries) == 1 and entries[0].matches(value, version):
             yield entries[0]
         else:
-            record = open_whole().point(series).record
+            record = open_whole().point(series, version).record
             yield IndexEntry.of(record) if record else None

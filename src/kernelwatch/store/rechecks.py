@@ -9,9 +9,10 @@ from pathlib import Path
 import msgspec
 
 from kernelwatch.model.record import Params
+from kernelwatch.model.versions import without_constants
 from kernelwatch.store.files import append_line, lines_of, parse_object, read_if_present
 
-FORMAT = 1
+FORMAT = 2
 _NAME = "rechecks.jsonl"
 
 
@@ -28,6 +29,10 @@ class Recheck:
     ratio: float | None
     interval: list[float | None] | None
     checked_at: float
+    version: str | None = None  # of the benchmark; format 1 has none, and counts for all
+
+    def counts_for(self, version: str | None) -> bool:
+        return self.version in (None, version, without_constants(version))
 
 
 def read_rechecks(folder: Path) -> Iterator[Recheck]:

@@ -12,6 +12,7 @@ import msgspec
 
 from kernelwatch.model.case import Series
 from kernelwatch.model.record import CaseKey, Params, Record, System
+from kernelwatch.model.versions import without_constants
 from kernelwatch.store.evidence import gives
 from kernelwatch.store.packed_line import CaseParts, PackedLine
 from kernelwatch.store.stored_result import StoredResult
@@ -30,8 +31,11 @@ class IndexEntry(msgspec.Struct, gc=False):
     def of(cls, record: Record) -> "IndexEntry":
         return cls(record, record.values.get("value", ()), record.signature, record.system)
 
+    def is_of(self, version: str | None) -> bool:
+        return self.record.version == version or self.record.version == without_constants(version)
+
     def matches(self, value: float | None, version: str | None) -> bool:
-        if self.record.version != version or (self.record.status == "failed") != (value is None):
+        if not self.is_of(version) or (self.record.status == "failed") != (value is None):
             return False
         if value is None:
             return True

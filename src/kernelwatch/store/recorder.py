@@ -20,6 +20,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.model.case import Benchmark, Series, all_series
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import CaseKey, Params, Point, Record, System
+from kernelwatch.model.versions import may_be_same
 from kernelwatch.store.evidence import Evidence, evidence_path, rewrite_run
 from kernelwatch.store.files import (
     Warn,
@@ -28,7 +29,7 @@ from kernelwatch.store.files import (
     read_if_present,
     write_atomically,
 )
-from kernelwatch.store.merge_rows import Candidate, merge_rows
+from kernelwatch.store.merge_rows import Candidate, merge_versions
 from kernelwatch.store.result_file import FORMAT, OtherFormat, ResultFile, Row
 from kernelwatch.store.stored_result import StoredResult
 from kernelwatch.store.unfinished import Unfinished, read_unfinished, write_unfinished
@@ -46,6 +47,7 @@ class Recorder:
         # asv may change these two between interleaved rounds.
         self.header: Mapping[str, Any] = {}
         self.keep_samples = False
+        self.notes: dict[str, Any] = {}
         self.facts: defaultdict[str, dict[str, Any]] = defaultdict(dict)  # such as "duration"
         self._path, self._suite, self._selected, self._warn = path, suite, selected, warn
         self._warn_of_result = functools.cache(lambda text: warn(f"{path.name}: {text}"))
@@ -74,10 +76,11 @@ class Recorder:
             and record.version == self._suite[record.benchmark].version
         ]
         self._records = interrupted if resumed else {}
-        stored = {s: self._stored.point(s) for each in self._selected.values() for s in each}
-        current = {s: point for s, point in stored.items() if point.version == s.benchmark.version}
+        stored = {s: self._point(s) for each in self._selected.values() for s in each}
+        current = {s: p for s, p in stored.items() if may_be_same(p.version, s.benchmark.version)}
         if append_samples:
-            self._earlier_samples = {s: point.samples or [] for s, point in current.items()}
+            own = (s for s, point in stored.items() if point.version == s.benchmark.version)
+            self._earlier_samples = {series: stored[series].samples or [] for series in own}
         # A quick number fills a gap, but the next full run measures that case again.
         done = {s.case.key for s, point in current.items() if quick and point.status == "ok"}
         owed = earlier.cases & {each.case.key for each in existing} | self._selected.keys() - done
@@ -112,20 +115,24 @@ class Recorder:
         with folder_lock(self._path.parent):
             if (content := read_if_present(self._path)) != self._content:
                 self._load(content)
-            rows = dict(self._stored.file.rows)
+            stored, versions = self._stored.file, dict(self._stored.file.versions)
             for name, points in self._points.items():
                 benchmark = self._suite[name]
                 started = max(point.record.started_at for point in points.values() if point.record)
                 facts = {"version": benchmark.version, "started_at": round(1000 * started)}
                 new = Candidate(Row.of(benchmark.params, points, facts | self.facts[name]), points)
-                if name in rows and name not in self._candidates:
-                    self._candidates[name] = Candidate(rows[name], self._stored.row(name))
-                rows[name] = new.row
-                if old := self._candidates.get(name):
-                    rows[name] = merge_rows(old, new, self._warn_of_result, new_is_later=True)
-            content = ResultFile({**self._stored.file.header, **self.header}, rows).encoded()
-            write_atomically(self._path, content)
-        self._content, self._unsaved_bytes = content, 0
+                old = self._candidates(name)
+                versions[name] = merge_versions(old, [new], self._warn_of_result, new_is_later=True)
+            # A run that adds nothing leaves no trace in the header either.
+            if versions != stored.versions:
+                stored = ResultFile({**stored.header, **self.header}, versions, stored.notes)
+                content = replace(stored, notes={**stored.notes, **self.notes}).encoded()
+            else:
+                content = self._loaded
+            if content is not None and content != self._content:
+                write_atomically(self._path, content)
+                self._content = content
+        self._unsaved_bytes = 0
 
     def end_round(self) -> None:
         """Leaves one line for each case."""
@@ -138,6 +145,9 @@ class Recorder:
         self._rewrite_evidence(packed=True)
         write_unfinished(self._path, replace(self._note, cases=frozenset(owed)))
 
+    def _point(self, series: Series) -> Point:
+        return self._stored.point(series, series.benchmark.version)
+
     def _rewrite_evidence(self, packed: bool) -> None:
         if records := list(self._records.values()):
             rewrite_run(evidence_path(self._path), records[0].run, records, packed)
@@ -145,7 +155,7 @@ class Recorder:
     def _recover(self, owed: Sequence[Series], records: Mapping[CaseKey, Record]) -> None:
         """Stores what a killed run measured after it last saved."""
         for series in owed:
-            record, stored = records.get(series.case.key), self._stored.point(series)
+            record, stored = records.get(series.case.key), self._point(series)
             if record and record.rounds and record.version == series.benchmark.version:
                 is_later = stored.record is None or stored.record.started_at <= record.started_at
                 if is_later and stored.record != record and not stored.samples:
@@ -177,7 +187,9 @@ class Recorder:
         try:
             file = file if content is None else ResultFile.parse(content)
         except OtherFormat as error:
-            raise UsageError(f"{self._path} {error}: it needs a newer asv") from error
+            raise UsageError(
+                f"{self._path} {error}: it needs a newer asv or kernelwatch"
+            ) from error
         except ValueError as error:
             aside = self._path.rename(self._path.with_suffix(f".damaged-{uuid.uuid4().hex[:8]}"))
             self._warn(f"{self._path} is damaged ({error}); kept as {aside.name}")
@@ -186,5 +198,5 @@ class Recorder:
             raise UsageError(f"{self._path} is in an old format: run `asv update`")
         evidence = Evidence.beside(self._path, self._warn)
         self._stored = StoredResult(file, evidence, read_unfinished(self._path), self._suite)
-        self._content = content
-        self._candidates: dict[str, Candidate] = {}
+        self._content = self._loaded = content
+        self._candidates = functools.cache(self._stored.candidates)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,8 @@ from kernelwatch.model.record import Params, Point
 from kernelwatch.store.files import parse_object
 
 FORMAT = 2
+# asv passes over this key. It holds what asv's own keys have no room for.
+NOTES, _NOTES_FORMAT = "kernelwatch", 1
 
 _STATS = ("ci_99_a", "ci_99_b", "q_25", "q_75", "number", "repeat")
 _COLUMNS = (
@@ -97,8 +99,22 @@ class ResultFile:
     """One commit on one machine, in one environment."""
 
     header: Mapping[str, Any]  # every key but the results
-    rows: Mapping[str, Row] = field(default_factory=dict)
+    # A row for each version of a benchmark. The first is the one that asv sees.
+    versions: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)  # such as "tree"
     faults: tuple[str, ...] = ()  # of single rows or values, which count as not measured
+
+    @functools.cached_property
+    def rows(self) -> dict[str, Row]:
+        return {name: rows[0] for name, rows in self.versions.items()}
+
+    def preferring(self, rank: Callable[[str, Row], Any]) -> "ResultFile":
+        """Puts each benchmark's row of the lowest rank first."""
+        versions = {
+            name: sorted(rows, key=functools.partial(rank, name)) if rows[1:] else rows
+            for name, rows in self.versions.items()
+        }
+        return ResultFile(self.header, versions, self.notes)
 
     @classmethod
     def parse(cls, content: bytes) -> "ResultFile":
@@ -114,10 +130,16 @@ class ResultFile:
         faults: list[str] = []
         try:
             data["params"] = dict(data.get("params") or {})
-            rows = {name: _row(name, columns, faults) for name, columns in _columns(data, results)}
+            rows = {name: [_row(name, cells, faults)] for name, cells in _columns(data, results)}
+            notes = {**data.pop(NOTES, {})}
+            if (stated := notes.pop("format", _NOTES_FORMAT)) != _NOTES_FORMAT:
+                raise OtherFormat(f"has notes in the unknown format {stated!r:.20}")
+            for name, others in notes.pop("other_versions", {}).items():
+                # `asv rm` takes all versions of a benchmark.
+                rows.get(name, []).extend(_row(name, cells, faults) for cells in others)
         except (TypeError, KeyError, AttributeError) as error:
             raise ValueError("its results are malformed") from error
-        return cls(data, rows, tuple(faults))
+        return cls(data, rows, notes, tuple(faults))
 
     def encoded(self) -> bytes:
         stored = (row.columns for row in self.rows.values())
@@ -128,7 +150,16 @@ class ResultFile:
             while cells and cells[-1] is None:
                 cells.pop()
         document = {**self.header, "result_columns": names, "results": results}
-        return json.dumps(document, separators=(",", ":")).encode()
+        return json.dumps(document | self.stored_notes(), separators=(",", ":")).encode()
+
+    def stored_notes(self) -> dict[str, Any]:
+        others = {
+            name: [{k: v for k, v in row.columns.items() if v is not None} for row in rows[1:]]
+            for name, rows in self.versions.items()
+            if rows[1:]
+        }
+        notes = {**self.notes, "other_versions": others} if others else self.notes
+        return {NOTES: {"format": _NOTES_FORMAT, **notes}} if notes else {}
 
 
 def _columns(data: dict[str, Any], results: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -8,10 +8,11 @@ from typing import Literal
 
 import msgspec
 
+from kernelwatch.git.history import Identity
 from kernelwatch.model.record import Params
 from kernelwatch.store.files import Warn, append_line, parse_lines, parse_object, read_if_present
 
-FORMAT = 1
+FORMAT = 2
 _NAME = "triage.jsonl"
 
 Action = Literal["accept", "noise", "reopen"]
@@ -32,6 +33,9 @@ class Decision:
     action: Action
     note: str
     decided_at: float
+    # Format 1 lacks these two.
+    versions: tuple[str | None, ...] = ()  # of the benchmark, in which the regression was seen
+    identity: Identity | None = None  # of the commit `after`
 
 
 def read_decisions(results: Path, warn: Warn) -> list[Decision]:
@@ -42,8 +46,8 @@ def read_decisions(results: Path, warn: Warn) -> list[Decision]:
 
 def _decision(line: bytes) -> Decision:
     data = parse_object(line)
-    if data.get("format") != FORMAT:
-        raise ValueError(f"its format is not {FORMAT}")
+    if data.get("format") not in (1, FORMAT):
+        raise ValueError(f"its format is not 1 or {FORMAT}")
     return msgspec.convert(data, Decision)
 
 

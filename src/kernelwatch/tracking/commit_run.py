@@ -10,7 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import UsageError, require_sound_machine
+from kernelwatch.git.command import Git
+from kernelwatch.git.history import tree_of
 from kernelwatch.host.host import Host
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Benchmark, Case, Series, all_series
@@ -78,6 +80,10 @@ class CommitRun(Observer):
         by_key = {case.key: series for case, series in self.selected.items()}
         self.recorder = Recorder(path, self._suite, by_key, self._log.warning)
         self.recorder.header, self.recorder.keep_samples = header, keep_samples
+        checkout = build.tree.checkout
+        tree = checkout and tree_of(Git(checkout), str(build.commit))
+        notes = {"tree": tree, "full_sweep": build.settings.full}
+        self.recorder.notes = {name: note for name, note in notes.items() if note}
         if resumed := self.recorder.begin(samples.run_id(build), self._system, self._quick, append):
             done = counted(len(resumed), "case")
             self._log.info(f"Going on from an interrupted run, which measured {done}")
@@ -101,6 +107,8 @@ class CommitRun(Observer):
         for case, record in self.records().items():
             if record.status == "ok" and record.processes < case.benchmark.rounds:
                 self.recorder.amend(record, is_done=True)
+        if all(each.case in self.selected for each in all_series(self._suite.values())):
+            self.recorder.notes["whole_suite"] = True
         self.recorder.finish()
 
     def show(self) -> int:
@@ -137,6 +145,8 @@ class CommitRun(Observer):
     def measured(self, build: Build, case: Case, result: Result) -> None:
         record, samples, name = self.record(case), self._runner.samples, case.benchmark.name
         assert record is not None
+        if record.status == "failed":
+            require_sound_machine(f"{record.reason}\n{result.output}")
         self.seconds[name] += result.seconds
         self._measured += record.status == "ok"
         # A failure is stored only once it is believed, or an interrupt would make it final.

@@ -39,8 +39,9 @@ def test_signatures_spare_the_gate_and_the_working_tree_stays_as_it_is(project):
     (case,) = report["findings"][0]["cases"]
     assert case["ratio"] == pytest.approx(1.036, abs=0.002)
     assert case["causes"][0].startswith("machine code of flip changed")
-    # Four rounds a side at the ends and at the culprit, and one process for each of three halvings.
-    assert project.processes() == {SECOND: 8 + 3 + 8}
+    # Four rounds a side at the ends and at the culprit, one process for each of three halvings, and
+    # one for the commit between the culprit and BAD.
+    assert project.processes() == {SECOND: 8 + 3 + 8 + 1}
     assert rechecks(project) == [(commits[4], commits[5], "slower")]
     assert project.git("status", "--porcelain", "--branch") == status
     assert (project.root / "src/toy/__init__.py").read_text() == "uncommitted"

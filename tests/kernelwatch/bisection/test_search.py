@@ -17,7 +17,7 @@ from kernelwatch.git.command import Git
 ONE, OTHER = ("b.one", ()), ("b.other", ())
 
 
-def history(folder, parents):
+def history(folder, parents, edits=()):
     """{name: hash}, from {name: its parents' names}, oldest first."""
     subprocess.run(["git", "init", "-q", folder], check=True)
     marks, script = {name: f":{at}" for at, name in enumerate(parents, 1)}, []
@@ -25,6 +25,7 @@ def history(folder, parents):
         script += [f"commit refs/heads/c{name}", f"mark {marks[name]}", "committer T <t> 0 +0000"]
         script += [f"data <<END\n{name}\nEND"]
         script += [f"{'merge' if at else 'from'} {marks[p]}" for at, p in enumerate(own)]
+        script += [edits[name]] if name in edits else []
     git = Git(folder)
     git("fast-import", "--quiet", stdin="\n".join([*script, ""]).encode())
     hashes = git("rev-parse", *(f"c{name}" for name in parents)).split()
@@ -44,6 +45,7 @@ class Trial:
         self.names = {commit: name for name, commit in self.hashes.items()}
         self._costs = costs if isinstance(costs, dict) else {ONE: costs}
         self._identity, self._presume, self.gated = identity, presume, set()
+        self.looked_at = set()
 
     def gate(self, before, after, series):
         self.gated.add((self.names[before], self.names[after]))
@@ -54,6 +56,10 @@ class Trial:
 
     def presume(self, commit, known, target):
         return self._presume(self.names[commit])
+
+    def looks_worse(self, commit, parts):
+        self.looked_at.add(self.names[commit])
+        return [each.recurs_in(self._reading(each.key, each.before, commit)) for each in parts]
 
     def _reading(self, key, before, after):
         old, new = values = [self._costs[key](self.names[each]) for each in (before, after)]
@@ -133,11 +139,43 @@ def test_a_long_drift_is_not_followed_to_its_end(line):
     assert "were not searched" in trial.text
 
 
-def test_a_culprit_that_costs_more_than_the_whole_range_gets_a_warning(line):
-    assert (
-        "If it has been undone" in Trial(line, steps({30: 1.3, 34: 1 / 1.3, 50: 1.03})).run().text
-    )
-    assert "undone" not in Trial(line, steps({50: 1.03})).run().text
+def test_a_culprit_that_costs_more_than_the_whole_range_is_said_to(line):
+    assert "others won some back" in Trial(line, steps({30: 1.3, 34: 1 / 1.2})).run().text
+    assert "won some back" not in Trial(line, steps({50: 1.03})).run().text
+
+
+def test_a_slowdown_that_was_undone_is_no_culprit(line):
+    costs = [10, 10, 20, 20, 20, 20, 20, 10, 10, 20]
+    assert Trial(line, costs.__getitem__).run(0, 9).kept == [(ONE, 8, 9)]
+    failing = ["failed: TypeError" if cost == 20 else cost for cost in costs]
+    assert Trial(line, failing.__getitem__).run(0, 9).kept == [(ONE, 8, 9)]
+    both = Trial(line, {ONE: steps({2: 3}), OTHER: costs.__getitem__}).run(0, 9)
+    assert both.kept == [(ONE, 1, 2), (OTHER, 8, 9)]
+    earlier = Trial(line, {ONE: steps({5: 9}), OTHER: steps({1: 2, 5: 2, 7: 1 / 2})}).run(0, 9)
+    assert earlier.kept == [(OTHER, 0, 1), (ONE, 4, 5)]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from([10, 20, 40]), max_size=16), st.sampled_from([20, 40]))
+def test_no_culprit_has_a_series_that_comes_back_after_it(line, between, last):
+    costs = [10, *between, last]
+    trial = Trial(line, costs.__getitem__).run(0, len(costs) - 1)
+    lasting = [at for at in range(1, len(costs)) if min(costs[at:]) > costs[at - 1]]
+    assert trial.culprit == lasting[0] and {after for *_, after in trial.kept} <= set(lasting)
+
+
+def test_in_a_long_range_a_short_revert_is_found_by_its_files(tmp_path):
+    costs = steps({10: 2, 62: 1 / 2, 63: 2})
+    edits = {at: f"M 644 inline kernel\ndata <<END\n{at}\nEND" for at in (10, 62, 63)}
+    repository = history(tmp_path, {at: [at - 1][:at] for at in range(65)}, edits)
+    trial = Trial(repository, costs).run()
+    assert trial.kept == [(ONE, 62, 63)] and len(trial.looked_at) < 5
+
+
+def test_what_a_revert_leaves_below_the_threshold_is_called_spread(line):
+    costs = [100, 200, 200, 100.6, 101.2]
+    trial = Trial(line, costs.__getitem__).run(0, 4)
+    assert trial.culprit is None and "spread over several commits" in trial.text
 
 
 def test_a_failure_is_not_mistaken_for_an_earlier_one_of_another_kind(line):

@@ -11,7 +11,7 @@ from tests.kernelwatch.recorded import ENTRY, ENVIRONMENT, Recorded
 
 
 def questions(project):
-    suite = list(all_series([Benchmark.from_entry(ENTRY)]))
+    suite = list(all_series([Benchmark.from_entry({**ENTRY, "version": "1"})]))
     branch = read_branch(Git(project.root), "main")
     places = Locations.of(project.conf, project.root)
     found = find_questions(project.folder, ENVIRONMENT, suite, places, [branch])

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from kernelwatch.store.merge import merge_group
 from tests.kernelwatch.recorded import ENTRY, NAME, Recorded
 
 
@@ -202,3 +203,23 @@ def test_a_peer_has_no_state_and_a_quarantined_case_is_marked(tmp_path):
     project.add_many([1.5] * 3, peer=1.1)
     assert states(project) == {"ours": "open", "peer": None}
     assert "worse, quarantined" in project.kernelwatch("changes", "--open")
+
+
+def test_a_branchs_benchmark_neither_makes_a_failure_nor_hides_one(project):
+    def also(index, level):
+        """Adds a result of another version, as a merge of two copies would."""
+        paths = list(project.folder.glob(f"{project.hashes[index][:8]}-*"))
+        old = {path.name: path.read_bytes() for path in paths}
+        project.store(index, level, version="2")
+        new = {path.name: path.read_bytes() for path in paths}
+        for name, content in merge_group(min(old, key=len), old, new, pytest.fail).items():
+            (project.folder / name).write_bytes(content)
+
+    project.add_many([1, 1, 1])
+    also(1, None), also(2, None)
+    assert project.story() == []
+    project.add(None)
+    also(3, 1)
+    assert project.story() == [(3, "failure", "confirmed", "open")]
+    also(0, 1)
+    assert [(at, state) for at, *_, state in project.story()] == [(1, "fixed"), (3, "open")]

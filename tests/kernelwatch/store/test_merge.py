@@ -70,9 +70,12 @@ def test_statistics_and_samples_move_with_their_case():
     assert merged(new, old) == merged(both, old) == merged(both, new) == both
 
 
-def test_versions_of_a_benchmark_never_mix():
+def test_versions_of_a_benchmark_both_stay_and_never_mix():
     old, new = result([1, 2], [["a", "b"]], "v1", 1), result([3], [["a"]], "v2", 2)
-    assert merged(old, new) == merged(new, old) == new
+    both = merged(old, new)
+    assert both == merged(new, old) == merged(both, old) == merged(new, both)
+    rows = ResultFile.parse(both[RESULT]).versions["time_a"]
+    assert [(row.version, row.values) for row in rows] == [("v2", [3]), ("v1", [1, 2])]
 
 
 def test_of_two_unfinished_runs_the_later_is_resumed():

@@ -181,13 +181,15 @@ def test_origins_are_those_of_the_records_behind_the_values(tmp_path, seed):
 
     (history,) = read_histories(tmp_path, lambda _: None, Renames({"old": "b"}))
     backwards = history.reordered({r.commit: -at for at, r in enumerate(history.results[1:])})
-    own = [t.series for t in history.tracks if t.series.benchmark.name == "b.time_it"]
     seen = []
     for each in (backwards, history):
-        for series in own:
-            records = [each.point(series, result).record for result in each.results]
-            assert each.origins(series.key) == [record and record.origin for record in records]
-            seen += filter(None, each.origins(series.key))
+        own = (t for t in each.tracks if t.series.benchmark.name == "b.time_it")
+        for track in (version for whole in own for version in (whole, *whole.by_version())):
+            origins = each.origins(track.series.key, track.versions)
+            for at in track.present.nonzero()[0]:
+                record = each.point(track.series, each.results[at], track.versions[at]).record
+                assert origins[at] == (record and record.origin)
+            seen += filter(None, origins)
     for stored in map(history.open, history.results):
         points = (each for each in stored.points() if not each[0].benchmark.derived_from)
         expected = {series.key: point.record for series, point in points if point.record}

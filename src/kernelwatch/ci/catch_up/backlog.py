@@ -14,11 +14,13 @@ from kernelwatch.git.command import GitError
 from kernelwatch.git.history import newest_first, read_branch, rewritten
 from kernelwatch.model.build import Environment
 from kernelwatch.model.case import case_name, cases_of
+from kernelwatch.model.units import listed
 from kernelwatch.project.project import Project
 from kernelwatch.report.run import retries
 from kernelwatch.report.terminal import show
 from kernelwatch.store.locations import Locations
 from kernelwatch.store.stored_result import finished_commit
+from kernelwatch.tracking.overlaps import missing_overlaps
 
 # Steps get their turn after this share of the time, however long the backlog is.
 _SHARE_BEFORE_RECHECKS = 0.75
@@ -52,6 +54,7 @@ class CatchUp:
             self._measure_next(math.inf)
         deadline = started + seconds
         self._measure_until(started + _SHARE_BEFORE_RECHECKS * seconds, deadline)
+        self._fill_overlaps(deadline)
         if self._shard.judges_steps:
             self._recheck(deadline)
         self._measure_until(deadline, deadline)
@@ -108,6 +111,21 @@ class CatchUp:
             raise UsageError(f"no case of ours can be measured at {commit[:8]}: {why}")
         if self._strict and (absent := next(filter(peers.is_not_installed, skipped), None)):
             raise UsageError(f"a peer is missing: {absent.reason}")
+
+    def _fill_overlaps(self, deadline: float) -> None:
+        commits, notes = self._commits, self._summary.notes
+        paths = {commit: commits.path(commit) for commit in self._history}
+        suite = dict.fromkeys(case.benchmark for case in self._cases)
+        missing = missing_overlaps(paths, suite, self._project.settings.renames)
+        for commit in filter(self._shard.measures, missing):
+            series = [each for each in commits.series if each.case.benchmark in missing[commit]]
+            work = f"the present version of {listed(each.name for each in missing[commit])}"
+            try:
+                with until(deadline):
+                    commits.measure(commit, series)
+                notes.append(f"{commit[:8]} was measured again, with {work}")
+            except OutOfTime:
+                notes.append(f"{commit[:8]} is left for the next run to measure with {work}")
 
     def _nearest(self, commit: str) -> tuple[str, bool] | None:
         """Finds the nearest commit with a result, and says whether it is the older of the two."""

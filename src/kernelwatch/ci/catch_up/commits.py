@@ -33,7 +33,7 @@ class Commits:
     def has_own_numbers(self, commit: str) -> bool:
         stored = StoredResult.read(self.path(commit), {}, warn=lambda _: None)
         own = (each for each in self.series if each.metric == "value" and not each.case.is_peer)
-        return any(stored.point(each).status == "ok" for each in own)
+        return any(stored.point(each, each.benchmark.version).status == "ok" for each in own)
 
     def save_suite(self) -> None:
         with results_turn(self.project.results_dir, show):

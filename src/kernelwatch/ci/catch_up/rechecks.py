@@ -47,12 +47,14 @@ def questions(
 
     `folder` holds this machine's results.
     """
-    ours = {series for series in suite if series.can_regress}
+    ours = {(series, series.benchmark.version) for series in suite if series.can_regress}
     steps: defaultdict[tuple[str, str], dict[Series, Change]] = defaultdict(dict)
     rechecks = [each for each in read_rechecks(folder) if each.environment == environment]
     for timeline in _timelines(folder, environment, project, branches):
         for change in reversed(timeline.changes):
-            if change.series in ours and (ends := _ends_to_judge(change, timeline, rechecks)):
+            # The gate can speak only for the version that the suite has now.
+            is_ours = (change.series, change.versions[0]) in ours
+            if is_ours and (ends := _ends_to_judge(change, timeline, rechecks)):
                 steps[ends][change.series] = change
     found = [Question(*ends, list(changes.values())) for ends, changes in steps.items()]
     return sorted(found, key=lambda q: all(c.quarantined or not c.worse for c in q.changes))
@@ -112,5 +114,6 @@ def _was_bisected(change: Change, timeline: Timeline, rechecks: Sequence[Recheck
         )
         for each in rechecks
         if (each.benchmark, each.params) == change.series.key
+        if each.counts_for(change.versions[0])
         if each.before in places and each.after in places
     )

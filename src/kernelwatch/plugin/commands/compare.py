@@ -29,6 +29,7 @@ from kernelwatch.model.case import Series
 from kernelwatch.model.record import Point
 from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import format_value
+from kernelwatch.model.versions import may_be_same
 from kernelwatch.report.findings import assumed_directions, finding_as_text
 from kernelwatch.report.table import table
 from kernelwatch.report.terminal import show
@@ -38,7 +39,7 @@ from kernelwatch.store.stored_result import StoredResult
 # asv's rows: name, params, values, stats, samples, version, machine, environment.
 ResultSet = Iterable[tuple[Any, ...]]
 Reader = Callable[[Path], StoredResult]
-Points = dict[str, dict[Series, Point]]  # by machine/environment
+Side = dict[str, tuple[StoredResult, list[Series]]]  # by machine/environment
 
 _GROUPS = {
     "Benchmarks that have improved:": "-*",
@@ -73,12 +74,13 @@ def print_table(
     def read(path: Path) -> StoredResult:
         return StoredResult.read(path, benchmarks, log.warning, settings.renames)
 
-    old, new = (
+    first, second = (
         _given(folder, commit, given, read)
         if given
         else _stored(folder, commit, str(machine), env_names, read)
         for commit, given in ((hash_1, resultset_1), (hash_2, resultset_2))
     )
+    old, new = _points(first, second), _points(second, first)
     differ = {
         place: _sources_differ(git, conf, settings, place.partition("/")[2], hash_1, hash_2)
         for place in sorted({*old, *new})
@@ -126,21 +128,21 @@ def print_table(
 
 def _stored(
     folder: Path, commit: str, machine: str, env_names: list[str] | None, read: Reader
-) -> Points:
+) -> Side:
     side, start = {}, get_result_hash_from_prefix(str(folder), machine, commit)
     for path in sorted((folder / machine).glob(f"{start}-*.json")):
         stored = read(path)
         environment = stored.file.header.get("env_name")
         if stored.file.rows and (env_names is None or environment in env_names):
-            side[f"{machine}/{environment}"] = dict(stored.points())
+            side[f"{machine}/{environment}"] = stored, list(stored.series())
     if not side:
         raise util.UserError(f"Did not find results for commit {commit}")
     return side
 
 
-def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Points:
+def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Side:
     """Reads the series that `asv continuous` has just measured."""
-    side: Points = {}
+    side: Side = {}
     for (machine, environment), group in itertools.groupby(rows, lambda row: row[-2:]):
         path = folder / get_filename(machine, commit, environment)
         stored = read(path)
@@ -149,8 +151,23 @@ def _given(folder: Path, commit: str, rows: ResultSet, read: Reader) -> Points:
             for n, axes, *_ in group
             for p in itertools.product(*axes)
         )
-        side[f"{machine}/{environment}"] = {each: stored.point(each) for each in series}
+        side[f"{machine}/{environment}"] = stored, list(series)
     return side
+
+
+def _points(side: Side, other: Side) -> dict[str, dict[Series, Point]]:
+    """Takes a version that both commits have. Of several, it takes that of the latest run."""
+
+    def point(place: str, series: Series) -> Point:
+        name, listed = series.benchmark.name, series.benchmark.version
+        ours, theirs = (
+            {row.version for row in each.get(place, side[place])[0].file.versions.get(name, ())}
+            for each in (side, other)
+        )
+        version = max(ours & theirs, key=lambda v: (v == listed, str(v)), default=None)
+        return side[place][0].point(series, version)
+
+    return {place: {each: point(place, each) for each in side[place][1]} for place in side}
 
 
 def _sources_differ(
@@ -204,7 +221,7 @@ def _overruled(comparison: Comparison, factor: float | None, use_stats: bool) ->
 
 def _mark(comparison: Comparison) -> str:
     before, after = comparison.before, comparison.after
-    if before.version and after.version and before.version != after.version:
+    if before.version and after.version and not may_be_same(before.version, after.version):
         return "x"
     if (before.value is None) != (after.value is None):
         return "!" if after.value is None else "*"

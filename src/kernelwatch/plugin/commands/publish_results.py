@@ -86,7 +86,8 @@ def _sources(history: History, starts: Mapping[CaseKey, Set[Result]]) -> dict[st
     listed: defaultdict[str, dict[Any, Track]] = defaultdict(dict)
     for track in history.tracks:
         if name := track.series.benchmark.entry.get("name"):
-            listed[name][track.series.case.params] = track
+            version = track.series.benchmark.version
+            listed[name][track.series.case.params] = track.of_version(version)
 
     def column(track: Track | None) -> Column | None:
         if track is None:
@@ -97,12 +98,11 @@ def _sources(history: History, starts: Mapping[CaseKey, Set[Result]]) -> dict[st
 
     sources = {}
     for name, tracks in listed.items():
-        first = next(iter(tracks.values()))
-        benchmark = first.series.benchmark
+        benchmark = next(iter(tracks.values())).series.benchmark
         is_present = np.any([track.present for track in tracks.values()], axis=0)
         sources[name] = Source(
             [column(tracks.get(case)) for case in itertools.product(*benchmark.params)],
-            (is_present & (first.versions == benchmark.version)).tolist(),
+            is_present.tolist(),
             is_scalar=not benchmark.params,
         )
     return sources

@@ -7,7 +7,9 @@ from typing import Any
 
 from asv import runner, util
 from asv.console import log
+from asv.results import get_filename
 
+from kernelwatch.git.history import newest_first
 from kernelwatch.model.case import Benchmark, Series
 from kernelwatch.model.record import Point
 from kernelwatch.model.sample import Failure
@@ -16,6 +18,7 @@ from kernelwatch.project.project import Project
 from kernelwatch.project.result_files import ResultsInMemory
 from kernelwatch.runner.rules import FixedRounds
 from kernelwatch.tracking.commit_run import CommitRun
+from kernelwatch.tracking.overlaps import missing_overlaps
 
 _QUICK = {"number": 1, "repeat": 1, "warmup_time": 0, "rounds": 1}
 
@@ -78,6 +81,18 @@ class BenchmarkLoop:
         _tell(results, benchmarks, run)
         run.finish()
         self._note(results, failure.reason)
+
+    def without_overlap(self, run: Mapping[str, Any]) -> list[str]:
+        """`run` is what asv tells of a finished run."""
+        project = self._project
+        commits: list[str] = []
+        suite = list(map(Benchmark.from_entry, run["benchmarks"].values()))
+        folder = project.results_dir / run["machine_params"]["machine"]
+        for env, tip in itertools.product(run["environments"], project.branches()):
+            line = newest_first(project.git, [project.commit(tip)])
+            paths = {each: folder / get_filename("", each, env.name) for each in line}
+            commits += missing_overlaps(paths, suite, project.settings.renames)
+        return list(dict.fromkeys(commits))
 
     def _begin(
         self,

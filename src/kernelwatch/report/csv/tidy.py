@@ -31,7 +31,7 @@ def tidy_rows(selections: Sequence[Selection]) -> Iterator[list[Cell]]:
         dates = {
             i: utc_time(history.results[i].date, "%Y-%m-%dT%H:%M:%SZ") for i in selection.results
         }
-        for track in selection.tracks:
+        for track in (each for own in selection.tracks for each in (own, *own.others)):
             labels, present = family.labels(track.series.case.params), track.present
             assert track.quartiles is not None
             for index in (index for index in selection.results if present[index]):
