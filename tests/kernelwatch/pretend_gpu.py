@@ -67,7 +67,7 @@ class Timer:
         if least := instance.attribute("limit_seconds"):
             values["limit_time"] = least
         launches = tuple(each[0] for each in found) if is_graph else None
-        return Sample(values, Calibration(self._name), launches, state)
+        return Sample(values, Calibration(self._name), launches, gpu_state=state)
 
 
 class Inspector:

@@ -15,7 +15,7 @@ from asv.environment import ExistingEnvironment
 
 from kernelwatch.config.file import CONFIG_NAMES
 from kernelwatch.config.layout import Layout, MeasuredFiles, package_paths
-from kernelwatch.errors import UsageError
+from kernelwatch.errors import UsageError, require_sound_machine
 from kernelwatch.git.checkouts import check_out, ignored_paths
 from kernelwatch.git.command import Git
 from kernelwatch.git.trees import Revision, has_edits, listing
@@ -107,6 +107,7 @@ class Installer:
         try:
             env.install_project(self.conf, repo, commit or self.revision(None).content_id)
         except util.ProcessError as error:
+            require_sound_machine(f"{error.stdout}\n{error.stderr}")
             reason = getattr(env, "checkout_failure", None) or f"the commit does not build: {error}"
             return self.note_failure(env, commit, Failure(reason))
         return None

@@ -65,7 +65,7 @@ class UntilMatches(FixedRounds):
         return not all(self._matches(record, each, build.settings) for each in judged)
 
     def _matches(self, record: Record, series: Series, settings: Settings) -> bool:
-        theirs = self._neighbour.point(series)
+        theirs = self._neighbour.point(series, record.version)
         is_comparable = theirs.is_whole and theirs.version == record.version
         if not (is_comparable and ran_the_same_code(theirs.record, record)):
             return False

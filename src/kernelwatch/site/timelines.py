@@ -77,7 +77,7 @@ def _ordered(history: History, branches: list[Mainline], notes: list[str]) -> It
     place = f"{history.machine}, {history.environment}"
     shown: set[str] = set()
     for branch in branches:
-        positions = branch.positions(history.dates)
+        positions = branch.positions(history.dates, history.trees)
         if any(0 <= position < len(branch.commits) for position in positions.values()):
             shown.update(positions)
             yield Timeline.along(branch, history, positions)

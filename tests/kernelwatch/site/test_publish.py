@@ -126,6 +126,7 @@ def test_publishes_each_configured_branch_within_the_range(sample):
 
 def test_preview_listens_on_loopback_and_outlives_a_publish(sample):
     assert "asv publish" in sample.asv("preview", expect=1)
+    sample.publish()
     sample.write({"html/index.html": "earlier"})
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
