@@ -4,6 +4,7 @@ It works on a clone of flash-linear-attention, with the benchmark script of its 
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -24,9 +25,9 @@ CONFIG = {
     "kernelwatch": {"scripts": ["benchmarks/modules/benchmark_l2norm.py"]},
 }
 STORE = "    tl.store(rstd + i_t, b_rstd)\n"
-# One row in sixteen is read again, from far away.
+# One row in 24 is read again, from far away.
 EXTRA = (
-    "    if i_t % 16 == 0:\n"
+    "    if i_t % 24 == 0:\n"
     "        far = ((i_t + tl.num_programs(0) // 2) % tl.num_programs(0) - i_t) * D\n"
     "        b_rstd += 1e-30 * tl.sum(tl.load(x + far + cols, mask=mask).to(tl.float32))\n"
 )
@@ -75,8 +76,13 @@ def main(checkout: str) -> None:
         )
         choice = next(each for each in choices if each["kernel"] == "l2norm_fwd_kernel1")
         print("the candidates:", choice["times"])
-        best = choice["config"].partition(",")[0].removeprefix("num_warps=")
-        gate(clone, "without the best", WARPS, f"{WARPS[:-1]} if num_warps != {best}]")
+        # Losing one of several equals costs nothing, so all within a percent go.
+        best = [
+            int(re.findall(r"num_warps=(\d+)", k)[0])
+            for k, t in choice["times"].items()
+            if t < 1.01
+        ]
+        gate(clone, f"without {best}", WARPS, f"{WARPS[:-1]} if num_warps not in {best}]")
 
 
 if __name__ == "__main__":
