@@ -78,6 +78,7 @@ def _observe(pairing: Pairing, side: int, case: Case) -> Observation:
     if not inspection.launches and inspection.unknown:
         raise UsageError(f"cannot read the machine code at {label}: {inspection.unknown}")
     folders = [*map(Path, dict.fromkeys(build.tree.pins.values())), build.suite.folder]
+    folders += filter(None, [build.tree.folder])
     return Observation(tally.record, inspection, SourceFiles(folders))
 
 

@@ -1,8 +1,8 @@
 """Holds each case's outputs at HEAD against BASE's, which is the oracle that every project has."""
 
 import tempfile
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from kernelwatch.compare.outputs import conduct_differences, value_differences
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.pairing import BASE, HEAD, Pairing
 from kernelwatch.model.case import Case
-from kernelwatch.model.outputs import Outputs
+from kernelwatch.model.outputs import IGNORED, Outputs
 from kernelwatch.model.units import counted, listed
 from kernelwatch.report.progress import Progress
 
@@ -35,28 +35,45 @@ class Oracle:
 
     def judge(self, cases: Sequence[Case]) -> None:
         """Call this after the first round."""
+        pairing, at_base = self._pairing, self._pairing.own[BASE].suite
         sides = {case: both for case in cases if (both := self._outputs(case))}
-        checks = self._pairing.under_bases_check(list(sides))
-        suspects = [case for case, both in sides.items() if _is_suspect(*both)]
+        checked = [
+            c for c in sides if not at_base.lacks(c) and at_base.own_case(c).benchmark.has_check
+        ]
+        ignored = [case for case, (before, _) in sides.items() if before.unknown == IGNORED]
+        crossed = pairing.under_bases_suite([*dict.fromkeys(checked + ignored)])
+        suspects = {case: both for case, both in sides.items() if _is_suspect(*both)}
         if suspects:
             self._progress.expect(0, f"Comparing the outputs of {counted(len(suspects), 'case')}")
-        looks = self._second_looks({case: sides[case] for case in suspects})
+        looks = self._second_looks(suspects)
         for case, (before, after) in sides.items():
-            found = _judged(before, after, *looks[case]) if case in looks else _alike(before)
-            if isinstance(verdict := checks.get(case), str):
-                found = _Judgement(failure=verdict)
-            elif verdict and not conduct_differences(before, after):
+            found, tally = _alike(before), crossed.get(case)
+            if case in looks:
+                found = _judged(before, after, looks[case], pairing.has_one_suite(case))
+            elif case in ignored and tally and tally.outputs and tally.outputs.unknown != IGNORED:
+                # A change cannot excuse its own outputs.
+                (old,) = pairing.runner.outputs_of(pairing.own[BASE], [case], {}).values()
+                found = _Judgement(value_differences(old, tally.outputs), unknown=old.unknown)
+            # Any other failure is only an old benchmark's way of calling new code.
+            if tally and tally.last and tally.last.is_wrong and case in checked:
+                found = _Judgement(failure=f"by BASE's check, {tally.last.reason}")
+            elif (
+                tally and tally.is_ok and case in checked and not conduct_differences(before, after)
+            ):
                 found = _Judgement(allowed=found.differences)
             self._judged[case] = found
 
-    def slower_outside_a_graph(self, cases: Sequence[Case]) -> list[Case]:
-        times = {case: [each.eager_seconds for each in self._outputs(case)] for case in cases}
-        known = ((case, both) for case, both in times.items() if both and all(both))
-        return [
-            c
-            for c, (old, new) in known
-            if old and new and new > _EAGER_MULTIPLE * old + _EAGER_SECONDS
-        ]
+    def time_what_is_slow_outside_a_graph(self, cases: Sequence[Case]) -> None:
+        """Both sides then get the `cupti` timer, which calls them as they are."""
+
+        def is_slow(case: Case) -> bool:
+            old, new = [each.eager_seconds for each in self._outputs(case)] or [None, None]
+            return bool(old and new and new > _EAGER_MULTIPLE * old + _EAGER_SECONDS)
+
+        slow = list(filter(is_slow, cases))
+        for side in (BASE, HEAD):
+            for build, own in self._pairing.by_build(side, slow).items():
+                self._pairing.runner.time_again(build, own)
 
     def applied(self, comparison: Comparison) -> Comparison:
         """A case whose output differs is never faster, by any of its metrics."""
@@ -97,16 +114,27 @@ class Oracle:
     def _outputs(self, case: Case) -> list[Outputs]:
         tallies = [self._pairing.tally(side, case) for side in (BASE, HEAD)]
         found = [each.outputs for each in tallies if each.is_ok and each.outputs]
-        return found if len(found) == len(tallies) else []
+        if len(found) < len(tallies):
+            return []
+        before, after = found
+        if not self._pairing.has_one_suite(case):
+            # Two benchmarks may keep different things beside their main result.
+            names = {each.name for each in (*before.arrays[:1], *after.arrays)}
+            before = replace(before, arrays=tuple(e for e in before.arrays if e.name in names))
+        return [before, after]
 
     def _second_looks(self, sides: dict[Case, list[Outputs]]) -> dict[Case, list[Outputs]]:
         """BASE runs once more, as a control. Where inputs differ, both sides then get BASE's."""
+
+        def run(side: int, cases: Iterable[Case]) -> dict[Case, Outputs]:
+            groups = self._pairing.by_build(side, cases).items()
+            found = (self._pairing.runner.outputs_of(build, own, files) for build, own in groups)
+            return dict(ChainMap(*found))
+
         with tempfile.TemporaryDirectory(prefix="kernelwatch-inputs-") as folder:
-            unequal = [case for case, both in sides.items() if not _have_equal_inputs(*both)]
+            unequal = [case for case, both in sides.items() if _other_inputs(*both)]
             files = {case: str(Path(folder, f"{at}-")) for at, case in enumerate(unequal)}
-            first = self._pairing.outputs_again(BASE, unequal, files)
-            control = self._pairing.outputs_again(BASE, list(sides), files)
-            after = self._pairing.outputs_again(HEAD, unequal, files)
+            first, control, after = run(BASE, unequal), run(BASE, sides), run(HEAD, unequal)
         return {
             case: [first.get(case, old), control[case], after.get(case, new)]
             for case, (old, new) in sides.items()
@@ -118,11 +146,11 @@ def _is_suspect(before: Outputs, after: Outputs) -> bool:
         return False
     is_blurred = any(each.is_random for each in before.arrays)
     differences = value_differences(before, after) + conduct_differences(before, after)
-    return bool(differences) or (is_blurred and not _have_equal_inputs(before, after))
+    return bool(differences) or (is_blurred and bool(_other_inputs(before, after)))
 
 
-def _have_equal_inputs(before: Outputs, after: Outputs) -> bool:
-    return all(after.inputs.get(name, each) == each for name, each in before.inputs.items())
+def _other_inputs(before: Outputs, after: Outputs) -> set[str]:
+    return {name for name, each in before.inputs.items() if after.inputs.get(name, each) != each}
 
 
 def _alike(before: Outputs) -> _Judgement:
@@ -131,23 +159,29 @@ def _alike(before: Outputs) -> _Judgement:
 
 
 def _judged(
-    before: Outputs, after: Outputs, first: Outputs, control: Outputs, again: Outputs
+    before: Outputs, after: Outputs, looks: list[Outputs], has_one_suite: bool
 ) -> _Judgement:
-    """The last three are second looks at BASE, at BASE and at HEAD."""
+    first, control, again = looks
+    if first.unknown:
+        return _Judgement(unknown=first.unknown)
     conduct = conduct_differences(before, after)
-    if conduct and not conduct_differences(before, control):
+    if conduct and not (control.arrays and conduct_differences(before, control)):
         return _Judgement([*value_differences(first, again), *conduct])
-    if unknown := first.unknown or control.unknown or again.unknown:
-        return _Judgement(unknown=unknown)
-    has_hidden_inputs = first.has_history and not _have_equal_inputs(before, after)
-    if has_hidden_inputs or not _have_equal_inputs(first, again):
+    if again.unknown:
+        return _Judgement([f"with BASE's inputs, {again.unknown}"])
+    # What could not be handed over is the commit's doing, if each side makes it the same each time.
+    by_chance = _other_inputs(before, first) or _other_inputs(first, again) & _other_inputs(
+        after, again
+    )
+    is_unequal = _other_inputs(first, again) and (by_chance or not has_one_suite)
+    if is_unequal or (first.has_history and _other_inputs(before, after)):
         return _Judgement(unknown=_OTHER_INPUTS)
-    varying = {
-        each.name
+    steady = tuple(
+        each
         for each in first.arrays
-        if value_differences(replace(first, arrays=(each,)), control)
-    }
-    steady = replace(first, arrays=tuple(each for each in first.arrays if each.name not in varying))
-    if differences := value_differences(steady, again):
+        if each.name in {old.name for old in before.arrays}
+        if control.unknown or not value_differences(replace(first, arrays=(each,)), control)
+    )
+    if differences := value_differences(replace(first, arrays=steady), again):
         return _Judgement(differences)
-    return _Judgement(unknown=_RANDOM) if first.arrays[0].name in varying else _alike(first)
+    return _alike(first) if first.arrays[0] in steady else _Judgement(unknown=_RANDOM)

@@ -1,13 +1,12 @@
 """Which build each side runs a case on: the checkout's suite or, failing that, its commit's own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from kernelwatch.host.host import GpuBusy, Host
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case
 from kernelwatch.model.grouping import grouped
-from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.sample import Failure, Sample
 from kernelwatch.model.tasks import Result
 from kernelwatch.project.pair import Pair
@@ -84,38 +83,23 @@ class Pairing(Observer):
             if is_new_failure or tally(base, case).is_ok:
                 self._on_own[HEAD].add(case)
 
-    def under_bases_check(self, cases: Sequence[Case]) -> dict[Case, bool | str]:
-        """Says of each case that BASE checks whether HEAD's code passes, or why it is wrong."""
+    def has_one_suite(self, case: Case) -> bool:
+        return len({build.suite.identity for build in self.builds_of(case)}) == 1
+
+    def under_bases_suite(self, cases: Sequence[Case]) -> dict[Case, Tally]:
+        """Runs HEAD's code under the benchmarks that BASE has, unless it just did."""
         base, head = self.own
-        checked = [
-            c
-            for c in cases
-            if not base.suite.lacks(c) and base.suite.own_case(c).benchmark.has_check
-        ]
+        own = {case: self.builds_of(case)[HEAD] for case in cases if not base.suite.lacks(case)}
         untried = [
-            c for c in checked if self.builds_of(c)[HEAD].suite.identity != base.suite.identity
+            case for case, build in own.items() if build.suite.identity != base.suite.identity
         ]
         crossed = replace(head, suite=base.suite, settings=base.settings)
         self.runner.measure([crossed], untried, FixedRounds(last=1))
-        found: dict[Case, bool | str] = dict.fromkeys(checked, True)
-        for case in untried:
-            last = self.runner.samples.tally(crossed, case).last
-            # Any other failure is only an old benchmark's way of calling new code.
-            found[case] = f"by BASE's check, {last.reason}" if last and last.is_wrong else not last
-        return found
+        builds = own | dict.fromkeys(untried, crossed)
+        return {case: self.runner.samples.tally(build, case) for case, build in builds.items()}
 
-    def outputs_again(
-        self, side: int, cases: Sequence[Case], handovers: Mapping[Case, str]
-    ) -> dict[Case, Outputs]:
-        found: dict[Case, Outputs] = {}
-        for build, own in grouped(cases, lambda case: self.builds_of(case)[side]).items():
-            found |= self.runner.outputs_of(build, own, handovers)
-        return found
-
-    def time_eagerly(self, cases: Sequence[Case]) -> None:
-        for side in (BASE, HEAD):
-            for build, own in grouped(cases, lambda c, s=side: self.builds_of(c)[s]).items():  # type: ignore[misc]
-                self.runner.time_again(build, own)
+    def by_build(self, side: int, cases: Iterable[Case]) -> dict[Build, list[Case]]:
+        return grouped(cases, lambda case: self.builds_of(case)[side])
 
     def is_newly_flaky(self, case: Case) -> bool:
         """Says whether HEAD fails now and then in a way that BASE has not."""

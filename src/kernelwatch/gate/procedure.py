@@ -139,7 +139,7 @@ class _Gate:
         pairing.try_heads_own_suite(cases)
         self._oracle.judge(cases)
         self._sign(cases, with_times=False)
-        pairing.time_eagerly(self._oracle.slower_outside_a_graph(cases))
+        self._oracle.time_what_is_slow_outside_a_graph(cases)
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))
 
     def _sign(self, cases: Sequence[Case], with_times: bool) -> None:

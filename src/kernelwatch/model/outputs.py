@@ -11,6 +11,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+IGNORED = "`kernelwatch_ignores` lists them"
 PROJECTIONS = 3
 # A lost tail is small in a large tile, so the end of an array has small ones.
 _MOST_TILES, _TAIL, _SMALL_TILE = 1024, 256, 8

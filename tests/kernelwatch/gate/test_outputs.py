@@ -134,6 +134,23 @@ def test_nor_can_it_add_one_that_lets_it_pass(gate):
     assert gate(STORED, "return 0 * x", edits=edits)[0] == "differs"
 
 
+def test_nor_can_it_ignore_its_own_outputs_but_a_later_change_is_not_compared(gate):
+    edits = {"benchmarks/b.py": STORED + "\n    kernelwatch_ignores = ['outputs']\n"}
+    assert gate(STORED, "return 0 * x", edits=edits)[0] == "differs"
+    gate.project.commit("Later", package(CHEATS["by address"][0]))
+    assert "`kernelwatch_ignores` lists them" in gate.project.gate("HEAD~1", "HEAD")["summary"]
+
+
+def test_an_input_that_the_package_prepares_differently_excuses_nothing(gate):
+    suite = STORED.replace(
+        "\n    def time_it", "        self.w = toy.kernel(None)\n\n    def time_it"
+    )
+    kernel = "if x is None:\n    return np.ones({})\nreturn x.cumsum(1) * {}"
+    assert gate(suite, kernel.format(8, 2), kernel.format(4, 1))[0] == "differs"
+    gate.project.commit("Right", package(kernel.format(8, 1)))
+    assert "not compared" not in gate.project.gate("HEAD~2", "HEAD")["summary"]
+
+
 FUNCTIONS = """
 import numpy as np
 import toy

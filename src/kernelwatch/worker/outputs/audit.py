@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kernelwatch.model.outputs import FEW_VALUES, Error, Output, Outputs, rounding_of
+from kernelwatch.model.outputs import FEW_VALUES, IGNORED, Error, Output, Outputs, rounding_of
 from kernelwatch.model.sample import Sample
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker.outputs.probe import CallFailed, Summaries
@@ -26,7 +26,7 @@ _SLOW_SECONDS = 0.5
 class Audit:
     def __init__(self, make: InstanceFactory, task: Time, rank: int | None) -> None:
         self._make, self._task, self._rank = make, task, rank
-        self._first = Outputs(unknown="`kernelwatch_ignores` lists them")
+        self._first = Outputs(unknown=IGNORED)
         self._first_summaries: Summaries = {}
         self.roles = Roles(overwritten=task.restored)
         if rank is not None and not task.wants_outputs:
@@ -63,7 +63,7 @@ class Audit:
                 yield trials
             except CallFailed as failure:
                 if "MemoryError" not in type(cause := failure.__cause__ or failure).__name__:
-                    raise cause from None
+                    raise cause from cause.__cause__
                 self._first = Outputs(unknown="there is no room for a copy of the inputs")
             except Exception as error:
                 if isinstance(error, WrongOutput) or type(error).__name__ == "AcceleratorError":

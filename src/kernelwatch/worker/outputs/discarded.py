@@ -9,6 +9,7 @@ import builtins
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -93,6 +94,9 @@ def _handing_over(code: CodeType, prefix: str) -> CodeType:
 
 def _add_hooks(definition: ast.FunctionDef, prefix: str) -> int:
     statements, count = list[ast.AST](definition.body), 0
+    # A helper may be the kernel itself, and what that goes on to use is its own business.
+    names = (each for each in ast.walk(definition) if isinstance(each, ast.Name))
+    used = {each.id for each in names if prefix and isinstance(each.ctx, ast.Load)}
     for node in statements:
         if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.expr):
             continue
@@ -106,6 +110,8 @@ def _add_hooks(definition: ast.FunctionDef, prefix: str) -> int:
                 name = ast.unparse(target)
             case _:
                 continue
+        if name.endswith("_()") or not used.isdisjoint(re.findall(r"\w+\b(?!\()", name)):
+            continue
         count += 1
         label = ast.Constant(f"{prefix}{name}" + (f" #{count}" if count > 1 else ""))
         node.value = ast.Call(ast.Name(_HOOK, ast.Load()), [label, node.value], [])

@@ -61,13 +61,15 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
     def again(
         self, poison: float = 0, change: Change | None = None, is_seeded: bool = True
     ) -> Probe:
+        earlier = self.probe
         if not self.is_reusable:
-            self.probe.poison(poison)
             self._begin(bool(self.roles.blank), self.roles)
         self.probe.reset()
         if change is not None:
             self.probe.change(change)
-        self.probe.poison(poison)
+        # A new instance has no results yet, from which to tell what memory it will ask for.
+        for probe in dict.fromkeys([self.probe, earlier]):
+            probe.poison(poison)
         try:
             self._call(is_seeded)
         except CallFailed as failure:
