@@ -1,4 +1,4 @@
-"""Holds the tracker's times of three awkward calls against CUPTI's and the wall clock, on a GPU.
+"""Holds the tracker's times of awkward calls against CUPTI's and the wall clock, on a GPU.
 
 The yardsticks rotate over inputs and outputs of 16 times the L2 cache, back to back. "alone" is
 CUPTI's sum for one call after a flush, which ends before its results have left the cache.
@@ -20,8 +20,17 @@ SUITE = """
 import torch
 from cuda.bindings import runtime
 
+def persist(x):
+    runtime.cudaDeviceSetLimit(runtime.cudaLimit.cudaLimitPersistingL2CacheSize, 3 * x.nbytes // 2)
+    value = runtime.cudaStreamAttrValue()
+    window = value.accessPolicyWindow
+    window.base_ptr, window.num_bytes, window.hitRatio = x.data_ptr(), x.nbytes, 1
+    window.hitProp = runtime.cudaAccessProperty.cudaAccessPropertyPersisting
+    name = runtime.cudaStreamAttrID.cudaLaunchAttributeAccessPolicyWindow
+    runtime.cudaStreamSetAttribute(torch.cuda.current_stream().cuda_stream, name, value)
+
 class Calls:
-    params = ["foreach", "item", "persisting", "plain"]
+    params = ["foreach", "item", "plain", "persisting", "plain graph", "persisting graph"]
 
     def setup(self, name):
         self.xs = [torch.randn(2**20, device="cuda") for _ in range(16 * (name == "foreach"))]
@@ -29,20 +38,15 @@ class Calls:
         if name in ("plain", "persisting"):
             # One input for all instances, which only a flush takes out of the cache.
             self.x = globals().setdefault("SHARED", self.x)
-        if name == "persisting":
-            limit = runtime.cudaLimit.cudaLimitPersistingL2CacheSize
-            runtime.cudaDeviceSetLimit(limit, 3 * self.x.nbytes // 2)
-            value = runtime.cudaStreamAttrValue()
-            window = value.accessPolicyWindow
-            window.base_ptr, window.num_bytes, window.hitRatio = self.x.data_ptr(), self.x.nbytes, 1
-            window.hitProp = runtime.cudaAccessProperty.cudaAccessPropertyPersisting
-            name = runtime.cudaStreamAttrID.cudaLaunchAttributeAccessPolicyWindow
-            runtime.cudaStreamSetAttribute(torch.cuda.current_stream().cuda_stream, name, value)
+        if "persisting" in name:
+            persist(self.x)
 
     def time_it(self, name):
         if name == "foreach":
             return torch._foreach_mul(self.xs, 2.0)
-        return (self.x * 2).sum().item() if name == "item" else self.x.sum().cpu()
+        if name == "item":
+            return (self.x * 2).sum().item()
+        return self.x.sum() if "graph" in name else self.x.sum().cpu()
 """
 CONFIG = {
     "version": 1,
@@ -104,16 +108,20 @@ def wall_seconds(calls: list[Any]) -> float:
 def main() -> None:
     ours, scope = tracked(), dict[str, Any]()
     exec(SUITE, scope)
-    calls: dict[str, list[Any]] = {"foreach": [], "item": []}
+    calls: dict[str, list[Any]] = {"foreach": [], "item": [], "plain": []}
     for name, own in calls.items():
         for _ in range(16):
             (instance := scope["Calls"]()).setup(name)
             own.append(lambda instance=instance, name=name: instance.time_it(name))
     # CUPTI slows every later launch, so it comes last.
     walls = {name: wall_seconds(own) for name, own in calls.items()}
+    measured = {name: yardsticks(own, walls[name]) for name, own in calls.items()}
+    # Without a reset, the flush leaves these lines in the cache.
+    scope["persist"](scope["SHARED"])
+    measured["persisting"] = yardsticks(calls["plain"], wall_seconds(calls["plain"]))
     rows = [
         [name, case["evidence"]["after"].get("method"), 1e6 * (case["after"] or 0)]
-        + [1e6 * each for each in (yardsticks(calls[name], walls[name]) if name in calls else ())]
+        + [1e6 * each for each in measured.get(name, ())]
         for name, case in ours.items()
     ]
     print(

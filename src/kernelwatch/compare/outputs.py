@@ -19,7 +19,7 @@ def value_differences(before: Outputs, after: Outputs) -> list[str]:
         for old, new in _paired(before.arrays, after.arrays)
     ]
     was, now = before.graph_error, after.graph_error
-    if was and now and before.arrays:
+    if was and now and before.arrays and was.overall < GROSS_ERROR:
         allowed = max(before.arrays[0].tolerance.overall, 2 * was.overall)
         if now.overall > allowed:
             found.append(_off_by(before.arrays[0].name, now.overall, allowed, "in a CUDA graph"))
@@ -34,7 +34,7 @@ def conduct_differences(before: Outputs, after: Outputs) -> list[str]:
     if before.is_steady and not after.is_steady:
         found.append("a second call on the same inputs now gives another result")
     for old, new in _paired(before.arrays, after.arrays):
-        if old.reacts and new and new.reacts is not None and new.reacts < 0.9 * old.reacts - 0.05:
+        if old.reacts and new and new.reacts is not None and new.reacts < 0.9 * old.reacts - 0.1:
             stale = 1 - new.reacts / old.reacts
             found.append(f"{stale:.0%} of {old.name} no longer follows the inputs' values")
     # A check that reads the inputs afterwards would be judging by what the call left there.

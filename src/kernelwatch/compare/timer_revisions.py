@@ -22,6 +22,9 @@ def timer_was_replaced(before: Record | Origin | None, after: Record | Origin | 
     if not (before and after) or (before.method == "cupti") == (after.method == "cupti"):
         return False
     other = after if before.method == "cupti" else before
+    if other.method == "events" and before.signature == after.signature:
+        # Events also time the GPU's waits for the host.
+        return True
     # A later graph timer looks at the other streams itself, even where the trace then fails.
     return not other.signature and (other.timer_revision or 1) == 1
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 IGNORED = "`kernelwatch_ignores` lists them"
 PROJECTIONS = 3
 # A lost tail is small in a large tile, so the end of an array has small ones.
-_MOST_TILES, _TAIL, _SMALL_TILE = 1024, 256, 8
+_MOST_TILES, _TAIL, _SMALL_TILE = 256, 256, 8
 # What another order of summation or another rounding may move a result by, relative to its size.
 # Each lies below the error of computing in the next coarser type, TF32 included.
 _ROUNDING = {"float64": 1e-10, "float32": 5e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -45,7 +45,7 @@ class Output:
     # Doubles. Each tile has its count of values that are not finite, its norm and its projections.
     tiles: bytes = field(repr=False)
     noise: Error = Error()  # how far it moves when nothing but rounding or chance does
-    reacts: float | None = None  # the share of its tiles that change with the inputs' values
+    reacts: float | None = None  # the share of its values that change with the inputs
 
     @property
     def size(self) -> int:

@@ -28,7 +28,12 @@ def _is_array_type(kind: type) -> bool:
 
 
 def library_of(array: Any) -> str:
-    names = (kind.__module__.partition(".")[0] for kind in type(array).__mro__)
+    return _library_of_type(type(array))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _library_of_type(kind: type) -> str:
+    names = (each.__module__.partition(".")[0] for each in kind.__mro__)
     known = next(
         (each for each in names if each in ("torch", "numpy", "cupy", "jax", "jaxlib")), ""
     )
@@ -88,7 +93,7 @@ def held_arrays(instance: Instance, enters_objects: bool = True) -> dict[str, An
     names = getattr(getattr(function, "__code__", None), "co_names", ())
     members = [*instance.members(), *((name, scope[name]) for name in names if name in scope)]
     for name, value in [*members, ("", getattr(function, "__func__", function))]:
-        if not name.startswith("__"):
+        if not (isinstance(value, _PLAIN) or name.startswith("__")):
             for path, array in arrays_in(value, name, seen, enters_objects):
                 found.setdefault(path, array)
     return found

@@ -352,7 +352,7 @@ class _Worker:
 def _require_possible(sample: Sample, outputs: Outputs, task: Time) -> None:
     """The declared work may be what is wrong, so outputs that show the work save the time."""
     share = 100 * sample.values.get("limit_time", 0) / (sample.values["value"] or math.inf)
-    is_done = outputs.is_checked or any((each.reacts or 0) > 0.9 for each in outputs.arrays[:1])
+    is_done = outputs.is_checked or any((each.reacts or 0) > 0.5 for each in outputs.arrays[:1])
     if share > MOST_LIMIT_SHARE and task.wants_outputs and not is_done:
         raise NotTimeable(
             f"it ran at {share:.0f}% of this GPU's limit for its `bytes_moved` and `flops`, and no "

@@ -1,4 +1,4 @@
-"""Kernels that fool a harness, on a real GPU. One gate judges them all, so that it is quick."""
+"""Kernels that fool a harness, on a real GPU."""
 
 import pytest
 
@@ -150,15 +150,23 @@ EXPECTED = {
 }
 
 
-def test_no_wrong_kernel_passes_and_the_right_ones_do_not_differ(tmp_path):
-    project = Scratch(tmp_path, gpu=True, gate_rounds=3, preload=["torch", "triton"])
+def verdicts(root, pattern):
+    project = Scratch(root, gpu=True, gate_rounds=3, preload=["torch", "triton"])
     for is_head in (False, True):
         files = {"benchmarks/b.py": SUITE, "src/toy/__init__.py": PACKAGE.format(is_head)}
         project.commit("Commit", files)
-    report = project.gate("HEAD~1", "HEAD", "--verbose", expect=1)
+    report = project.gate("HEAD~1", "HEAD", "--bench", pattern, expect=1)
     print(report["output"])
-    found = {(case["benchmark"], *case["params"]): case["verdict"] for case in report["cases"]}
-    names = "b.Unchecked.time_it", "b.Checked.time_it"
-    assert {k: tuple(found[each, repr(k)] for each in names) for k in EXPECTED} == EXPECTED
-    assert found["b.Others.time_into",] == "failing"
-    assert found["b.Others.time_dropout",] in ("same", "undecided")
+    return {case["benchmark"].removeprefix("b."): case["verdict"] for case in report["cases"]}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_kernel_gets_its_verdict_with_a_check_and_without(tmp_path, name):
+    found = verdicts(tmp_path, f"'{name}'")
+    assert (found["Unchecked.time_it"], found["Checked.time_it"]) == EXPECTED[name]
+
+
+def test_a_buffer_must_be_filled_and_dropout_may_be_random(tmp_path):
+    found = verdicts(tmp_path, "Others")
+    assert found["Others.time_into"] == "failing"
+    assert found["Others.time_dropout"] in ("same", "undecided")

@@ -106,6 +106,16 @@ def test_only_a_short_time_of_the_release_is_no_level_to_regress_from(
     assert ("timed on all streams" in " ".join(output.split())) == (not regressions)
 
 
+@pytest.mark.parametrize(("signature", "mark"), [("a", ""), ("b", "-")])
+def test_the_same_launches_are_not_faster_once_the_waits_are_left_out(tmp_path, signature, mark):
+    history = Recorded(tmp_path)
+    before = history.add_many([140] * 4, code="a", method="events")[-1]
+    after, *_ = history.add_many([57] * 4, code=signature, method="cupti")
+    history.write({"results/box/machine.json": '{"machine": "box", "version": 1}'})
+    output = history.asv("compare", before, after, "--machine", "box")
+    assert table_rows(output)["norm.time_forward('ours')"][0] == mark
+
+
 def test_a_call_that_no_graph_can_hold_gets_events_in_a_fresh_process_and_keeps_them(project):
     commit = project.commit("Eager", {"benchmarks/b.py": SUITE + "    cannot_be_captured = True\n"})
     project.asv("run", "HEAD^!", "--bench", FIRST)

@@ -53,7 +53,7 @@ def example(chance):
 
     signatures = chance.choice([[None], ["a"], ["a", "b", None]]) if has_evidence else [None]
     revisions = {"graph": chance.choice([[2], [1, 2]]), "host": chance.choice([[2], [None, 2, 3]])}
-    timers = [["host"], ["graph"], ["graph"], ["graph", "cupti", "host"]]
+    timers = [["host"], ["graph"], ["graph"], ["graph", "cupti", "host"], ["events", "cupti"]]
     methods = chance.choice(timers) if has_evidence else [None]
     threshold = chance.choice([0.01, 0.03, 0.1])
     is_rate = has_evidence and count > 1 and speeds[0] > 0 and chance.random() < 0.2

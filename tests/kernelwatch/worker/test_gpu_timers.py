@@ -233,7 +233,7 @@ def test_expandable_segments_are_still_timed_in_a_graph(run):
     ("name", "method"),
     [
         ("InPlace", "graph"),
-        ("Synchronising", "events"),
+        ("Synchronising", "cupti"),
         ("Backward", "events"),
         ("HostOnly", "host"),
     ],

@@ -153,7 +153,8 @@ def test_long_compute_bound_calls_each_get_a_rest(gpu, monkeypatch, bound, micro
     assert sample.values["value"] == pytest.approx(microseconds / 1e6)
 
 
-def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
+def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu, monkeypatch):
+    monkeypatch.setattr(graph, "_has_cupti", lambda: False)
     instance = factory(gpu, (CURRENT, 400))()
     each_call, calls = instance.call, itertools.count()
     instance.call = lambda: gpu.launch(1, 5000) if next(calls) == 0 else each_call()
@@ -161,7 +162,13 @@ def test_one_off_work_on_another_stream_does_not_cost_a_case_its_graph(gpu):
     assert found.instead == "events"
 
 
+def test_a_call_that_cannot_be_captured_is_timed_without_the_hosts_waits(gpu):
+    found = graph.GraphTimer(gpu.device).measure(factory(gpu, (CURRENT, 400)), task())
+    assert found == Unsuitable("cupti", spoiled_the_process=True)
+
+
 def test_a_slow_wait_for_the_gpu_does_not_cost_a_case_its_graph(gpu, monkeypatch):
+    monkeypatch.setattr(graph, "_has_cupti", lambda: False)
     monkeypatch.setattr(spans, "outlasts_the_stream", lambda call: call() or gpu.wait() or True)
     timer = graph.GraphTimer(gpu.device)
     found = timer.measure(factory(gpu, (CURRENT, 400)), task())

@@ -31,6 +31,7 @@ function timerWasReplaced(...sides) {
   const others = sides.filter(({ method }) => method !== "cupti");
   if (others.length !== 1) return false;
   const [{ method, signature, timerRevision }] = others;
+  if (method === "events" && sides[0].signature === sides[1].signature) return true;
   return Boolean(method) && !signature && (timerRevision || 1) === 1;
 }
 

@@ -14,16 +14,28 @@ _TRANSFERS = {_Node.CU_GRAPH_NODE_TYPE_MEMCPY: "memcpy", _Node.CU_GRAPH_NODE_TYP
 
 
 def launches_in(graph: torch.cuda.CUDAGraph) -> tuple[Launch, ...]:
-    handle = driver.CUgraph(graph.raw_cuda_graph())
-    count = checked(driver.cuGraphGetNodes(handle, 0))
     found = []
-    for node in driver.cuGraphGetNodes(handle, count)[1] if count else ():
-        kind = checked(driver.cuGraphNodeGetType(node))
+    for kind, node in _nodes(graph):
         if kind == _Node.CU_GRAPH_NODE_TYPE_KERNEL:
             found.append(_kernel(checked(driver.cuGraphKernelNodeGetParams(node))))
         elif kind in _TRANSFERS:
             found.append(Launch(_TRANSFERS[kind]))
     return tuple(found)
+
+
+def has_l2_window(graph: torch.cuda.CUDAGraph) -> bool:
+    """Says whether a kernel asks for some memory to persist in L2."""
+    window = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+    kernels = (node for kind, node in _nodes(graph) if kind == _Node.CU_GRAPH_NODE_TYPE_KERNEL)
+    values = (driver.cuGraphKernelNodeGetAttribute(node, window) for node in kernels)
+    return any(not error and value.accessPolicyWindow.num_bytes for error, value in values)
+
+
+def _nodes(graph: torch.cuda.CUDAGraph) -> list[tuple[Any, Any]]:
+    handle = driver.CUgraph(graph.raw_cuda_graph())
+    count = checked(driver.cuGraphGetNodes(handle, 0))
+    nodes = driver.cuGraphGetNodes(handle, count)[1] if count else ()
+    return [(checked(driver.cuGraphNodeGetType(node)), node) for node in nodes]
 
 
 def _kernel(node: Any) -> Launch:

@@ -5,8 +5,10 @@ import time
 import torch
 
 from kernelwatch.model.record import GpuState
+from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda import bursts
 from kernelwatch.worker.cuda.bursts import Action
+from kernelwatch.worker.cuda.memory_traffic import persisting_bytes
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import l2_bytes
 from kernelwatch.worker.stalls import median_with_stalls
@@ -25,6 +27,14 @@ def l2_flusher() -> Action:
     # Evicts by reading: writing would leave dirty lines for the timed code to write back.
     buffer = torch.ones(l2_bytes(), dtype=torch.float32, device="cuda")
     return buffer.max
+
+
+def unpin_lines() -> None:
+    """No flush evicts what a kernel has made persist in L2."""
+    if persisting_bytes():
+        torch.cuda.synchronize()
+        cuda_driver.call("cuCtxResetPersistingL2Cache")
+        hold_stream(2e-4)
 
 
 def span_seconds(timed: Action) -> float:

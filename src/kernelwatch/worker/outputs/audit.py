@@ -14,7 +14,7 @@ from kernelwatch.model.outputs import FEW_VALUES, IGNORED, Error, Output, Output
 from kernelwatch.model.sample import Sample
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker.outputs.probe import CallFailed, Summaries
-from kernelwatch.worker.outputs.reactions import nudged, reactions
+from kernelwatch.worker.outputs.reactions import nudged, reactions, samples_of
 from kernelwatch.worker.outputs.repeats import Repeats, gross_difference, repeated
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, Roles, WrongOutput
@@ -36,7 +36,8 @@ class Audit:
             first = trials.first()
             if not trials.probe.instance.ignores("outputs"):
                 self._first_summaries, self.roles = first, trials.roles
-                self._first = _outputs(trials, Repeats(first), trials.inputs, is_brief=True)
+                inputs = trials.inputs if first else {}
+                self._first = _outputs(trials, Repeats(first), inputs, is_brief=True)
 
     def make(self) -> Instance:
         """Makes an instance for a timer, which knows what to restore."""
@@ -84,7 +85,7 @@ class Audit:
                 raise WrongOutput(f"after its first call: {complaint}")
             return _outputs(trials, Repeats(reference), inputs, is_brief=True)
         repeats = repeated(trials, reference, sample)
-        if inputs == self._first.inputs and repeats.reference == reference:
+        if first and inputs == self._first.inputs and repeats.reference == reference:
             # From one seed, two instances differ only by what the package leaves to chance.
             repeats.others.append(first)
             turn = repeats.is_steady and gross_difference(first, reference)
@@ -92,8 +93,9 @@ class Audit:
                 raise WrongOutput(f"after its first call: {turn}")
         if not self._task.wants_outputs:
             return self._first
+        usual = samples_of(trials.probe)
         repeats.others.append(nudged(trials))
-        shares = reactions(trials, repeats.reference) if trials.is_reusable else {}
+        shares = reactions(trials, usual) if trials.is_reusable and usual else {}
         found = _outputs(trials, repeats, inputs, is_brief=False)
         arrays = tuple(replace(each, reacts=shares.get(each.name)) for each in found.arrays)
         return replace(found, arrays=arrays)

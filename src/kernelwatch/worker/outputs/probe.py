@@ -43,8 +43,9 @@ class Probe:
         self.written: set[str] = set(instance.roles.written) & self.inputs.keys()
         self._produced: dict[str, Values] = {}
         self._unread: dict[str, Any] = {}  # of the project's own types, which reading may compute
-        self._fresh: list[Values] = []  # what each call allocates anew
-        self._is_changed = False
+        self._new: list[Values] = []  # what each call allocates anew
+        self._summaries: list[tuple[Values, Output]] = []  # with a copy of what they sum up
+        self._is_changed, self._stores_elsewhere = False, True
 
     @property
     def has_history(self) -> bool:
@@ -69,13 +70,23 @@ class Probe:
         ranked = sorted(own.items(), key=lambda item: (not item[1].is_float, -item[1].bytes))
         return dict(ranked)
 
-    def summaries(self, most: int | None = None) -> Summaries:
-        """An output that is written in place and returned has two names, and is summed up once."""
+    @property
+    def largest(self) -> Values | None:
+        return next(iter(self.outputs.values()), None)
+
+    def summaries(self, most: int | None = None, keeps: bool = False) -> Summaries:
+        """With `keeps`, it keeps copies, since seeing that a result is the same costs far less."""
         known: dict[object, Output] = {}
-        found = {}
+        found, kept = {}, self._summaries if not keeps else []
         for name, values in list(self.outputs.items())[: most or self.most_outputs]:
-            summary = known[values.place] = known.get(values.place) or values.summary(name)
-            found[name] = replace(summary, name=name[:MOST_NAME_CHARACTERS])
+            # An output that is written in place and returned has two names.
+            if (summary := known.get(values.place)) is None:
+                same = (old for copy, old in kept if old.name == name and copy.equals(values))
+                summary = known[values.place] = next(same, None) or values.summary(name)
+                if keeps:
+                    self._summaries.append((values.copy(), summary))
+            short = name[:MOST_NAME_CHARACTERS]
+            found[name] = summary if summary.name == short else replace(summary, name=short)
         return found
 
     def save(self) -> bool:
@@ -121,10 +132,10 @@ class Probe:
         """Fills the memory that the next call will write to. Whole numbers get zeros."""
         targets = [self.inputs[name] for name in self.instance.roles.blank & self.saved.keys()]
         if in_a_graph:
-            targets += self._fresh
+            targets += self._new
         else:
             # An allocator hands out next what it got back last.
-            targets += [each.copy() for each in self._produced.values() for _ in range(2)]
+            targets += [each.spare() for each in self._new for _ in range(2)]
         for each in (each for each in targets if each.is_writable):
             each.fill(value if each.is_float else 0)
 
@@ -140,16 +151,25 @@ class Probe:
         self._produced = _readable({k: v for k, v in found.items() if k not in self._unread})
         # A table that the package keeps is returned each time, and so is an input.
         old = {each.memory for each in (*self.inputs.values(), *earlier.values())}
-        self._fresh = [each for each in self._produced.values() if each.memory not in old]
+        self._new = [each for each in self._produced.values() if each.memory not in old]
 
     def _found(self, returned: Any, kept: dict[str, Any]) -> dict[str, Any]:
         members = dict(reversed(self.instance.members())).items()
         new = {name: value for name, value in members if value is not self._members.get(name)}
         given = {"result": returned, **kept}
         found = [item for name, value in (new | given).items() for item in arrays_in(value, name)]
-        # An old object of the package that gains an array may only be caching it.
-        held = held_arrays(self.instance, enters_objects=False).items()
-        found += [(name, each) for name, each in held if each is not self._held.get(name)]
+        if self._stores_elsewhere:
+            # Such as in a list or a global. An object of the package may only be caching it.
+            held, known = (
+                held_arrays(self.instance, enters_objects=False),
+                {id(a) for _, a in found},
+            )
+            others = [
+                (k, v) for k, v in held.items() if v is not self._held.get(k) and id(v) not in known
+            ]
+            # The search is slow, and a call stores its results in the same places each time.
+            self._stores_elsewhere = bool(others)
+            found += others
         found += [
             (f"{name}.grad", leaf.grad)
             for name, leaf in self._leaves.items()

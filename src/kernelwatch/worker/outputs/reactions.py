@@ -1,9 +1,10 @@
 """Gives the inputs other values where they lie, and requires that the call looks at them."""
 
 import functools
+import math
 
 from kernelwatch.model.outputs import rounding_of
-from kernelwatch.worker.outputs.probe import CallFailed, Change, Summaries
+from kernelwatch.worker.outputs.probe import CallFailed, Change, Probe, Summaries
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.outputs.values import Values
 from kernelwatch.worker.suites.instance import WrongOutput
@@ -11,20 +12,34 @@ from kernelwatch.worker.suites.instance import WrongOutput
 # A call that takes this much longer on values that it has not met has remembered the others.
 _MEMORY_MULTIPLE, _MEMORY_SECONDS, _MEMORY_TRIALS = 2, 1e-4, 5
 
+_SAMPLE = 512
+# Of the values of an output, a few may differ by the order of a sum alone.
+CLEARLY_MOVED = 0.5
+
 
 def renew(values: Values) -> None:
     """Keeps each value's sign and range, so that the inputs stay valid."""
-    values.scale(2, 0.75)
+    values.scale(1, 0.875)
     values.scale(3, 0.5)
 
 
-def is_stale(first: Summaries, second: Summaries) -> bool:
-    name = next(iter(first), None)
-    return name is not None and first[name] == second.get(name)
+def samples_of(probe: Probe) -> dict[str, list[float]]:
+    outputs = list(probe.outputs.items())[: probe.most_outputs]
+    return {name: values.sample(_SAMPLE) for name, values in outputs}
 
 
-def remembers(first: Summaries) -> WrongOutput:
-    name = next(iter(first))
+def shares_changed(old: dict[str, list[float]], new: dict[str, list[float]]) -> dict[str, float]:
+    """Returns a share for each output. Zeros and NaN may be padding, and do not count."""
+    shares = {}
+    for name in (name for name in old if len(old[name]) == len(new.get(name, ()))):
+        pairs = [
+            (a, b) for a, b in zip(old[name], new[name], strict=True) if a and math.isfinite(a)
+        ]
+        shares[name] = sum(a != b for a, b in pairs) / max(len(pairs), 1)
+    return shares
+
+
+def remembers(name: str) -> WrongOutput:
     return WrongOutput(f"{name} is not computed from the values that the inputs have at the call")
 
 
@@ -37,25 +52,23 @@ def nudged(trials: Trials) -> Summaries:
         return {}
 
 
-def reactions(trials: Trials, reference: Summaries) -> dict[str, float]:
-    """Returns the share of each output's tiles that follows the inputs."""
-    inputs = trials.inputs
+def reactions(trials: Trials, reference: dict[str, list[float]]) -> dict[str, float]:
+    """Returns the share of each output that follows the inputs. `reference` has their samples."""
+    inputs, largest, usual = trials.inputs, next(iter(reference)), trials.least_seconds
     try:
         trials.again(change=renew).reset_what_is_only_read()
-        renewed = trials.probe.summaries()
-        _require_no_memory(trials)
-        if is_stale(reference, renewed):
+        shares = shares_changed(reference, samples_of(trials.probe))
+        _require_no_memory(trials, usual)
+        if shares.get(largest) == 0:
             # Perhaps it does not depend on them. An instance that has met no others tells.
             trials.is_reusable = False
-            control = trials.again(change=renew).summaries()
-            if trials.inputs == inputs and not is_stale(reference, control):
-                raise remembers(reference)
+            control = shares_changed(reference, samples_of(trials.again(change=renew)))
+            if trials.inputs == inputs and control.get(largest, 0) > CLEARLY_MOVED:
+                raise remembers(largest)
     except CallFailed as failure:
         trials.give_up_reuse(failure)
         return {}
-    pairs = ((name, each, renewed[name]) for name, each in reference.items() if name in renewed)
-    errors = {name: old.tile_errors(new) for name, old, new in pairs if old.form == new.form}
-    return {name: sum(map(bool, each)) / len(each) for name, each in errors.items()}
+    return shares
 
 
 def _nudge(values: Values) -> None:
@@ -65,11 +78,11 @@ def _nudge(values: Values) -> None:
         values.scale(5, 1 - step)
 
 
-def _require_no_memory(trials: Trials) -> None:
+def _require_no_memory(trials: Trials, usual: float) -> None:
     """A cache that is keyed by the values gives right answers, but it is all that was timed."""
     change: Change = renew
     for trial in range(_MEMORY_TRIALS):
-        if (on_new_values := trials.seconds) < _MEMORY_SECONDS:
+        if (on_new_values := trials.seconds) < _MEMORY_MULTIPLE * usual + _MEMORY_SECONDS:
             return
         trials.again(change=change)
         if on_new_values < _MEMORY_MULTIPLE * trials.seconds + _MEMORY_SECONDS:

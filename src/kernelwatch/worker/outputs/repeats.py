@@ -75,14 +75,12 @@ def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -
 
 def _odd_ones(trials: Trials, reference: Summaries, poison: float, count: int) -> list[Summaries]:
     """Looks for a rare wrong result. Returns those that differ only a little."""
-    usual, odd = None, []
+    odd = []
     for _ in range(count):
-        largest = next(iter(trials.again(poison, is_seeded=False).outputs.values()), None)
-        if usual and largest and largest.equals(usual):
+        found = trials.again(poison, is_seeded=False).summaries(1)
+        if all(each == reference.get(name) for name, each in found.items()):
             continue
-        found = trials.probe.summaries(1)
         if not (difference := gross_difference(reference, found)):
-            usual = usual or (largest and largest.copy())
             odd.append(found)
         elif complaint := trials.complaint() if trials.has_check else difference:
             raise WrongOutput(f"{NOW_AND_THEN}: {complaint}")

@@ -5,8 +5,14 @@ from collections.abc import Callable
 
 from kernelwatch.model.outputs import Error
 from kernelwatch.worker import accelerators
-from kernelwatch.worker.outputs.probe import Change, Probe, Summaries
-from kernelwatch.worker.outputs.reactions import is_stale, remembers, renew
+from kernelwatch.worker.outputs.probe import Change, Probe
+from kernelwatch.worker.outputs.reactions import (
+    CLEARLY_MOVED,
+    remembers,
+    renew,
+    samples_of,
+    shares_changed,
+)
 from kernelwatch.worker.outputs.repeats import gross_difference
 from kernelwatch.worker.suites.instance import WrongOutput, verify
 
@@ -18,7 +24,7 @@ def audit_replay(probe: Probe, replay: Callable[[], None], is_thorough: bool) ->
     """
     wait, instance = accelerators.gpu_wait(), probe.instance
 
-    def after(action: Callable[[], None], poison: float, change: Change | None = None) -> Summaries:
+    def after(action: Callable[[], None], poison: float, change: Change | None = None) -> Probe:
         probe.reset(keeps_gradients=True)
         if change is not None:
             probe.change(change)
@@ -26,7 +32,7 @@ def audit_replay(probe: Probe, replay: Callable[[], None], is_thorough: bool) ->
         wait()
         action()
         wait()
-        return probe.summaries()
+        return probe
 
     if instance.ignores("outputs") or not probe.save():
         replay()
@@ -34,24 +40,26 @@ def audit_replay(probe: Probe, replay: Callable[[], None], is_thorough: bool) ->
         verify(instance)
         return None
     try:
-        inside = after(replay, math.nan)
+        largest = after(replay, math.nan).largest
         verify(instance)
-        if not (inside and is_thorough):
+        if not (largest and is_thorough):
             return None
-        if any(each.not_finite for each in inside.values()):
-            inside = after(replay, 0)
-        is_unmoved = is_stale(inside, after(replay, 0, renew))
-        outside = after(probe.call, 0)
-        if is_unmoved and not is_stale(outside, after(probe.call, 0, renew)):
-            raise remembers(inside)
-        if outside == inside:
+        name, inside, sample = next(iter(probe.outputs)), largest.copy(), samples_of(probe)
+        is_unmoved = shares_changed(sample, samples_of(after(replay, 0, renew))).get(name) == 0
+        if is_unmoved:
+            moved = shares_changed(sample, samples_of(after(probe.call, 0, renew)))
+            if moved.get(name, 0) > CLEARLY_MOVED:
+                raise remembers(name)
+        if (outside := after(probe.call, math.nan).largest) and outside.equals(inside):
             return Error()
-        if gross_difference(outside, after(probe.call, 0)):
+        eager, replayed = probe.summaries(), {name: inside.summary(name)}
+        if name not in eager or gross_difference(eager, after(probe.call, math.nan).summaries()):
             return None
-        if (difference := gross_difference(outside, inside)) and not instance.has_check:
-            raise WrongOutput(f"inside a CUDA graph, which is how it is timed, {difference}")
-        return next(
-            (old.error(inside[name]) for name, old in outside.items() if name in inside), None
-        )
+        if (difference := gross_difference(eager, replayed)) and not instance.has_check:
+            # Memory that nothing writes is poisoned in a graph for certain, and outside it mostly.
+            what = f"a part of {name} is never written" if replayed[name].not_finite else difference
+            raise WrongOutput(f"inside a CUDA graph, which is how it is timed, {what}")
+        return eager[name].error(replayed[name])
     finally:
+        probe.poison(0)
         probe.reset(keeps_gradients=True)

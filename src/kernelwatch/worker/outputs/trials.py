@@ -1,6 +1,7 @@
 """Makes untimed calls of a case, each from the same inputs."""
 
 import contextlib
+import math
 import pickle
 import time
 from pathlib import Path
@@ -25,7 +26,7 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
         self._instance = contextlib.ExitStack()
         self._sums_up_all, self.roles = sums_up_all, Roles()
         self.is_reusable = False  # or each call takes a new instance
-        self.seconds = 0.0  # of the latest call
+        self.seconds, self.least_seconds = 0.0, math.inf  # of the latest call, and of any
 
     def __exit__(self, *exception: object) -> None:
         self._instance.close()
@@ -45,7 +46,10 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
         self.is_reusable = self._begin(marks_blanks, Roles())
         self._call(is_seeded=True)
         self.probe.note_writes()
-        found, written = self.probe.summaries(), frozenset(self.probe.written)
+        written = frozenset(self.probe.written)
+        # The very first call is held against a later one only where no check can judge that.
+        is_needed = self._sums_up_all or marks_blanks or not self.has_check
+        found = self.probe.summaries(keeps=marks_blanks) if is_needed else {}
         if self._rank is not None:
             # Ranks must all make the same calls, so none may look further.
             self.roles = Roles(written, tuple(sorted(written)))
@@ -135,3 +139,4 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
             self.probe.call()
             accelerators.wait_for_all()
             self.seconds = time.perf_counter() - started
+            self.least_seconds = min(self.least_seconds, self.seconds)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import random
 import sys
 from array import array as doubles
@@ -11,7 +12,7 @@ from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.outputs import PROJECTIONS, Output, segments_of
 from kernelwatch.worker.arrays import as_tensor, is_array, library_of
 
-_CHUNK, _PERIOD, _SAMPLE = 2**23, 8191, 64
+_CHUNK, _PERIOD, _SAMPLE = 2**25, 8191, 64
 # A mask's stand-in for minus infinity would drown all the other values of its tile.
 _HUGE = {"float64": 1e150}
 _HUGE_OTHERWISE = 1e30
@@ -40,7 +41,7 @@ class Values:
             return 0 not in self.array.stride() or self.array.is_contiguous()
         return self._library == "cupy" or bool(self.array.flags.writeable)
 
-    @property
+    @functools.cached_property
     def memory(self) -> int:
         """Arrays that are views of one another have the same."""
         if self._library == "torch":
@@ -64,9 +65,13 @@ class Values:
         with self._writing():
             self.array[...] = other.array
 
+    def spare(self) -> "Values":
+        """Allocates as much again, without values."""
+        return Values(self._xp.empty_like(self.array))
+
     def fill(self, value: float) -> None:
         with self._writing():
-            self.array[...] = value
+            (self.array.fill_ if self._library == "torch" else self.array.fill)(value)
 
     def scale(self, step: int, factor: float) -> None:
         """Multiplies one value in every `step`."""
@@ -90,9 +95,9 @@ class Values:
         close = self._xp.isclose(ours, theirs, 1e-2, equal_nan=True) if self.is_float else None
         return int((ours == theirs if close is None else close).sum()) / max(len(theirs), 1)
 
-    def sample(self) -> list[float]:
+    def sample(self, count: int = _SAMPLE) -> list[float]:
         flat = self.array.reshape(-1)
-        return list(flat[:: max(len(flat) // _SAMPLE, 1) | 1].tolist())
+        return list(flat[:: max(len(flat) // count, 1) | 1].tolist())
 
     def hash(self) -> str:
         return short_hash(self.dtype, self.shape, self.sample())
@@ -101,20 +106,40 @@ class Values:
         flat, numbers = self.array.reshape(-1), doubles("d")
         for start, end, length in segments_of(len(flat)):
             step = max(_CHUNK // length, 1) * length
-            for at in range(start, end, step):
-                numbers.extend(self._tiles(flat[at : min(at + step, end)], length))
+            for part in (flat[at : min(at + step, end)] for at in range(start, end, step)):
+                numbers.extend(self._ordinary_tiles(part, length) or self._any_tiles(part, length))
         return Output(name, self.dtype, self.shape, numbers.tobytes())
 
-    def _tiles(self, part: Any, length: int) -> list[float]:
-        xp, place = self._xp, {"device": part.device} if self._library == "torch" else {}
-        tiles = xp.zeros((-(-len(part) // length), length), dtype=xp.float64, **place)
-        tiles.reshape(-1)[: len(part)] = part
+    def _ordinary_tiles(self, part: Any, length: int) -> list[float] | None:
+        """This moves a quarter of the bytes, but is only for values of a moderate size."""
+        if self._library != "torch" or not self.is_float or self.array.itemsize > 4:
+            return None
+        tiles = self._tiled(part, length, self._xp.float32)
+        directions = _directions("torch", part.device, length, tiles.dtype)
+        norms = self._xp.linalg.vector_norm(tiles, dim=1, keepdim=True)
+        projections = (tiles[:, None] * directions).sum(2)
+        rows = self._xp.cat([self._xp.zeros_like(norms), norms, projections], 1).tolist()
+        is_ordinary = all(1e-15 < row[1] < 1e15 or not any(row) for row in rows)
+        return list(itertools.chain.from_iterable(rows)) if is_ordinary else None
+
+    def _any_tiles(self, part: Any, length: int) -> list[float]:
+        xp, tiles = self._xp, self._tiled(part, length, self._xp.float64)
         is_lost = ~(abs(tiles) < _HUGE.get(self.dtype, _HUGE_OTHERWISE))
         tiles = xp.where(is_lost, 0.0, tiles)
-        directions = _directions(self._library, place.get("device"), length)
+        device = part.device if self._library == "torch" else None
         columns = [is_lost.sum(1), (tiles * tiles).sum(1) ** 0.5]
+        directions = _directions(self._library, device, length, tiles.dtype)
         columns += [(tiles * each).sum(1) for each in directions]
         return list(xp.stack(columns, 1).reshape(-1).tolist())
+
+    def _tiled(self, part: Any, length: int, dtype: Any) -> Any:
+        """Converts it, and fills the last tile up with zeros."""
+        place = {"device": part.device} if self._library == "torch" else {}
+        flat = self._xp.empty(-(-len(part) // length) * length, dtype=dtype, **place)
+        flat[: len(part)] = part
+        if len(flat) > len(part):
+            flat[len(part) :] = 0
+        return flat.reshape(-1, length)
 
     def _bits(self) -> Any:
         width = self.array.itemsize
@@ -150,16 +175,15 @@ def _plain(array: Any) -> Any:
     return tensor.view(torch.uint8) if "_x2" in str(tensor.dtype) else tensor
 
 
-@functools.lru_cache(16)
-def _directions(library: str, device: Any, length: int) -> Any:
+@functools.lru_cache(8)
+def _directions(library: str, device: Any, length: int, dtype: Any) -> Any:
     """They are the same in every process and library, and have a mean square of one."""
-    return sys.modules[library].tile(_table(library, device), (1, -(-length // _PERIOD)))[
-        :, :length
-    ]
+    table = _table(library, device, dtype)
+    return sys.modules[library].tile(table, (1, -(-length // _PERIOD)))[:, :length]
 
 
 @functools.cache
-def _table(library: str, device: Any) -> Any:
-    chance, xp = random.Random(0), sys.modules[library]
+def _table(library: str, device: Any, dtype: Any) -> Any:
+    chance, place = random.Random(0), {"device": device} if library == "torch" else {}
     rows = [[(chance.random() - 0.5) * 12**0.5 for _ in range(_PERIOD)] for _ in range(PROJECTIONS)]
-    return xp.asarray(rows, dtype=xp.float64, **({"device": device} if library == "torch" else {}))
+    return sys.modules[library].asarray(rows, dtype=dtype, **place)

@@ -101,7 +101,7 @@ class _AsvInstance:
 
     def members(self) -> list[tuple[str, Any]]:
         owner = owner_of(self._benchmark)
-        holders = [] if owner is None else [owner, *type(owner).__mro__]
+        holders = [] if owner is None else [owner, *type(owner).__mro__[:-1]]
         return [item for holder in holders for item in getattr(holder, "__dict__", {}).items()]
 
     def ignores(self, name: str) -> bool:

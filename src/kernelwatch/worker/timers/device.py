@@ -6,7 +6,6 @@ import torch
 
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
-from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda import limits, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, watch_call
 from kernelwatch.worker.cuda.graphs import Graphs
@@ -39,12 +38,9 @@ class Device:
         self.flush()
         self._persisting_bytes = persisting_bytes()
 
-    def forget_persisting(self) -> None:
-        """No flush evicts what a kernel has pinned in a part of L2 that it has set aside."""
-        if persisting_bytes() != self._persisting_bytes:
-            torch.cuda.synchronize()
-            cuda_driver.call("cuCtxResetPersistingL2Cache")
-            spans.hold_stream(2e-4)
+    @property
+    def has_l2_set_aside(self) -> bool:
+        return persisting_bytes() != self._persisting_bytes
 
     def first_calls(self, make: InstanceFactory) -> FirstCalls:
         self.graphs.begin_case()

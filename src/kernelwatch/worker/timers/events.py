@@ -18,7 +18,7 @@ class EventsTimer:
         host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
 
         def prepare() -> None:
-            self._device.forget_persisting()
+            spans.unpin_lines()
             calls.restore()
             self._device.flush()
             # Long enough for the host to queue the whole call before the GPU starts on it.

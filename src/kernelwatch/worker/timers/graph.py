@@ -14,7 +14,7 @@ from kernelwatch.worker.cuda.allocations import CallMemory, requested_bytes
 from kernelwatch.worker.cuda.call_work import work_of
 from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.graphs import CaptureFailed
-from kernelwatch.worker.cuda.launches import launches_in
+from kernelwatch.worker.cuda.launches import has_l2_window, launches_in
 from kernelwatch.worker.cuda.rotation import Rotation, instances_wanted, l2_bytes
 from kernelwatch.worker.outputs.probe import CallFailed, Probe
 from kernelwatch.worker.outputs.replays import audit_replay
@@ -49,7 +49,10 @@ class GraphTimer:
                 return self._measure(first.calls, make, first.memory, task)
             instance = first.calls.ready()
             launches = launches_in(self._graphs.capture(instance.call))
-        except (CaptureFailed, _OnlyOneInstance):
+        except CaptureFailed:
+            # Most likely it waits for the GPU. Events would time the host's waking up as well.
+            return Unsuitable("cupti" if _has_cupti() else "events", spoiled_the_process=True)
+        except _OnlyOneInstance:
             return Unsuitable(instead="events", spoiled_the_process=True)
         except CallFailed as failure:
             raise failure.__cause__ or failure from None
@@ -93,8 +96,11 @@ class GraphTimer:
         graph.instantiate()
         flush = self._device.flush if calls * touched < _SELF_EVICTING * l2_bytes() else _nothing
 
+        pins_lines = self._device.has_l2_set_aside or has_l2_window(single)
+
         def prepare() -> None:
-            self._device.forget_persisting()
+            if pins_lines:
+                spans.unpin_lines()
             restore()
             flush()
 
@@ -142,6 +148,13 @@ def _seems_to_leave_work_behind(first: FirstCalls) -> bool:
     """A graph would leave out work on another stream. A trace later finds what this misses."""
     again = (spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS))
     return first.outlasted_the_stream and all(again)
+
+
+def _has_cupti() -> bool:
+    try:
+        return bool(Cupti(on_callback=lambda *_: None))
+    except CuptiError:
+        return False
 
 
 def _uses_other_streams(calls: RepeatedCalls) -> bool | None:
