@@ -59,7 +59,11 @@ class Locations:
         branches = [branch] if branch else dict.fromkeys([self.branch, None])
         for folder, name in itertools.product(repositories, branches):
             mainline = read_mainline(Git(folder), name, measured)
-            if mainline and measured & mainline.reachable:
+            if mainline is None:
+                continue
+            # Every measured commit may have been reworded.
+            places = (at for h in histories for at in mainline.positions(h.dates, h.trees).values())
+            if measured & mainline.reachable or any(at >= 0 for at in places):
                 return mainline
         return None
 

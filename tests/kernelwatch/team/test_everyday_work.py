@@ -98,6 +98,14 @@ def test_a_result_stands_in_for_a_reworded_commit_but_not_for_an_amended_one(tea
         assert regressions(runner) == expected
 
 
+def test_a_history_whose_every_commit_was_reworded_stays_on_its_branch(clone):
+    (slow,) = pushed(clone, SLOW)
+    clone.git("rebase", "--quiet", "--root", "--signoff")
+    pushed(clone, measured=False)
+    assert regressions(clone) == {slow: ("open", 2)}
+    assert "2 commits of main" in clone.run("kernelwatch", "changes")
+
+
 def test_an_accepted_commit_stays_accepted_when_it_is_reworded_and_rebased(clone):
     (slow,) = pushed(clone, SLOW)
     clone.run("kernelwatch", "triage", slow, "accept")
