@@ -71,7 +71,7 @@ def test_a_history_goes_on_through_a_new_module_class_and_method(tmp_path):
     assert len(rows) == 4 and len({(row["benchmark"], row["version"]) for row in rows}) == 1
     project.asv("publish")
     (regression,) = open_regressions(project.root / "html")
-    assert regression["lead"]["benchmark"] == "c.New.time_second"
+    assert regression["changes"][0]["benchmark"] == "c.New.time_second"
 
 
 def test_an_old_name_that_is_in_use_again_is_refused(tmp_path):

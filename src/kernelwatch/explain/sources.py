@@ -55,6 +55,7 @@ class SourceFiles:
         for relative in sorted(namesakes, key=lambda each: -len(each.parts)):
             if named.parts[-len(relative.parts) :] == relative.parts:
                 return namesakes[relative]
-        # NVRTC is given only a file's name.
-        is_clear = len(namesakes) == 1 and not named.exists()
+        # NVRTC is given only a file's name. A package is both in the tree and installed.
+        contents = {path.read_bytes() for path in namesakes.values() if path.is_file()}
+        is_clear = len(contents) == 1 and not named.exists()
         return next(iter(namesakes.values())) if is_clear else None

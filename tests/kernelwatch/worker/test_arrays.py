@@ -18,6 +18,7 @@ def instance(call=None, **members):
     return SimpleNamespace(
         call=lambda: call(held),
         function=None,
+        has_check=False,
         roles=Roles(),
         attribute=members.get,
         members=lambda: list(members.items()),
