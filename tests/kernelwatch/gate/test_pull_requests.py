@@ -8,8 +8,8 @@ from tests.kernelwatch.quick_asv import quicken_asv
 
 
 @pytest.mark.parametrize("seed", range(24))
-def test_the_exit_code_is_the_models(seed, monkeypatch):
+def test_the_answer_is_the_models(seed, monkeypatch):
     monkeypatch.setattr("kernelwatch.project.project.LocalHost", InProcessHost)
     quicken_asv(monkeypatch.setattr)
-    expected, actual, account = judge(seed)
+    expected, actual, account = judge(seed, has_workers=False)
     assert actual == expected, account
