@@ -24,17 +24,16 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))
 from scripts.trials.pull_requests.edits import EDITS
 from scripts.trials.pull_requests.files import files_of
 from scripts.trials.pull_requests.model import is_identical, objections
-from scripts.trials.pull_requests.project import KEYS, Bench, Kernel, Project
+from scripts.trials.pull_requests.project import KEYS, LAST, Bench, Kernel, Project
 
 
 def compose(seed: int, has_workers: bool) -> tuple[list[Project], list[str], str]:
     """The branch point, main, the branch and their merge; the edits; and how the gate is called."""
     chance = random.Random(seed)
     kinds = [name for name, edit in EDITS.items() if has_workers or not edit.needs_workers]
-    # One benchmark is never edited, so that there is always something to measure.
     start = Project(
-        {key: Kernel(f"{key}_kernel", 16.0) for key in (*KEYS, "copy")},
-        {key: Bench("Op", f"{key}_kernel") for key in (*KEYS, "copy")},
+        {key: Kernel(f"{key}_kernel", 16.0) for key in (*KEYS, LAST)},
+        {key: Bench("Op", f"{key}_kernel") for key in (*KEYS, LAST)},
     )
 
     def drawn(count: int) -> list[tuple[str, str, float]]:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .project import KEYS, Bench, Kernel, Name, Project
+from .project import KEYS, LAST, Bench, Kernel, Name, Project
 
 Change = Callable[[Project, str, random.Random], None]
 
@@ -232,9 +232,9 @@ def best_candidates_removed(project: Project, key: str, chance: random.Random) -
 @edit_of(None, needs_workers=True)
 def process_setting_changed(project: Project, key: str, chance: random.Random) -> None:
     """If it reached the next case, it would feign a slowdown or hide one."""
-    project.kernels[key].mode = chance.choice([4, 0.25])
-    if project.kernels[key].mode == 0.25:
-        project.kernels[chance.choice(KEYS)].cost *= 2
+    project.kernels[key].mode = chance.choice([4, 0.5, 0.5])
+    if project.kernels[key].mode == 0.5:
+        project.kernels[LAST].cost *= 2
 
 
 def an_array(project: Project, key: str, chance: random.Random) -> None:

@@ -8,7 +8,7 @@ from .project import Kernel, Project
 Writer = Callable[[Project], dict[str, str]]
 WRITERS: list[Writer] = []
 PACKAGE = """
-import os, pathlib, random
+import os, pathlib
 import toy_extras
 
 def library(kernel):
@@ -24,7 +24,7 @@ def factor(kernel, mode):
         os.environ["TOY_MODE"] = str(mode)
     return product * (1 if mode else float(os.environ.get("TOY_MODE", 1)))
 """
-# Triton's own tuner runs, on a kernel that only pretends.
+# Triton's own tuner runs, on a kernel that only pretends. Each comment turns the tuner's luck.
 TUNED = """
 import triton
 import triton.language as tl
@@ -40,7 +40,8 @@ def {key}_tuner():
 
     def do_bench(launch, quantiles):
         launch()
-        return [max(ran[-1], 1.15) * random.SystemRandom().gauss(1, 0.001)] * 3
+        luck = 0.998 if (ran[-1] == 1) == {is_lucky} else 1
+        return [max(ran[-1], 1.15) * luck] * 3
 
     configs = [triton.Config(dict(BLOCK=block)) for block in costs]
     tuned = triton.autotune(configs, ["n"], do_bench=do_bench)({key}_jit)
@@ -94,7 +95,7 @@ def _definitions(key: str, kernel: Kernel) -> list[str]:
     lines, cost = [], f"library({key!r}) * factor({key!r}, {kernel.mode}) * {kernel.cost} * a0"
     if kernel.candidates:
         facts = vars(kernel) | {"comments": "# A comment. " * kernel.comments}
-        lines.append(TUNED.format(key=key, **facts))
+        lines.append(TUNED.format(key=key, is_lucky=kernel.comments % 2 == 0, **facts))
         cost += f" * {key}_tuned(a0)"
     if kernel.output:
         lines.append(f"def {key}_values(x): return {OUTPUTS[kernel.output]}")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 # Their classes have one name, so the names of the first one's cases are part of the second's.
 KEYS = ["norm", "fused_norm"]
+# Its benchmark runs last and is never edited, so there is always something to measure.
+LAST = "transpose"
 
 
 @dataclass
