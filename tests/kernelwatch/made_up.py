@@ -5,12 +5,20 @@ from pathlib import Path
 import numpy as np
 
 from kernelwatch.model.case import Series
+from kernelwatch.model.digests import Digest, Sketch
 from kernelwatch.store.history import History, Result, Track
 from kernelwatch.store.stored_result import StoredResult
 
 
 def series_of(benchmark, *params):
     return Series.of(benchmark.name, params, {benchmark.name: benchmark})
+
+
+def digest(scale=1, inputs="in", is_checked=False):
+    """Of one output, whose tolerance is 1%."""
+    numbers = tuple(round(scale * each) for each in (1000, -1000, 1000, 1000, -1000, 1000, 1000))
+    sketch = Sketch("y", "float32[8]", 0, (abs(numbers[0]), *numbers[1:]), 0.01)
+    return Digest(inputs, (sketch,), is_checked)
 
 
 def track_of(benchmark, values, *params, versions=None):

@@ -65,8 +65,9 @@ class Recorded(WarmScratch):
         method="graph",
         revision=None,
         machine="box",
+        **own,
     ):
-        """`ours` is None for a failure. `code` is its signature."""
+        """`ours` is None for a failure. `code` is its signature, and `own` are further facts."""
         records = []
         for provider, level in zip(PROVIDERS, (ours, other, peer), strict=True):
             times = [1e-5 * (level or 0) * self._random.gauss(1, noise) for _ in range(5)]
@@ -79,6 +80,7 @@ class Recorded(WarmScratch):
                     system=System("x86", "H100", card, "580", {"torch": torch}),
                     signature=code if provider == "'ours'" else "steady",
                     **({"status": "failed", "reason": reason} if level is None else outcome),
+                    **(own if provider == "'ours'" else {}),
                 )
             )
         commit, date = self.hashes[index], 1000 * (START + index)
@@ -90,13 +92,11 @@ class Recorded(WarmScratch):
         name = f"results/{machine}/{commit[:8]}-{ENVIRONMENT}.evidence.jsonl"
         self.write({name: "".join(each.to_json() + "\n" for each in records)})
 
-    def recheck(self, before, after, verdict, ratio=None):
+    def recheck(self, before, after, verdict, ratio=None, version=None):
         ends = self.hashes[before], self.hashes[after]
         when = len(self.hashes)
-        add_rechecks(
-            self.folder,
-            [Recheck(ENVIRONMENT, NAME, ("'ours'",), *ends, verdict, ratio, None, when)],
-        )
+        facts = verdict, ratio, None, when, version
+        add_rechecks(self.folder, [Recheck(ENVIRONMENT, NAME, ("'ours'",), *ends, *facts)])
 
     def kernelwatch(self, *arguments, expect=0):
         output = io.StringIO()

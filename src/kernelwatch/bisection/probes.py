@@ -7,6 +7,7 @@ from typing import cast
 from kernelwatch.bisection.journal import Journal, digest
 from kernelwatch.bisection.readings import Reading, Standing, trouble_of
 from kernelwatch.compare.agreement import ran_the_same_code
+from kernelwatch.compare.digests import output_differences
 from kernelwatch.compare.pair import Comparison, compare
 from kernelwatch.errors import MachineFault, UsageError, require_sound_machine
 from kernelwatch.gate.procedure import Options, gate
@@ -110,15 +111,16 @@ class Measurements:
         except UsageError:
             return "unknown"
         (record,) = self._sample(build, [series.case], target.before, bool(target.cost)).values()
-        if target.cost is None:
+        if target.cost is None and not target.differs:
             return target.standing_of(replace(target, troubles=(None, trouble_of(record))))
-        alike = {
-            known[each]
-            for each, other in judged.items()
-            if ran_the_same_code(other, record)
-            and compare(series, series.point(other), series.point(record), build.settings).status
-            == "same"
-        }
+
+        def is_like(other: Record) -> bool:
+            if target.differs:
+                return output_differences(other, record) == []
+            found = compare(series, series.point(other), series.point(record), build.settings)
+            return ran_the_same_code(other, record) and found.status == "same"
+
+        alike = {known[each] for each, other in judged.items() if is_like(other)}
         return alike.pop() if len(alike) == 1 else "unknown"
 
     def _looks_worse(self, commit: str, parts: Sequence[Reading]) -> list[bool]:
@@ -130,6 +132,8 @@ class Measurements:
             if (series := self._series.get(part.key)) is None or series.case not in records:
                 return False
             record, first = records[series.case], self._records.get((part.before, series.case))
+            if part.differs:
+                return bool(output_differences(first, record))
             if part.ratio is None:
                 return trouble_of(record) == part.troubles[1] is not None
             old, new = (series.point(each).value or 0 for each in (first, record))

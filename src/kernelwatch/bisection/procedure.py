@@ -51,8 +51,9 @@ class Bisection:
     def to_keep(self) -> list[Reading]:
         """These are the narrowest readings that are known of each series."""
         placed = list(_placed(self.findings))
-        series = {each.key for each in placed}
-        return placed + [each for each in self.ends if each.key not in series]
+        # A search for other outputs places no slowdown before them, so its ends count too.
+        series = {each.key for each in placed if not each.differs}
+        return placed + [e for e in self.ends if e.key not in series and e not in placed]
 
     @property
     def conclusion(self) -> tuple[int, str]:

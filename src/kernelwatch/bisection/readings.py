@@ -38,6 +38,7 @@ class Reading:
     causes: tuple[str, ...] = ()
     checked_at: float = 0.0
     version: str | None = None  # of the benchmark that was run
+    differs: bool = False  # in its outputs, which the search then follows instead of its time
 
     @classmethod
     def of(cls, comparison: Comparison, before: str, after: str) -> "Reading":
@@ -48,6 +49,7 @@ class Reading:
             why = [comparison.flakiness, *causes(old, new)]
         else:
             why = [record.reason for record in (new, old) if record and record.status != "ok"][:1]
+        figures = _figures(verdict) if verdict else {}
         trouble = "flaky" if comparison.newly_flaky else trouble_of(new)
         return cls(
             *comparison.series.key,
@@ -55,10 +57,10 @@ class Reading:
             after,
             comparison.status,
             status_of(comparison),
-            **(_figures(verdict) if verdict else {}),
+            **(figures | {"cost": None, "differs": True} if comparison.differences else figures),
             blocks=comparison.blocks or comparison.newly_flaky,
             troubles=(trouble_of(old), trouble),
-            causes=tuple(filter(None, why)),
+            causes=(*comparison.differences, *filter(None, why)),
             checked_at=time.time(),
             version=next((r.version for r in (new, old) if r), None),
         )
@@ -82,6 +84,8 @@ class Reading:
 
     def standing_of(self, part: "Reading") -> Standing:
         """Says whether this regression is already there at a commit that `part` leads to."""
+        if self.differs:
+            return "bad" if part.differs else "unknown" if any(part.troubles) else "good"
         if self.cost is None:
             was, now = part.troubles
             if now is None or now == was != self.troubles[1]:
@@ -104,7 +108,8 @@ class Reading:
     def is_mostly(self, part: "Reading") -> bool:
         """Says whether `part` leaves too little of this regression to look for."""
         if self.cost is None or part.cost is None:
-            return self.recurs_in(part)
+            # The outputs may change again, and a slowdown may lie behind them.
+            return self.recurs_in(part) and not self.differs
         return self.left_by(part) < min(1 + self.threshold, part.cost)
 
     def as_recheck(self, environment: str) -> Recheck:

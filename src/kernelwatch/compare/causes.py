@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from kernelwatch.compare.agreement import ran_the_same_code
 from kernelwatch.compare.choices import choice_differences
 from kernelwatch.compare.launches import Match, matched, resource_differences
-from kernelwatch.compare.timer_revisions import TIMER_REVISED, timer_was_revised
+from kernelwatch.compare.timer_revisions import harness_differences
 from kernelwatch.model.record import Launch, Record, System
 from kernelwatch.model.units import counted, format_value, listed
 
@@ -140,13 +140,12 @@ def _memory_differences(before: Record, after: Record) -> Iterator[str]:
 def _timer_differences(before: Record, after: Record) -> Iterator[str]:
     if before.ranks and after.ranks and before.ranks.backend != after.ranks.backend:
         yield f"backend {before.ranks.backend} -> {after.ranks.backend}"
+    yield from (of_harness := harness_differences(before, after))
     if before.method != after.method:
         yield f"timer {before.method} -> {after.method}"
-    elif timer_was_revised(before, after):
-        yield TIMER_REVISED
     elif before.cache != after.cache:
         yield f"cache {before.cache} -> {after.cache}"
-    elif before.method == "graph" and before.calls != after.calls:
+    elif before.method == "graph" and before.calls != after.calls and not of_harness:
         yield f"calls per replay {before.calls} -> {after.calls}"
 
 

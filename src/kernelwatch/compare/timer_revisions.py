@@ -13,6 +13,12 @@ TIMER_REPLACED = (
     "only one of the two was timed on all streams and with its stalls, and the other time may be "
     "too short or too long"
 )
+INPUTS_RESTORED = "only one of the two was timed with the inputs restored that each call overwrites"
+
+
+def restoring_began(before: Record | Origin | None, after: Record | Origin | None) -> bool:
+    sides = [each for each in (before, after) if each]
+    return any(each.overwrites for each in sides) and any(each.restored for each in sides)
 
 
 def timer_was_replaced(before: Record | Origin | None, after: Record | Origin | None) -> bool:
@@ -31,10 +37,16 @@ def timer_was_revised(before: Record | Origin, after: Record | Origin) -> bool:
     return is_graph and before.timer_revision != after.timer_revision
 
 
+def harness_differences(before: Record, after: Record) -> list[str]:
+    tests = timer_was_revised, timer_was_replaced, restoring_began
+    texts = TIMER_REVISED, TIMER_REPLACED, INPUTS_RESTORED
+    return [text for test, text in zip(tests, texts, strict=True) if test(before, after)]
+
+
 def may_be_the_timers(
     series: Series, before: Record | Origin | None, after: Record | Origin | None, ratio: float
 ) -> bool:
     is_revised = bool(before and after and timer_was_revised(before, after))
     is_small = is_within(ratio, _LARGEST_SHIFT)
-    is_possible = timer_was_replaced(before, after) or (is_revised and is_small)
-    return is_possible and series.judged_by.metric == "value"
+    is_any_size = timer_was_replaced(before, after) or restoring_began(before, after)
+    return (is_any_size or (is_revised and is_small)) and series.judged_by.metric == "value"

@@ -1,17 +1,19 @@
-"""A step, a drift or a new failure in one series, and those of a commit as one regression."""
+"""A step, a drift, a failure or new outputs in a series, and those of a commit as a regression."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from kernelwatch.compare.digests import output_differences, passes_check
 from kernelwatch.history.steps.detector import Step
 from kernelwatch.model.case import Series
 from kernelwatch.model.grouping import grouped
+from kernelwatch.model.record import Origin
 from kernelwatch.store.history import Result, Track
 from kernelwatch.store.rechecks import Recheck
 
-Kind = Literal["step", "drift", "failure"]
+Kind = Literal["step", "drift", "failure", "output"]
 State = Literal["open", "accepted", "noise", "fixed"]
 # Why a move is no commit's doing: other hardware, another card of the same model, a revision of
 # kernelwatch's timer, or that nothing changed at all.
@@ -20,7 +22,7 @@ Attribution = Literal["machine", "card", "timer", "unchanged"]
 
 @dataclass(frozen=True)
 class Change:
-    """A failure's new level is NaN. A drift runs from the best level to where it became clear."""
+    """Only a move has a new level. A drift runs from the best level to where it became clear."""
 
     track: Track  # at one version of its benchmark
     step: Step
@@ -31,6 +33,7 @@ class Change:
     candidate_count: int = 1  # how many change points within `span` are credible
     versions: tuple[str | None, ...] = (None,)  # of the benchmark: its own, and others that show it
     kind: Kind = "step"
+    outputs: tuple[Origin | None, Origin | None] = (None, None)  # if they differ across it
     peer_ratio: float | None = None  # how the peers moved, if they moved alike
     excuse: Attribution | None = None
     sources_differ: bool | None = None
@@ -67,7 +70,22 @@ class Change:
         return self.step.confirmed or self.proof is not None
 
     @property
+    def is_move(self) -> bool:
+        return self.kind in ("step", "drift")
+
+    @property
+    def differences(self) -> list[str]:
+        return output_differences(*self.outputs) or []
+
+    @property
+    def differs(self) -> bool:
+        """Tells whether the outputs changed, with no check to vouch for the new ones."""
+        return any(self.outputs) and not passes_check(*self.outputs)
+
+    @property
     def worse(self) -> bool:
+        if self.kind == "output":
+            return self.differs
         fell = self.step.new < self.step.old
         return self.kind == "failure" or fell == self.series.benchmark.higher_is_better
 
@@ -82,7 +100,7 @@ class Change:
             return False
         if self.excuse:
             return self.excuse == "card" and self.worse and not self.series.case.is_peer
-        return not self.confirmed and self.state in ("open", None)
+        return not self.confirmed and (self.state == "open" or (self.is_move and not self.state))
 
     @property
     def size(self) -> float:
@@ -111,6 +129,6 @@ def regressions_in(oldest_first: Iterable[Change]) -> list[Regression]:
     ]
 
 
-def worst_first(change: Change) -> tuple[bool, bool, float]:
-    """Failures come first. A benchmark's own value leads its other metrics, and then size does."""
-    return change.kind != "failure", change.series.metric != "value", -change.size
+def worst_first(change: Change) -> tuple[bool, bool, bool, float]:
+    """Failures come first, then outputs. A benchmark's own value leads its other metrics."""
+    return change.is_move, change.kind != "failure", change.series.metric != "value", -change.size

@@ -15,6 +15,7 @@ from kernelwatch.history.change import Change
 from kernelwatch.history.failures import find_failures
 from kernelwatch.history.jumps import candidate_jumps, judged_jump, with_jumps
 from kernelwatch.history.localization import credible_change_points, span_of
+from kernelwatch.history.outputs import find_output_changes
 from kernelwatch.history.provenance import NormalizedTrack, Provenance
 from kernelwatch.history.rechecks import Rechecks
 from kernelwatch.history.sources import UNKNOWN_SOURCES, Sources
@@ -32,7 +33,7 @@ def find_changes(
     sources: Sources = UNKNOWN_SOURCES,
     rechecks: Rechecks | None = None,
 ) -> list[Change]:
-    """Returns steps, drifts and failures, oldest commit first. They have no states yet."""
+    """Returns the changes of every kind, oldest commit first. They have no states yet."""
     series = list(_normalized(history, settings, sources))
     steps = _steps(history, series, settings, rechecks)
     peers = Peers(series)
@@ -40,7 +41,7 @@ def find_changes(
     credible = credible_change_points(steps, len(history.results))
     for track in series:
         own = list(_as_changes(history, track, steps[track], credible[track], peers))
-        changes += [*own, *_drift(history, track, own, peers)]
+        changes += [*own, *_drift(history, track, own, peers), *find_output_changes(history, track)]
     if rechecks:
         changes = [part for change in changes for part in rechecks.applied(change)]
     return sorted(changes, key=lambda change: history.positions[change.after])
@@ -53,7 +54,7 @@ def with_rates(history: History, changes: Sequence[Change]) -> Iterator[Change]:
     for result, own in grouped(changes, lambda change: change.after).items():
         yield from own
         index = history.positions[result]
-        for change in (each for each in own if each.step.old and each.step.new):
+        for change in (each for each in own if each.is_move and each.step.old and each.step.new):
             for rate in rates.get(change.series, ()):
                 # A script's own metric may be a time itself.
                 power = -1 if rate.series.benchmark.higher_is_better else 1

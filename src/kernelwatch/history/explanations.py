@@ -7,6 +7,7 @@ from kernelwatch.history.sources import NOTHING_CHANGED
 from kernelwatch.model.record import Record
 from kernelwatch.store.history import History
 
+_SAME_SOURCES = "the package and the suite are the same at both commits"
 _ATTRIBUTIONS: dict[Attribution, str] = {
     "card": "another card accounts for a move this small",
     "timer": "the change to kernelwatch's timer accounts for this move",
@@ -33,16 +34,21 @@ def explain(change: Change, history: History) -> list[str]:
     else:
         before, after = change.span if change.excuse else (change.before, change.after)
         notes = setup_differences(before.setup, after.setup)
+    notes[:0] = change.differences
     if change.excuse:
         notes.append(f"{_in_words(change, change.excuse)}: not a regression")
+    elif change.differences and not change.differs:
+        notes.append("the new outputs pass the benchmark's check")
     elif change.peer_ratio is not None and not change.series.case.is_peer:
         notes.append(peers_cause(change.peer_ratio))
     if not change.excuse and change.sources_differ is False:
-        notes.append("the package and the suite are the same at both commits")
+        notes.append(_SAME_SOURCES)
     return notes or ([NO_CAUSE] if old and new else [])
 
 
 def _in_words(change: Change, excuse: Attribution) -> str:
+    if change.kind == "output":
+        return _SAME_SOURCES
     if excuse != "machine":
         return _ATTRIBUTIONS[excuse]
     if change.kind == "drift":

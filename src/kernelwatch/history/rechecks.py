@@ -15,6 +15,7 @@ from kernelwatch.store.rechecks import Recheck
 
 # The detector sets a level this short aside as a spike.
 _LONGEST_SPIKE = 2
+_PROOFS = {"failure": "failing", "output": "differs"}
 
 
 class Rechecks:
@@ -38,7 +39,7 @@ class Rechecks:
     def jumps(self, track: NormalizedTrack) -> list[Step]:
         """A slowdown that the gate proved stays in the history, however soon it was undone."""
         own = self._of(track.series, track.stored.versions[0])
-        proven = [each for each in own if each.verdict == "slower"]
+        proven = [each for each in own if each.shows("slower")]
         measured, values = track.measured.tolist() if proven else [], track.values
         positions = [self._positions[index] for index in measured]
         jumps = {}
@@ -61,14 +62,17 @@ class Rechecks:
     def applied(self, change: Change) -> list[Change]:
         """Returns a change for each culprit that was found within it, oldest first."""
         own = self._of(change.series, change.versions[0])
+        if change.kind == "output":
+            # The gate that wrote format 1 compared no outputs.
+            own = [each for each in own if each.version is not None]
         if not own or change.kind == "drift":
             return [change]
         first, last = (self._order[result.commit] for result in change.span)
         within = tuple(
             e for e in own if first <= self._order[e.before] < self._order[e.after] <= last
         )
-        proving = "failing" if change.kind == "failure" else "slower" if change.worse else "faster"
-        proofs = self._narrowest([each for each in _latest(within) if each.verdict == proving])
+        proving = _PROOFS.get(change.kind, "slower" if change.worse else "faster")
+        proofs = self._narrowest([each for each in _latest(within) if each.shows(proving)])
         parts = zip(proofs, _shares(change.step, proofs), strict=True)
         change = replace(change, rechecks=within)
         return [replace(change, step=s, proof=proof, excuse=None) for proof, s in parts] or [change]
@@ -100,8 +104,10 @@ def is_refuted(change: Change) -> bool:
     """Tells whether the gate measured the change's whole range, and did not find it."""
     ends = change.span if change.step.confirmed else (change.before, change.after)
     refuting = {"same", "faster" if change.worse else "slower"}
-    if change.kind == "failure":
+    if not change.is_move:
         refuting.add("slower")
+    if change.kind == "output":
+        refuting.add("undecided")
     return change.proof is None and any(
         (each.before, each.after) == (ends[0].commit, ends[1].commit) and each.verdict in refuting
         for each in _latest(change.rechecks)

@@ -10,6 +10,7 @@ import numpy as np
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
+from kernelwatch.history.outputs import with_returns
 from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.history.removals import Removals
 from kernelwatch.model.case import Series
@@ -55,7 +56,7 @@ class Triage:
                 return replace(change, state=state, note=each.note, decided_at=each.decided_at)
         if is_refuted(change):
             return replace(change, state="noise", note=_REFUTED)
-        if change.kind == "step" and (pattern := self._accepting_trailer(change)):
+        if change.kind in ("step", "output") and (pattern := self._accepting_trailer(change)):
             return replace(change, state="accepted", note=f"{ACCEPT_TRAILER}: {pattern}")
         if not change.fixed_at and self._is_removed(change.series):
             return replace(change, state="accepted", note=_REMOVED)
@@ -96,7 +97,7 @@ def with_states(
         if not change.is_regression:
             return change
         fixed_at = change.fixed_at
-        if change.kind != "failure":
+        if change.is_move:
             later = _later_steps(history, change, steps.get(change.series, ()))
             fixed_at = _recovery_of(history, change, later)
         change = triage.applied(replace(change, fixed_at=fixed_at))
@@ -106,7 +107,7 @@ def with_states(
             quarantined=settings.quarantined.matches(change.series),
         )
 
-    return _once_each(list(map(settled, changes)), triage.order)
+    return _once_each(with_returns(history, list(map(settled, changes))), triage.order)
 
 
 def _once_each(changes: Sequence[Change], order: Mapping[str, int]) -> list[Change]:

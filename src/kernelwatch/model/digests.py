@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.outputs import PROJECTIONS, Output, Outputs, rounding_of
 
-_MOST_OUTPUTS, _NUMBERS = 8, 6
+MOST_OUTPUTS, _NUMBERS = 8, 6
 # The numbers are rounded to this share of the tolerance, so that noise seldom changes them.
 _STEP = 1 / 8
+_MOST_BITS, _LARGEST_NORM = 1000, 1e290
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Sketch:
     numbers: tuple[int, ...]
     tolerance: float
     not_finite: int = 0
+
+    def __post_init__(self) -> None:
+        fits = self.exponent + max(map(abs, self.numbers), default=0).bit_length() < _MOST_BITS
+        if not (fits and len(self.numbers) == 1 + _NUMBERS and math.isfinite(self.tolerance)):
+            raise ValueError("a digest's numbers are out of range")
 
     def error(self, later: "Sketch") -> float:
         """Estimates the distance between the two outputs, relative to this one's size."""
@@ -39,9 +45,10 @@ class Digest:
 
 
 def digest_of(outputs: Outputs) -> Digest | None:
-    steady = [each for each in outputs.arrays if not each.is_random][:_MOST_OUTPUTS]
+    steady = [e for e in outputs.arrays if not e.is_random and e.norm < _LARGEST_NORM]
     inputs = short_hash(sorted(outputs.inputs.values()))[:8]
-    return Digest(inputs, tuple(map(_sketch, steady)), outputs.is_checked) if steady else None
+    sketches = tuple(map(_sketch, steady[:MOST_OUTPUTS]))
+    return Digest(inputs, sketches, outputs.is_checked) if steady else None
 
 
 def _sketch(output: Output) -> Sketch:

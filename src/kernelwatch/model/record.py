@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 from kernelwatch.model.digests import Digest
@@ -98,13 +98,16 @@ class Ranks:
 
 @dataclass(frozen=True)
 class Origin:
-    """What a value came from: the machine code, the system and the timer. Parts of its record."""
+    """What a value came from: the code, the system, the timer and the data. Parts of a record."""
 
     signature: str | None = None
     system: System = field(default_factory=System)
     method: TimerName | None = None
     bound: Bound | None = None
     timer_revision: int | None = None
+    overwrites: tuple[str, ...] | None = None
+    restored: tuple[str, ...] | None = None
+    digest: Digest | None = None
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ class Record:
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.signature, self.system, self.method, self.bound, self.timer_revision)
+        return Origin(*(getattr(self, each.name) for each in fields(Origin)))
 
     @property
     def processes(self) -> int:

@@ -34,6 +34,7 @@ def as_json(timelines: Iterable[Timeline], only_open: bool = False) -> list[dict
             "status": "confirmed" if change.confirmed else "suspected",
             "state": change.state,
             **({} if change.kind == "step" else {"kind": change.kind}),
+            **({"differences": change.differences} if any(change.outputs) else {}),
         }
         for timeline in timelines
         for change in with_rates(timeline.history, _listed(timeline, only_open))
@@ -47,9 +48,16 @@ def as_text(timelines: Iterable[Timeline], only_open: bool = False) -> str:
 
 
 def size_of(change: Change) -> str:
-    if change.kind == "failure":
-        return "fails"
+    if not change.is_move:
+        return "fails" if change.kind == "failure" else "differs"
     return "from 0" if change.step.ratio is None else format_change(change.step.ratio)
+
+
+def levels_of(change: Change) -> tuple[str, str]:
+    if change.kind == "output":
+        return "", ""
+    unit, new = change.series.benchmark.unit, change.step.new if change.is_move else None
+    return format_value(change.step.old, unit), format_value(new, unit)
 
 
 def _listed(timeline: Timeline, only_open: bool) -> Sequence[Change]:
@@ -103,7 +111,7 @@ def _commit(timeline: Timeline, changes: list[Change]) -> Iterator[str]:
 
 def _notes(change: Change, history: History) -> Iterator[str]:
     yield from explain(change, history)
-    if change.series.benchmark.direction_is_assumed and change.kind != "failure":
+    if change.series.benchmark.direction_is_assumed and change.is_move:
         yield assumed_direction(change.series.benchmark)
     if recheck := change.proof or next(reversed(change.rechecks), None):
         size = f" {format_change(recheck.ratio)}" if recheck.ratio else ""
@@ -130,20 +138,22 @@ def _heading(timeline: Timeline, change: Change) -> str:
 
 def _cells(row: list[Change]) -> tuple[str, str, str, str]:
     """A row is one benchmark's cases that moved the same way, led by the one that moved most."""
-    lead, unit = row[0], row[0].series.benchmark.unit
-    new = None if lead.kind == "failure" else lead.step.new
-    values = f"{format_value(lead.step.old, unit)} -> {format_value(new, unit)}"
+    lead, values = row[0], " -> ".join(filter(None, levels_of(row[0])))
     cases = lead.series.long_name + (" (peer)" if lead.series.case.is_peer else "")
     if len(row) > 1:
         cases += f" and {counted(len(row) - 1, 'more case')}"
-        cases += "" if new is None else f", down to {size_of(row[-1])}"
-    return _verdict(lead), "" if new is None else size_of(lead), values, cases
+        cases += f", down to {size_of(row[-1])}" if lead.is_move else ""
+    return _verdict(lead), size_of(lead) if lead.is_move else "", values, cases
 
 
 def _verdict(change: Change) -> str:
     if change.excuse:
         return "unexplained" if change.excuse == "unchanged" else "machine change"
     words = "failing" if change.kind == "failure" else "worse" if change.worse else "better"
+    if change.kind == "output":
+        words = "differs" if change.worse else "differs, but checked"
+    elif change.differs:
+        words += ", with other outputs"
     words = words if change.confirmed else f"suspected {words}"
     if change.state == "fixed" and change.fixed_at:
         return f"{words}, fixed at {change.fixed_at.commit[:8]}"
@@ -154,7 +164,7 @@ def _verdict(change: Change) -> str:
 
 def sweeps_the_suite(history: History, changes: Sequence[Change]) -> bool:
     """Without peers, this is the only sign of a new machine."""
-    moved = {each.series.case.benchmark for each in changes if each.kind != "failure"}
+    moved = {each.series.case.benchmark for each in changes if each.is_move}
     if len(moved) < _FEWEST_FOR_A_SWEEP:
         return False
     cases = [track.series.case for track in history.tracks]

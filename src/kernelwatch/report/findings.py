@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from kernelwatch.compare.digests import output_differences, passes_check
 from kernelwatch.compare.findings import Finding
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.model.case import Benchmark
@@ -59,6 +60,17 @@ def missing_signatures(records: Iterable[Record]) -> list[str]:
         return []
     why = listed(dict.fromkeys(reasons.values()), most=2)
     return [f"The machine code of {counted(len(reasons), 'case')} is unknown: {why}."]
+
+
+def allowed_outputs(comparisons: Iterable[Comparison]) -> list[str]:
+    """Tells of the stored outputs that changed without being a regression."""
+    notes = []
+    for each in (c for c in comparisons if c.series.metric == "value" and c.status != "differs"):
+        records = each.before.record, each.after.record
+        if each.verdict and (found := output_differences(*records)):
+            why = "it passes its check" if passes_check(*records) else "the sources are the same"
+            notes.append(f"{each.series.name}: {found[0]}, but {why}.")
+    return notes
 
 
 def assumed_directions(comparisons: Iterable[Comparison]) -> list[str]:

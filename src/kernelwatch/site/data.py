@@ -64,6 +64,7 @@ class DataWriter:
             commit = describe_commit(self._timeline, result.commit)
             commits.append({**commit, "hasEvidence": bool(packed["kinds"]), "sources": sources})
         self._parts.write()
+        self._parts.write_digests()
         return commits
 
     def _write_catalogue(self, commits: list[dict[str, Any]], families: list[Family]) -> None:

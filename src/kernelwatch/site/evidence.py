@@ -91,7 +91,7 @@ class EvidencePacker:
         if table.sources is not None:
             self.launch_changes.add(table.sources, case.number, part, record)
         seconds = seconds or [each.seconds for each in record.launches or ()]
-        row = owner, part, self._parts.signature(record)
+        row = owner, part, self._parts.signature(record), self._parts.digest(record)
         table.add(row, system, record, seconds if any(seconds) else ())
         return part, system
 
@@ -128,7 +128,7 @@ class _Table:
         self._rows.append((*row, kind, record.calls or 0, record.started_at // 1, len(seconds)))
 
     def as_data(self) -> dict[str, Any]:
-        names = "case", "part", "signature", "kind", "calls", "started_at", "launchCount"
+        names = "case", "part", "signature", "digest", "kind", "calls", "started_at", "launchCount"
         columns = np.array(self._rows, float).reshape(-1, len(names)).T
         return {
             "kinds": [

@@ -57,17 +57,17 @@ def events_of(timeline: Timeline, causes: Callable[[Change], list[str]]) -> Iter
             yield Event(kind, machine_key(timeline), commit, time, title.strip(), text)
 
 
-def _fails(change: Change) -> bool:
-    return change.kind == "failure"
+def _word(change: Change) -> str:
+    return {"failure": "failing", "output": "with other outputs"}.get(change.kind, "worse")
 
 
 def _tallies(own: Sequence[Change], changes: Sequence[Change]) -> Iterator[str]:
-    """Counts the failures and the slowdowns apart, each among all such changes of the commit."""
-    for fails, group in grouped(own, _fails).items():
+    """Counts failures, outputs and slowdowns apart, each among all such changes of the commit."""
+    for word, group in grouped(own, _word).items():
         some = len({each.series.case for each in group})
-        every = len({each.series.case for each in changes if _fails(each) == fails})
+        every = len({each.series.case for each in changes if _word(each) == word})
         cases = f"{some} of {counted(every, 'case')}" if some < every else counted(every, "case")
-        yield f"{cases} failing" if fails else f"{cases} worse (worst: {size_of(group[0])})"
+        yield f"{cases} {word}" + (f" (worst: {size_of(group[0])})" if group[0].is_move else "")
 
 
 def _time_of(change: Change, kind: str) -> float:
@@ -91,7 +91,7 @@ def _lines(
         yield f"{size_of(change)} {change.series.long_name}{suffix}"
     if len(changes) > _CASES_LISTED:
         yield f"and {len(changes) - _CASES_LISTED} more"
-    for group in grouped(changes, _fails).values():
+    for group in grouped(changes, _word).values():
         if found := causes(group[0]):
             yield f"Cause: {'; '.join(found)}"
     if kind != "opened":

@@ -46,7 +46,8 @@ def entries_of(timeline: Timeline) -> list[Entry]:
         groups[each.commit, name] += each.changes
     for change in timeline.changes:
         if not (change.state or change.series.case.is_peer):
-            groups[change.commit, "excused" if change.excuse else "better"].append(change)
+            is_gain = change.is_move and not (change.excuse or change.differs)
+            groups[change.commit, "better" if is_gain else "excused"].append(change)
 
     def order(entry: Entry) -> tuple[Any, ...]:
         lead = entry.changes[0]
@@ -89,6 +90,8 @@ class Findings:
             "new": finite(change.step.new),
             "unit": change.series.benchmark.unit,
             "worse": change.worse,
+            "hasOutputs": any(change.outputs),
+            "differs": change.differs,
             "confirmed": change.confirmed,
             "state": change.state,
             "excuse": change.excuse,
@@ -137,7 +140,7 @@ class Findings:
     def _in_full(self, change: Change, families: Families) -> dict[str, Any]:
         case, benchmark = change.series.case, change.series.benchmark
         listed = zip(case.params, case.benchmark.params, strict=False)
-        is_assumed = benchmark.direction_is_assumed and change.kind != "failure"
+        is_assumed = benchmark.direction_is_assumed and change.is_move
         return {
             **self._with_its_case(change, families),
             "method": case.benchmark.name,

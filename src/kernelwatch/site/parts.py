@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.compare.launches import launches_differ
+from kernelwatch.model.digests import Digest
 from kernelwatch.model.record import Launch, Record, System, as_dict
 from kernelwatch.site.packing import write_packed
 
 _LAUNCHES_PER_FILE = 400
+_DIGESTS_PER_FILE = 500  # as in static/records.js
 _BUT_ITS_TIME = operator.attrgetter(*(f.name for f in fields(Launch) if f.name != "seconds"))
 
 
 class Parts:
-    """Numbers each case's work, signature and launches, and each system."""
+    """Numbers each case's work, signature, launches and choices, each system and each digest."""
 
     def __init__(self, folder: Path) -> None:
         self.systems: list[System] = []
@@ -25,6 +27,7 @@ class Parts:
         self._numbers: dict[object, int] = {}
         self._latest: dict[int, tuple[object, int]] = {}
         self._signatures: dict[str | None, int] = {None: 0}
+        self._digests: dict[Digest | None, int] = {None: 0}
         self._systems: dict[object, int] = {}
         self._unwritten: list[dict[str, Any]] = []
         self._weight = 0
@@ -32,14 +35,15 @@ class Parts:
     def number(self, case: int, record: Record) -> int:
         work = record.bytes_moved, record.flops, record.tokens_per_step
         # The reader mostly hands out the very launches of the commit before.
-        key = record.signature, work, record.launches
+        key = record.signature, work, record.launches, record.choices
         if (latest := self._latest.get(case)) is None or latest[0] != key:
             latest = self._latest[case] = key, self._number(record, work)
         return latest[1]
 
     def _number(self, record: Record, work: tuple[float | None, ...]) -> int:
         launches = record.launches or ()
-        key = record.signature, work, *map(_BUT_ITS_TIME, launches)
+        choices = tuple((each.kernel, each.config) for each in record.choices or ())
+        key = record.signature, work, choices, *map(_BUT_ITS_TIME, launches)
         if (number := self._numbers.get(key)) is None:
             if self._weight >= _LAUNCHES_PER_FILE:
                 self.write()
@@ -49,6 +53,7 @@ class Parts:
             self._unwritten.append(
                 {
                     "signature": record.signature,
+                    "choices": choices,
                     "launches": [as_dict(replace(each, seconds=None)) for each in launches],
                     **dict(zip(("bytes_moved", "flops", "tokens_per_step"), work, strict=True)),
                 }
@@ -58,6 +63,14 @@ class Parts:
     def signature(self, record: Record) -> int:
         """Numbers the signature, which is enough to tell whether two are equal. Zero is unknown."""
         return self._signatures.setdefault(record.signature or None, len(self._signatures))
+
+    def digest(self, record: Record) -> int:
+        return self._digests.setdefault(record.digest, len(self._digests))
+
+    def write_digests(self) -> None:
+        digests = list(self._digests)
+        for file, at in enumerate(range(0, len(digests), _DIGESTS_PER_FILE)):
+            write_packed(self._folder / f"digests-{file}.js", digests[at : at + _DIGESTS_PER_FILE])
 
     def system(self, system: System) -> int:
         key = system.cpu, system.gpu, system.gpu_uuid, system.driver, *system.libraries.items()

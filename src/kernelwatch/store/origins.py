@@ -34,8 +34,9 @@ class OriginReader:
                 facts = system.cpu, system.gpu, system.gpu_uuid, system.driver
                 shared = self._systems.setdefault((*facts, *system.libraries.items()), system)
             latest, timer = system, (record.method, record.bound, record.timer_revision)
-            if (origin := self._origins.get(key := (entry.signature, id(shared), timer))) is None:
-                origin = self._origins[key] = Origin(entry.signature, shared, *timer)
+            own = *timer, record.overwrites, record.restored, entry.digest
+            if (origin := self._origins.get(key := (entry.signature, id(shared), own))) is None:
+                origin = self._origins[key] = Origin(entry.signature, shared, *own)
             yield origin
 
 

@@ -5,11 +5,12 @@ What changes from run to run is in the line. The rest is in shared parts, which 
 
 import json
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import astuple, fields
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
+from kernelwatch.model.digests import Digest, Sketch
 from kernelwatch.model.record import GpuState, Launch, Record, System
 from kernelwatch.store.plain_line import as_record
 from kernelwatch.store.shared_parts import NAME_PATTERN, SharedParts, name_of
@@ -19,11 +20,14 @@ FORMAT = 2
 T = TypeVar("T", bound=Hashable)
 _Name = Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)]
 _Index = Annotated[int, msgspec.Meta(ge=0)]
+_DigestRow = tuple[str, list[tuple[str, str, int, tuple[int, ...], float, int]], bool]
 _PLAIN_COLUMNS = "started_at", "calls", "rounds", "signature"
-_IN_THE_LINE = {"benchmark", "run", "values", "gpu_states", "system", "launches", *_PLAIN_COLUMNS}
+_IN_PARTS = "system", "launches", "digest"
+_IN_THE_LINE = {"benchmark", "run", "values", "gpu_states", *_IN_PARTS, *_PLAIN_COLUMNS}
 _LAUNCH_DEFAULTS = {each.name: each.default for each in fields(Launch)}
 
-CaseParts = tuple[int, Record, System, tuple[Launch, ...] | None]  # the first is its position
+# The first is its position.
+CaseParts = tuple[int, Record, System, tuple[Launch, ...] | None, Digest | None]
 
 
 class PackedLine(msgspec.Struct, gc=False):
@@ -38,6 +42,7 @@ class PackedLine(msgspec.Struct, gc=False):
     gpu_states: list[list[_Index]]  # into `states`
     system: list[_Index]  # into `shared`
     launches: list[_Index | None] = []  # into `shared`
+    digest: list[_Index | None] = []  # into `shared`
     seconds: list[list[float | None] | None] = []  # of each launch
     calls: list[int | None] = []
     rounds: list[int | None] = []
@@ -46,12 +51,13 @@ class PackedLine(msgspec.Struct, gc=False):
     def __post_init__(self) -> None:
         count = len(self.started_at)
         columns: list[list[Any]] = [self.gpu_states, self.system, *self.values.values()]
-        for column in (self.launches, self.seconds, self.calls, self.rounds, self.signature):
+        optional = self.launches, self.digest, self.seconds, self.calls, self.rounds, self.signature
+        for column in optional:
             column.extend([] if column else [None] * count)
             columns.append(column)
         if any(len(column) != count for column in columns):
             raise ValueError("its columns differ in length")
-        last_part = max((*self.system, *(each for each in self.launches if each is not None), -1))
+        last_part = max((*self.system, *filter(None, self.launches + self.digest), -1))
         last_state = max(map(max, filter(None, self.gpu_states)), default=-1)
         if last_part >= len(self.shared) or last_state >= len(self.states):
             raise ValueError("an index is out of range")
@@ -75,12 +81,15 @@ class PackedLine(msgspec.Struct, gc=False):
             launches = None if at is None else parts.get(self.shared[at], _launches)
             if system is None or (launches is None and at is not None):
                 continue
+            digest, at = None, self.digest[index]
+            if at is not None and (digest := parts.get(self.shared[at], _digest)) is None:
+                continue
             if (seconds := self.seconds[index]) and len(seconds) != len(launches or ()):
                 raise ValueError("its times do not fit its launches")
-            yield index, case, system, launches
+            yield index, case, system, launches, digest
 
     def record(self, found: CaseParts, timed: bool = True) -> Record:
-        index, case, system, launches = found
+        index, case, system, launches, digest = found
         if timed and launches and (seconds := self.seconds[index]):
             launches = tuple(map(_timed, launches, seconds))
         values = {k: cell for k, cells in self.values.items() if (cell := cells[index]) is not None}
@@ -95,6 +104,7 @@ class PackedLine(msgspec.Struct, gc=False):
             "gpu_states": tuple(map(self.states.__getitem__, self.gpu_states[index])),
             "system": system,
             "launches": launches,
+            "digest": digest,
         }
         return _made(Record, case.__dict__ | own)
 
@@ -110,10 +120,8 @@ def pack(records: Sequence[Record]) -> tuple[bytes, dict[str, bytes]]:
         parts[name := name_of(content)] = content
         return name
 
-    def launches(record: Record) -> int | None:
-        if record.launches is None:
-            return None
-        return _index(shared, part("launches", list(map(_untimed, record.launches))))
+    def cell(key: str, value: object) -> int | None:
+        return None if value is None else _index(shared, part(key, value))
 
     def seconds(record: Record) -> list[float | None] | None:
         times = [launch.seconds for launch in record.launches or ()]
@@ -122,8 +130,9 @@ def pack(records: Sequence[Record]) -> tuple[bytes, dict[str, bytes]]:
     metrics = dict.fromkeys(metric for record in records for metric in record.values)
     columns: dict[str, list[Any]] = {
         **{name: [getattr(record, name) for record in records] for name in _PLAIN_COLUMNS},
-        "system": [_index(shared, part("system", record.system)) for record in records],
-        "launches": list(map(launches, records)),
+        "system": [cell("system", record.system) for record in records],
+        "launches": [cell("launches", r.launches and _untimed(r.launches)) for r in records],
+        "digest": [cell("digest", r.digest and astuple(r.digest)) for r in records],
         "seconds": list(map(seconds, records)),
         "gpu_states": [[_index(states, each) for each in r.gpu_states] for r in records],
     }
@@ -152,8 +161,9 @@ def _unchanging(record: Record) -> dict[str, Any]:
     return {k: v for k, v in vars(record).items() if v is not None and k not in _IN_THE_LINE}
 
 
-def _untimed(launch: Launch) -> dict[str, Any]:
-    return {k: v for k, v in vars(launch).items() if k != "seconds" and v != _LAUNCH_DEFAULTS[k]}
+def _untimed(launches: Sequence[Launch]) -> list[dict[str, Any]]:
+    every = (vars(each).items() for each in launches)
+    return [{k: v for k, v in own if k != "seconds" and v != _LAUNCH_DEFAULTS[k]} for own in every]
 
 
 def _timed(launch: Launch, seconds: float | None) -> Launch:
@@ -174,6 +184,11 @@ def _cases(data: dict[str, Any]) -> list[Record]:
 
 def _system(data: dict[str, Any]) -> System:
     return msgspec.convert(data.get("system"), System)
+
+
+def _digest(data: dict[str, Any]) -> Digest:
+    inputs, rows, is_checked = msgspec.convert(data.get("digest"), _DigestRow)
+    return Digest(inputs, tuple(Sketch(*each) for each in rows), is_checked)
 
 
 def _launches(data: dict[str, Any]) -> tuple[Launch, ...]:

@@ -31,6 +31,11 @@ class Recheck:
     checked_at: float
     version: str | None = None  # of the benchmark; format 1 has none, and counts for all
 
+    def shows(self, verdict: str) -> bool:
+        """The gate gives a case that differs a ratio only if it is slower as well."""
+        is_slower_too = self.verdict == "differs" and self.ratio is not None
+        return verdict == self.verdict or (verdict == "slower" and is_slower_too)
+
     def counts_for(self, version: str | None) -> bool:
         return self.version in (None, version, without_constants(version))
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from kernelwatch.model.case import Series
+from kernelwatch.model.digests import Digest
 from kernelwatch.model.record import CaseKey, Params, Record, System
 from kernelwatch.model.versions import without_constants
 from kernelwatch.store.evidence import gives
@@ -25,11 +26,13 @@ class IndexEntry(msgspec.Struct, gc=False):
     values: Sequence[float]
     signature: str | None
     system: System
+    digest: Digest | None
     packed: tuple[PackedLine, CaseParts] | None = None
 
     @classmethod
     def of(cls, record: Record) -> "IndexEntry":
-        return cls(record, record.values.get("value", ()), record.signature, record.system)
+        values = record.values.get("value", ())
+        return cls(record, values, record.signature, record.system, record.digest)
 
     def is_of(self, version: str | None) -> bool:
         return self.record.version == version or self.record.version == without_constants(version)
@@ -75,9 +78,9 @@ def index_of(stored: StoredResult, benchmark: str) -> Mapping[Params, Sequence[I
                 continue
             values = parsed.values.get("value") or [None] * len(parsed.system)
             for parts in line.resolved:
-                at, case, system, _ = parts
-                own, signature = values[at] or (), parsed.signature[at]
-                index[case.params].append(IndexEntry(case, own, signature, system, (parsed, parts)))
+                at, case, system, _, digest = parts
+                own = values[at] or (), parsed.signature[at], system, digest
+                index[case.params].append(IndexEntry(case, *own, (parsed, parts)))
     return index
 
 

@@ -22,7 +22,7 @@ FOLDER = "shared"
 _NAME = "[0-9a-f]{16}"
 NAME_PATTERN = rf"^{_NAME}\Z"
 _PATH = re.compile(rf"(^|/){FOLDER}/{_NAME}\.jsonl\Z")
-_KEPT_PARSED = 4096
+_KEPT_PARSED = 8192
 
 T = TypeVar("T")
 

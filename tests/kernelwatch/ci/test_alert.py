@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from kernelwatch.ci.alerts import plan
 from kernelwatch.ci.github import connection
 from tests.kernelwatch.ci.mock_github import BOT, SECONDARY
+from tests.kernelwatch.made_up import digest
 from tests.kernelwatch.recorded import NAME, Recorded
 
 SITE = "https://us.example/toy/"
@@ -263,3 +264,15 @@ def test_mistakes_get_a_message(slowed, github, monkeypatch):
     monkeypatch.delenv("KERNELWATCH_SITE_URL"), monkeypatch.delenv("GITHUB_TOKEN")
     assert "GITHUB_TOKEN is not set" in alert(slowed, expect=2)
     assert "2 issues would change" in alert(slowed, "--dry-run")
+
+
+def test_other_outputs_have_an_issue_until_the_old_ones_are_back(project, github):
+    project.add(digest=digest())
+    commit = project.add(0.5, digest=digest(0), code="b")
+    alert(project)
+    (issue,) = github.issues
+    assert issue["title"].endswith(f"{commit[:8]}: norm.time_forward differs")
+    assert "y is off by 100%" in issue["body"] and "-50" not in issue["body"]
+    project.add(0.5, digest=digest(), code="c")
+    alert(project)
+    assert states(github) == ["completed"]

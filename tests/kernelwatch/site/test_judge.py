@@ -12,8 +12,10 @@ from scipy import stats
 
 from kernelwatch import site
 from kernelwatch.compare.causes import system_differences
+from kernelwatch.compare.digests import output_differences
 from kernelwatch.compare.pair import compare, nothing_changed
 from kernelwatch.model.case import Benchmark, Case, Series
+from kernelwatch.model.digests import Digest, Sketch
 from kernelwatch.model.record import Launch, Point, Record, System, as_dict
 from kernelwatch.model.settings import Settings
 from kernelwatch.site.parts import LaunchChanges
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.xdist_group("site")
 @pytest.fixture(scope="module")
 def page(browser):
     page = browser.new_page()
-    for name in ("format.js", "intervals.js", "judge.js"):
+    for name in ("format.js", "intervals.js", "judge.js", "digests.js"):
         page.add_script_tag(path=Path(site.__file__).with_name("static") / name)
     yield page
     page.close()
@@ -49,6 +51,7 @@ def example(chance):
             "method": method,
             "timerRevision": chance.choice(revisions.get(method, [None])),
             "onTheHost": method in ("host", None),
+            **chance.choice([{}, {}, {}, {"overwrites": ["x"]}, {"restored": ["x"]}]),
         }
 
     signatures = chance.choice([[None], ["a"], ["a", "b", None]]) if has_evidence else [None]
@@ -71,6 +74,7 @@ def judged_in_python(before, after, direction, alpha):
     def point(side):
         facts = {"signature": side["signature"], "quick": side["quick"]}
         facts |= {"method": side["method"], "timer_revision": side["timerRevision"]}
+        facts |= {key: side.get(key) for key in ("overwrites", "restored")}
         record = (
             Record("b", values={"value": side["processes"]}, **facts) if side["processes"] else None
         )
@@ -152,3 +156,30 @@ def test_the_page_and_the_judge_agree_on_what_differs(page):
     systems = [[record.system for record in pair] for pair in pairs]
     expected = [system_differences(*pair) for pair in systems]
     assert in_the_page(page, "systemDifferences", systems) == expected
+
+
+def pair_of_digests(chance):
+    def sketch(name):
+        numbers = [chance.choice([0, 1, 1, 1]) * chance.randint(2**17, 2**18)]
+        numbers += [chance.randint(-numbers[0], numbers[0]) for _ in range(6)]
+        return Sketch(name, "f[8]", -9, tuple(numbers), chance.choice([1e-12, 5e-5, 0.016]))
+
+    def edited(old):
+        by = chance.choice([1, 10, 3000, 10**7])
+        numbers = tuple(each + chance.randint(0, by) for each in old.numbers)
+        edits = [{"name": f"{old.name}2"}, {"form": "f[7]"}, {"not_finite": chance.randint(1, 2)}]
+        edit = chance.choice([*[{}] * 9, *[{"numbers": numbers}] * 4, {"exponent": -8}, *edits])
+        return replace(old, **edit)
+
+    old = [sketch(name) for name in "abcdefgh"[: chance.choice([1, 1, 2, 8])]]
+    new = chance.choice([[], [], [sketch("z")]]) + list(map(edited, old))
+    new = new[chance.choice([0, 0, 0, 1]) :][:8]
+    return Digest("in", tuple(old)), Digest(chance.choice([*["in"] * 9, "other"]), tuple(new))
+
+
+def test_the_page_and_the_judge_agree_on_outputs(page):
+    chance = random.Random(0)
+    pairs = [pair_of_digests(chance) for _ in range(600)]
+    expected = [output_differences(*(Record("b", digest=d) for d in pair)) for pair in pairs]
+    assert in_the_page(page, "outputDifferences", pairs) == expected
+    assert expected.count(None) > 30 and expected.count([]) > 100 < sum(map(bool, expected))

@@ -6,6 +6,7 @@ import json
 from kernelwatch.model.case import Benchmark, all_series
 from kernelwatch.model.record import GpuState, Launch, Ranks, Record, System
 from kernelwatch.store.recorder import Recorder
+from tests.kernelwatch.made_up import digest
 
 CASES = ("'a'", "'µ'", "3")
 SYSTEMS = [System("cpu", "gpu", uuid, "580", {"torch": "2.11"}) for uuid in ("one", "two")]
@@ -46,6 +47,8 @@ def random_record(chance, benchmark="b.time_it", case="3", processes=2, **facts)
         "signature": maybe(f"{chance.randint(0, 2):016}"),
         "gpu_states": tuple(chance.choices(states, k=chance.randint(0, 2))),
         "rounds": maybe(2),
+        "digest": maybe(digest(chance.choice([1, -2]), is_checked=chance.random() < 0.5)),
+        "restored": maybe(("x",)),
         "system": chance.choice(SYSTEMS),
     }
     return Record(benchmark, (case,), **drawn | facts)

@@ -11,6 +11,7 @@ from kernelwatch.store.evidence import Evidence, rewrite_run
 from kernelwatch.store.history import read_histories
 from kernelwatch.store.merge import merge_group
 from kernelwatch.store.record_index import case_records
+from tests.kernelwatch.made_up import digest
 from tests.kernelwatch.store.random_runs import CASES, SYSTEMS, random_record, save_run, suite
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -128,7 +129,7 @@ def test_a_damaged_line_is_named_and_kept(path, damage):
 
 
 def test_a_kill_at_any_write_of_packing_loses_nothing(path, monkeypatch):
-    rewrite_run(path, "one", records := run_of())
+    rewrite_run(path, "one", records := run_of(digest=digest()))
     write, allowed = evidence.write_atomically, []
 
     def write_or_die(*arguments):
@@ -137,7 +138,7 @@ def test_a_kill_at_any_write_of_packing_loses_nothing(path, monkeypatch):
 
     for module in (evidence, shared_parts):
         monkeypatch.setattr(module, "write_atomically", write_or_die)
-    for _ in range(5):
+    for _ in range(6):
         allowed.append(1)
         with pytest.raises(IndexError):
             rewrite_run(path, "one", records, packed=True)
@@ -196,3 +197,27 @@ def test_origins_are_those_of_the_records_behind_the_values(tmp_path, seed):
         assert {case: with_times(each) for case, each in case_records(stored)} == expected
     assert seen and all((a == b) == (a is b) for a in seen for b in seen)
     assert history.origins(("b.time_other", ())) == [None] * len(history.results)
+
+
+def test_a_digest_is_stored_once_and_one_that_flickers_costs_only_itself(path):
+    def added(run, last):
+        before = set(path.parent.glob("shared/*"))
+        records = [replace(r, digest=digest(n + 1)) for n, r in enumerate(run_of(run))]
+        records[-1] = replace(records[-1], digest=digest(last))
+        rewrite_run(path, run, records, packed=True)
+        return [json.loads(p.read_text()) for p in set(path.parent.glob("shared/*")) - before]
+
+    assert added("first", 3) and added("second", 3) == []
+    numbers = [3001, -3001, 3001, 3001, -3001, 3001, 3001]
+    row = ["y", "float32[8]", 0, numbers, 0.01, 0]
+    assert added("third", 3.001) == [{"digest": ["in", [row], False]}]
+
+
+@pytest.mark.parametrize("damage", [{"exponent": 9999}, {"numbers": [1]}, {"tolerance": 1e999}])
+def test_a_digest_that_cannot_be_compared_is_damage(path, damage):
+    line = json.loads(run_of(digest=digest())[0].to_json())
+    line["digest"]["outputs"][0] |= damage
+    path.parent.mkdir()
+    path.write_text(json.dumps(line) + "\n")
+    records, (problem,) = read(path)
+    assert records == [] and "out of range" in problem

@@ -12,8 +12,8 @@ from kernelwatch.ci.alerts.silence import DAYS_UNTIL_SILENT, MachineActivity
 from kernelwatch.gate.report import table_row
 from kernelwatch.history.explanations import explain
 from kernelwatch.model.grouping import grouped
-from kernelwatch.model.units import counted, format_value
-from kernelwatch.report.changes import size_of
+from kernelwatch.model.units import counted
+from kernelwatch.report.changes import levels_of, size_of
 from kernelwatch.report.terminal import markdown, printable, shell_word
 
 # With these, and lines of limited length, a text stays below GitHub's 65,536 characters.
@@ -122,11 +122,10 @@ def _table(shown: Sequence[Occurrence]) -> str:
     rows = [["Change", "Before", "After", "Case", "Machine", "State"], ["---"] * 6]
     for each in shown[:_MOST_ROWS]:
         change, history = each.change, each.timeline.history
-        levels = change.step.old, None if change.kind == "failure" else change.step.new
-        values = (format_value(level, change.series.benchmark.unit) for level in levels)
         place = f"{history.machine}, {history.environment}"[:_LONGEST_NAME]
-        texts = *(value[:_LONGEST_NAME] for value in values), change.series.long_name, place
-        rows.append([size_of(change), *map(_code, texts), _state(each)])
+        levels = (level and _code(level[:_LONGEST_NAME]) for level in levels_of(change))
+        names = map(_code, (change.series.long_name, place))
+        rows.append([size_of(change), *levels, *names, _state(each)])
     more = len(shown) - _MOST_ROWS
     ending = f"\n\nAnd {more} more, which `kernelwatch changes` lists." if more > 0 else ""
     return "\n".join(map(table_row, rows)) + ending
@@ -168,7 +167,7 @@ def _commands(alarming: Sequence[Occurrence], lead: Occurrence) -> Iterator[str]
 
     decisions = _few(map(accepting, alarming))
     yield (
-        "This issue closes by itself once the cases are back at their old level. If the change is "
+        "This issue closes by itself once the cases are back as they were. If the change is "
         "intended, run the workflow **Kernelwatch triage**, or these commands. With `noise` in "
         "place of `accept`, they dismiss a false alarm."
     )

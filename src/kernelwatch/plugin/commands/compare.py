@@ -12,14 +12,10 @@ from asv.console import log
 from asv.results import get_filename, get_result_hash_from_prefix
 
 from kernelwatch.compare.causes import system_differences
+from kernelwatch.compare.digests import with_outputs
 from kernelwatch.compare.findings import findings
-from kernelwatch.compare.pair import Comparison, compare, nothing_changed
-from kernelwatch.compare.timer_revisions import (
-    TIMER_REPLACED,
-    TIMER_REVISED,
-    timer_was_replaced,
-    timer_was_revised,
-)
+from kernelwatch.compare.pair import REGRESSIONS, Comparison, compare, nothing_changed
+from kernelwatch.compare.timer_revisions import harness_differences
 from kernelwatch.compare.verdicts import alpha_among
 from kernelwatch.config.layout import Layout
 from kernelwatch.git.command import Git
@@ -30,7 +26,7 @@ from kernelwatch.model.record import Point
 from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import format_value
 from kernelwatch.model.versions import may_be_same
-from kernelwatch.report.findings import assumed_directions, finding_as_text
+from kernelwatch.report.findings import allowed_outputs, assumed_directions, finding_as_text
 from kernelwatch.report.table import table
 from kernelwatch.report.terminal import show
 from kernelwatch.store.benchmark_list import read_benchmarks
@@ -87,7 +83,7 @@ def print_table(
     }
     places = {
         place: [
-            _overruled(each, factor if by_factor else None, use_stats)
+            with_outputs(_overruled(each, factor if by_factor else None, use_stats), differ[place])
             for each in _compared(old.get(place, {}), new.get(place, {}), settings, differ[place])
         ]
         for place in differ
@@ -114,13 +110,14 @@ def print_table(
     for comparisons in places.values():
         # Without a record, a case was not skipped but left out of the run.
         told = [c for c in comparisons if _mark(c) != "x" and (c.verdict or c.after.record)]
-        for finding in findings(told, ("failing", "missing", "slower", "faster")):
+        for finding in findings(told, (*REGRESSIONS, "faster")):
             show(f"\n{finding_as_text(finding)}")
     uncertain = ((place, c) for place in places for c in places[place] if _is_uncertain(c))
     if any(nothing_changed(differ[place], c.before, c.after) for place, c in uncertain):
         show(f"\nA move marked ~ is no commit's doing: {NOTHING_CHANGED}.")
-    if assumptions := assumed_directions(each for each, _ in rows):
-        show("\n".join(["", *assumptions]))
+    comparable = [each for each, _ in rows if _mark(each) != "x"]
+    if notes := assumed_directions(each for each, _ in rows) + allowed_outputs(comparable):
+        show("\n".join(["", *notes]))
     ours = (each for each, _ in rows if not each.series.case.is_peer)
     marks_of_ours = {_mark(each) for each in ours if not settings.quarantined.matches(each.series)}
     return bool(marks_of_ours & {"+", "!"}), bool(marks_of_ours & {"-", "*"})
@@ -225,7 +222,7 @@ def _mark(comparison: Comparison) -> str:
         return "x"
     if (before.value is None) != (after.value is None):
         return "!" if after.value is None else "*"
-    return {"slower": "+", "faster": "-"}.get(comparison.status, " ")
+    return {"slower": "+", "faster": "-", "differs": "!"}.get(comparison.status, " ")
 
 
 def _ratio(comparison: Comparison) -> float:
@@ -265,9 +262,8 @@ def _warn_of_different_systems(comparisons: Iterable[Comparison]) -> None:
     differences = {
         difference: None for a, b in pairs for difference in system_differences(a.system, b.system)
     }
-    for applies, text in (timer_was_revised, TIMER_REVISED), (timer_was_replaced, TIMER_REPLACED):
-        if any(applies(*pair) for pair in pairs):
-            log.warning(f"Warning: {text}. Measure both commits with this release")
+    for text in dict.fromkeys(text for pair in pairs for text in harness_differences(*pair)):
+        log.warning(f"Warning: {text}. Measure both commits with this release")
     if differences:
         log.warning(
             f"Warning: the commits were measured on different systems: {'; '.join(differences)}"

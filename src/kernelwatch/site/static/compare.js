@@ -4,6 +4,7 @@
 // Worst first, each with its tone.
 const OUTCOMES = new Map([
   ["newly failing", "bad"],
+  ["differs", "bad"],
   ["worse", "bad"],
   ["missing", "warn"],
   ["better", "good"],
@@ -18,7 +19,7 @@ const OUTCOMES = new Map([
   ["within noise", "muted"],
   ["same", "muted"],
 ]);
-const CHANGED = [...OUTCOMES.keys()].slice(0, 5);
+const CHANGED = [...OUTCOMES.keys()].slice(0, 6);
 const UNCHANGED = ["within noise", "same"];
 const EVERY_METRIC = { key: "all", name: "All but the rates" };
 const CASES_UNFOLDED = 100;
@@ -38,7 +39,7 @@ async function comparePage(view) {
   const sides = [view.commit("before", commits, after ? after - 1 : 1), after];
   const [first, second] = sides.map((index) => commits[index]);
   const results = await Promise.all(sides.map((index) => loadResult(machine, index)));
-  const everything = compareResults(catalogue, results);
+  const everything = compareResults(catalogue, results, await loadOtherDigests(machine, results));
 
   const only = namedBenchmark(view, benchmarks);
   // Across benchmarks, the first metric is a time for one and an error for another.

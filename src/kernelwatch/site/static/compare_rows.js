@@ -25,7 +25,7 @@ async function causesBetween(view, commits, sides, { benchmark, track, points, o
   const states = records.every(Boolean) ? stateDifferences(...records) : [];
   if (outcome === "unexplained")
     return bullets([...evidenceOfNoChange(...records), ...states], { class: "causes" });
-  if (!["worse", "better"].includes(outcome)) return null;
+  if (!["differs", "worse", "better"].includes(outcome)) return null;
   const { code } = await loadMarks(view.machine, benchmark, track);
   const between = code.filter(({ at }) => Math.min(...sides) < at && at <= Math.max(...sides));
   const items = between
@@ -78,6 +78,7 @@ function comparisonRow(view, commits, sides, row, causes) {
         caseName(paramsOf(benchmark, track)),
         isPeer(benchmark, track) && muted(" (peer)"),
         track.isQuarantined && [" ", badge("muted", "quarantined")],
+        row.differences && bullets(row.differences.slice(0, MOST_CAUSES), { class: "causes" }),
         causes,
       ],
       ...values.map((value) =>

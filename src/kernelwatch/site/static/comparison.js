@@ -9,6 +9,28 @@ async function loadResult(machine, index) {
   return { index, values, fromEvidence: new Set(fromEvidence), ...evidence };
 }
 
+/** The digests that two results do not share, by their numbers. */
+async function loadOtherDigests(machine, results) {
+  const byCase = new Map(results[0].records.map((each) => [each.case, each.digest]));
+  const pairs = results[1].records.map((each) => [byCase.get(each.case), each.digest]);
+  const numbers = pairs.filter(([old, now]) => old && now && old !== now).flat();
+  const digests = await Promise.all(numbers.map((number) => loadDigest(machine, number)));
+  return new Map(numbers.map((number, at) => [number, digests[at]]));
+}
+
+/** As in compare/digests.py. A row gains its `differences`, even if they are allowed. */
+function withOutputs(row, digests, isSameSource) {
+  const isTold = row.metric.key === "value" || row.outcome === "better";
+  const isJudged = row.values.every(isNumber) && row.outcome !== "benchmark changed";
+  const sides = row.points.map(({ record }) => digests.get(record?.digest));
+  const differences = (isTold && isJudged && outputDifferences(...sides)) || [];
+  if (!differences.length) return row;
+  const isChecked = sides.every((each) => each.is_checked);
+  if (!isChecked && !isSameSource) return { ...row, outcome: "differs", differences };
+  const why = isChecked ? "it passes its check" : "the sources are the same";
+  return { ...row, differences: [`${differences[0]}, but ${why}`] };
+}
+
 /** One side for `judgePair`. */
 function pointAt(result, track, metric) {
   const value = result.values[track.id];
@@ -29,6 +51,8 @@ function pointAt(result, track, metric) {
       (["host", "steps"].includes(record?.method) && metric.key !== "rank_memory"),
     method: isTime && record?.method,
     timerRevision: isTime && (record?.timer_revision ?? 1),
+    overwrites: record?.overwrites,
+    restored: record?.restored,
   };
 }
 
@@ -55,7 +79,7 @@ const haveSameSources = (first, second) =>
   first.sources !== null && first.sources === second.sources;
 
 /** Every track that either result has, with its outcome, as `asv compare` would mark it. */
-function compareResults({ commits, benchmarks, launchChanges }, results) {
+function compareResults({ commits, benchmarks, launchChanges }, results, digests) {
   const isStored = ({ values, fromEvidence }, { id }) =>
     !Number.isNaN(values[id]) && !fromEvidence.has(id);
   const pairs = benchmarks.flatMap((benchmark) =>
@@ -93,7 +117,8 @@ function compareResults({ commits, benchmarks, launchChanges }, results) {
       if (!isNumber(before)) return before === null ? "fixed" : "new";
       return judgedOutcome(points, metric, alpha, nothingChanged(points));
     };
-    return { benchmark, metric, track, points, values: [before, after], outcome: outcome() };
+    const row = { benchmark, metric, track, points, values: [before, after], outcome: outcome() };
+    return withOutputs(row, digests, isSameSource);
   });
   // A rate restates its time, so it takes that verdict even if only the evidence holds it.
   const times = new Map(
@@ -123,5 +148,7 @@ function comparisonWarnings(rows) {
       `kernelwatch's timer was revised between the two, which can move a time by up to ${100 * TIMER_SHIFT}%.`,
     rows.some(({ points }) => timerWasReplaced(...points)) &&
       "Only one of the two was timed on all streams and with its stalls, and the other time may be too short or too long.",
+    rows.some(({ points }) => restoringBegan(...points)) &&
+      "Only one of the two was timed with the inputs restored that each call overwrites.",
   ].filter(Boolean);
 }

@@ -42,6 +42,11 @@ function launchText(launch) {
   return facts.length ? `${name}\n${facts.join(", ")}` : name;
 }
 
+function sketchText({ name, form, exponent, numbers: [norm], not_finite: notFinite }) {
+  const size = Number((norm * 2 ** exponent).toPrecision(3));
+  return `${name}: ${form}, norm ${size}${notFinite ? `, ${notFinite} not finite` : ""}`;
+}
+
 function launchTimes(launches = []) {
   if (launches.length < 2 || !launches.every(({ seconds }) => seconds)) return "";
   return launches.map(({ seconds }) => formatValue(seconds, "seconds")).join(", ");
@@ -66,6 +71,8 @@ function factsOf(record, unit) {
     ["Timing", timingOf(record)],
     ["Inputs overwritten", record.overwrites?.join(", ")],
     ["Inputs restored", record.restored?.join(", ")],
+    ["Outputs", record.outputs?.outputs.map(sketchText).join("\n")],
+    ["Autotuned", record.choices?.map((choice) => choice.join(": ")).join("\n")],
     ["Ranks", record.ranks && ranksText(record.ranks, system)],
     ["Work", listed([...work, record.bound && `${record.bound}-bound`])],
     ["At the limit", typical(values.limit_time, "seconds")],

@@ -71,6 +71,8 @@ function changeTrace(state, line, isVisible) {
   );
   // A rate shows the changes of the time that it restates.
   const rises = (change) => change.worse !== state.metric.higherIsBetter;
+  const shapeOf = (change) =>
+    isMove(change) ? `triangle-${rises(change) ? "up" : "down"}` : "hexagram";
   return {
     meta: { role: "change", line: line.key },
     x: changes.map(({ at }) => at),
@@ -78,9 +80,7 @@ function changeTrace(state, line, isVisible) {
     mode: "markers",
     marker: {
       size: 16,
-      symbol: changes.map(
-        (change) => `triangle-${rises(change) ? "up" : "down"}${change.confirmed ? "" : "-open"}`,
-      ),
+      symbol: changes.map((change) => `${shapeOf(change)}${change.confirmed ? "" : "-open"}`),
       color: changes.map((change) => themeColour(toneOf(change))),
       line: { width: 2, color: themeColour("card") },
     },

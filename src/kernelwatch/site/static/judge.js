@@ -13,17 +13,21 @@ const alphaAmong = (tests) => Math.min(CASE_ALPHA, SUITE_ALPHA / Math.max(tests,
 
 /**
  * "slower", "faster", "same" or "undecided". Each side is `{value, processes, interval, threshold,
- * signature, quick, onTheHost, method, timerRevision}`. A rate's processes are those of the time
- * that it restates. Only a time or a rate has a `method` and a revision.
+ * signature, quick, onTheHost, method, timerRevision, overwrites, restored}`. A rate's processes
+ * are those of the time that it restates. Only a time or a rate has a `method` and a revision.
  */
 function judgePair(before, after, metric, alpha, nothingChanged = false) {
   const kind = judgeValues(before, after, metric, alpha);
-  if (kind !== "same" && (nothingChanged || timerWasReplaced(before, after))) return "undecided";
+  const isAnySize = timerWasReplaced(before, after) || restoringBegan(before, after);
+  if (kind !== "same" && (nothingChanged || isAnySize)) return "undecided";
   const isGraph = before.method === "graph" && after.method === "graph";
   if (kind === "same" || !isGraph || before.timerRevision === after.timerRevision) return kind;
   const [ratio] = costInterval([before.value], [after.value], false, alpha);
   return reaches(ratio, TIMER_SHIFT) ? kind : "undecided";
 }
+
+const restoringBegan = (...sides) =>
+  ["overwrites", "restored"].every((key) => sides.some((each) => each.method && each[key]?.length));
 
 function timerWasReplaced(...sides) {
   const hosts = sides.map(({ method, timerRevision }) => method === "host" && (timerRevision || 1));
@@ -42,8 +46,9 @@ function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
     const sides = [before.processes, after.processes];
     const higher = higherIsBetter && !isRate;
     const kind = judge(...sides, threshold, higher, alpha);
-    const canAgree = before.signature && before.signature === after.signature && !after.onTheHost;
-    if (kind === "undecided" && canAgree && agree(...sides, threshold, higher)) return "same";
+    const canAgree = before.signature && before.signature === after.signature;
+    if (kind === "undecided" && canAgree && agree(...sides, threshold, higher, after.onTheHost))
+      return after.onTheHost ? kind : "same";
     const [cost] = costInterval(...sides, higher, alpha);
     const isFar = sides.some(({ length }) => length === 1) && reaches(cost, 3 * threshold);
     return isFar ? (cost > 1 ? "slower" : "faster") : kind;
@@ -57,10 +62,11 @@ function judgeValues(before, after, { higherIsBetter, isRate }, alpha) {
 
 const reaches = (ratio, threshold) => !(1 / (1 + threshold) < ratio && ratio < 1 + threshold);
 
-function agree(before, after, threshold, higherIsBetter) {
+function agree(before, after, threshold, higherIsBetter, onTheHost) {
   const [cost] = costInterval([median(before)], [median(after)], higherIsBetter, CASE_ALPHA);
   const processes = 2 / (1 / before.length + 1 / after.length);
-  const allowed = Math.min(1.5 - 1 / Math.sqrt(processes), 1);
+  const [atFirst, toCatch] = onTheHost ? [0.75, 2] : [0.5, 1.5];
+  const allowed = Math.min(toCatch - (toCatch - atFirst) / Math.sqrt(processes), 1);
   return 1 / (1 + threshold) < cost && cost < 1 + allowed * threshold;
 }
 

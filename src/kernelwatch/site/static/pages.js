@@ -41,7 +41,11 @@ const PAGES = new Map(
     gpus: { tab: "GPUs", scripts: SWEEP_SCRIPTS, build: (v) => gpusPage(v) },
     compare: {
       tab: "Compare",
-      scripts: [...CASE_SCRIPTS, ...VERDICT_SCRIPTS, "evidence", "marks", "compare_rows"],
+      scripts: [
+        ...CASE_SCRIPTS,
+        ...VERDICT_SCRIPTS,
+        ...["evidence", "marks", "digests", "compare_rows"],
+      ],
       build: (v) => comparePage(v),
     },
   }),

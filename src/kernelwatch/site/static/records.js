@@ -1,6 +1,8 @@
 // The records behind a commit's values, as site/evidence.py and site/parts.py packed them.
 "use strict";
 
+const DIGESTS_PER_FILE = 500;
+
 const unpackedEvidence = new WeakMap();
 
 /** `recordOf(track)` lacks the launches, the work and the signature's text; see `withParts`. */
@@ -14,6 +16,7 @@ async function loadEvidence(machine, index) {
     const byCase = new Map(records.map((record) => [record.case, record]));
     const { exceptions, low, high } = packed;
     unpackedEvidence.set(packed, {
+      records,
       recordOf: ({ id, case: number }) =>
         id in exceptions ? records[exceptions[id]] : byCase.get(number),
       intervalOf: ({ id }) =>
@@ -48,7 +51,14 @@ async function withParts(machine, record) {
   const file = partStarts.findLastIndex((start) => start <= record.part);
   const part = (await loadData(machine, `parts/${file}`))[record.part - partStarts[file]];
   const launches = part.launches.map((each, at) => ({ ...each, seconds: record.launchTimes[at] }));
-  return { ...record, ...part, launches };
+  return { ...record, ...part, launches, outputs: await loadDigest(machine, record.digest) };
+}
+
+/** A record has only the number of its digest, which is zero if there is none. */
+async function loadDigest(machine, number) {
+  if (!number) return null;
+  const digests = await loadData(machine, `parts/digests-${Math.floor(number / DIGESTS_PER_FILE)}`);
+  return digests[number % DIGESTS_PER_FILE];
 }
 
 async function recordBehind(machine, track, index) {

@@ -9,7 +9,9 @@ async function regressionPage(view) {
   const { commit, changes, isSweeping } = await loadData(machine, `findings/${entry.file}`);
   view.pin("commit", commit.hash);
   const wanted = view.get("case");
-  const change = wanted === null ? changes[0] : changes.find(({ name }) => name === wanted);
+  const named = changes.filter(({ name }) => wanted === null || name === wanted);
+  // A case can have both other outputs and another time.
+  const change = named.find(({ kind }) => kind === view.get("kind")) ?? named[0];
   if (!change)
     throw new Gone(`${shortHash(commit.hash)} is no longer blamed for a change in ${wanted}.`, [
       "case",
@@ -129,7 +131,7 @@ function casesSection(view, changes, chosen) {
   const hasSeveral = distinct(changes.map(({ benchmark }) => benchmark)).length > 1;
   const rows = shown.map((change) => {
     const link = {
-      href: view.changed({ case: change.name }),
+      href: view.changed({ case: change.name, kind: kindInALink(change) }),
       "data-reveal": "finding",
       "aria-current": change === chosen && "true",
     };

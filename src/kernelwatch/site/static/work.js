@@ -10,7 +10,7 @@ const WORK_LISTS = new Map([
   ["fixed", ["fixed", null, "No regression has been fixed."]],
   ["failures", ["past failures", null, "No case has failed and recovered."]],
   ["better", ["improvements", null, "No improvement has been found."]],
-  ["excused", ["other moves", null, "No move has been put down to anything but a commit."]],
+  ["excused", ["other moves", null, "Every move is a regression or a plain improvement."]],
 ]);
 
 const loadWork = (machine, list) =>
