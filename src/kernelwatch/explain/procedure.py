@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.compare.causes import system_differences
+from kernelwatch.compare.digests import output_differences
 from kernelwatch.errors import UsageError
 from kernelwatch.explain.counters import NoCounters, read_counters
 from kernelwatch.explain.kernels import Explanation, Kernel, Observation
@@ -39,6 +40,8 @@ def explained(
         found = Explanation(case, str(pair.base.commit), pair.head.commit, gpu, before, after)
         if differences := system_differences(before.record.system, after.record.system):
             found.notes.append(f"The two sides also differ in {', '.join(differences)}.")
+        if outputs := output_differences(before.record, after.record):
+            found.notes.append(f"The outputs differ: {'; '.join(outputs)}.")
         progress.say("Disassembling")
         kernels = found.kernels
         if with_counters and kernels:

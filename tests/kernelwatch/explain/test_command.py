@@ -11,7 +11,7 @@ from kernelwatch.explain.counters import NoCounters, parse_counters, read_counte
 from kernelwatch.explain.procedure import chosen_case
 from kernelwatch.model.case import Benchmark, all_series
 from kernelwatch.model.patterns import CasePatterns
-from tests.kernelwatch.signed_project import SECOND, SignedProject
+from tests.kernelwatch.signed_project import SECOND, SUITE, SignedProject
 from tests.scratch import Scratch
 
 STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
@@ -78,6 +78,16 @@ def test_a_wrong_kernel_gets_its_diff_and_no_time(project):
     output = project.run("kernelwatch", "explain", "HEAD~1", "HEAD", "--bench", SECOND)
     assert "HEAD gets no time, because of its wrong output" in output
     assert "SASS" in output and "13μs" not in output
+
+
+def test_other_outputs_are_named(project):
+    for value in (2, 3):
+        edit = "self.y = __import__('numpy').full(4, toy.VALUE)\n        return ["
+        suite = SUITE.replace("return [", edit)
+        package = f"KERNELS, HOST_SECONDS, WRONG, VALUE = {{}}, {{}}, (), {value}.0"
+        project.commit("Value", {"benchmarks/b.py": suite, "src/toy/__init__.py": package})
+    output = project.run("kernelwatch", "explain", "HEAD~1", "HEAD", "--bench", SECOND)
+    assert "The outputs differ: y is off by" in output
 
 
 def test_without_a_gpu_it_says_so(tmp_path):
