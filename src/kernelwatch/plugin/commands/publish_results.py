@@ -55,7 +55,7 @@ def fed_from(
     known = repo.get_revisions({commit for history in histories for commit in history.dates})
     starts = defaultdict(set)
     for change in changes:
-        if change.kind != "failure":
+        if change.is_move:
             starts[change.series.key].add(change.after)
     results = []
     for history in histories:
