@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kernelwatch.compare.outputs import digest_differences
 from kernelwatch.compare.pair import Comparison
-from kernelwatch.model.digests import MOST_OUTPUTS, Digest
+from kernelwatch.model.digests import MOST_OUTPUTS
 from kernelwatch.model.record import Origin, Record
 
 _Measured = Record | Origin | None
@@ -14,14 +14,10 @@ def output_differences(before: _Measured, after: _Measured) -> list[str] | None:
     """Returns None if the two cannot be compared."""
     old, new = (each.digest if each else None for each in (before, after))
     if old and new and len(new.outputs) == MOST_OUTPUTS:
-        old = _still_kept(old, new)
+        # A new output may have pushed another out of a full digest.
+        names = {each.name for each in new.outputs}
+        old = replace(old, outputs=tuple(e for e in old.outputs if e.name in names) or old.outputs)
     return digest_differences(old, new)
-
-
-def _still_kept(old: Digest, new: Digest) -> Digest:
-    """A new output may have pushed another out of a full digest."""
-    names = {each.name for each in new.outputs}
-    return replace(old, outputs=tuple(e for e in old.outputs if e.name in names) or old.outputs)
 
 
 def passes_check(*sides: _Measured) -> bool:

@@ -48,10 +48,10 @@ def _differing(track: NormalizedTrack) -> Iterator[tuple[int, int]]:
                 yield before, at
 
 
-def with_returns(history: History, oldest_first: Sequence[Change]) -> list[Change]:
+def with_returns(oldest_first: Sequence[Change]) -> list[Change]:
     """Old outputs that come back fix all changes since, unless one of those was accepted."""
-    kept, positions = dict(enumerate(oldest_first)), history.positions
-    of_outputs = (at for at, each in kept.items() if each.kind == "output" and each.worse)
+    kept = dict(enumerate(oldest_first))
+    of_outputs = (at for at, each in kept.items() if each.kind == "output")
     for own in grouped(of_outputs, lambda at: kept[at].series).values():
         pending: list[int] = []
         for at in own:
@@ -60,17 +60,22 @@ def with_returns(history: History, oldest_first: Sequence[Change]) -> list[Chang
             pending = [i for i in pending if kept[i].fixed_at in (None, change.after)]
             olds = (output_differences(kept[i].outputs[0], change.outputs[1]) for i in pending)
             if (first := next((n for n, found in enumerate(olds) if found == []), None)) is None:
-                pending = [] if change.state == "accepted" else [*pending, at]
+                if change.worse:
+                    pending = [] if change.state == "accepted" else [*pending, at]
                 continue
             del kept[at]
             for i in pending[first:]:
                 state = "fixed" if kept[i].state == "open" else kept[i].state
                 kept[i] = replace(kept[i], fixed_at=change.after, state=state)
+    return list(kept.values())
 
-    others = grouped((e for e in kept.values() if e.kind == "output"), lambda e: e.series.case)
+
+def with_marked_steps(history: History, changes: Sequence[Change]) -> list[Change]:
+    """A gain that comes with other outputs is no plain gain."""
+    others = grouped((e for e in changes if e.kind == "output"), lambda e: e.series.case)
+    positions = history.positions
 
     def marked(step: Change) -> Change:
-        """A gain that comes with other outputs is no plain gain."""
         first, last = (positions[each] for each in step.span)
         for each in others.get(step.series.case, ()):
             is_here = first < positions[each.after] and positions[each.before] < last
@@ -78,4 +83,4 @@ def with_returns(history: History, oldest_first: Sequence[Change]) -> list[Chang
                 return replace(step, outputs=each.outputs)
         return step
 
-    return [marked(each) if each.kind == "step" else each for each in kept.values()]
+    return [marked(each) if each.kind == "step" else each for each in changes]

@@ -15,6 +15,8 @@ from kernelwatch.store.rechecks import Recheck
 
 # The detector sets a level this short aside as a spike.
 _LONGEST_SPIKE = 2
+_RAN = "same", "faster", "slower"
+_REFUTING = {"failure": _RAN, "output": (*_RAN, "undecided")}
 _PROOFS = {"failure": "failing", "output": "differs"}
 
 
@@ -103,11 +105,7 @@ def _shares(step: Step, proofs: Sequence[Recheck]) -> list[Step]:
 def is_refuted(change: Change) -> bool:
     """Tells whether the gate measured the change's whole range, and did not find it."""
     ends = change.span if change.step.confirmed else (change.before, change.after)
-    refuting = {"same", "faster" if change.worse else "slower"}
-    if not change.is_move:
-        refuting.add("slower")
-    if change.kind == "output":
-        refuting.add("undecided")
+    refuting = _REFUTING.get(change.kind, ("same", "faster" if change.worse else "slower"))
     return change.proof is None and any(
         (each.before, each.after) == (ends[0].commit, ends[1].commit) and each.verdict in refuting
         for each in _latest(change.rechecks)

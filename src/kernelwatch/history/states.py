@@ -10,7 +10,7 @@ import numpy as np
 from kernelwatch.errors import UsageError
 from kernelwatch.git.trees import ACCEPT_TRAILER
 from kernelwatch.history.change import Change, State
-from kernelwatch.history.outputs import with_returns
+from kernelwatch.history.outputs import with_marked_steps, with_returns
 from kernelwatch.history.rechecks import is_refuted
 from kernelwatch.history.removals import Removals
 from kernelwatch.model.case import Series
@@ -107,7 +107,8 @@ def with_states(
             quarantined=settings.quarantined.matches(change.series),
         )
 
-    return _once_each(with_returns(history, list(map(settled, changes))), triage.order)
+    changes = with_returns(list(map(settled, changes)))
+    return _once_each(with_marked_steps(history, changes), triage.order)
 
 
 def _once_each(changes: Sequence[Change], order: Mapping[str, int]) -> list[Change]:

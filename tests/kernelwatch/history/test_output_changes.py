@@ -36,7 +36,7 @@ def states(project):
         ([A, B, C, A], [(1, "fixed"), (2, "fixed")]),
         (CHECKED, [(1, None)]),
         ([CHECKED[0], B], [(1, "open")]),
-        ([A, CHECKED[1]], [(1, "open")]),
+        ([A, *CHECKED[::-1]], [(1, "fixed")]),
         ([CHECKED[0], B, CHECKED[0]], [(1, "fixed")]),
     ],
 )

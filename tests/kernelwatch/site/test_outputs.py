@@ -77,6 +77,7 @@ def test_all_name_the_same_case_commit_and_error(project, new_tab):
     assert f"{BARE}: differs" in project.asv("continuous", first, last, expect=1)
 
     project.asv("publish")
+    assert json.loads((project.root / "html/regressions.json").read_text()) == {"regressions": []}
     tab = new_tab(project.root / "html")
     (entry,) = tab.open().texts(".entry")
     assert entry.startswith("differs open Sum in halves") and difference in entry
