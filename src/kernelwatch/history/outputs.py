@@ -12,6 +12,9 @@ from kernelwatch.model.grouping import grouped
 from kernelwatch.model.record import Origin
 from kernelwatch.store.history import History
 
+# Outputs that change at every commit would otherwise be held against all earlier ones.
+_LOOK_BACK = 16
+
 
 def find_output_changes(history: History, track: NormalizedTrack) -> Iterator[Change]:
     if track.series.metric != "value" or not track.series.can_regress:
@@ -58,13 +61,14 @@ def with_returns(oldest_first: Sequence[Change]) -> list[Change]:
             change = kept[at]
             # Two versions of a benchmark may both show the return.
             pending = [i for i in pending if kept[i].fixed_at in (None, change.after)]
-            olds = (output_differences(kept[i].outputs[0], change.outputs[1]) for i in pending)
-            if (first := next((n for n, found in enumerate(olds) if found == []), None)) is None:
+            tried, new = pending[:1] + pending[-_LOOK_BACK:], change.outputs[1]
+            undone = [i for i in tried if output_differences(kept[i].outputs[0], new) == []]
+            if not undone:
                 if change.worse:
                     pending = [] if change.state == "accepted" else [*pending, at]
                 continue
             del kept[at]
-            for i in pending[first:]:
+            for i in pending[pending.index(undone[0]) :]:
                 state = "fixed" if kept[i].state == "open" else kept[i].state
                 kept[i] = replace(kept[i], fixed_at=change.after, state=state)
     return list(kept.values())

@@ -10,7 +10,7 @@ from kernelwatch.model.outputs import PROJECTIONS, Output, Outputs, rounding_of
 MOST_OUTPUTS, _NUMBERS = 8, 6
 # The numbers are rounded to this share of the tolerance, so that noise seldom changes them.
 _STEP = 1 / 8
-_MOST_BITS, _LARGEST_NORM = 1000, 1e290
+_MOST_BITS = 1000
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,9 @@ class Digest:
 
 
 def digest_of(outputs: Outputs) -> Digest | None:
-    steady = [e for e in outputs.arrays if not e.is_random and e.norm < _LARGEST_NORM]
+    steady = [each for each in outputs.arrays if not each.is_random][:MOST_OUTPUTS]
     inputs = short_hash(sorted(outputs.inputs.values()))[:8]
-    sketches = tuple(map(_sketch, steady[:MOST_OUTPUTS]))
-    return Digest(inputs, sketches, outputs.is_checked) if steady else None
+    return Digest(inputs, tuple(map(_sketch, steady)), outputs.is_checked) if steady else None
 
 
 def _sketch(output: Output) -> Sketch:
