@@ -69,7 +69,7 @@ def test_without_signatures_a_series_that_has_spiked_before_is_only_suspected(pr
 
 
 @pytest.mark.parametrize("later", [1, 6])
-@pytest.mark.parametrize("edits", ["README.md", "tests/test_toy.py", "Makefile"])
+@pytest.mark.parametrize("edits", ["README.md", "docs/figure.png"])
 def test_a_move_where_nothing_changed_is_no_regression(project, edits, later):
     project.add_many([1] * 4)
     project.add_many([1.3] * later, edits=edits)
