@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.outputs import PROJECTIONS, Output, Outputs, rounding_of
 
-_MOST_OUTPUTS, _NUMBERS = 8, 6
+MOST_OUTPUTS, _NUMBERS = 8, 6
 # The numbers are rounded to this share of the tolerance, so that noise seldom changes them.
 _STEP = 1 / 8
+_MOST_BITS = 1000
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Sketch:
     numbers: tuple[int, ...]
     tolerance: float
     not_finite: int = 0
+
+    def __post_init__(self) -> None:
+        fits = self.exponent + max(map(abs, self.numbers), default=0).bit_length() < _MOST_BITS
+        if not (fits and len(self.numbers) == 1 + _NUMBERS and math.isfinite(self.tolerance)):
+            raise ValueError("a digest's numbers are out of range")
 
     def error(self, later: "Sketch") -> float:
         """Estimates the distance between the two outputs, relative to this one's size."""
@@ -39,7 +45,7 @@ class Digest:
 
 
 def digest_of(outputs: Outputs) -> Digest | None:
-    steady = [each for each in outputs.arrays if not each.is_random][:_MOST_OUTPUTS]
+    steady = [each for each in outputs.arrays if not each.is_random][:MOST_OUTPUTS]
     inputs = short_hash(sorted(outputs.inputs.values()))[:8]
     return Digest(inputs, tuple(map(_sketch, steady)), outputs.is_checked) if steady else None
 
