@@ -69,7 +69,7 @@ class Outcome:
             return NO_VERDICT, f"No verdict: {self.error}"
         if self.is_identical:
             return PASS, (
-                "Passed: the installed packages, the benchmarks and the environment are identical, "
+                "Passed: the two sides are identical but for prose and pictures, "
                 "so nothing was measured (--always measures anyway)"
             )
         if count := sum(finding.worst.is_regression for finding in self.findings):

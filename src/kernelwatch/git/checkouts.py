@@ -101,7 +101,10 @@ def _add_submodules(revision: Revision, folder: Path, sources: Sequence[Path]) -
             clone(*options, "submodule", "update", "--init", "--", entry.path)
         except GitError as error:
             cause = str(error).partition("fatal: ")[2].partition("\n")[0] or error
-            raise GitError(f"its submodule {entry.path} cannot be fetched: {cause}") from error
+            remedy = "run `git submodule update --init --recursive` at that commit"
+            raise GitError(
+                f"its submodule {entry.path} cannot be fetched ({cause}); {remedy}"
+            ) from error
         # With `update = none`, it is meant to stay empty.
         if (inner / ".git").exists():
             _add_submodules(Revision(Git(inner), entry.blob), inner, stores or [inner])

@@ -82,5 +82,7 @@ class Pair:
         pair = replace(self, base=base, head=head, checkout=checkout)
         renames.require_distinct(checkout.suite.benchmarks.values())
         if not pair.series and (failure := checkout.suite.failure or base.suite.failure):
+            if base.tree.failure:
+                raise UsageError(f"BASE does not build: {base.tree.failure.reason}")
             raise UsageError(f"Failed to import the benchmark suite: {failure.reason}")
         return pair

@@ -9,6 +9,7 @@ import torch
 
 from kernelwatch.worker.cuda.rotation import Rotation
 from kernelwatch.worker.outputs.trials import Trials
+from kernelwatch.worker.outputs.values import Values
 from kernelwatch.worker.suites.instance import Roles
 from tests.kernelwatch.signed_project import SignedProject
 
@@ -115,3 +116,11 @@ def test_a_time_beyond_the_limit_is_stored_only_if_the_outputs_show_the_work(tmp
     failed = {key: each.reason for key, each in project.evidence(commit).items() if each.reason}
     assert list(failed) == [("b.Short.time_idle", "0.0005")]
     assert "no output shows that the work was done" in str(failed)
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 8, 100])
+def test_an_offset_or_one_wrong_value_in_a_small_output_is_seen_at_about_its_size(size):
+    right = np.resize([1.0, -1.0], size)
+    for wrong in right + 0.01, *(right + 0.01 * np.eye(size)[: min(size, 8)]):
+        error = Values(right).summary("y").error(Values(wrong).summary("y")).overall
+        assert 0.6 < error / (np.linalg.norm(wrong - right) / np.linalg.norm(right)) < 1.5

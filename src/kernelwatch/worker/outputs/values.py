@@ -13,6 +13,9 @@ from kernelwatch.model.outputs import PROJECTIONS, Output, segments_of
 from kernelwatch.worker.arrays import as_tensor, is_array, library_of
 
 _CHUNK, _PERIOD, _SAMPLE = 2**25, 8191, 64
+# Its directions weigh an offset, and each value of a small tile, within 40% of their true size.
+# Stored digests depend on it.
+_SEED = 2130
 # A mask's stand-in for minus infinity would drown all the other values of its tile.
 _HUGE = {"float64": 1e150}
 _HUGE_OTHERWISE = 1e30
@@ -184,6 +187,6 @@ def _directions(library: str, device: Any, length: int, dtype: Any) -> Any:
 
 @functools.cache
 def _table(library: str, device: Any, dtype: Any) -> Any:
-    chance, place = random.Random(0), {"device": device} if library == "torch" else {}
+    chance, place = random.Random(_SEED), {"device": device} if library == "torch" else {}
     rows = [[(chance.random() - 0.5) * 12**0.5 for _ in range(_PERIOD)] for _ in range(PROJECTIONS)]
     return sys.modules[library].asarray(rows, dtype=dtype, **place)

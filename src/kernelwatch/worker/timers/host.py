@@ -94,7 +94,7 @@ class HostTimer:
 
 def _restorer(instance: Instance) -> Callable[[], None] | None:
     """asv runs `setup` before each call, but a script has none, and one may keep its arrays."""
-    names = instance.roles.overwritten
+    names = instance.roles.overwritten if instance.attribute("mutates") is None else ()
     held = held_arrays(instance) if names else {}
     arrays = filter(None, (Values.of(held[name]) for name in names if name in held))
     copies = [(each, each.copy()) for each in arrays]
