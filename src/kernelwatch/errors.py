@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _LEAST_ROOM = 2**20
+CROWDED_OUT = "the GPU's memory ran out while another process used it"
 _MACHINE_FAULTS = (
+    CROWDED_OUT,
     *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ENFILE, errno.ESTALE)),
     # These are CUDA's words.
     "uncorrectable ECC error",

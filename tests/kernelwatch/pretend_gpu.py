@@ -14,6 +14,7 @@ from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.record import GpuState, Launch, System
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.worker import loop
+from kernelwatch.worker.cuda import nvml
 from kernelwatch.worker.cuda.cubin import Cubin
 from kernelwatch.worker.suites.instance import verify
 from kernelwatch.worker.timers.timer import Unsuitable
@@ -37,6 +38,11 @@ def launches_of(instance):
         cubin = Cubin((NOTES / file).read_bytes())
         resources = cubin.registers("flip"), cubin.stack_bytes("flip")
         yield Launch(name, (64, 1, 1), (256, 1, 1), *resources), cubin, seconds
+
+
+class Monitor(str):
+    def state(self):
+        return GpuState(other_processes=other_processes())
 
 
 class Timer:
@@ -92,6 +98,7 @@ class Inspector:
 # A GPU of its own for each project, so that tests do not wait for each other.
 loop._Worker.system = lambda _: System("cpu", "Pretend GPU", f"pretend-{NOTES.stat().st_ino}")
 loop._Worker._distributed = None
+nvml.GpuMonitor = Monitor
 loop._Worker._gpu_timers = {name: Timer(name) for name in ("graph", "events", "cupti", "host")}
 loop.accelerators.gpu_wait = lambda: lambda: None
 loop._Worker._inspector = Inspector()

@@ -141,7 +141,10 @@ def _as_changes(
         first, last = span_of(candidates)
         yield Change(
             track.stored,
-            step,
+            # Only the gate can tell the commit's doing from that of an edit that kept the version.
+            replace(step, confirmed=False)
+            if track.provenance.inputs_changed(before, after)
+            else step,
             track.threshold,
             results[before],
             results[after],

@@ -35,6 +35,8 @@ def explain(change: Change, history: History) -> list[str]:
         before, after = change.span if change.excuse else (change.before, change.after)
         notes = setup_differences(before.setup, after.setup)
     notes[:0] = change.differences
+    if old and new and old.digest and new.digest and old.digest.inputs != new.digest.inputs:
+        notes.append("the benchmark's inputs differ")
     if change.excuse:
         notes.append(f"{_in_words(change, change.excuse)}: not a regression")
     elif change.differences and not change.differs:

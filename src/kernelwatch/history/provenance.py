@@ -42,6 +42,12 @@ class Provenance:
             return replace(found, hardware=True)
         return found
 
+    def inputs_changed(self, before: int, after: int) -> bool:
+        """Inputs that are drawn without a seed differ every time, which says nothing."""
+        hashes = [each and each.digest and each.digest.inputs for each in self.origins]
+        old, new = hashes[before], hashes[after]
+        return bool(old and new and old != new) and max(map(hashes.count, (old, new))) > 1
+
     def code_changed(self, before: int, after: int) -> bool | None:
         """Goes by the signatures, or else by the launches. Returns None if neither tells."""
         if (by_signature := self.between(before, after).signature) is not None:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
+from kernelwatch.errors import CROWDED_OUT
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import MOST_LIMIT_SHARE, cut_message
@@ -169,12 +170,23 @@ class _Worker:
                 _tear_down(made)
             answer = self._explain(error)
             is_out_of_memory = type(error).__name__ == "OutOfMemoryError"
+            if is_out_of_memory and self._shares_the_gpu(task):
+                answer = Failure(f"{CROWDED_OUT}\n{answer.reason}")
         if isinstance(answer, Unsuitable):
             return Reply(Result(Sample()), retire=True, ask_again_with=answer.instead)
         libraries = {} if isinstance(answer, Skip) else self._libraries.versions()
         # After a fault nothing in this process can be trusted, the CUDA context least of all.
         retire = isinstance(answer, Failure)
         return Reply(Result(answer, libraries), retire, out_of_memory=is_out_of_memory)
+
+    def _shares_the_gpu(self, task: Time | Trace) -> bool:
+        """Only a case that is being timed in one process is meant to have the GPU to itself."""
+        is_alone = isinstance(task, Time) and not task.is_rehearsal and self._distributed is None
+        if not (is_alone and self._spec.gpu_uuid):
+            return False
+        from kernelwatch.worker.cuda.nvml import GpuMonitor
+
+        return bool(GpuMonitor(self._spec.gpu_uuid).state().other_processes)
 
     def _measure(self, task: Time, made: list[Instance]) -> Sample | Unsuitable:
         make = self._factory(task, made)

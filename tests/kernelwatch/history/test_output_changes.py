@@ -85,6 +85,25 @@ def test_a_bisection_places_both_the_outputs_and_the_slowdown(project):
     assert not questions(project)
 
 
+@pytest.mark.parametrize(
+    ("verdict", "story"),
+    [(("same",), ("suspected", "noise")), (("slower", 2.0), ("confirmed", "open"))],
+)
+def test_a_step_onto_other_inputs_blames_a_commit_only_if_the_gate_does(project, verdict, story):
+    project.add_many([1] * 4, digest=A)
+    project.add_many([2] * 6, code="b", digest=digest(1, "a larger shape"))
+    assert project.story() == [(4, "worse", "suspected", "open")] and questions(project) == [(3, 4)]
+    assert "the benchmark's inputs differ" in project.kernelwatch("changes")
+    project.recheck(3, 4, *verdict, version="1")
+    assert project.story() == [(4, "worse", *story)]
+
+
+def test_inputs_that_always_differ_do_not_put_a_step_in_doubt(project):
+    for at in range(8):
+        project.add(1 + at // 4, code="ab"[at // 4], digest=digest(1, str(at)))
+    assert project.story() == [(4, "worse", "confirmed", "open")]
+
+
 def test_a_gain_with_other_outputs_says_so(project):
     project.add(digest=A)
     project.add(0.5, digest=B, code="b")
