@@ -114,6 +114,9 @@ class _Process:
             )
             stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
             printed = stack.enter_context(contextlib.redirect_stderr(sys.stdout))
+            # Other tests import this project's own `benchmarks`.
+            namesakes = [name for name in sys.modules if name.partition(".")[0] in self._own]
+            stack.callback(sys.modules.update, {name: sys.modules.pop(name) for name in namesakes})
             stack.callback(self._leave, list(sys.meta_path))
             sys.modules.update(self._modules)
             sys.meta_path[:0] = self._finders

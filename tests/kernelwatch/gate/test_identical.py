@@ -15,7 +15,7 @@ def test_docs_alone_pass_unmeasured_in_the_same_json_unless_asked_always(start):
     project = start(SUITE, "COST = 1")
     project.commit("Docs", {"README.md": "More"})
     report = project.gate("HEAD~1", "HEAD")
-    assert "are identical, so nothing was measured" in report["summary"]
+    assert "identical but for prose and pictures, so nothing was measured" in report["summary"]
     assert (report["rounds"], report["cases"], report["findings"]) == (0, [], [])
     assert not (project.root / "notes" / "ran").exists()
 

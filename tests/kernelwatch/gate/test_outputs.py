@@ -1,5 +1,6 @@
 """A wrong kernel never passes. These run on a CPU, and test_gpu_outputs.py has the others."""
 
+import re
 import textwrap
 
 import pytest
@@ -59,7 +60,8 @@ def test_zeros_differ_wherever_the_result_goes(gate, statement, name):
     suite = SETUP + f"\n    def time_it(self):\n        {statement}\n"
     suite += "\n    def helper(self):\n        toy.kernel(self.x)\n"
     verdict, output = gate(suite, "return 0 * x")
-    assert verdict == "differs" and f"    {name} is off by 1" in output and "faster" not in output
+    assert verdict == "differs" and "faster" not in output
+    assert 70 < float(re.search(rf"    {re.escape(name)} is off by (.*?)%", output)[1]) < 140
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ SUITE = '''
         def setup(self, provider, count):
             if provider == "theirs":
                 raise NotImplementedError("theirs needs a GPU")
-            with Path(__file__).with_name("calls").open("a") as calls:
+            with Path("CALLS").open("a") as calls:
                 print(count, file=calls)
 
         def time_sum(self, provider, count):
@@ -42,7 +42,8 @@ SUITE = '''
 def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
     scratch = FakeScratch(tmp_path, preload=[])
     scratch.hide_torch()
-    commit = scratch.commit("Start", {"benchmarks/sums.py": SUITE})
+    calls = tmp_path / "notes" / "calls"
+    commit = scratch.commit("Start", {"benchmarks/sums.py": SUITE.replace("CALLS", str(calls))})
     scratch.git("checkout", "--quiet", "--detach")
     scratch.git("branch", "--delete", "main")
     scratch.asv("run")
@@ -63,7 +64,6 @@ def test_one_commit_on_a_cpu_with_a_missing_peer(tmp_path, new_tab):
     # The command measures this case alone, and leaves the stored result as it is.
     tab.click("#values a")
     assert "host clock" in tab.text("#point")
-    calls = tmp_path / "benchmarks" / "calls"
     calls.unlink()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = ["sh", "-c", tab.page.text_content("#command")]

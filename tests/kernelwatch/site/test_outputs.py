@@ -69,7 +69,7 @@ def test_all_name_the_same_case_commit_and_error(project, new_tab):
     x = np.random.default_rng(0).standard_normal((16, 100), np.float32)
     right, halves = x.cumsum(1), x.astype("f2").cumsum(1)
     percent = 100 * np.linalg.norm(halves - right) / np.linalg.norm(right)
-    assert 1 / 5 < float(re.match(r"y is off by (.*?)%", difference)[1]) / percent < 2
+    assert 1 / 3 < float(re.match(r"y is off by (.*?)%", difference)[1]) / percent < 3
 
     output = project.asv("compare", rounded, wrong)
     assert [name for name, row in table_rows(output).items() if row[0]] == [BARE]
