@@ -117,7 +117,7 @@ class _Process:
             # Other tests import this project's own `benchmarks`.
             namesakes = [name for name in sys.modules if name.partition(".")[0] in self._own]
             stack.callback(sys.modules.update, {name: sys.modules.pop(name) for name in namesakes})
-            stack.callback(self._leave, list(sys.meta_path))
+            stack.callback(self._leave, list(sys.meta_path), set(sys.modules))
             sys.modules.update(self._modules)
             sys.meta_path[:0] = self._finders
             if self._worker is None:
@@ -127,13 +127,14 @@ class _Process:
             answer = self._worker.call if isinstance(message, Call) else self._worker.run
             return answer(message), printed.getvalue().strip()
 
-    def _leave(self, finders):
+    def _leave(self, finders, earlier):
         build = self._spec.build
         folders = tuple(str(each) for each in (build.tree.folder, build.suite.root) if each)
         names = [
             name
-            for name, module in list(sys.modules.items())
-            if name.partition(".")[0] in self._own or (file_of(module) or "").startswith(folders)
+            for name in sys.modules.keys() - earlier
+            if name.partition(".")[0] in self._own
+            or (file_of(sys.modules[name]) or "").startswith(folders)
         ]
         self._modules = {name: sys.modules.pop(name) for name in names}
         self._finders = [each for each in sys.meta_path if each not in finders]

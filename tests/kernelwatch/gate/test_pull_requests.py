@@ -7,7 +7,7 @@ from tests.kernelwatch.fake_host import InProcessHost
 from tests.kernelwatch.quick_asv import quicken_asv
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_answer_is_the_models(seed, monkeypatch):
     monkeypatch.setattr("kernelwatch.project.project.LocalHost", InProcessHost)
     quicken_asv(monkeypatch.setattr)

@@ -85,6 +85,7 @@ def test_the_gate_sees_through_a_move_to_another_stream_with_one_timer(project):
 
 def test_the_gate_gives_no_pass_between_a_host_time_and_a_longer_one_on_another_stream(project):
     suite = "import toy\n\ndef time_it():\n    return list(toy.KERNELS.values())\n"
+    project.configure(kernelwatch={"gate_rounds": 3})
     project.commit("No launch, which takes the host a second", {"benchmarks/b.py": suite})
     project.change("Two seconds", elsewhere(2.0))
     assert "timer host -> cupti" in project.gate("HEAD~1", "HEAD", expect=2)["output"]

@@ -30,13 +30,19 @@ def seeded(seed: int) -> Iterator[None]:
             assert torch is not None
             generators = [torch.default_generator, *torch.cuda.default_generators]
             for generator in generators:
-                stack.callback(generator.set_state, generator.get_state())
+                stack.callback(_set_state, generator, generator.get_state())
                 generator.manual_seed(seed)
         if cupy := sys.modules.get("cupy.random._generator"):
             # It makes a generator when one is first needed, which is slow.
             replace(cupy, "_random_states", {})
             replace(cupy, "os", _WithSeed(seed))
         yield
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    # After a fault of the GPU this fails too, and would hide the benchmark's own traceback.
+    with contextlib.suppress(RuntimeError):
+        generator.set_state(state)
 
 
 class _WithSeed:
