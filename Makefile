@@ -5,7 +5,7 @@ SET_UP = $(PYTHON) scripts/set_up.py $(VENV)
 RUN = $(VENV)/bin/python -m
 IDLE_GPU_TESTS = tests/kernelwatch/gate/test_on_idle_gpu.py
 
-.PHONY: bench test lint peers
+.PHONY: bench test test-slow lint peers
 
 bench:
 	@$(SET_UP)
@@ -21,8 +21,12 @@ test:
 	@$(SET_UP) test
 	@# Under PYTHONDONTWRITEBYTECODE, each of the tests' many processes would compile these anew.
 	@$(RUN) compileall -q src
-	$(RUN) pytest --numprocesses=auto --maxprocesses=8 --ignore=$(IDLE_GPU_TESTS)
+	$(RUN) pytest --numprocesses=auto --maxprocesses=8 --ignore=$(IDLE_GPU_TESTS) -m "not slow"
 	$(RUN) pytest $(IDLE_GPU_TESTS)
+
+test-slow:
+	@$(SET_UP) test
+	$(RUN) pytest --numprocesses=auto --maxprocesses=8 -m slow
 
 lint:
 	@$(SET_UP) lint

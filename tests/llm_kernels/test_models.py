@@ -92,6 +92,7 @@ def test_under_autocast_it_is_as_exact_as_the_original(family, dtype):
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gemma"])
+@pytest.mark.slow
 def test_a_patched_model_compiles_as_one_graph(family):
     model = model_of(family)
     patch(model)

@@ -53,6 +53,7 @@ def finished(started):
     return output.read_text()
 
 
+@pytest.mark.slow
 def test_inference_on_two_nodes(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         launch = f"--nnodes 2 --master-addr 127.0.0.1 --master-port {free.getsockname()[1]}"
@@ -75,6 +76,7 @@ def test_inference_on_two_nodes(tmp_path):
         assert result["step_times_50"] < result["step_times_99.9"]
 
 
+@pytest.mark.slow
 def test_training_states_what_ran(tmp_path):
     arguments = "training --device cpu --n-ctx 8 32 --variant tp norm+flash"
     arguments += " --steps 2 --warm-up 0"

@@ -90,6 +90,7 @@ def hide_torch(repository, installed):
     repository.environ["PYTHONPATH"] += f":{installed}"
 
 
+@pytest.mark.slow
 def test_the_starter_benchmark_runs(installed, tmp_path):
     repository = Repository(tmp_path / "größe 1", branch="trunk")
     repository.commit("Kernels", {"src/toy/__init__.py": ""})
@@ -116,6 +117,7 @@ def slowed_extension(installed, root, imports, *options):
     return repository
 
 
+@pytest.mark.slow
 def test_a_compiled_extension_is_built_into_a_wheel_for_each_commit(installed, tmp_path):
     imports = "import importlib.metadata as m\nassert m.version('toy') == '1.5'\n"
     repository = slowed_extension(installed, tmp_path / "größe 2", imports)
@@ -133,6 +135,7 @@ def test_a_compiled_extension_is_built_in_place_for_each_side(installed, tmp_pat
     assert (case["before"], case["after"]) == (100, 150)
 
 
+@pytest.mark.slow
 def test_the_gate_works_in_the_virtual_environments_of_an_existing_set_up(installed, tmp_path):
     repository = Repository(tmp_path / "theirs")
     needed = [importlib.util.find_spec(name).origin for name in ("asv_runner", "pympler")]

@@ -201,6 +201,7 @@ def test_a_world_that_is_too_large_is_skipped_with_the_reason(ran):
 
 
 @two_cores
+@pytest.mark.slow
 def test_a_slower_rank_fails_the_gate_as_one_finding(tmp_path):
     project = WarmScratch(tmp_path)
     suite = """

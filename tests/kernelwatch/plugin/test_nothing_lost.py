@@ -75,6 +75,7 @@ def is_gone(pid):
     return True
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_nothing(project):
     project.asv("run", f"{project.old}^!")
     whole = {path: path.read_bytes() for path in project.results_dir.glob(f"*/{project.old[:8]}*")}

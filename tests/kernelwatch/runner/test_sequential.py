@@ -23,6 +23,7 @@ def noisy(seed, noise, factor=1.0):
 @pytest.mark.parametrize(
     ("noise", "runs", "exit_code"), [(0.002, 20, 0), (0.015, 8, 0), (0.08, 2, 2)]
 )
+@pytest.mark.slow
 def test_identical_code_never_fails_and_passes_unless_very_noisy(noise, runs, exit_code):
     outcomes = [gate(noisy(s, noise), noisy(-s, noise), 40)[0] for s in range(1, runs + 1)]
     assert {outcome.conclusion[0] for outcome in outcomes} == {exit_code}

@@ -41,6 +41,7 @@ def case(report, name):
     return found["verdict"], round(found["ratio"], 6), found["own_suites"]
 
 
+@pytest.mark.slow
 def test_each_plot_has_one_verdict_and_its_metric_none(report):
     assert sorted((each["benchmark"], each["verdict"]) for each in report["cases"]) == [
         ("bench.broken.time_p", "missing"),

@@ -56,6 +56,7 @@ def cost():
 """
 
 
+@pytest.mark.slow
 def test_a_compiled_graph_has_its_own_sides_backward(tmp_path):
     edits = [{"src/toy/steps.py": f"STEPS = {count}"} for count in (1, 10)]
     assert costs(tmp_path, COMPILED, edits, needs_torch=True) == [1, 10]

@@ -38,6 +38,7 @@ def test_the_cuda_gemm_compiles():
 
 
 @pytest.mark.parametrize("fast_accum", [True, False])
+@pytest.mark.slow
 def test_the_largest_tiles_that_the_cost_model_may_choose_do_not_spill(fast_accum):
     shapes = (Shape(m, n, 4096) for m in (300, 2000) for n in range(1024, 30000, 512))
     tiles = [tile for shape in shapes for tile in even_tiles(shape, fast_accum, H100)]

@@ -167,6 +167,7 @@ def test_near_ties_share_a_configuration_and_clear_wins_do_not():
     assert chosen == {8: SLOW, 16: SLOW, 32: QUICK, 64: SLOW}
 
 
+@pytest.mark.slow
 def test_other_processes_compile_each_binary_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     first, second = (CudaConfig(16, block_n, swap=True) for block_n in (8, 16))

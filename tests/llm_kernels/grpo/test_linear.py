@@ -186,6 +186,7 @@ def compiled():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_it_compiles_without_a_graph_break(backend, dtype, frozen, options):
     *operands, inputs = case(backend, dtype)
     if frozen is not None:
