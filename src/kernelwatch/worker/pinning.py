@@ -13,7 +13,6 @@ from kernelwatch.model.build import Tree
 from kernelwatch.worker.libraries import file_of, installed, is_installed
 
 _OURS = "kernelwatch", "__main__", "__mp_main__"
-_STANDARD_LIBRARY = Path(os.__file__).parent
 
 
 class _PinnedFinder:
@@ -83,11 +82,8 @@ def in_checkout(place: str, tree: Tree) -> Path | None:
     """Returns the path within the checkout, if it is one that each commit has for itself."""
     if tree.checkout is None or not os.path.isabs(place) or is_installed(place):  # noqa: PTH117
         return None
-    # Every process asks this of each loaded module, and most are the standard library's.
-    if place.startswith(f"{_STANDARD_LIBRARY}{os.sep}"):
-        return None
     path = Path(place).resolve()
-    elsewhere = {_STANDARD_LIBRARY.resolve(), tree.folder and tree.folder.parent}
+    elsewhere = {Path(os.__file__).resolve().parent, tree.folder and tree.folder.parent}
     if tree.checkout not in path.parents or not elsewhere.isdisjoint(path.parents):
         return None
     name = path.relative_to(tree.checkout)
