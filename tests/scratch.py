@@ -101,20 +101,24 @@ class Repository:
         return json.loads((self.results_dir / "benchmarks.json").read_text())
 
 
+def toy_config(**settings):
+    return {
+        "version": 1,
+        "project": "toy",
+        "repo": ".",
+        "branches": ["main"],
+        "plugins": [".kernelwatch.plugin"],
+        "environment_type": "kernelwatch",
+        "kernelwatch": {"rounds": 2, **settings},
+    }
+
+
 class Scratch(Repository):
     """With kernelwatch set up, for the package "toy"."""
 
     def __init__(self, root, gpu=False, **settings):
         super().__init__(root, gpu)
-        self.conf = {
-            "version": 1,
-            "project": "toy",
-            "repo": ".",
-            "branches": ["main"],
-            "plugins": [".kernelwatch.plugin"],
-            "environment_type": "kernelwatch",
-            "kernelwatch": {"rounds": 2, **settings},
-        }
+        self.conf = toy_config(**settings)
         self.configure()
         ignored = "/env\n/results\n/html\n/notes\n__pycache__\n"
         self.write({"benchmarks/__init__.py": "", "src/toy/__init__.py": "", ".gitignore": ignored})

@@ -35,6 +35,10 @@ def timer_was_replaced(before: Record | Origin | None, after: Record | Origin | 
     return not other.signature and (other.timer_revision or 1) == 1
 
 
+def may_shift_by_any_amount(before: Record | Origin | None, after: Record | Origin | None) -> bool:
+    return timer_was_replaced(before, after) or restoring_began(before, after)
+
+
 def timer_was_revised(before: Record | Origin, after: Record | Origin) -> bool:
     is_graph = before.method == after.method == "graph"
     return is_graph and before.timer_revision != after.timer_revision
@@ -51,5 +55,5 @@ def may_be_the_timers(
 ) -> bool:
     is_revised = bool(before and after and timer_was_revised(before, after))
     is_small = is_within(ratio, _LARGEST_SHIFT)
-    is_any_size = timer_was_replaced(before, after) or restoring_began(before, after)
+    is_any_size = may_shift_by_any_amount(before, after)
     return (is_any_size or (is_revised and is_small)) and series.judged_by.metric == "value"

@@ -6,11 +6,7 @@ import numpy as np
 
 from kernelwatch.compare.intervals import is_within
 from kernelwatch.compare.peers import shared_move
-from kernelwatch.compare.timer_revisions import (
-    may_be_the_timers,
-    restoring_began,
-    timer_was_replaced,
-)
+from kernelwatch.compare.timer_revisions import may_be_the_timers, may_shift_by_any_amount
 from kernelwatch.history.change import Attribution
 from kernelwatch.history.localization import span_of
 from kernelwatch.history.provenance import NormalizedTrack
@@ -75,8 +71,8 @@ def attribute(
 
 def _is_timer_shift(track: NormalizedTrack, ratio: float, before: int, after: int) -> bool:
     old, new = (track.provenance.origins[index] for index in (before, after))
-    # These can move a time by any amount, so nothing is left to put down to new code.
-    is_any_size = timer_was_replaced(old, new) or restoring_began(old, new)
+    # Where the harness can move a time by any amount, nothing is left to put down to new code.
+    is_any_size = may_shift_by_any_amount(old, new)
     is_possible = may_be_the_timers(track.series, old, new, ratio)
     return is_possible and (is_any_size or not track.provenance.code_changed(before, after))
 

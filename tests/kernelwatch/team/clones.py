@@ -31,18 +31,11 @@ from kernelwatch.tracking.commit_run import CommitRun
 from tests.kernelwatch.fake_host import GPU, FakeHost
 from tests.kernelwatch.quick_asv import quicken_asv
 from tests.kernelwatch.team.model import Commit, Knowledge, value_of, version_of
+from tests.scratch import toy_config
 
 NAME = "b.track_cost"
 _ASV_PARSER = functools.cache(asv.main.commands.make_argparser)
-CONFIG = {
-    "version": 1,
-    "project": "toy",
-    "repo": ".",
-    "branches": ["main"],
-    "plugins": [".kernelwatch.plugin"],
-    "environment_type": "kernelwatch",
-    "kernelwatch": {"rounds": 2, "gate_rounds": 4, "machine": "box"},
-}
+CONFIG = toy_config(gate_rounds=4, machine="box")
 FIRST_FILES = {
     "asv.conf.json": json.dumps(CONFIG),
     ".gitignore": "/env\n/results\n",
