@@ -29,6 +29,12 @@ class Host(Protocol):
     def require_idle_gpu(self, environment: Environment) -> None:
         """Raises GpuBusy if any process is using the environment's GPU."""
 
+    def kill_workers(self) -> None:
+        """Makes all tasks in progress fail at once. Another thread may call this."""
+
+    def forget_builds(self) -> None:
+        """Drops all that it knows of builds, since the checkout has changed. It stays warm."""
+
 
 class GpuBusy(UsageError):
     def __init__(self, others: int) -> None:

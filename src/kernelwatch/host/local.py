@@ -89,6 +89,15 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         if uuid and (others := GpuMonitor(uuid).process_count()):
             raise GpuBusy(others)
 
+    def kill_workers(self) -> None:
+        for servers in list(self._servers.values()):
+            servers.kill_workers()
+
+    def forget_builds(self) -> None:
+        self._snapshots.clear()
+        while self._files:
+            self._files.popitem()[1].close()
+
     def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
         benchmark = task.case.benchmark
 

@@ -42,6 +42,7 @@ class ForkServer:
         """Its workers note what they import in the file `notes`."""
         self.notes, self._turn = notes, threading.Lock()
         self._environment = environment
+        self.working: set[int] = set()
 
     def start(self, modules: list[str] | None, measured: Sequence[str]) -> str | None:
         """Returns the first module that a fork cannot inherit. Without any, it stays small."""
@@ -95,8 +96,16 @@ class ForkServer:
     def stop(self, workers: list[int]) -> list[int]:
         """Returns their exit codes."""
         with self._turn:
+            self.working.difference_update(workers)
             self._control.send(workers)
             return list(self._control.recv())
+
+    def kill_workers(self) -> None:
+        """Their owners find them crashed, and stop them as usual."""
+        with self._turn:
+            for pid in list(self.working):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
 
     def close(self) -> None:
         self._control.close()
@@ -122,6 +131,7 @@ class Processes:
         self._exit_codes: list[int] | None = None
         for jobs, spec in zip(self.jobs, specs, strict=True):
             jobs.send((spec, folder, server.notes and str(server.notes)))
+        server.working.update(self._pids)
 
     def crash(self, index: int) -> str:
         """Stops them all, and says how this one had ended."""

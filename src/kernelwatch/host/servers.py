@@ -58,6 +58,10 @@ class Servers:
                     return self._usual
                 self._refuse(refusal)
 
+    def kill_workers(self) -> None:
+        for server in list(self._started):
+            server.kill_workers()
+
     def close(self) -> None:
         with self._folder:
             while self._started:
