@@ -25,10 +25,15 @@ def add_side_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def open_sides(
-    args: argparse.Namespace, progress: Progress, note: Callable[[str], None]
+    args: argparse.Namespace,
+    progress: Progress,
+    note: Callable[[str], None],
+    prepare: Callable[[Project], None] | None = None,
 ) -> Iterator[tuple[Project, Pair]]:
     pythons = _interpreter(args.python_before, "before"), _interpreter(args.python_after, "after")
     with open_project(args.config, args.environment, progress.say) as project:
+        if prepare:
+            prepare(project)
         ends = project.commit(args.base), args.head and project.commit(args.head)
         if ends[1] is None and not (project.git.folder / ".git").exists():
             raise UsageError('"repo" in asv.conf.json is no local checkout, so name HEAD too')

@@ -56,6 +56,7 @@ class Installer:
     conf: Any
     open_repo: Callable[[], Any]  # an existing environment needs no repository
     warn: Callable[[str], None]
+    left_out: tuple[str, ...] = ()  # untracked files that are no part of the working tree
     _envs: dict[Environment, Any] = field(default_factory=dict)
     _failures: dict[tuple[str | None, str], Failure] = field(default_factory=dict)
     _revisions: dict[str | None, Revision] = field(default_factory=dict)
@@ -99,7 +100,7 @@ class Installer:
     def revision(self, commit: str | None) -> Revision:
         """The working tree stays as it was when the command first looked at it."""
         if commit not in self._revisions:
-            self._revisions[commit] = Revision(self._git, commit, self._outputs)
+            self._revisions[commit] = Revision(self._git, commit, self._outputs + self.left_out)
         return self._revisions[commit]
 
     def _install(self, env: Any, commit: str | None) -> Failure | None:
