@@ -73,5 +73,9 @@ def is_rate(unit: str) -> bool:
     return bool(_RATE.search(unit)) or unit.lower().endswith("flops")
 
 
+def is_speed(unit: str) -> bool:
+    return is_rate(unit) or bool(re.match(rf"(?i)\s*{_DURATION}\s*(?:$|/|per\b)", unit))
+
+
 def could_be_either(unit: str) -> bool:
     return bool(_COUNT_OR_RATE.search(unit)) or not (is_rate(unit) or _COST.match(unit))

@@ -4,7 +4,7 @@ Dividing the suite's false-alarm rate among the suspects is then enough, however
 and however often screening looked.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from kernelwatch.compare.pair import Comparison
@@ -25,8 +25,8 @@ class _Suspect:
 
 
 class Confirmations:
-    def __init__(self, most_rounds: int, kind: Kind) -> None:
-        self._most_rounds, self._kind = most_rounds, kind
+    def __init__(self, most_rounds: int, kind: Kind, keeps_faded: Collection[Series] = ()) -> None:
+        self._most_rounds, self._kind, self._keeps_faded = most_rounds, kind, keeps_faded
         self._alpha = SUITE_ALPHA
         self._flagged: set[Series] = set()
         self.open: dict[Series, _Suspect] = {}
@@ -34,13 +34,16 @@ class Confirmations:
 
     def flag(self, series: Iterable[Series], is_early: bool = False) -> None:
         """A series is flagged once, apart from an early flag on the word of a single process."""
-        if suspects := [each for each in series if each not in self._flagged]:
+        if suspects := [each for each in series if self.can_flag(each)]:
             self._flagged.update(suspects)
             self._alpha /= 2
             planned = (*(_EARLY_LOOKS if is_early else _LOOKS), self._most_rounds)
             looks = sorted({min(each, self._most_rounds) for each in planned})
             alpha = self._alpha / len(suspects) / len(looks)
             self.open |= {each: _Suspect(looks, alpha, is_early) for each in suspects}
+
+    def can_flag(self, series: Series) -> bool:
+        return series not in self._flagged
 
     def rounds_to_next_look(self) -> int:
         waits = (look - suspect.rounds for suspect in self.open.values() for look in suspect.looks)
@@ -51,8 +54,9 @@ class Confirmations:
         for comparison in (each for each in judged if each.series in self.open):
             series, suspect = comparison.series, self.open[comparison.series]
             suspect.rounds += 1
-            # No verdict depends on a gain, so one that fades is dropped at once.
+            # A gain that no verdict depends on is dropped as soon as it fades.
             has_faded = self._kind == "faster" and comparison.status != "faster"
+            has_faded &= series not in self._keeps_faded
             is_look = suspect.rounds in suspect.looks
             if has_faded or (is_look and self._is_over(comparison, suspect)):
                 del self.open[series]

@@ -3,10 +3,10 @@
 Screening measures both until each case is decided or the rounds run out. One round can decide a
 case whose machine code is unchanged. Whatever looks slower is flagged, and fresh processes must
 confirm it, in the same rounds as the screening of the others. They must also confirm a gain on the
-host's clock.
+host's clock, and one that the exit code depends on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 
 from kernelwatch.compare.agreement import (
@@ -44,11 +44,13 @@ class Sequential(StoppingRule):
         most_rounds: int,
         announce: Callable[[int, str], None],
         same_program: bool = False,
+        hoped_for: Collection[Series] = (),
     ) -> None:
         """The peers among `series` are candidates for the few controls.
 
         `announce` hears how many measurements are expected, and the title of the next round.
         `same_program` says that both builds are known to do the same work on the host.
+        A gain in one of `hoped_for` decides the exit code, so it is treated like a slowdown.
         """
         self.rounds = 1
         self._own = [each for each in series if not each.case.is_peer]
@@ -57,16 +59,17 @@ class Sequential(StoppingRule):
         self._compare_records, self._announce = compare, announce
         self._most_rounds, self._overtime = most_rounds, (_OVERTIME - 1) * most_rounds
         self._confirmations = Confirmations(most_rounds, "slower")
-        self._gains = Confirmations(most_rounds, "faster")
-        self._same_program = same_program
+        self._gains = Confirmations(most_rounds, "faster", keeps_faded=hoped_for)
+        self._same_program, self._hoped_for = same_program, hoped_for
         self._controls = Controls(cases_of(self._peers))
 
     def pending(self, samples: Samples) -> list[Case]:
         confirmations, gains = self._confirmations, self._gains
         judged = self._judged(self._own, samples)
         if self.rounds == 1:
-            obvious = (each for each in self._own if self._is_obvious(each, samples))
-            confirmations.flag(obvious, is_early=True)
+            steady = list(self._steady(samples))
+            confirmations.flag((c.series for c in steady if _looks_slower(c)), is_early=True)
+            gains.flag((c.series for c in steady if self._must_repeat(c)), is_early=True)
         else:
             confirmations.review(judged)
             gains.review(judged)
@@ -74,10 +77,10 @@ class Sequential(StoppingRule):
         if self.rounds == _FEWEST_ROUNDS or not (screened or confirmations.open):
             # Measuring for one metric adds values to a case's others, and can raise suspects.
             confirmations.flag(each.series for each in judged if _looks_slower(each))
-            gains.flag(each.series for each in judged if _is_gain_on_the_host(each))
+            gains.flag(each.series for each in judged if self._must_repeat(each))
         if not (screened or confirmations.open or gains.open):
             held = map(self._held, judged)
-            screened = cases_of(each.series for each in held if each.blocks)
+            screened = cases_of(each.series for each in held if each.blocks or self._may_gain(each))
             if not (screened and self._overtime):
                 return []
             self._overtime -= 1
@@ -98,15 +101,27 @@ class Sequential(StoppingRule):
 
     def _held(self, comparison: Comparison) -> Comparison:
         held = self._confirmations.held_to(comparison)
-        return self._gains.held_to(held) if _is_gain_on_the_host(held) else held
+        return self._gains.held_to(held) if self._must_repeat(held) else held
 
-    def _is_obvious(self, series: Series, samples: Samples) -> bool:
+    def _must_repeat(self, comparison: Comparison) -> bool:
+        """On the host's clock, a few processes of one side can all be slow by chance."""
+        series, after = comparison.series, comparison.after.record
+        is_gain = comparison.status == "faster" and not comparison.quarantined
+        return is_gain and (is_host_timed(series, after) or series in self._hoped_for)
+
+    def _may_gain(self, comparison: Comparison) -> bool:
+        """Says whether an undecided series that looks faster could still supply the first gain."""
+        series, verdict = comparison.series, comparison.verdict
+        is_likely = verdict and verdict.is_open and verdict.is_large and verdict.cost.ratio < 1
+        is_due = series in self._hoped_for and self._gains.confirmed.isdisjoint(self._hoped_for)
+        return bool(is_likely and is_due and self._gains.can_flag(series))
+
+    def _steady(self, samples: Samples) -> Iterator[Comparison]:
         """Device times are steady enough for one process a side to raise a suspect."""
-        records = samples.records(series.case)
-        is_steady = all(r and r.signature and r.method in DEVICE_TIMERS for r in records)
-        if not (is_steady and series.metric == "value"):
-            return False
-        return _looks_slower(self._compare_records(series, *records))
+        for series in (each for each in self._own if each.metric == "value"):
+            records = samples.records(series.case)
+            if all(r and r.signature and r.method in DEVICE_TIMERS for r in records):
+                yield self._compare_records(series, *records)
 
     def _to_screen(self, judged: Sequence[Comparison]) -> list[Case]:
         if self.rounds < _FEWEST_ROUNDS:
@@ -162,12 +177,6 @@ class Sequential(StoppingRule):
 def _is_typical_host_time(series: Series, record: Record) -> bool:
     """The tails of a case with ranks vary too much to be held to a closer limit."""
     return series.metric in ("value", "host_time") and is_host_timed(series, record)
-
-
-def _is_gain_on_the_host(comparison: Comparison) -> bool:
-    """There, a few processes of one side can all be slow by chance."""
-    is_gain = comparison.status == "faster" and not comparison.quarantined
-    return is_gain and is_host_timed(comparison.series, comparison.after.record)
 
 
 def _is_known_to_differ(case: Case, samples: Samples) -> bool:
