@@ -31,6 +31,7 @@ class Outcome:
     uncompared: str | None = None  # how many cases' outputs were not compared, and why
     is_identical: bool = False  # so nothing was measured
     explain_command: str = ""  # for these two sides, less its --bench
+    gains: Sequence[Comparison] | None = None  # the confirmed ones, if one is expected
 
     @property
     def own(self) -> list[Comparison]:
@@ -67,6 +68,8 @@ class Outcome:
             return INTERRUPTED, "Interrupted: there is no verdict, and what follows is unconfirmed"
         if self.error is not None:
             return NO_VERDICT, f"No verdict: {self.error}"
+        if self.is_identical and self.gains is not None:
+            return REGRESSION, "Failed: nothing can be faster, since the two sides are identical"
         if self.is_identical:
             return PASS, (
                 "Passed: the two sides are identical but for prose and pictures, "
@@ -78,15 +81,21 @@ class Outcome:
             return REGRESSION, f"Failed: the benchmarks cannot be imported ({self.broken_suite})"
         if self.doubt is not None:
             return NO_VERDICT, f"No verdict: {self.doubt}"
+        if self.gains is not None and not self.gains and self._is_measured:
+            return REGRESSION, "Failed: no case is certainly faster"
         if count := len({each.series.case for each in self.comparisons if each.blocks}):
             return NO_VERDICT, (
                 f"No verdict: {counted(count, 'undecided case')} may hide a real slowdown. "
                 'Quieten the machine, or raise "gate_rounds" or the threshold'
             )
         excuses = dict.fromkeys(c.excuse for c in self.own if c.excuse and self.is_notable(c))
-        if not any(each.excuse or each.after.status == "ok" for each in self.own):
+        if not self._is_measured:
             reasons = {r.reason for c in self.comparisons if (r := c.after.record) and r.reason}
             return NO_VERDICT, f"No verdict: nothing was measured ({listed(sorted(reasons))})"
-        if excuses:
-            return PASS, f"Passed: nothing got worse that was not {' or '.join(excuses)}"
-        return PASS, "Passed: nothing got worse"
+        gained = f"{counted(len(self.gains), 'case')} got faster, and " if self.gains else ""
+        excused = f" that was not {' or '.join(excuses)}" if excuses else ""
+        return PASS, f"Passed: {gained}nothing got worse{excused}"
+
+    @property
+    def _is_measured(self) -> bool:
+        return any(each.excuse or each.after.status == "ok" for each in self.own)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.classify_status import classify_status
+from kernelwatch.gate.gains import gains, speeds
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.outputs import Oracle
@@ -44,6 +45,7 @@ class Options:
     always: bool = False  # measure even two identical sides
     only: frozenset[CaseKey] = frozenset()  # these very series, in place of `bench`
     has_quarantine: bool = True
+    expects_gain: bool = False
 
 
 def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> Outcome:
@@ -96,8 +98,14 @@ class _Gate:
         pair, pairing, most_rounds = self._pair, self._pairing, self._pair.head.settings.gate_rounds
         # Identical sides are measured only to see the noise.
         same_program = pair.same_program and not pair.is_identical
-        compare, announce = self._rules.compare, self._progress.expect
-        rule = Sequential(self._series, compare, most_rounds, announce, same_program)
+
+        def announce(measurements: int, stage: str) -> None:
+            self._estimate(rule)
+            self._progress.expect(measurements, stage)
+
+        can_gain = self._options.expects_gain and not pair.is_identical
+        compare, hoped_for = self._rules.compare, speeds(self._series) if can_gain else set()
+        rule = Sequential(self._series, compare, most_rounds, announce, same_program, hoped_for)
         self._require_libraries()
         try:
             comparisons, interrupted = self._measure(rule), False
@@ -123,13 +131,19 @@ class _Gate:
             broken_suite=broken.summary if broken and not pair.base.suite.failure else None,
             doubt=self._doubt(comparisons),
             uncompared=self._oracle.uncompared,
+            gains=gains(comparisons, hoped_for) if self._options.expects_gain else None,
         )
 
     def without_measuring(self) -> Outcome:
         base, head = self._pair.base, self._pair.head
         system = replace(self._host.system(head.environment), libraries={})
         notes = list(self._notes([], []))
-        return Outcome(str(base.commit), head.commit, system=system, notes=notes, is_identical=True)
+        outcome = Outcome(str(base.commit), head.commit, system=system, notes=notes)
+        return replace(outcome, is_identical=True, gains=[] if self._options.expects_gain else None)
+
+    def _estimate(self, rule: Sequential) -> None:
+        samples, applied = self._pairing.samples(self._cases), self._oracle.applied
+        self._progress.estimate(lambda: list(map(applied, rule.so_far(samples))))
 
     def _measure(self, rule: Sequential) -> list[Comparison]:
         pairing, cases = self._pairing, self._cases
@@ -138,6 +152,7 @@ class _Gate:
         self._require_libraries()
         pairing.try_heads_own_suite(cases)
         self._oracle.judge(cases)
+        self._estimate(rule)
         self._sign(cases, with_times=False)
         self._oracle.time_what_is_slow_outside_a_graph(cases)
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))

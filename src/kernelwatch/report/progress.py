@@ -3,13 +3,17 @@
 import contextlib
 import sys
 import time
+from collections.abc import Callable, Sequence
 
 from tqdm import tqdm
 
+from kernelwatch.compare.pair import Comparison
 from kernelwatch.report.terminal import show
 
 
 class Progress(contextlib.AbstractContextManager["Progress"]):
+    _DECIMALS = 0
+
     def __init__(self) -> None:
         self._started = time.monotonic()
         self._bar: tqdm[None] | None = None
@@ -20,7 +24,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
 
     def say(self, message: str) -> None:
         with tqdm.external_write_mode(file=sys.stderr):
-            show(f"[{self.seconds:4.0f} s] {message}", sys.stderr)
+            show(f"[{self.seconds:4.{self._DECIMALS}f} s] {message}", sys.stderr)
 
     def expect(self, measurements: int, stage: str) -> None:
         """Notes that this many are now known to be left. Later stages may add more."""
@@ -32,6 +36,9 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
             self._bar = tqdm(total=measurements, bar_format=layout, leave=False, smoothing=0)
         self._bar.total = self._bar.n + measurements
         self._bar.set_description_str(stage)
+
+    def estimate(self, comparisons: Callable[[], Sequence[Comparison]]) -> None:
+        """Hears that the gate has new, unconfirmed comparisons. Only a watch shows them."""
 
     def advance(self) -> None:
         if self._bar is not None:

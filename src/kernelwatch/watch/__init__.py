@@ -1,0 +1,1 @@
+"""The gate, run again on each save of the working tree."""
