@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import json
 import sys
 import traceback
 from collections.abc import Sequence
@@ -24,25 +25,14 @@ _COMMANDS = {
     "comment": "post the gate's report on a pull request, or update it",
     "export": "write results as CSV",
 }
+_REMOTE_COMMANDS = "gate", "explain", "bisect", "doctor"
 _NO_VERDICT, _INTERRUPTED = 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     tolerate_encoding()
-    arguments = sys.argv[1:] if argv is None else list(argv)
-    parser = argparse.ArgumentParser(prog="kernelwatch", description="GPU benchmarks on asv.")
-    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
-        # Only the chosen command pays for its imports.
-        if arguments[:1] == [name]:
-            module = importlib.import_module(f"kernelwatch.commands.{name.replace('-', '_')}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
     try:
-        return int(args.run(args))
+        return _run(sys.argv[1:] if argv is None else list(argv))
     except UsageError as error:
         show(f"kernelwatch: {error}", sys.stderr)
     except BrokenPipeError:
@@ -53,6 +43,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own exit code, 1, would read as a regression.
         show(traceback.format_exc(), sys.stderr)
     return _NO_VERDICT
+
+
+def _run(arguments: list[str]) -> int:
+    if arguments == ["--serve"]:
+        return int(importlib.import_module("kernelwatch.remote.server").serve())
+    parser = argparse.ArgumentParser(prog="kernelwatch", description="GPU benchmarks on asv.")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        # Only the chosen command pays for its imports.
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"kernelwatch.commands.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run, via=None, via_arrived=None)
+        if name in _REMOTE_COMMANDS:
+            about = 'run it where COMMAND runs programs, such as "ssh gpu1"'
+            command.add_argument("--via", metavar="COMMAND", help=about)
+            command.add_argument("--via-arrived", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args(arguments)
+    if args.via_arrived is not None:
+        # This is the other side, where commits and files have other names.
+        for option, value in args.via_arrived.items():
+            setattr(args, option, type(getattr(args, option))(value))
+    elif args.via is not None:
+        return int(importlib.import_module("kernelwatch.commands.via").forward(args, arguments))
+    return int(args.run(args))
 
 
 class _ShowVersion(argparse.Action):

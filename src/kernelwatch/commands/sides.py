@@ -45,7 +45,7 @@ def options_for_explain(args: argparse.Namespace) -> str:
     """Returns the options that a hint at `explain` must repeat, each after a space."""
     return "".join(
         f" --{option.replace('_', '-')} {shlex.quote(str(value))}"
-        for option in ("python_before", "python_after", "config", "environment")
+        for option in ("python_before", "python_after", "config", "environment", "via")
         if (value := getattr(args, option, None))
     )
 

@@ -1,0 +1,1 @@
+"""Runs a command on another machine, through any program that connects its standard streams."""
