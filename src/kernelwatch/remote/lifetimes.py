@@ -5,6 +5,7 @@ import ctypes
 import os
 import signal
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 GRACE_SECONDS = 10.0  # for an interrupted command to clean up
@@ -21,13 +22,19 @@ def adopt_orphans() -> None:
 
 
 def kill_descendants() -> None:
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            for stat in Path("/proc").glob("[0-9]*/stat"):
-                with contextlib.suppress(OSError, IndexError):
-                    if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                        os.kill(int(stat.parent.name), signal.SIGKILL)
-            os.wait()
+    while children := list(_children()):
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+
+
+def _children() -> Iterator[int]:
+    """Leaves out those in our own session, such as a filter that carries the connection."""
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, ValueError):
+            parent, _, session = map(int, stat.read_bytes().rpartition(b")")[2].split()[1:4])
+            if parent == os.getpid() and session != os.getsid(0):
+                yield int(stat.parent.name)
 
 
 def _prctl(option: int, value: int) -> None:

@@ -81,7 +81,6 @@ class _Source(Git):
         """New objects go into `objects`, where the next call finds what this one has sent."""
         super().__init__(folder)
         self.is_checkout, self._tree, self._untracked = (folder / ".git").exists(), "", b""
-        # A partial clone would fetch every file of its history, one at a time.
         self._environ = {"GIT_WORK_TREE": str(folder), "GIT_NO_LAZY_FETCH": "1"}
         if objects:
             own = json.dumps(str(self._path("objects")), ensure_ascii=False)
@@ -133,11 +132,12 @@ class _Source(Git):
         tags = [each.split()[1] for each in refs if each.startswith("tag ")]
         wanted = list(filter(None, [self._tree, *commits, *tags]))
         shallow = read_if_present(self._path("shallow"))
-        # Once a shallow clone is deepened, a commit leads to more than it did.
-        had = self.known(held.get(key := short_hash(self.folder, shallow), []))
+        # Once a shallow or partial clone has fetched more, a commit leads to more than it did.
+        fetches = sorted(self._path("objects").glob("pack/*.promisor"))
+        had = self.known(held.get(key := short_hash(self.folder, shallow, fetches), []))
         held[key] = wanted + [each for each in had if each not in wanted][:_MOST_OLD_TIPS]
         revisions = _joined([*wanted, *(f"^{each}" for each in had)], "\n")
-        options = "--revs", "--thin", "--shallow", "--delta-base-offset", "--stdout"
+        options = "--revs", "--thin", "--shallow", "--missing=allow-any", "--delta-base-offset"
         branch = self.ask("symbolic-ref", "HEAD")
         patterns = (re.sub(r"[\\*?[ ]", r"\\\g<0>", f"/{name}") for name in ignored)
         git_files = {
@@ -146,11 +146,12 @@ class _Source(Git):
             "HEAD": os.fsencode(f"ref: {branch}" if branch else self("rev-parse", "HEAD")),
             "info/exclude": _joined(patterns, "\n"),
         }
-        pack = self.raw("pack-objects", *options, stdin=revisions)
+        pack = self.raw("pack-objects", "--stdout", *options, stdin=revisions)
         return Repository(str(self.folder), pack, git_files, self._tree, self._untracked)
 
     def _path(self, name: str) -> Path:
-        return self.folder / self("rev-parse", "--git-path", name)
+        plain = Git(self.folder)
+        return self.folder / plain("rev-parse", "--git-path", name, GIT_WORK_TREE=str(self.folder))
 
 
 def _joined(texts: Iterable[str], end: str = "\0") -> bytes:

@@ -107,7 +107,9 @@ def test_ctrl_c_brings_back_the_last_words_and_is_no_pass(project, far, capfd):
 def test_a_quiet_command_and_a_long_queue_are_no_lost_connection(project, far, monkeypatch):
     monkeypatch.setattr(link, "SILENCE_SECONDS", 1)
     far.install("import time; time.sleep(1.5)", "link.SILENCE_SECONDS = 1")
-    assert main(["doctor", "--via", f"sh -c 'sleep 1.5; exec \"$@\"' - {far.command}"]) == 0
+    # This cat is a child of the server, and must be spared.
+    queue = "bash -c 'sleep 1.5; exec \"$@\" > >(cat)' -"
+    assert main(["doctor", "--via", f"{queue} {far.command}"]) == 0
 
 
 def test_a_terminal_here_is_one_there(project, far):

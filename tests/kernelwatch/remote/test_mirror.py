@@ -143,6 +143,20 @@ def test_a_shallow_clone_that_is_deepened_later(project, tmp_path):
     Git(there(clone))("fsck", "--connectivity-only")
 
 
+def test_a_partial_clone_sends_what_it_has_and_later_the_rest(project, tmp_path):
+    project.git("config", "uploadpack.allowFilter", "true")
+    project.commit("Second", {"edited": "2"})
+    clone, old = tmp_path / "clone", blob_id(b"edited")
+    project.git("clone", "-q", "--filter=blob:none", project.root.as_uri(), clone)
+    there, _ = send(clone)
+    assert files(there(clone)) == files(clone)
+    assert not Git(there(clone)).succeeds("cat-file", "-e", old)
+    Git(clone)("checkout", "HEAD~", GIT_NO_LAZY_FETCH="0")
+    Git(clone)("checkout", "main")
+    send(clone, "HEAD~")
+    assert Git(there(clone))("show", "HEAD~:edited") == "edited"
+
+
 def test_submodules_arrive_with_their_edits_and_older_commits(project, tmp_path):
     root, library = project.root, Repository(tmp_path / "library")
     library.commit("Old", {"k.cu": "old", ".gitignore": "secret"})
