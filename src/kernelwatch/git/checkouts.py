@@ -19,6 +19,9 @@ def check_out(revision: Revision, folder: Path, others: Sequence[Path] = ()) -> 
         clone("reset", "--quiet", revision.git("rev-parse", "HEAD"))
         _copy(revision, folder)
     else:
+        # A shallow repository shares no objects, and hands over only its own branches.
+        if revision.git.is_shallow():
+            clone("fetch", "--update-shallow", "--no-tags", str(source), revision.commit)
         clone("checkout", "--force", "--detach", revision.commit)
     _add_submodules(revision, folder, [source, *others])
     for name in (name for name, each in revision.entries.items() if each.mode == LINK):

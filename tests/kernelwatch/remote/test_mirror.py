@@ -143,6 +143,16 @@ def test_a_shallow_clone_that_is_deepened_later(project, tmp_path):
     Git(there(clone))("fsck", "--connectivity-only")
 
 
+def test_a_shallow_clone_whose_base_is_on_no_local_branch(project, tmp_path):
+    base, clone = project.git("rev-parse", "HEAD"), tmp_path / "clone"
+    project.git("switch", "-qc", "request")
+    project.commit("Second", {"edited": "2"})
+    project.git("clone", "-q", "--depth=1", "--no-single-branch", project.root.as_uri(), clone)
+    there, _ = send(clone, "origin/main")
+    check_out(Revision(Git(there(clone)), base), tmp_path / "base")
+    assert (tmp_path / "base/edited").read_text() == "edited"
+
+
 def test_a_partial_clone_sends_what_it_has_and_later_the_rest(project, tmp_path):
     project.git("config", "uploadpack.allowFilter", "true")
     project.commit("Second", {"edited": "2"})
