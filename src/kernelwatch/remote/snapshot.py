@@ -33,9 +33,10 @@ def snapshot(
     objects, needed = cache_root() / "sent" / short_hash(home), _suite_files(project)
     objects.mkdir(parents=True, exist_ok=True, mode=0o700)
 
-    branches = [project.commit(name) for name in project.branches() if project.known_name(name)]
     found = dict(_with_submodules(code, commits))
-    found[code] = [*found[code], *branches]
+    # The doctor looks for the configured branches.
+    branches = (f"{where}{name}^{{commit}}" for name in conf.branches for where in ("", "origin/"))
+    found[code] += _Source(code).known(branches)
     # The benchmarks may have a repository of their own, with asv's mirror of the code in it.
     if (own := Git(home).ask("rev-parse", "--show-toplevel")) and Path(own) not in found:
         found = dict(_with_submodules(Path(own), [])) | found
