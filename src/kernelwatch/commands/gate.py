@@ -11,7 +11,6 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from kernelwatch.commands.common import add_project_arguments, report_files, write_reports
 from kernelwatch.commands.sides import (
@@ -64,8 +63,11 @@ def _watch(args: argparse.Namespace) -> Outcome:
     as_json, as_markdown, config = (path and path.absolute() for path in paths)
     start = Path.cwd()
 
-    def write(outcome: Outcome, more: dict[str, Any]) -> None:
-        files = (as_json, partial(json_report.as_json, **more)), (as_markdown, report.as_markdown)
+    def write(outcome: Outcome, more: dict[str, object]) -> None:
+        files = (
+            (as_json, partial(json_report.as_json, more=more)),
+            (as_markdown, report.as_markdown),
+        )
         write_reports([(path, render) for path, render in files if path], outcome)
 
     def judge(progress: Progress, prepare: Prepare) -> Outcome:

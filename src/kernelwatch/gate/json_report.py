@@ -9,7 +9,7 @@ from kernelwatch.gate.outcome import Outcome
 from kernelwatch.model.units import finite
 
 
-def as_json(outcome: Outcome, **more: Any) -> str:
+def as_json(outcome: Outcome, more: dict[str, Any] | None = None) -> str:
     exit_code, summary = outcome.conclusion
     cases = [c for c in worst_first(outcome.comparisons) if _is_informative(c)]
     position = {comparison.series: index for index, comparison in enumerate(cases)}
@@ -36,7 +36,7 @@ def as_json(outcome: Outcome, **more: Any) -> str:
         "findings": findings,
         "cases": [_case_json(comparison) for comparison in cases],
     }
-    return json.dumps(document | more, indent=1, allow_nan=False) + "\n"
+    return json.dumps(document | (more or {}), indent=1, allow_nan=False) + "\n"
 
 
 def _case_json(comparison: Comparison) -> dict[str, Any]:

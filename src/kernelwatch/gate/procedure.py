@@ -100,7 +100,8 @@ class _Gate:
         same_program = pair.same_program and not pair.is_identical
 
         def announce(measurements: int, stage: str) -> None:
-            self._estimate(rule)
+            if rule.rounds > 2:
+                self._estimate(rule, rule.rounds - 1)
             self._progress.expect(measurements, stage)
 
         can_gain = self._options.expects_gain and not pair.is_identical
@@ -141,9 +142,9 @@ class _Gate:
         outcome = Outcome(str(base.commit), head.commit, system=system, notes=notes)
         return replace(outcome, is_identical=True, gains=[] if self._options.expects_gain else None)
 
-    def _estimate(self, rule: Sequential) -> None:
+    def _estimate(self, rule: Sequential, rounds: int) -> None:
         samples, applied = self._pairing.samples(self._cases), self._oracle.applied
-        self._progress.estimate(lambda: list(map(applied, rule.so_far(samples))))
+        self._progress.estimate(rounds, lambda: list(map(applied, rule.so_far(samples))))
 
     def _measure(self, rule: Sequential) -> list[Comparison]:
         pairing, cases = self._pairing, self._cases
@@ -152,7 +153,7 @@ class _Gate:
         self._require_libraries()
         pairing.try_heads_own_suite(cases)
         self._oracle.judge(cases)
-        self._estimate(rule)
+        self._estimate(rule, 1)
         self._sign(cases, with_times=False)
         self._oracle.time_what_is_slow_outside_a_graph(cases)
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))

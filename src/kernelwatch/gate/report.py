@@ -64,7 +64,7 @@ def _finding_lines(finding: Finding, outcome: Outcome) -> Iterator[str]:
     shown = [c for c in finding.comparisons if c.verdict or c.series.metric == "value"]
     if finding.worst.verdict or len(shown) > 1:
         rows = [
-            [words.change_of(c), " -> ".join(_values(c)), c.series.name]
+            [words.change_of(c), " -> ".join(values_of(c)), c.series.name]
             for c in shown[:_CASES_PER_FINDING]
         ]
         yield from (f"      {line}" for line in table(rows, (), "plain").split("\n"))
@@ -86,14 +86,14 @@ def _listed(outcome: Outcome) -> list[Comparison]:
     return sorted(worst_first(listed), key=lambda each: each.series.case.is_peer)
 
 
-def _values(comparison: Comparison) -> list[str]:
+def values_of(comparison: Comparison) -> list[str]:
     unit = comparison.series.benchmark.unit
     return [format_value(point.value, unit) for point in (comparison.before, comparison.after)]
 
 
 def _cells(comparison: Comparison) -> list[str]:
     verdict = (each(comparison) for each in (words.status_of, words.change_of, words.interval_of))
-    return [*verdict, *_values(comparison), comparison.series.name]
+    return [*verdict, *values_of(comparison), comparison.series.name]
 
 
 def _counts(outcome: Outcome) -> str:

@@ -29,11 +29,15 @@ class Host(Protocol):
     def require_idle_gpu(self, environment: Environment) -> None:
         """Raises GpuBusy if any process is using the environment's GPU."""
 
-    def kill_workers(self) -> None:
-        """Makes all tasks in progress fail at once. Another thread may call this."""
+    def cancel(self) -> None:
+        """Kills the workers, and makes each run raise Cancelled. Another thread may call this."""
 
-    def forget_builds(self) -> None:
-        """Drops all that it knows of builds, since the checkout has changed. It stays warm."""
+    def start_over(self) -> None:
+        """Takes tasks again, and reads the checkout anew. Its fork servers stay warm."""
+
+
+class Cancelled(BaseException):
+    """It is raised only between tasks, so no exchange with a fork server is left half done."""
 
 
 class GpuBusy(UsageError):

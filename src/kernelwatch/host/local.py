@@ -12,7 +12,7 @@ from typing import Any
 from kernelwatch.errors import UsageError
 from kernelwatch.host.build_files import BuildFiles
 from kernelwatch.host.caches import cache_root, trim
-from kernelwatch.host.host import GpuBusy
+from kernelwatch.host.host import Cancelled, GpuBusy
 from kernelwatch.host.locks import gpu_turn
 from kernelwatch.host.placing import Snapshot
 from kernelwatch.host.processes import call_once
@@ -44,6 +44,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._preparing = threading.Lock()
         self._cache: Path | None = None
         self._snapshots: dict[object, Snapshot] = {}
+        self._is_cancelled = False
 
     def __exit__(self, *exception: object) -> None:
         if self._cache is not None:
@@ -63,6 +64,8 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
                     result = Result(self._call(build, Call("describe"), task.timeout, task.script))
                 else:
                     result = self._run_case(build, task, slot)
+                if self._is_cancelled:
+                    raise Cancelled
                 yield replace(result, started_at=started, seconds=time.time() - started)
 
     def system(self, environment: Environment) -> System:
@@ -89,11 +92,13 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         if uuid and (others := GpuMonitor(uuid).process_count()):
             raise GpuBusy(others)
 
-    def kill_workers(self) -> None:
+    def cancel(self) -> None:
+        self._is_cancelled = True
         for servers in list(self._servers.values()):
             servers.kill_workers()
 
-    def forget_builds(self) -> None:
+    def start_over(self) -> None:
+        self._is_cancelled = False
         self._snapshots.clear()
         while self._files:
             self._files.popitem()[1].close()

@@ -37,7 +37,7 @@ class Progress(contextlib.AbstractContextManager["Progress"]):
         self._bar.total = self._bar.n + measurements
         self._bar.set_description_str(stage)
 
-    def estimate(self, comparisons: Callable[[], Sequence[Comparison]]) -> None:
+    def estimate(self, rounds: int, comparisons: Callable[[], Sequence[Comparison]]) -> None:
         """Hears that the gate has new, unconfirmed comparisons. Only a watch shows them."""
 
     def advance(self) -> None:
