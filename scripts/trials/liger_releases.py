@@ -1,10 +1,12 @@
 """Compares the outputs of each release of Liger with the last one's: liger_releases.py WHEEL...
 
 The wheels come from `pip download --no-deps liger-kernel==VERSION`, oldest first. The benchmark is
-as careless as most: it has no check and no seed, and it discards its results.
+as careless as most: it has no check and no seed, and it discards its results. Each release
+runs once, and the gate then judges each two whose outputs are not alike.
 """
 
 import argparse
+import contextlib
 import itertools
 import json
 import shutil
@@ -12,8 +14,15 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from kernelwatch.compare.outputs import conduct_differences, value_differences
+from kernelwatch.model.case import all_series, cases_of
+from kernelwatch.project.discovery import discover
+from kernelwatch.project.environments import Environments
+from kernelwatch.project.project import open_project
+from kernelwatch.runner.rules import FixedRounds
+from kernelwatch.runner.runner import Runner
 
 CONFIG = {
     "version": 1,
@@ -101,14 +110,44 @@ def gate(folder: Path, before: str, after: str) -> None:
     print(f"{before} -> {after}: exit {done.returncode}\n{done.stdout}", flush=True)
 
 
+def suspects(versions: list[str]) -> list[tuple[str, str]]:
+    found = []
+    with open_project(None, None, print) as project:
+        environment, commits = Environments(project, "trial").get(), map(project.commit, versions)
+        builds = [project.build(commit, environment) for commit in commits]
+        cases = cases_of(all_series(discover(project, [environment], [builds[-1].commit])))
+        runner, lanes = Runner(project.host), project.host.lanes(environment)
+        with project.host.turn(environment):
+            for first in range(0, len(builds), lanes):
+                runner.measure(builds[first : first + lanes], cases, FixedRounds(last=1))
+    for names, sides in zip(*map(itertools.pairwise, (versions, builds)), strict=True):
+        remarks = []
+        for case in cases:
+            tallies = [runner.samples.tally(build, case) for build in sides]
+            old, new = (each.outputs for each in tallies)
+            if old and new and old.arrays and old.inputs == new.inputs:
+                differences = value_differences(old, new) + conduct_differences(old, new)
+            else:
+                differences = [f"not compared: {[t.last and t.last.reason for t in tallies]}"]
+            remarks += [f"{case.name}: {differences[0]}"] if differences else []
+        alike = len(cases) - len(remarks)
+        print(
+            f"{' -> '.join(names)}: {alike} of {len(cases)} alike", *remarks, sep="\n  ", flush=True
+        )
+        found += [names] if remarks else []
+    return found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheels", nargs="+", type=Path)
-    parser.add_argument("--jobs", type=int, default=1, help="gates to start at once")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
-        pairs = itertools.pairwise(make_repository(Path(scratch), args.wheels))
-        list(pool.map(lambda pair: gate(Path(scratch), *pair), pairs))
+    with tempfile.TemporaryDirectory() as scratch:
+        versions = make_repository(Path(scratch), args.wheels)
+        with contextlib.chdir(scratch):
+            pairs = suspects(versions)
+        for pair in pairs:
+            gate(Path(scratch), *pair)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,8 @@ class FakeHost(contextlib.AbstractContextManager):
     `processes` has an entry for each worker that would have been started: its build and its tasks.
     """
 
+    lane_count = 1
+
     def __init__(self, answer=None, system=None):
         self.processes = []
         self._answer, self._system = answer, system or System("fake")
@@ -52,6 +54,13 @@ class FakeHost(contextlib.AbstractContextManager):
             if isinstance(result.answer, Failure):
                 asked = None
             yield result
+
+    def run_together(self, jobs):
+        for index, job in enumerate(jobs):
+            yield from ((index, result) for result in self.run(*job))
+
+    def lanes(self, environment):
+        return self.lane_count
 
     def system(self, environment):
         return self._system

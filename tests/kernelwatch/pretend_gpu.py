@@ -13,7 +13,7 @@ from pathlib import Path
 from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.record import GpuState, Launch, System
 from kernelwatch.model.sample import Calibration, Sample
-from kernelwatch.worker import loop
+from kernelwatch.worker import loop, turns
 from kernelwatch.worker.cuda import nvml
 from kernelwatch.worker.cuda.cubin import Cubin
 from kernelwatch.worker.suites.instance import verify
@@ -49,6 +49,7 @@ class Timer:
     def __init__(self, name):
         self._name = name
 
+    @turns.alone()
     def measure(self, make, task):
         found = list(launches_of(instance := make()))
         if self._name == "cupti":

@@ -97,7 +97,9 @@ class _Gate:
         # Identical sides are measured only to see the noise.
         same_program = pair.same_program and not pair.is_identical
         compare, announce = self._rules.compare, self._progress.expect
-        rule = Sequential(self._series, compare, most_rounds, announce, same_program)
+        rule = Sequential(
+            self._series, compare, most_rounds, announce, same_program, self._is_named
+        )
         self._require_libraries()
         try:
             comparisons, interrupted = self._measure(rule), False
@@ -138,6 +140,8 @@ class _Gate:
         self._require_libraries()
         pairing.try_heads_own_suite(cases)
         self._oracle.judge(cases)
+        judged = map(self._oracle.applied, rule.so_far(pairing.samples(cases)))
+        rule.note_wrong(each for each in judged if each.differences)
         self._sign(cases, with_times=False)
         self._oracle.time_what_is_slow_outside_a_graph(cases)
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))

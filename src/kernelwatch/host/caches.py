@@ -11,7 +11,7 @@ from kernelwatch.errors import UsageError
 from kernelwatch.model.limits import MOST_CACHE_BYTES
 
 # Each match is of use without the others.
-_ENTRIES = "sides/*", "suites/*", "choices/*", "triton/*", "inductor/*/*"
+_ENTRIES = "sides/*", "suites/*", "choices/*", "imports/*", "triton/*", "inductor/*/*"
 _SECONDS_BETWEEN_TRIMS = 3600
 
 

@@ -1,7 +1,7 @@
 """The one way to a machine that measures."""
 
 import itertools
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Protocol
 
@@ -11,6 +11,8 @@ from kernelwatch.model.case import Case
 from kernelwatch.model.record import System
 from kernelwatch.model.tasks import Result, Task
 
+Job = tuple[Build, Sequence[Task]]
+
 
 class Host(Protocol):
     def run(self, build: Build, tasks: Iterable[Task]) -> Generator[Result, None, None]:
@@ -19,6 +21,16 @@ class Host(Protocol):
         A task is taken only once the result before it has been read. In between, the worker waits,
         until the tasks run out or the generator is closed. Threads may each have a run.
         """
+
+    def run_together(self, jobs: Sequence[Job]) -> Generator[tuple[int, Result], None, None]:
+        """Runs the jobs side by side, and yields each result with the index of its job.
+
+        Whatever is timed still has the machine to itself. The jobs do share its memory and its
+        files, so a failure may not be the task's own.
+        """
+
+    def lanes(self, environment: Environment) -> int:
+        """Says how many jobs that time cases have room beside each other."""
 
     def system(self, environment: Environment) -> System:
         """Says what the environment measures on. A GPU that it cannot use does not count."""

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 import weakref
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,15 @@ from typing import Any
 from kernelwatch.errors import UsageError
 from kernelwatch.host.build_files import BuildFiles
 from kernelwatch.host.caches import cache_root, trim
-from kernelwatch.host.host import GpuBusy
+from kernelwatch.host.host import GpuBusy, Job
+from kernelwatch.host.lanes import in_lanes
 from kernelwatch.host.locks import gpu_turn
 from kernelwatch.host.placing import Snapshot
 from kernelwatch.host.processes import call_once
 from kernelwatch.host.profiled import run_profiled
 from kernelwatch.host.ranks import place_ranks
 from kernelwatch.host.servers import Servers
+from kernelwatch.host.turns import Turns
 from kernelwatch.host.worker_slot import WorkerSlot
 from kernelwatch.model.build import Build, Environment
 from kernelwatch.model.case import Case
@@ -28,8 +30,12 @@ from kernelwatch.model.settings import Settings
 from kernelwatch.model.tasks import Describe, Result, Task, Time, Trace
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.messages import Call, WorkerSpec
+from kernelwatch.worker.system import usable_cores
 
 _PROBE_TIMEOUT = 300
+# A worker that times keeps up to half of this for its rotations.
+_BYTES_PER_LANE = 18 * 2**30
+_MOST_LANES, _MOST_UNTIMED_LANES = 8, 12
 
 
 class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
@@ -41,7 +47,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._gpu_counts: dict[Servers, int] = {}
         self._slots: set[WorkerSlot] = set()
         self._files = weakref.WeakKeyDictionary[Build, BuildFiles]()
-        self._preparing = threading.Lock()
+        self._preparing = threading.RLock()
         self._cache: Path | None = None
         self._snapshots: dict[object, Snapshot] = {}
 
@@ -53,17 +59,32 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         while self._servers:
             self._servers.popitem()[1].close()
 
-    def run(self, build: Build, tasks: Iterable[Task]) -> Generator[Result, None, None]:
-        with WorkerSlot(self._servers_of(build.environment), self._slots) as slot:
+    def run(
+        self, build: Build, tasks: Iterable[Task], turns: Turns | None = None
+    ) -> Generator[Result, None, None]:
+        with WorkerSlot(self._servers_of(build.environment), self._slots, turns) as slot:
             for task in tasks:
                 started = time.time()
                 if build.tree.failure:
                     result = Result(build.tree.failure)
                 elif isinstance(task, Describe):
-                    result = Result(self._call(build, Call("describe"), task.timeout, task.script))
+                    self._servers_of(build.environment).expect(task.script)
+                    call = Call("describe")
+                    result = Result(self._call(build, call, task.timeout, task.script, turns))
                 else:
                     result = self._run_case(build, task, slot)
                 yield replace(result, started_at=started, seconds=time.time() - started)
+
+    def run_together(self, jobs: Sequence[Job]) -> Generator[tuple[int, Result], None, None]:
+        for build, _ in jobs:
+            self.system(build.environment)
+        return in_lanes(self.run, jobs, min(usable_cores(), _MOST_UNTIMED_LANES))
+
+    def lanes(self, environment: Environment) -> int:
+        if (uuid := self.system(environment).gpu_uuid) is None:
+            return 1
+        by_memory = max((GpuMonitor(uuid).memory_bytes() or 0) // _BYTES_PER_LANE, 2)
+        return max(min(by_memory, usable_cores() // 2, _MOST_LANES), 1)
 
     def system(self, environment: Environment) -> System:
         servers = self._servers_of(environment)
@@ -91,6 +112,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
 
     def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
         benchmark = task.case.benchmark
+        self._servers_of(build.environment).expect(benchmark.script)
 
         def call(what: Call, timeout: float) -> Any:
             # The slot's worker would be holding the GPU's memory.
@@ -111,7 +133,10 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         spec = replace(spec, gpu_uuid=gpu_uuid)
         if isinstance(task, Trace) and task.profiler:
             return run_profiled(spec, task, ranks)
-        return slot.run(spec, task, ranks)
+        # Ranks cannot ask for a turn themselves.
+        is_timed = isinstance(task, Time) or "times" in task.wanted
+        with slot.turns.turn() if ranks and is_timed and slot.turns else contextlib.nullcontext():
+            return slot.run(spec, task, ranks)
 
     def _place(
         self, case: Case, environment: Environment, call: Callable[[Call, float], Any]
@@ -127,9 +152,17 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
             self._gpu_counts[servers] = count
         return place_ranks(case.world_size, self._gpu_counts.get(servers, 1))
 
-    def _call(self, build: Build, call: Call, timeout: float, script: str | None = None) -> Any:
-        server = self._servers_of(build.environment).usual
-        return call_once(server, self._spec(build, script), call, timeout)
+    def _call(
+        self,
+        build: Build,
+        call: Call,
+        timeout: float,
+        script: str | None = None,
+        turns: Turns | None = None,
+    ) -> Any:
+        with self._preparing:
+            spec = self._spec(build, script)
+        return call_once(self._servers_of(build.environment).usual, spec, call, timeout, turns)
 
     def _spec(self, build: Build, script: str | None, holds_kernel: bool = False) -> WorkerSpec:
         if not build.tree.identity:

@@ -18,12 +18,14 @@ import pynvml
 
 from kernelwatch import worker
 from kernelwatch.errors import UsageError
+from kernelwatch.host.turns import Turns
 from kernelwatch.model.build import Environment
 from kernelwatch.model.limits import MOST_MESSAGE_CHARACTERS, MOST_OUTPUT_BYTES
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.tasks import Time, Trace
-from kernelwatch.worker.messages import Call, Imports, Refusal, WorkerSpec
+from kernelwatch.worker.messages import Call, Imports, Refusal, Turn, WorkerSpec
 
+_POLL_SECONDS = 0.05
 ENTRY = str(Path(worker.__file__).with_name("entry.py"))
 
 
@@ -141,6 +143,10 @@ class Processes:
 
     def stop(self) -> list[int]:
         if self._exit_codes is None:
+            # Freeing a GPU's memory takes a while, for which the server need not hold up others.
+            for pid in self._pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
             self._exit_codes = self._server.stop(self._pids)
         return self._exit_codes
 
@@ -150,15 +156,32 @@ class Processes:
 
 
 class Worker(Processes):
-    def __init__(self, server: ForkServer, spec: WorkerSpec) -> None:
-        super().__init__(server, [spec])
+    def __init__(self, server: ForkServer, spec: WorkerSpec, turns: Turns | None = None) -> None:
+        super().__init__(server, [replace(spec, takes_turns=turns is not None)])
+        self._turns, self._seconds = turns, 0.0
+        self.on_turn: Callable[[], object] = lambda: None
 
     def ask(self, message: Time | Trace | Call, timeout: float) -> Any:
-        (jobs,) = self.jobs
+        """The time that it waits for its turns does not count."""
+        self._seconds = 0.0
+        answer = self._exchange(message, timeout)
+        while answer is Turn.BEGIN and self._turns:
+            with self._turns.turn():
+                self.on_turn()
+                self._exchange(None, timeout)
+            answer = self._exchange(None, timeout)
+        return answer
+
+    def _exchange(self, message: object, timeout: float) -> Any:
+        (jobs,), started = self.jobs, time.monotonic()
         try:
             jobs.send(message)
-            if jobs.poll(timeout):
-                return jobs.recv()
+            while (left := timeout - self._seconds - (time.monotonic() - started)) > 0:
+                if self._turns:
+                    self._turns.require_wanted()
+                if jobs.poll(min(left, _POLL_SECONDS)):
+                    self._seconds += time.monotonic() - started
+                    return jobs.recv()
         except (EOFError, ConnectionError):
             raise WorkerLost(self.crash(0)) from None
         self.stop_hung()
@@ -166,17 +189,21 @@ class Worker(Processes):
 
 
 def call_once(
-    servers: Callable[[], ForkServer], spec: WorkerSpec, call: Call, timeout: float
+    servers: Callable[[], ForkServer],
+    spec: WorkerSpec,
+    call: Call,
+    timeout: float,
+    turns: Turns | None = None,
 ) -> Any:
     """Makes the call in a worker of its own. A `NoAnswer` gets the end of what that printed."""
-    with contextlib.closing(Worker(server := servers(), spec)) as process:
+    with contextlib.closing(Worker(server := servers(), spec, turns)) as process:
         try:
             answer = process.ask(call, timeout)
         except WorkerLost as lost:
             answer = Failure(str(lost))
         if isinstance(answer, NoAnswer):
             if server.has_misled_a_worker:
-                return call_once(servers, spec, call, timeout)
+                return call_once(servers, spec, call, timeout, turns)
             output = process.new_output()[-MOST_MESSAGE_CHARACTERS * 3 // 4 :]
             return replace(answer, reason=f"{answer.reason}\n{output}".strip())
         return answer

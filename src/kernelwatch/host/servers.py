@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+from kernelwatch.host.known_imports import KnownImports
 from kernelwatch.host.processes import ForkServer
 from kernelwatch.model.build import Environment
 from kernelwatch.model.settings import Settings
@@ -34,7 +35,17 @@ class Servers:
         self._wanted = Imports([], {}, [])
         self._loaded = Imports([], {}, [])  # by the usual server
         self._notes_read = 0
-        self._refused: list[str] = []
+        self._refused: list[str] = []  # packages and modules
+        self._blamed: list[str] = []  # one for each refusal
+        self._known: dict[str | None, KnownImports] = {}
+
+    def expect(self, script: str | None) -> None:
+        """Has the usual server load what the script, or else the classes, imported last time."""
+        with self._turn:
+            if self._learns and script not in self._known:
+                known = self._known[script] = KnownImports(self._environment.python, script)
+                self._wanted = self._wanted.joined(known.imports)
+                self._refused += [each for each in known.refused if each not in self._refused]
 
     def bare(self) -> ForkServer:
         """This one has no library, for the benchmarks that measure their whole process."""
@@ -60,6 +71,10 @@ class Servers:
 
     def close(self) -> None:
         with self._folder:
+            if self._usual is not None:
+                self._read_notes(self._usual)
+            for known in self._known.values():
+                known.save(self._refused)
             while self._started:
                 self._started.pop().close()
 
@@ -82,8 +97,10 @@ class Servers:
         for note in map(json.loads, lines):
             if "refusal" in note:
                 return Refusal(**note["refusal"])
-            if len(self._refused) < _MOST_REFUSALS:
-                self._wanted = self._wanted.joined(Imports(**note["imports"]))
+            if len(self._blamed) < _MOST_REFUSALS:
+                self._wanted = self._wanted.joined(imports := Imports(**note["imports"]))
+                if note["is_always_needed"] and (known := self._known.get(note["script"])):
+                    known.imports = known.imports.joined(imports)
         return None
 
     def _load(self, server: ForkServer) -> Refusal | None:
@@ -102,8 +119,12 @@ class Servers:
 
     def _refuse(self, refusal: Refusal) -> None:
         self._warn(f"Not preloading {refusal.package}: {refusal.reason}")
-        self._refused.append(refusal.package)
+        package = refusal.package.partition(".")[0]
+        # Many of a package's modules may import the one that is at fault.
+        is_third = sum(each.startswith(f"{package}.") for each in self._blamed) >= 2
+        self._refused += refusal.modules if refusal.modules and not is_third else [package]
+        self._blamed.append(refusal.package)
         self._usual = None
-        if len(self._refused) > _MOST_REFUSALS:
+        if len(self._blamed) > _MOST_REFUSALS:
             self._warn('Only torch is preloaded. List more in "kernelwatch.preload" to save time')
             self._wanted = Imports([], {}, [])

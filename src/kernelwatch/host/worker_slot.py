@@ -6,6 +6,7 @@ from typing import Self
 from kernelwatch.host.processes import ForkServer, Worker, WorkerLost
 from kernelwatch.host.ranks import RankGroup
 from kernelwatch.host.servers import Servers
+from kernelwatch.host.turns import Turns
 from kernelwatch.model.record import Ranks
 from kernelwatch.model.sample import Failure, Sample
 from kernelwatch.model.tasks import Result, Time, Trace
@@ -13,9 +14,12 @@ from kernelwatch.worker.messages import Reply, WorkerSpec
 
 
 class WorkerSlot:
-    def __init__(self, servers: Servers, open_slots: set["WorkerSlot"]) -> None:
+    def __init__(
+        self, servers: Servers, open_slots: set["WorkerSlot"], turns: Turns | None
+    ) -> None:
         """While one slot times a case, the workers of the other open slots are idle."""
-        self._servers, self._open_slots = servers, open_slots
+        self._servers, self._open_slots, self.turns = servers, open_slots, turns
+        self._idle: list[WorkerSlot] = []  # those that had a worker while this one timed
         self._worker: Worker | RankGroup | None = None
         self._server: ForkServer | None = None  # of the worker
         self._serves: tuple[object, ...] = ()
@@ -40,8 +44,10 @@ class WorkerSlot:
             if wants_own_process or needed != self._serves or is_unfit:
                 self.retire()
             self._serves = needed
-            idle = self._idle_slots() if isinstance(task, Time) and not task.is_rehearsal else []
-            shared_the_memory = self._worker is not None or bool(idle)
+            self._idle = []
+            if isinstance(task, Time) and not (task.is_rehearsal or self.turns):
+                self._note_idle_slots()
+            shared_the_memory = self._worker is not None or bool(self._idle)
             reply = self._ask(spec, task, ranks)
             self._bound_to = reply.bound_to
             if reply.retire or wants_own_process:
@@ -49,19 +55,20 @@ class WorkerSlot:
             if reply.ask_again_with and isinstance(task, Time):
                 calibration = replace(task.calibration, timer=reply.ask_again_with)
                 task = replace(task, calibration=calibration)
-            elif reply.out_of_memory and shared_the_memory:
-                for slot in idle:
+            elif reply.out_of_memory and shared_the_memory and not self.turns:
+                for slot in self._idle:
                     slot.retire()
             else:
-                return replace(_without_processes(reply.result, len(idle)), ranks=ranks)
+                return replace(_without_processes(reply.result, len(self._idle)), ranks=ranks)
 
     def retire(self) -> None:
         worker, self._worker = self._worker, None
         if worker is not None:
             worker.close()
 
-    def _idle_slots(self) -> list["WorkerSlot"]:
-        return [slot for slot in self._open_slots if slot is not self and slot._worker is not None]
+    def _note_idle_slots(self) -> None:
+        idle = [slot for slot in list(self._open_slots) if slot is not self and slot._worker]
+        self._idle = max(self._idle, idle, key=len)
 
     def _ask(self, spec: WorkerSpec, task: Time | Trace, ranks: Ranks | None) -> Reply:
         benchmark = task.case.benchmark
@@ -74,7 +81,11 @@ class WorkerSlot:
             else:
                 server = self._servers.usual()
             self._server = server
-            self._worker = RankGroup(server, spec, ranks) if ranks else Worker(server, spec)
+            if ranks:
+                self._worker = RankGroup(server, spec, ranks)
+            else:
+                self._worker = Worker(server, spec, self.turns)
+                self._worker.on_turn = self._note_idle_slots
         try:
             reply: Reply = self._worker.ask(task, benchmark.timeout)
         except WorkerLost as lost:

@@ -15,7 +15,10 @@ from kernelwatch.model.tasks import Result, Time
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.rules import FixedRounds, StoppingRule
 from kernelwatch.runner.samples import Samples
+from kernelwatch.runner.sharing import fits, may_be_crowded_out, shares_of
 from kernelwatch.runner.signing import Signer
+
+_LONG_LOOK_SECONDS = 1.0
 
 _IsDue = Callable[[Build, Case], bool]
 _Results = Generator[tuple[Case, Result], None, None]
@@ -37,6 +40,7 @@ class Runner:
         self._observer = observer or Observer()
         self.signer = Signer(host, self.samples, self._observer, self.time_again)
         self._is_reversed = False
+        self._solitary: set[Case] = set()  # these went wrong beside other processes
 
     def measure(
         self,
@@ -65,19 +69,53 @@ class Runner:
             return can_run and rule.still_wants(case, samples)
 
         builds = [build for build in builds if any(is_due(build, case) for case in cases)]
-        groups = [cases]
         if len(builds) > 1:
             # Base, head, head, base, ...: a steady drift then weighs on both alike.
             builds = builds[::-1] if self._is_reversed else builds
             self._is_reversed = not self._is_reversed
+        done = self._side_by_side(builds, cases, is_due)
+
+        def is_left(build: Build, case: Case) -> bool:
+            return (build, case) not in done and is_due(build, case)
+
+        groups = [cases]
+        if len(builds) > 1:
             groups = [list(group) for _, group in itertools.groupby(cases, _own_world_size)]
         for group in groups:
-            with self._started(builds, group, is_due) as started:
+            with self._started(builds, group, is_left) as started:
                 for build, results in zip(builds, started, strict=True):
                     for case in self._collect(build, results):
                         # Alone in a fresh process, since an earlier case may have been the cause.
                         while self._collect(build, self._results(build, [case], is_due)):
                             pass
+
+    def _side_by_side(
+        self, builds: list[Build], cases: list[Case], is_due: _IsDue
+    ) -> set[tuple[Build, Case]]:
+        """Measures what it can in several processes at once, and returns what is then done."""
+        lanes = min((self._host.lanes(build.environment) for build in builds), default=1)
+        due = {b: [c for c in cases if self._can_share(b, c) and is_due(b, c)] for b in builds}
+        shares = shares_of(due, lanes) if lanes > 1 else []
+        done: set[tuple[Build, Case]] = set()
+        if len(shares) <= 1:
+            return done
+        jobs = [(build, [self._task(build, case) for case in share]) for build, share in shares]
+        unanswered = [iter(share) for _, share in shares]
+        with contextlib.closing(self._host.run_together(jobs)) as results:
+            for index, result in results:
+                build, case = shares[index][0], next(unanswered[index])
+                shared = self.samples.calibration(build, case)
+                if may_be_crowded_out(result):
+                    self._solitary.add(case)
+                elif fits(result, shared) and not self._add(build, case, result):
+                    done.add((build, case))
+        return done
+
+    def _can_share(self, build: Build, case: Case) -> bool:
+        """Controls are picked one by one, as they turn out to run."""
+        is_control = case.is_peer and not self._for_storage
+        has_cache = build.suite.own_case(case).benchmark.setup_cache_key
+        return not (case.world_size or is_control or has_cache or case in self._solitary)
 
     @contextlib.contextmanager
     def _started(
@@ -121,20 +159,25 @@ class Runner:
             calibration = replace(calibration, bound=own.benchmark.bound)
         tally = self.samples.tally(build, case)
         restored = (tally.passed and tally.passed.restored) or ()
-        return Time(own, calibration, restored=restored, wants_outputs=tally.outputs is None)
+        task = Time(own, calibration, restored=restored, wants_outputs=tally.outputs is None)
+        # Only a case that may have changed gets a second process at the gate.
+        return (
+            replace(task, seconds_of_repeats=_LONG_LOOK_SECONDS) if tally.processes == 1 else task
+        )
 
     def _collect(self, build: Build, results: _Results) -> list[Case]:
         """Returns the cases that failed."""
-        system, failed = self._host.system(build.environment), []
         with contextlib.closing(results):
-            for case, result in results:
-                self.samples.add(build, case, result, system)
-                tally = self.samples.tally(build, case)
-                if isinstance(result.answer, Failure):
-                    tally.is_final = self._for_storage and tally.failures[-1].is_wrong
-                    failed.append(case)
-                self._observer.measured(build, case, result)
-        return failed
+            return [case for case, result in results if self._add(build, case, result)]
+
+    def _add(self, build: Build, case: Case, result: Result) -> bool:
+        """Says whether the case failed."""
+        self.samples.add(build, case, result, self._host.system(build.environment))
+        if has_failed := isinstance(result.answer, Failure):
+            tally = self.samples.tally(build, case)
+            tally.is_final = self._for_storage and tally.failures[-1].is_wrong
+        self._observer.measured(build, case, result)
+        return has_failed
 
     def outputs_of(
         self, build: Build, cases: Sequence[Case], handovers: Mapping[Case, str]

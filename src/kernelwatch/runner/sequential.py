@@ -3,10 +3,10 @@
 Screening measures both until each case is decided or the rounds run out. One round can decide a
 case whose machine code is unchanged. Whatever looks slower is flagged, and fresh processes must
 confirm it, in the same rounds as the screening of the others. They must also confirm a gain on the
-host's clock.
+host's clock. Once the gate has failed, rounds go only to completing the list of slower cases.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from kernelwatch.compare.agreement import (
@@ -17,6 +17,7 @@ from kernelwatch.compare.agreement import (
     ran_the_same_code,
 )
 from kernelwatch.compare.pair import Comparison
+from kernelwatch.compare.verdicts import BLOCKING_MULTIPLE, Verdict
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.metrics import process_values
 from kernelwatch.model.record import DEVICE_TIMERS, Record
@@ -44,6 +45,7 @@ class Sequential(StoppingRule):
         most_rounds: int,
         announce: Callable[[int, str], None],
         same_program: bool = False,
+        is_accepted: Callable[[Series], bool] = lambda _: False,
     ) -> None:
         """The peers among `series` are candidates for the few controls.
 
@@ -51,6 +53,9 @@ class Sequential(StoppingRule):
         `same_program` says that both builds are known to do the same work on the host.
         """
         self.rounds = 1
+        self._screenings = 1  # since the host's times were last put off
+        self._is_accepted, self._has_failed, self._is_putting_off = is_accepted, False, False
+        self._wrong: set[Case] = set()
         self._own = [each for each in series if not each.case.is_peer]
         self._peers = [each for each in series if each.case.is_peer]
         self._cases = by_world_size(cases_of(self._own))
@@ -61,34 +66,76 @@ class Sequential(StoppingRule):
         self._same_program = same_program
         self._controls = Controls(cases_of(self._peers))
 
+    def note_wrong(self, comparisons: Iterable[Comparison]) -> None:
+        """Takes those whose outputs differ. No time can change their verdict."""
+        for each in comparisons:
+            self._wrong.add(each.series.case)
+            self._has_failed |= not (each.quarantined or self._is_accepted(each.series))
+
     def pending(self, samples: Samples) -> list[Case]:
         confirmations, gains = self._confirmations, self._gains
-        judged = self._judged(self._own, samples)
+        judged = self._judged([s for s in self._own if s.case not in self._wrong], samples)
         if self.rounds == 1:
-            obvious = (each for each in self._own if self._is_obvious(each, samples))
+            obvious = (each.series for each in judged if self._is_obvious(each.series, samples))
             confirmations.flag(obvious, is_early=True)
+            self._is_putting_off = not all(map(self._is_accepted, confirmations.open))
         else:
             confirmations.review(judged)
             gains.review(judged)
+        self._has_failed |= not all(map(self._is_accepted, confirmations.confirmed))
+        if self._is_putting_off and not (confirmations.open or self._has_failed):
+            self._is_putting_off, self._screenings = False, 1
+        judged = self._that_matter(judged)
         screened = self._to_screen(judged)
-        if self.rounds == _FEWEST_ROUNDS or not (screened or confirmations.open):
+        if self._screenings == _FEWEST_ROUNDS or not (screened or confirmations.open):
             # Measuring for one metric adds values to a case's others, and can raise suspects.
             confirmations.flag(each.series for each in judged if _looks_slower(each))
             gains.flag(each.series for each in judged if _is_gain_on_the_host(each))
+        if self._has_failed:
+            gains.open.clear()
         if not (screened or confirmations.open or gains.open):
             held = map(self._held, judged)
             screened = cases_of(each.series for each in held if each.blocks)
-            if not (screened and self._overtime):
+            if self._has_failed or not (screened and self._overtime):
                 return []
             self._overtime -= 1
         return self._next_round(screened, samples)
+
+    def _that_matter(self, judged: Sequence[Comparison]) -> list[Comparison]:
+        """Leaves out the noisy times that cannot change the exit code, or likely will not."""
+        confirmations = self._confirmations
+        slower = {each.case for each in confirmations.confirmed}
+        suspects = slower | {each.case for each in confirmations.open if each.metric == "value"}
+
+        def matters(comparison: Comparison) -> bool:
+            series, sides = comparison.series, (comparison.before.record, comparison.after.record)
+            is_side_metric, verdict = series.metric != "value", comparison.verdict
+            if not (
+                is_host_timed(series, sides[1]) and (is_side_metric or ran_the_same_code(*sides))
+            ):
+                return True
+            if series.case in slower and (self._has_failed or self._is_accepted(series)):
+                return False
+            if not (self._has_failed or self._is_putting_off):
+                return True
+            return bool(verdict and _is_slower_by(verdict, BLOCKING_MULTIPLE)) and not (
+                is_side_metric and series.case in suspects
+            )
+
+        kept = list(filter(matters, judged))
+        for series in confirmations.open.keys() - {each.series for each in kept}:
+            if series.case in slower:
+                del confirmations.open[series]
+        return kept
 
     def still_wants(self, case: Case, samples: Samples) -> bool:
         return not case.is_peer or self._controls.wants(case, samples)
 
     def verdicts(self, samples: Samples) -> list[Comparison]:
         """Returns the final comparisons, those of the controls included."""
-        own = map(self._held, self._judged(self._own, samples))
+        own = list(map(self._held, self._judged(self._own, samples)))
+        if self._has_failed:
+            own = list(map(_let_go, own))
         chosen = self._controls.chosen(samples)
         return [*own, *self._judged([s for s in self._peers if s.case in chosen], samples)]
 
@@ -104,18 +151,20 @@ class Sequential(StoppingRule):
         """Device times are steady enough for one process a side to raise a suspect."""
         records = samples.records(series.case)
         is_steady = all(r and r.signature and r.method in DEVICE_TIMERS for r in records)
-        if not (is_steady and series.metric == "value"):
+        if not (is_steady and series.metric in ("value", "peak_memory")):
             return False
         return _looks_slower(self._compare_records(series, *records))
 
     def _to_screen(self, judged: Sequence[Comparison]) -> list[Case]:
-        if self.rounds < _FEWEST_ROUNDS:
+        if self._screenings < _FEWEST_ROUNDS:
             # Also what only one side can run: it may yet turn out to fail now and then.
             runs = (c for c in judged if c.after.record and c.after.record.status != "skipped")
             return cases_of(each.series for each in runs if not _is_settled_early(each))
-        if self.rounds >= self._most_rounds:
+        if self._screenings >= self._most_rounds:
             return []
         suspects = {each.series.case for each in judged if each.status == "slower"}
+        if self._has_failed:
+            judged = [each for each in judged if each.verdict and _is_slower_by(each.verdict, 1)]
         undecided = cases_of(each.series for each in judged if _deserves_more(each))
         return [case for case in undecided if case not in suspects]
 
@@ -128,10 +177,12 @@ class Sequential(StoppingRule):
             self.rounds < _FEWEST_ROUNDS
             and not any(r and r.signature for case in self._cases for r in samples.records(case))
         )
-        noun = "case" if self.rounds < _FEWEST_ROUNDS else "undecided case"
+        noun = "case" if self._screenings < _FEWEST_ROUNDS else "undecided case"
         work = counted(len(cases), "suspected case" if due <= suspects else noun)
-        planned = max(_FEWEST_ROUNDS - self.rounds, self._confirmations.rounds_to_next_look(), 1)
-        self.rounds += 1
+        planned = max(
+            _FEWEST_ROUNDS - self._screenings, self._confirmations.rounds_to_next_look(), 1
+        )
+        self.rounds, self._screenings = self.rounds + 1, self._screenings + 1
         self._announce(2 * planned * len(cases), f"Round {self.rounds}: {work}")
         return cases + self._controls.candidates(self._cases, samples) if with_controls else cases
 
@@ -173,6 +224,21 @@ def _is_gain_on_the_host(comparison: Comparison) -> bool:
 def _is_known_to_differ(case: Case, samples: Samples) -> bool:
     old, new = (record and record.signature for record in samples.records(case))
     return bool(old and new and old != new)
+
+
+def _is_slower_by(verdict: Verdict, thresholds: float) -> bool:
+    return verdict.cost.ratio >= 1 + thresholds * verdict.threshold
+
+
+def _let_go(comparison: Comparison) -> Comparison:
+    """What a failed gate left undecided is no finding, unless it looks slower."""
+    verdict = comparison.verdict
+    if verdict is None or not verdict.is_open:
+        return comparison
+    is_noisy = is_host_timed(comparison.series, comparison.after.record)
+    if _is_slower_by(verdict, BLOCKING_MULTIPLE if is_noisy else 1):
+        return comparison
+    return replace(comparison, verdict=replace(verdict, is_settled=True))
 
 
 def _looks_slower(comparison: Comparison) -> bool:

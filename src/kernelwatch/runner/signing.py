@@ -1,11 +1,9 @@
-"""Traces cases to take their signatures. Nothing is timed, so processes may share the GPU."""
+"""Traces cases to take their signatures. Several processes do so side by side."""
 
 import contextlib
 import itertools
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelwatch.host.host import Host, answers
@@ -13,13 +11,13 @@ from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.model.inspection import UNTIMED_LAUNCHES, Inspection, signed
 from kernelwatch.model.sample import NoAnswer
-from kernelwatch.model.tasks import Detail, Trace
+from kernelwatch.model.tasks import Detail, Result, Trace
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.samples import Samples
 from kernelwatch.worker.system import usable_cores
 
 # Each process pays for its own CUDA context and imports, and needs its own GPU memory.
-_CASES_PER_PROCESS, _MOST_PROCESSES = 96, 8
+_CASES_PER_PROCESS, _MOST_PROCESSES = 32, 12
 _TIMES = frozenset[Detail]({"times"})
 
 _Wanted = frozenset[Detail]
@@ -54,12 +52,13 @@ class Signer:
             for build in samples.builds_of(case):
                 work[build].append(case)
                 self._tried.add((build, case))
-        self._side_by_side(work, with_times)
-        # Sharing the GPU may have been refused, or have cost them memory or misled an autotuner.
+        wanted = _TIMES if with_times else _Wanted()
+        self._side_by_side(work, wanted)
+        # Sharing the GPU may have been refused, or have cost them memory.
         # Those whose timer missed launches need it to themselves as well, to be timed again.
         for build, own in work.items():
             unsigned = [case for case in own if self._why_unsigned(build, case)]
-            self.inspect(build, unsigned, _TIMES if with_times else frozenset())
+            self.inspect(build, unsigned, wanted)
         for build, own in work.items():
             self._time_again(build, [c for c in own if _needs_the_others_timer(build, c, samples)])
             for case in own:
@@ -70,61 +69,29 @@ class Signer:
     ) -> dict[Case, Inspection]:
         """Traces cases with the GPU to themselves. One whose timer missed work is timed again."""
         traceable = (case for case in by_world_size(cases) if self._can_trace(build, case))
-        found = dict(self._traced(build, ((case, wanted) for case in traceable)))
+        tasks = ((case, self._task(build, case, wanted)) for case in traceable)
+        found = {case: _inspection(result) for case, result in answers(self._host, build, tasks)}
+        for case, inspection in found.items():
+            self._apply(build, case, inspection)
         missed = [case for case in found if self._why_unsigned(build, case) == UNTIMED_LAUNCHES]
         self._time_again(build, missed)
         for case in missed:
             self._apply(build, case, found[case])
         return found
 
-    def _side_by_side(self, work: dict[Build, list[Case]], with_times: bool) -> None:
-        """With times, each process then traces its cases again while the others are idle."""
-        processes = min(usable_cores(), _MOST_PROCESSES)
-        most = max(processes // max(len(work), 1), 1)
+    def _side_by_side(self, work: dict[Build, list[Case]], wanted: _Wanted) -> None:
+        most = max(min(usable_cores(), _MOST_PROCESSES) // max(len(work), 1), 1)
         shares = [(build, share) for build, cases in work.items() for share in _shares(cases, most)]
-        given_up = threading.Event()
+        jobs = [(build, [self._task(build, c, wanted) for c in cases]) for build, cases in shares]
+        unanswered = [iter(cases) for _, cases in shares]
+        with contextlib.closing(self._host.run_together(jobs)) as results:
+            for index, result in results:
+                self._apply(shares[index][0], next(unanswered[index]), _inspection(result))
 
-        def requests(build: Build, cases: list[Case]) -> Iterator[tuple[Case, _Wanted]]:
-            yield from ((case, frozenset()) for case in cases)
-            for case in cases if with_times else ():
-                if case.benchmark.is_timed and not self._why_unsigned(build, case):
-                    yield case, _TIMES
-
-        def first_looks(lane: Iterator[object], count: int) -> None:
-            # Without times, running out of requests frees the worker's memory at once.
-            for _ in itertools.islice(lane, count if with_times else None):
-                if given_up.is_set():
-                    return
-
-        with contextlib.ExitStack() as stack:
-            lanes = [self._traced(build, requests(build, cases)) for build, cases in shares]
-            for lane in lanes:
-                stack.callback(lane.close)
-            with ThreadPoolExecutor(processes) as pool:
-                try:
-                    list(pool.map(first_looks, lanes, [len(cases) for _, cases in shares]))
-                except BaseException:
-                    given_up.set()
-                    raise
-            for lane in lanes:
-                list(lane)
-
-    def _traced(
-        self, build: Build, requests: Iterable[tuple[Case, _Wanted]]
-    ) -> Generator[tuple[Case, Inspection], None, None]:
-        def task(case: Case, wanted: _Wanted) -> Trace:
-            record = self._samples.record(build, case)
-            timer, restored = (record.method, record.restored or ()) if record else (None, ())
-            return Trace(build.suite.own_case(case), wanted, timer, restored)
-
-        tasks = ((case, task(case, wanted)) for case, wanted in requests)
-        with contextlib.closing(answers(self._host, build, tasks)) as results:
-            for case, result in results:
-                if isinstance(found := result.answer, NoAnswer):
-                    found = Inspection(unknown=f"it could not be traced ({found.reason})")
-                assert isinstance(found, Inspection)
-                self._apply(build, case, found)
-                yield case, found
+    def _task(self, build: Build, case: Case, wanted: _Wanted) -> Trace:
+        record = self._samples.record(build, case)
+        timer, restored = (record.method, record.restored or ()) if record else (None, ())
+        return Trace(build.suite.own_case(case), wanted, timer, restored)
 
     def _apply(self, build: Build, case: Case, inspection: Inspection) -> None:
         if (tally := self._samples.tally(build, case)).passed and tally.is_ok:
@@ -139,6 +106,13 @@ class Signer:
     def _why_unsigned(self, build: Build, case: Case) -> str | None:
         record = self._samples.record(build, case)
         return record.no_signature if record else None
+
+
+def _inspection(result: Result) -> Inspection:
+    if isinstance(found := result.answer, NoAnswer):
+        return Inspection(unknown=f"it could not be traced ({found.reason})")
+    assert isinstance(found, Inspection)
+    return found
 
 
 def _needs_the_others_timer(build: Build, case: Case, samples: Samples) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernelwatch.model.inspection import Inspection, Multiprocessor
 from kernelwatch.model.tasks import Trace
-from kernelwatch.worker import accelerators, cuda_driver
+from kernelwatch.worker import accelerators, cuda_driver, turns
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
 from kernelwatch.worker.cuda.tracing import TracedCall, Tracer
 from kernelwatch.worker.repeated_calls import RepeatedCalls
@@ -73,6 +73,8 @@ class Inspector:
         # All ranks must make the same number of calls. They are timed with a warm cache.
         is_cold = with_times and task.case.world_size is None
         calls, traces, seconds = _past_one_off_work(make), [], 0.0
+        if with_times:
+            turns.take()
         for _ in range(_MOST_CALLS if is_cold else _FEWEST_CALLS):
             call = calls.ready().call
             if is_cold:

@@ -23,10 +23,10 @@ from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.record import WRONG_OUTPUT, System, TimerName
 from kernelwatch.model.sample import Failure, NoAnswer, Sample, Skip
 from kernelwatch.model.tasks import Result, Time, Trace
-from kernelwatch.worker import accelerators
+from kernelwatch.worker import accelerators, turns
 from kernelwatch.worker.compile_caches import separate_caches
 from kernelwatch.worker.libraries import LoadedLibraries
-from kernelwatch.worker.messages import Call, Reply, WorkerSpec
+from kernelwatch.worker.messages import Call, Reply, Turn, WorkerSpec
 from kernelwatch.worker.outputs.audit import Audit
 from kernelwatch.worker.pinning import absent_from_commit, pin
 from kernelwatch.worker.preloading.watch import ImportWatch
@@ -59,6 +59,13 @@ def work(jobs: Connection) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     spec, folder, notes = jobs.recv()
+
+    def ask(request: Turn) -> None:
+        jobs.send(request)
+        jobs.recv()
+
+    if spec.takes_turns:
+        turns.share(ask)
     serve(spec, folder, iter(jobs.recv, None), jobs.send, notes)
 
 
@@ -88,10 +95,11 @@ def serve(
         for message in itertools.chain([first], messages):
             os.chdir(getattr(message, "cache_folder", None) or folder)
             result = worker.call(message) if isinstance(message, Call) else worker.run(message)
+            turns.give_back()
             sys.stdout.flush()
             sys.stderr.flush()
             if imports is not None:
-                imports.report()
+                imports.report(is_of_a_case=not isinstance(message, Call))
             send(result)
 
     if isinstance(first, Call):
@@ -270,7 +278,9 @@ class _Worker:
                 self._bound_to = f"{module}."
 
         def make() -> Instance:
+            turns.take_if_libraries_tune()
             made.append(factory())
+            turns.take_if_libraries_tune()
             if isinstance(task, Trace):
                 made[-1].roles = Roles(overwritten=task.restored)
             if len(made) == 1:
@@ -284,11 +294,14 @@ class _Worker:
             return self._distributed.measure(make, task)
         benchmark = task.case.benchmark
         if not self._is_on_gpu(task):
-            return HostTimer(synchronize=None).measure(make, task)
+            with turns.alone():
+                return HostTimer(synchronize=None).measure(make, task)
         first = task.calibration.timer or next(iter(self._gpu_timers))
         name = first if benchmark.is_timed else "host"
         while True:
-            answer = self._gpu_timers[name].measure(make, task)
+            # The graph timer takes its turns itself, and prepares between them.
+            with contextlib.nullcontext() if name == "graph" else turns.alone():
+                answer = self._gpu_timers[name].measure(make, task)
             if not isinstance(answer, Unsuitable) or answer.spoiled_the_process:
                 return answer
             name = answer.instead

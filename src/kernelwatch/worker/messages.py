@@ -1,5 +1,6 @@
 """What a host and its workers say to each other, besides tasks and their results."""
 
+import enum
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,7 @@ class WorkerSpec:
     rank: RankInfo | None = None
     cache: Path | None = None  # of compiled kernels and autotuners' choices
     hardware: str = ""  # the model that those choices are for
+    takes_turns: bool = False  # other workers run beside it
 
     @property
     def environ(self) -> dict[str, str]:
@@ -56,6 +58,13 @@ class Call:
 
     method: str
     arguments: tuple[Any, ...] = ()
+
+
+class Turn(enum.Enum):
+    """A worker sends these in the middle of a task, and waits for an empty answer to each."""
+
+    BEGIN = enum.auto()
+    END = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,9 @@ class Imports:
             sorted({*self.variables, *later.variables}),
         )
 
-    def without(self, packages: Collection[str]) -> "Imports":
-        kept = [name for name in self.modules if name.partition(".")[0] not in packages]
+    def without(self, refused: Collection[str]) -> "Imports":
+        """Each of `refused` is a package or a module."""
+        kept = [n for n in self.modules if n not in refused and n.partition(".")[0] not in refused]
         return replace(self, modules=kept)
 
 
@@ -91,3 +101,4 @@ class Imports:
 class Refusal:
     package: str
     reason: str
+    modules: tuple[str, ...] = ()  # if only these of the package seem to be at fault

@@ -223,6 +223,37 @@ def test_a_rare_wrong_result_is_flaky(gate):
     assert gate(suite, CHEATS["one call in fifty"][0])[0] == "flaky"
 
 
+INTEGERS = "calls.append(1)\ny = x.argsort(1)\nreturn {}"
+ORDER_CHECK = "\n    def check(self):\n        assert self.y.sum() == self.x.argsort(1).sum()\n"
+
+
+@pytest.mark.parametrize(
+    ("check", "verdict"),
+    [("", {"differs"}), (ORDER_CHECK, {"flaky", "failing"})],
+    ids=["", "check"],
+)
+def test_so_are_integers_that_are_rarely_wrong(gate, check, verdict):
+    suite = (STORED + check).replace("(64, 500)", "(64, 16)")
+    wrong = INTEGERS.format("y + (len(calls) % 50 == 0)")
+    assert gate(suite, wrong, INTEGERS.format("y"))[0] in verdict
+
+
+def test_integers_may_now_and_then_come_in_another_order(gate):
+    suite = STORED.replace("(64, 500)", "(64, 16)")
+    shuffled = INTEGERS.format("y[::-1].copy() if len(calls) % 50 == 0 else y")
+    assert gate(suite, shuffled, INTEGERS.format("y"), expect=0)[0] != "differs"
+
+
+def test_a_long_call_is_repeated_as_often_in_its_second_process(tmp_path):
+    project, kernel = FakeScratch(tmp_path, rounds=2), CHEATS["one call in fifty"][0]
+    suite = STORED.replace("(64, 500)", "(64, 16)")
+    commit = project.commit(
+        "Cheat", {"benchmarks/b.py": suite, **package(f"time.sleep(0.004)\n{kernel}")}
+    )
+    project.asv("run", expect=2)
+    assert "now and then" in project.evidence(commit)["b.K.time_it",].reason
+
+
 PREALLOCATED = (
     SETUP
     + """

@@ -48,7 +48,8 @@ def simulated_gate(
             log.append((build.commit, []))
         log[-1][1].append(task.case.key)
         value = (base, head)[side](task.case.key, len(log))
-        return Sample({"value": 1.0, metric: value}, Calibration(method), launches=(Launch("k"),))
+        values = value if isinstance(value, dict) else {"value": 1.0, metric: value}
+        return Sample(values, Calibration(method), launches=(Launch("k"),))
 
     timed = [Benchmark(name + "_" * each, "seconds", type="time") for each in range(benchmarks)]
     series = [series_of(each, str(index)) for each in timed for index in range(cases)]

@@ -134,7 +134,7 @@ def test_a_stored_case_is_signed_once_after_its_first_round_with_its_launches_ti
     host, timed = FakeHost(answer, GPU), case("b.time_it", type="time", rounds=2)
     samples = Runner(host, for_storage=True).measure([HEAD], [timed], FixedRounds())
     kinds = [[type(task) for task in tasks] for _, tasks in host.processes]
-    assert kinds == [[Time], [Trace, Trace], [Time]]
+    assert kinds == [[Time], [Trace], [Time]]
     record = samples.record(HEAD, timed)
     assert record.signature and record.launches[0].seconds == 1 and record.processes == 2
 
@@ -163,3 +163,19 @@ def test_the_controls_are_four_peers_that_run_and_one_that_fails_is_not_tried_ag
     assert [(c.series.case.provider, c.after.record.processes) for c in controls] == [("c", 2)] * 4
     tries = Counter(task.case for _, task in asked(host) if task.case.provider in answers)
     assert set(tries.values()) == {1}
+
+
+def test_what_goes_wrong_beside_other_processes_is_measured_alone_and_not_held_against_it():
+    def answer(build, task):
+        is_alone = len(host.processes[-1][1]) == 1 and len(host.processes) > 2
+        if task.case == crowded and not is_alone:
+            return Failure("OutOfMemoryError: CUDA out of memory")
+        own = 64 if build is BASE else 32
+        return Sample({"value": 1.0}, Calibration("graph", task.calibration.calls or own))
+
+    crowded, planned = case("b.time_large", type="time"), case("b.time_small", type="time")
+    host = FakeHost(answer, GPU)
+    host.lane_count = 2
+    samples = Runner(host).measure([BASE, HEAD], [crowded, planned], FixedRounds(last=1))
+    assert all(each.is_ok and not each.failures for each in samples.tallies(crowded))
+    assert [(r.calls, r.processes) for r in samples.records(planned)] == [(64, 1)] * 2

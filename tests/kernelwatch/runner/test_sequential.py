@@ -1,6 +1,7 @@
 """The gate's procedure on simulated processes, whose true change is known."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -118,7 +119,7 @@ def host_times(base, head, cases, **options):
     return [each.status for each in outcome.comparisons[cases:]], outcome.conclusion[0], log
 
 
-@pytest.mark.parametrize(("cases", "runs", "least"), [(1, 100, 0.9), (100, 1, 0.5)])
+@pytest.mark.parametrize(("cases", "runs", "least"), [(1, 100, 0.9), (100, 1, 0.25)])
 def test_host_time_that_is_slower_by_one_and_a_half_thresholds_is_never_the_same(
     cases, runs, least
 ):
@@ -191,3 +192,34 @@ def test_a_huge_report_fits_a_comment():
     assert len(comment.encode()) < 65536 and "more rows did not fit" in comment
     rows = [line for line in comment.splitlines() if line.startswith("| slower")]
     assert rows and all(row.replace("\\|", "").count("|") == 7 for row in rows)
+
+
+def with_noisy_host_times(slowdown, **options):
+    """The first case's device time changes. Returns the outcome, and each case's processes."""
+    chance = random.Random(0)
+
+    def side(factor):
+        def values(key, process):
+            device = chance.gauss(1, 0.001) * (factor(process) if key[1] == ("0",) else 1)
+            return {"value": device, "host_time": chance.uniform(1, 1.25)}
+
+        return values
+
+    sides = side(lambda _: 1), side(slowdown)
+    outcome, log = gate(*sides, 40, signatures="aa", metric="host_time", **options)
+    return outcome, Counter(key[1][0] for _, keys in log for key in keys)
+
+
+def test_a_failed_gate_spends_no_round_on_host_times():
+    outcome, processes = with_noisy_host_times(lambda _: 1.2)
+    assert outcome.conclusion[0] == 1 and len(outcome.findings) == 1
+    assert processes.pop("0") == 8 and set(processes.values()) == {2}
+
+
+@pytest.mark.parametrize("is_accepted", [True, False])
+def test_they_get_their_rounds_if_the_suspect_is_accepted_or_cleared(is_accepted):
+    def slowdown(process):
+        return 1.2 if is_accepted or process == 2 else 1
+
+    _, processes = with_noisy_host_times(slowdown, is_accepted=lambda _: is_accepted)
+    assert sum(count >= 6 for count in processes.values()) > 5

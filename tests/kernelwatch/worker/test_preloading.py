@@ -82,6 +82,22 @@ def test_a_commit_that_would_import_a_library_differently_does(run):
     assert "tuned: it may read TUNED_LEVEL" in output
 
 
+def test_only_the_guilty_module_is_left_out_and_the_next_command_starts_with_the_rest(tmp_path):
+    libraries, project = tmp_path / "site-packages", WarmScratch(tmp_path / "project", rounds=3)
+    (libraries / "large").mkdir(parents=True)
+    for name, text in {"__init__": "", "guilty": LIBRARIES["threaded"], "innocent": ""}.items():
+        (libraries / "large" / f"{name}.py").write_text(NOTING + text)
+    project.hide_torch()
+    project.environ["PYTHONPATH"] += f":{libraries}"
+    suite = "import large.guilty, large.innocent\ndef track_it():\n    return 1"
+    project.commit("Begin", {"benchmarks/b.py": suite, "src/toy/__init__.py": ""})
+    assert "Not preloading large.guilty: it starts a thread" in project.asv("run")
+    (imports := libraries / "large/imports").unlink()
+    assert "Not preloading" not in project.asv("run")
+    names = imports.read_text().split()
+    assert names.count("large.innocent") == 1 and names.count("large.guilty") > 3
+
+
 def test_the_setting_overrides_it(run):
     suite = "def track_it():\n    import slow\n    return 1"
     _, imports, _ = run(suite, "", preload=["deeper"])

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from kernelwatch.worker import turns
 from kernelwatch.worker.cuda.arena import Arena
 from kernelwatch.worker.cuda.rotation import memory_bytes
 
@@ -64,7 +65,7 @@ class Graphs:
 
 def make_room() -> None:
     """Gives cached memory back once it could crowd out a large case. A pool cannot draw on it."""
-    if torch.cuda.memory_reserved() > memory_bytes() / 3:
+    if torch.cuda.memory_reserved() > memory_bytes() / (8 if turns.is_shared() else 3):
         torch.cuda.empty_cache()
 
 

@@ -40,6 +40,12 @@ class GpuMonitor:
         version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
         return version
 
+    def memory_bytes(self) -> int | None:
+        memory = (
+            None if self._handle is None else _ask(pynvml.nvmlDeviceGetMemoryInfo, self._handle)
+        )
+        return None if memory is None else int(memory.total)
+
     def process_count(self) -> int | None:
         """Counts the GPU's compute processes, and so the caller too if it has a context."""
         if self._handle is None:

@@ -84,7 +84,7 @@ class Audit:
             if complaint := trials.complaint():
                 raise WrongOutput(f"after its first call: {complaint}")
             return _outputs(trials, Repeats(reference), inputs, is_brief=True)
-        repeats = repeated(trials, reference, sample)
+        repeats = repeated(trials, reference, sample, self._task.seconds_of_repeats)
         if first and inputs == self._first.inputs and repeats.reference == reference:
             # From one seed, two instances differ only by what the package leaves to chance.
             repeats.others.append(first)

@@ -4,6 +4,7 @@ import functools
 import math
 
 from kernelwatch.model.outputs import rounding_of
+from kernelwatch.worker import turns
 from kernelwatch.worker.outputs.probe import CallFailed, Change, Probe, Summaries
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.outputs.values import Values
@@ -54,11 +55,16 @@ def nudged(trials: Trials) -> Summaries:
 
 def reactions(trials: Trials, reference: dict[str, list[float]]) -> dict[str, float]:
     """Returns the share of each output that follows the inputs. `reference` has their samples."""
-    inputs, largest, usual = trials.inputs, next(iter(reference)), trials.least_seconds
+    inputs, largest = trials.inputs, next(iter(reference))
     try:
-        trials.again(change=renew).reset_what_is_only_read()
-        shares = shares_changed(reference, samples_of(trials.probe))
-        _require_no_memory(trials, usual)
+        with turns.alone():
+            # Other workers may have slowed every call so far. The first of these fills a cache.
+            for _ in range(2 if turns.is_shared() else 0):
+                trials.again()
+            usual = trials.least_seconds
+            trials.again(change=renew).reset_what_is_only_read()
+            shares = shares_changed(reference, samples_of(trials.probe))
+            _require_no_memory(trials, usual)
         if shares.get(largest) == 0:
             # Perhaps it does not depend on them. An instance that has met no others tells.
             trials.is_reusable = False

@@ -10,7 +10,7 @@ from kernelwatch.worker.outputs.probe import Summaries
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.suites.instance import WrongOutput
 
-_MOST_REPEATS, _SECONDS_OF_REPEATS = 52, 0.03
+_MOST_REPEATS = 52
 
 
 @dataclass
@@ -32,7 +32,7 @@ def gross_difference(first: Summaries, second: Summaries) -> str | None:
     return f"{name} has other values {old.place(new, GROSS_ERROR)}" if is_gross else None
 
 
-def repeated(trials: Trials, reference: Summaries, sample: Sample) -> Repeats:
+def repeated(trials: Trials, reference: Summaries, sample: Sample, budget: float) -> Repeats:
     poison, timer = math.nan, sample.calibration.timer
     second = trials.again(poison, is_seeded=False).summaries()
     # The graph timer has had a result like the reference checked.
@@ -58,8 +58,20 @@ def repeated(trials: Trials, reference: Summaries, sample: Sample) -> Repeats:
         if not trials.has_check:
             raise WrongOutput(f"{NOW_AND_THEN}: {gross_difference(reference, second)}")
     seconds = max(sample.values["value"], sample.values.get("host_time", 0), 1e-6)
-    count = min(int(_SECONDS_OF_REPEATS / seconds), _MOST_REPEATS) if trials.is_reusable else 0
-    return Repeats(reference, others + _odd_ones(trials, reference, poison, count))
+    count = min(int(budget / seconds), _MOST_REPEATS) if trials.is_reusable else 0
+    odd = _odd_ones(trials, reference, poison, count)
+    if not trials.has_check and any(_other_integers(reference, each) for each in others + odd):
+        # Only BASE can tell whether they may vary.
+        return Repeats(reference, others, is_steady=False)
+    return Repeats(reference, others + odd)
+
+
+def _other_integers(first: Summaries, second: Summaries) -> bool:
+    """Indices may come in any order, which leaves their norm as it is."""
+    name, old = next(iter(first.items()))
+    if rounding_of(old.dtype) or (new := second.get(name)) is None:
+        return False
+    return not math.isclose(old.norm, new.norm, rel_tol=1e-12)
 
 
 def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -> Summaries:
@@ -75,13 +87,16 @@ def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -
 
 def _odd_ones(trials: Trials, reference: Summaries, poison: float, count: int) -> list[Summaries]:
     """Looks for a rare wrong result. Returns those that differ only a little."""
-    odd = []
+    odd, is_exact = [], not rounding_of(next(iter(reference.values())).dtype)
     for _ in range(count):
         found = trials.again(poison, is_seeded=False).summaries(1)
         if all(each == reference.get(name) for name, each in found.items()):
             continue
-        if not (difference := gross_difference(reference, found)):
+        difference = gross_difference(reference, found)
+        if trials.has_check and (difference or is_exact):
+            difference = str(trials.complaint() or "")
+        elif not difference:
             odd.append(found)
-        elif complaint := trials.complaint() if trials.has_check else difference:
-            raise WrongOutput(f"{NOW_AND_THEN}: {complaint}")
+        if difference:
+            raise WrongOutput(f"{NOW_AND_THEN}: {difference}")
     return odd

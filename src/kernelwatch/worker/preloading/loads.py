@@ -25,6 +25,8 @@ _STEERING = re.compile(
     r"(?!.*CACHE)(CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|PYTORCH|TRITON|XLA|OMP|MKL|OPENBLAS|HIP)_\w*"
 )
 
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
 # PyArrow's allocator, which pandas and so transformers load. After a fork, it does without it.
 _DISPENSABLE_THREAD = b"jemalloc_bg_thd"
 
@@ -58,8 +60,11 @@ def preload(imports: Imports, measured: Collection[str]) -> Refusal | None:
         for name in imports.modules:
             package = name.partition(".")[0]
             is_due = name not in sys.modules and _is_found_at(package, imports.origins[package])
+            is_known, before = package in sys.modules, set(sys.modules)
             if is_due and (reason := _load(name, guard)):
-                return Refusal(package, reason)
+                # The rest of a package that was imported without harm may still be fit.
+                new = (name, *sorted(sys.modules.keys() - before))
+                return Refusal(name, reason, new) if is_known else Refusal(package, reason)
     finally:
         sys.meta_path.remove(guard)
     return next(filter(None, map(refusal_over, imports.variables)), None)
@@ -71,7 +76,7 @@ def _load(name: str, guard: "_MeasuredPackages") -> str | None:
     environ, settings = dict(os.environ), torch_settings()
     LOADS.append(load := _Load(name.partition(".")[0]))
     try:
-        with _noting_reads(load):
+        with sparing_cuda(), _noting_reads(load):
             importlib.import_module(name)
     except (Exception, SystemExit) as error:
         if not guard.was_imported:
@@ -89,6 +94,18 @@ def _load(name: str, guard: "_MeasuredPackages") -> str | None:
     if steering := next(filter(_STEERING.fullmatch, changed), None):
         return f"it sets {steering}"
     return "it changes torch's settings" if settings and settings != torch_settings() else None
+
+
+@contextlib.contextmanager
+def sparing_cuda() -> Iterator[None]:
+    """Many modules ask torch whether there is a GPU, which it can learn without starting CUDA."""
+    is_set = _ASK_NVML in os.environ
+    os.environ.setdefault(_ASK_NVML, "1")
+    try:
+        yield
+    finally:
+        if not is_set:
+            os.environ.pop(_ASK_NVML, None)
 
 
 class _MeasuredPackages:

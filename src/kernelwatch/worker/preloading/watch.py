@@ -33,6 +33,7 @@ class ImportWatch:
         }
         self._own_folders = [Path.cwd(), suite.scripts.root, suite.folder, *self._tree.roots]
         self._own_folders += filter(None, [suite.root, self._tree.folder, self._tree.checkout])
+        self._script = spec.script
         self._asked: list[str] = []
         self._variables: set[str] = set()
         # Elsewhere, installing a commit may replace the libraries too.
@@ -46,7 +47,7 @@ class ImportWatch:
     def find_spec(self, name: str, *_: Any) -> None:
         self._asked.append(name)
 
-    def report(self) -> None:
+    def report(self, is_of_a_case: bool) -> None:
         """Call this before each answer. It may end the process."""
         for load in LOADS:
             for name, origin in load.origins.items():
@@ -58,7 +59,12 @@ class ImportWatch:
             origins = {
                 (top := name.partition(".")[0]): file_of(sys.modules[top]) for name in modules
             }
-            self._note("imports", Imports(modules, origins, sorted(self._variables)))
+            imports = Imports(modules, origins, sorted(self._variables))
+            # What one class imports for its cases, a command for another can do without.
+            is_always_needed = self._script is not None or not is_of_a_case
+            self._note(
+                imports=asdict(imports), script=self._script, is_always_needed=is_always_needed
+            )
         self._asked, self._variables = [], set()
 
     def _is_shadowed(self, name: str, origin: str | None) -> bool:
@@ -94,9 +100,9 @@ class ImportWatch:
         return False
 
     def _give_up(self, refusal: Refusal) -> None:
-        self._note("refusal", refusal)
+        self._note(refusal=asdict(refusal))
         os._exit(1)
 
-    def _note(self, kind: str, content: Imports | Refusal) -> None:
+    def _note(self, **note: object) -> None:
         with self._notes.open("ab", buffering=0) as file:
-            file.write(json.dumps({kind: asdict(content)}).encode() + b"\n")
+            file.write(json.dumps(note).encode() + b"\n")

@@ -1,5 +1,6 @@
 """Replays a CUDA graph of many calls, each on inputs of its own. The most exact timer."""
 
+import contextlib
 import math
 import time
 from dataclasses import replace
@@ -9,6 +10,7 @@ import torch
 from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
+from kernelwatch.worker import turns
 from kernelwatch.worker.cuda import bursts, spans
 from kernelwatch.worker.cuda.allocations import CallMemory, requested_bytes
 from kernelwatch.worker.cuda.call_work import work_of
@@ -63,19 +65,19 @@ class GraphTimer:
         self, checked: RepeatedCalls, make: InstanceFactory, memory: CallMemory, task: Time
     ) -> Sample | Unsuitable:
         first = checked.instance
-        sample = sample_of_work(task, first, memory)
         checked.restore()
         single = self._graphs.capture(first.call)
         launches = launches_in(single)
         if not launches:
             first.teardown()
             return Unsuitable(instead="host")
-        sample = replace(sample, launches=launches)
         single.replay()
-        call_seconds = math.inf
-        for _ in range(0 if task.calibration.calls else _PLANNING_REPLAYS):
-            checked.restore()
-            call_seconds = min(call_seconds, spans.span_seconds(single.replay))
+        call_seconds, is_planned = math.inf, task.calibration.calls and task.calibration.bound
+        with contextlib.nullcontext() if is_planned else turns.alone():
+            sample = replace(sample_of_work(task, first, memory), launches=launches)
+            for _ in range(0 if task.calibration.calls else _PLANNING_REPLAYS):
+                checked.restore()
+                call_seconds = min(call_seconds, spans.span_seconds(single.replay))
         # The checked instance stays out: it lies among whatever the benchmark keeps in caches.
         with self._graphs.placing_inputs():
             planned = task.calibration.calls
@@ -104,12 +106,10 @@ class GraphTimer:
             restore()
             flush()
 
-        span, state = spans.median_span(
-            prepare,
-            graph.replay,
-            self._device.monitor,
-            sample.calibration.bound == "compute",
-        )
+        is_compute_bound = sample.calibration.bound == "compute"
+        with turns.alone():
+            monitor = self._device.monitor
+            span, state = spans.median_span(prepare, graph.replay, monitor, is_compute_bound)
         try:
             restore()
             graph_error = audit_replay(probe, graph.replay, task.wants_outputs)
@@ -124,8 +124,6 @@ class GraphTimer:
             restore()
             return [instance.call for instance in rotation.instances]
 
-        host_seconds = bursts.host_seconds_per_call(restored_calls)
-
         def eager_seconds() -> float:
             restore()
             self._device.flush()
@@ -133,7 +131,9 @@ class GraphTimer:
             return spans.span_seconds(rotation.instances[0].call)
 
         looks = 0 if not task.wants_outputs else 1 if span / calls > _LONG_SECONDS else 3
-        eager = min((eager_seconds() for _ in range(looks)), default=None)
+        with turns.alone():
+            host_seconds = bursts.host_seconds_per_call(restored_calls)
+            eager = min((eager_seconds() for _ in range(looks)), default=None)
         return replace(
             sample,
             values={"value": span / calls, "host_time": host_seconds, **sample.values},
@@ -146,8 +146,11 @@ class GraphTimer:
 
 def _seems_to_leave_work_behind(first: FirstCalls) -> bool:
     """A graph would leave out work on another stream. A trace later finds what this misses."""
-    again = (spans.outlasts_the_stream(first.calls.ready().call) for _ in range(_CONFIRMATIONS))
-    return first.outlasted_the_stream and all(again)
+    if not first.outlasted_the_stream:
+        return False
+    with turns.alone():
+        calls = (first.calls.ready().call for _ in range(_CONFIRMATIONS))
+        return all(map(spans.outlasts_the_stream, calls))
 
 
 def _has_cupti() -> bool:

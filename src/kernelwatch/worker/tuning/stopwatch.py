@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from kernelwatch.worker import turns
+
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 _L2_MULTIPLE, _MOST_COPIES, _MOST_OF_FREE_MEMORY = 16, 64, 0.25
@@ -55,6 +57,7 @@ class Stopwatch:
         count = min(math.ceil(_L2_MULTIPLE * l2_bytes() / size), _MOST_COPIES, fitting)
         return cls([copy() for _ in range(count)])
 
+    @turns.alone()
     def seconds(self, launches: Sequence[Callable[[], Any]]) -> float:
         """Takes a launch for each copy."""
         from kernelwatch.worker.cuda import spans
