@@ -106,7 +106,9 @@ class _Gate:
 
         can_gain = self._options.expects_gain and not pair.is_identical
         compare, hoped_for = self._rules.compare, speeds(self._series) if can_gain else set()
-        rule = Sequential(self._series, compare, most_rounds, announce, same_program, hoped_for)
+        rule = Sequential(
+            self._series, compare, most_rounds, announce, same_program, self._is_named, hoped_for
+        )
         self._require_libraries()
         try:
             comparisons, interrupted = self._measure(rule), False
@@ -154,6 +156,8 @@ class _Gate:
         pairing.try_heads_own_suite(cases)
         self._oracle.judge(cases)
         self._estimate(rule, 1)
+        judged = map(self._oracle.applied, rule.so_far(pairing.samples(cases)))
+        rule.note_wrong(each for each in judged if each.differences)
         self._sign(cases, with_times=False)
         self._oracle.time_what_is_slow_outside_a_graph(cases)
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))

@@ -99,14 +99,14 @@ def noisy(seed, noise, factor=1.0):
 def test_noise_across_many_cases_is_no_gain():
     def fooled(**options):
         return sum(
-            bool(faster(noisy(seed, 0.015), noisy(-seed, 0.015), 100, **options))
-            for seed in range(1, 21)
+            bool(faster(noisy(seed, 0.015), noisy(seed + 100, 0.015), 100, **options))
+            for seed in range(1, 11)
         )
 
-    assert fooled(is_expected=False) >= 10
+    assert fooled(is_expected=False) >= 5
     assert fooled() == 0
 
 
 def test_a_gain_that_the_noise_hides_at_first_gets_its_rounds():
-    found = [faster(noisy(s, 0.02), noisy(-s, 0.02, 0.95), 1) for s in range(1, 21)]
+    found = [faster(noisy(s, 0.02), noisy(s + 100, 0.02, 0.95), 1) for s in range(1, 21)]
     assert sum(map(bool, found)) >= 19

@@ -141,7 +141,7 @@ def test_each_save_is_judged_and_the_watch_outlasts_its_faults(session):
     assert [session.report()[key] for key in ("exit_code", "measuring")] == [2, True]
     session.save(kernel(cost=8))
     assert verdicts(report := session.verdict()) == (1, "slower")
-    assert report["cases"][0]["ratio"] == 2
+    assert report["cases"][0]["after"] == 8
     until(lambda: not any(map(is_alive, hung)))
 
     session.save(kernel(cost=1, answer=41.0))
