@@ -50,6 +50,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._preparing = threading.RLock()
         self._cache: Path | None = None
         self._snapshots: dict[object, Snapshot] = {}
+        self._described: dict[object, object] = {}
         self._is_cancelled = False
 
     def __exit__(self, *exception: object) -> None:
@@ -69,9 +70,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
                 if build.tree.failure:
                     result = Result(build.tree.failure)
                 elif isinstance(task, Describe):
-                    self._servers_of(build.environment).expect(task.script)
-                    call = Call("describe")
-                    result = Result(self._call(build, call, task.timeout, task.script, turns))
+                    result = Result(self._describe(build, task, turns))
                 else:
                     result = self._run_case(build, task, slot)
                 if self._is_cancelled:
@@ -123,6 +122,19 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._snapshots.clear()
         while self._files:
             self._files.popitem()[1].close()
+
+    def _describe(self, build: Build, task: Describe, turns: Turns | None) -> Any:
+        """A commit is asked only once for the same benchmarks, as a watch's BASE would be."""
+        self._servers_of(build.environment).expect(task.script)
+        with self._preparing:
+            suite = self._spec(build, task.script).build.suite
+        code = build.tree.identity, build.environment.python
+        key = code, suite.identity, build.settings.full, task.script
+        if (found := self._described.get(key)) is None:
+            found = self._call(build, Call("describe"), task.timeout, task.script, turns)
+        if build.commit and isinstance(found, list):
+            self._described[key] = found
+        return found
 
     def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
         benchmark = task.case.benchmark
