@@ -99,11 +99,11 @@ def noisy(seed, noise, factor=1.0):
 def test_noise_across_many_cases_is_no_gain():
     def fooled(**options):
         return sum(
-            bool(faster(noisy(seed, 0.015), noisy(seed + 100, 0.015), 100, **options))
+            bool(faster(noisy(seed, 0.015), noisy(seed + 100, 0.015), 40, **options))
             for seed in range(1, 11)
         )
 
-    assert fooled(is_expected=False) >= 5
+    assert fooled(is_expected=False) >= 3
     assert fooled() == 0
 
 

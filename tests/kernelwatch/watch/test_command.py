@@ -43,6 +43,10 @@ NOTES = pathlib.Path(__file__).parent
 with (NOTES / "servers").open("a") as file:
     print(os.getpid(), file=file)
 loop._Worker.system = lambda _: System("cpu", "Pretend GPU", f"watch-{NOTES.stat().st_ino}")
+def describe(worker):
+    print(os.environ["ASV_COMMIT"], file=(NOTES / "described").open("a"), flush=True)
+    return worker._loader.describe()
+loop._Worker.describe = describe
 loop._Worker._is_on_gpu = lambda *_: False
 loop._Worker._inspector = loop.Inspection(unknown="it is made up")
 """
@@ -155,6 +159,7 @@ def test_each_save_is_judged_and_the_watch_outlasts_its_faults(session):
     assert json.loads((session.root / "now.json").read_text()) == report
     (server,) = (session.notes / "servers").read_text().split()
     assert not is_alive(server)
+    assert (session.notes / "described").read_text().split().count(report["base"]) == 1
     saves = [" ".join(each.split()) for each in session.output.split("\nSave ")[1:]]
     assert saves[1].index("So far: -50.0%") < saves[1].index("Passed")
     assert saves[2].endswith("Replaced by a new save") and "failed" not in saves[2]
