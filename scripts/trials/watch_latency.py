@@ -2,8 +2,8 @@
 
     python scripts/trials/watch_latency.py [CASE]
 
-It watches one case of the Triton RMSNorm in a scratch clone of HEAD, and needs a GPU. Each edit
-but the last moves the kernel's text, so Triton compiles it anew unless an earlier trial did.
+It watches one case of the Triton RMSNorm in a scratch clone of HEAD, and needs a GPU. Triton
+compiles each new text, unless an earlier trial did. The saves marked "again" compile nothing.
 """
 
 import json
@@ -25,11 +25,11 @@ DELAY = "    for _ in range(300):\n        scale = tl.maximum(scale, tl.sin(scal
 EDITS = [
     ("a comment", "    # One for each row.\n", 0),
     ("a slowdown", DELAY, 1),
+    ("the comment again", "    # One for each row.\n", 0),
+    ("the slowdown again", DELAY, 1),
     ("a wrong kernel", "    scale *= 1.5\n", 1),
     ("an illegal address", "    out += 2**44\n", 1),
     ("a syntax error", "    scale = (\n", 1),
-    ("the slowdown again", DELAY, 1),
-    ("the comment again", "    # One for each row.\n", 0),
 ]
 MOST_SECONDS = 68
 

@@ -28,6 +28,7 @@ class _Estimates(Progress):
     """In a log, the estimates take the place of the rounds' titles."""
 
     _DECIMALS = 1
+    _latest: str | None = None
 
     def expect(self, measurements: int, stage: str) -> None:
         if sys.stderr.isatty():
@@ -35,7 +36,8 @@ class _Estimates(Progress):
 
     def estimate(self, rounds: int, comparisons: Callable[[], Sequence[Comparison]]) -> None:
         # It takes about twice the rounds to firm up visibly.
-        if rounds.bit_count() == 1 and (text := estimate(comparisons())):
+        if rounds.bit_count() == 1 and (text := estimate(comparisons())) and text != self._latest:
+            self._latest = text
             self.say(text)
 
 
