@@ -100,12 +100,15 @@ class _Gate:
         same_program = pair.same_program and not pair.is_identical
 
         def announce(measurements: int, stage: str) -> None:
-            self._estimate(rule)
+            if rule.rounds > 2:
+                self._estimate(rule, rule.rounds - 1)
             self._progress.expect(measurements, stage)
 
         can_gain = self._options.expects_gain and not pair.is_identical
         compare, hoped_for = self._rules.compare, speeds(self._series) if can_gain else set()
-        rule = Sequential(self._series, compare, most_rounds, announce, same_program, hoped_for)
+        rule = Sequential(
+            self._series, compare, most_rounds, announce, same_program, self._is_named, hoped_for
+        )
         self._require_libraries()
         try:
             comparisons, interrupted = self._measure(rule), False
@@ -141,9 +144,9 @@ class _Gate:
         outcome = Outcome(str(base.commit), head.commit, system=system, notes=notes)
         return replace(outcome, is_identical=True, gains=[] if self._options.expects_gain else None)
 
-    def _estimate(self, rule: Sequential) -> None:
+    def _estimate(self, rule: Sequential, rounds: int) -> None:
         samples, applied = self._pairing.samples(self._cases), self._oracle.applied
-        self._progress.estimate(lambda: list(map(applied, rule.so_far(samples))))
+        self._progress.estimate(rounds, lambda: list(map(applied, rule.so_far(samples))))
 
     def _measure(self, rule: Sequential) -> list[Comparison]:
         pairing, cases = self._pairing, self._cases
@@ -152,7 +155,9 @@ class _Gate:
         self._require_libraries()
         pairing.try_heads_own_suite(cases)
         self._oracle.judge(cases)
-        self._estimate(rule)
+        self._estimate(rule, 1)
+        judged = map(self._oracle.applied, rule.so_far(pairing.samples(cases)))
+        rule.note_wrong(each for each in judged if each.differences)
         self._sign(cases, with_times=False)
         self._oracle.time_what_is_slow_outside_a_graph(cases)
         return self._with_launch_times(rule.verdicts(pairing.measure(cases, rule)))

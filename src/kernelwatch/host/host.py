@@ -1,7 +1,7 @@
 """The one way to a machine that measures."""
 
 import itertools
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Protocol
 
@@ -10,6 +10,8 @@ from kernelwatch.model.build import Build, Environment
 from kernelwatch.model.case import Case
 from kernelwatch.model.record import System
 from kernelwatch.model.tasks import Result, Task
+
+Job = tuple[Build, Sequence[Task]]
 
 
 class Host(Protocol):
@@ -20,6 +22,16 @@ class Host(Protocol):
         until the tasks run out or the generator is closed. Threads may each have a run.
         """
 
+    def run_together(self, jobs: Sequence[Job]) -> Generator[tuple[int, Result], None, None]:
+        """Runs the jobs side by side, and yields each result with the index of its job.
+
+        Whatever is timed still has the machine to itself. The jobs do share its memory and its
+        files, so a failure may not be the task's own.
+        """
+
+    def lanes(self, environment: Environment) -> int:
+        """Says how many jobs that time cases have room beside each other."""
+
     def system(self, environment: Environment) -> System:
         """Says what the environment measures on. A GPU that it cannot use does not count."""
 
@@ -29,11 +41,15 @@ class Host(Protocol):
     def require_idle_gpu(self, environment: Environment) -> None:
         """Raises GpuBusy if any process is using the environment's GPU."""
 
-    def kill_workers(self) -> None:
-        """Makes all tasks in progress fail at once. Another thread may call this."""
+    def cancel(self) -> None:
+        """Kills the workers, and makes each run raise Cancelled. Another thread may call this."""
 
-    def forget_builds(self) -> None:
-        """Drops all that it knows of builds, since the checkout has changed. It stays warm."""
+    def start_over(self) -> None:
+        """Takes tasks again, and reads the checkout anew. Its fork servers stay warm."""
+
+
+class Cancelled(BaseException):
+    """It is raised only between tasks, so no exchange with a fork server is left half done."""
 
 
 class GpuBusy(UsageError):
