@@ -12,8 +12,6 @@ from kernelwatch.errors import UsageError
 from kernelwatch.model.limits import check_nesting
 
 CONFIG_NAMES = ("asv.conf.json", "asv.conf.jsonc")
-# On the other side of --via, the folder that stands for the client's root.
-MIRROR_VARIABLE = "KERNELWATCH_MIRROR"
 # asv checks none of these, and fails far from the cause.
 _ASV_KEYS: list[tuple[str, Any, str]] = [
     ("version hash_length build_cache_size", int, "a whole number"),

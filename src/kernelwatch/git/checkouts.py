@@ -8,6 +8,7 @@ from pathlib import Path
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.git.trees import LINK, SUBMODULE, Revision, listing
 from kernelwatch.model.limits import LARGE_FILE_BYTES
+from kernelwatch.model.mirrored import mirrored
 
 
 def check_out(revision: Revision, folder: Path, others: Sequence[Path] = ()) -> None:
@@ -62,6 +63,8 @@ def add_links(folder: Path, links: Mapping[str, Path]) -> None:
 def _led_inside(link: Path, checkout: Path, target: Path | None = None) -> Path:
     """Returns a target that is relative if it lies in the checkout, and absolute if not."""
     place = Path(os.path.normpath(link.parent / (target or link.readlink())))
+    if (moved := Path(mirrored(str(place)))).is_relative_to(checkout):
+        place = moved
     return Path(os.path.relpath(place, link.parent)) if place.is_relative_to(checkout) else place
 
 

@@ -8,9 +8,10 @@ from typing import Any
 from asv import util
 from asv.config import Config
 
-from kernelwatch.config.file import MIRROR_VARIABLE, configs_in, read_config
+from kernelwatch.config.file import configs_in, read_config
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
+from kernelwatch.model.mirrored import mirrored
 from kernelwatch.model.settings import Settings
 
 
@@ -37,8 +38,7 @@ def load_conf(path: Path | None = None) -> Any:
         raise UsageError(str(error)) from error
     (conf.kernelwatch_settings,) = checked
     for key in ("repo", "benchmark_dir", "env_dir", "results_dir"):
-        if str(value := getattr(conf, key)).startswith("/"):
-            setattr(conf, key, os.environ.get(MIRROR_VARIABLE, "") + value)
+        setattr(conf, key, (value := getattr(conf, key)) and mirrored(value))
     if path is not None:
         os.chdir(path.absolute().parent)
     return conf

@@ -13,8 +13,8 @@ import tty
 from functools import partial
 from pathlib import Path
 
-from kernelwatch.config.file import MIRROR_VARIABLE
 from kernelwatch.errors import UsageError
+from kernelwatch.model.mirrored import MIRROR_VARIABLE
 from kernelwatch.remote import lifetimes, messages
 from kernelwatch.remote.link import Link, LinkClosed, pump
 from kernelwatch.remote.messages import Exit, Output, Request, Update
@@ -50,8 +50,8 @@ def serve() -> int:
 
 
 def _answer(link: Link) -> Exit:
-    if not isinstance(request := link.receive(), Request):
-        return Exit("it was interrupted")
+    request = link.receive()
+    assert isinstance(request, Request)
     with claimed(request.project) as mirror:
         link.send(messages.Holdings(mirror.held()))
         if not isinstance(update := link.receive(), Update):
@@ -104,7 +104,6 @@ def _run(link: Link, request: Request, mirror: Mirror) -> int:
 def _start(
     link: Link, request: Request, mirror: Mirror, files: dict[str, Path]
 ) -> tuple[subprocess.Popen[bytes], list[threading.Thread]]:
-    # Two terminals are taken for one, which keeps the order of their lines.
     streams = {n: os.openpty() if n in request.terminals else os.pipe() for n in (1, 2)}
     for number, size in request.terminals.items():
         tty.setraw(streams[number][1])
@@ -118,6 +117,7 @@ def _start(
         cwd=folder,
         env={**environ, MIRROR_VARIABLE: str(mirror.place_of("/"))},
         stdin=subprocess.DEVNULL,
+        # Two terminals are taken for one, which keeps the order of their lines.
         stdout=streams[2 if len(request.terminals) == 2 else 1][1],
         stderr=streams[2][1],
         start_new_session=True,
