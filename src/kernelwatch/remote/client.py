@@ -1,6 +1,7 @@
 """This end of `--via`: it reaches the server, and relays what the command does there."""
 
 import contextlib
+import os
 import shlex
 import signal
 import subprocess
@@ -42,8 +43,9 @@ def connected(command: str) -> Iterator[Link]:
     except (ValueError, OSError) as error:
         raise UsageError(f"cannot run --via {command!r}: {error}") from error
     assert process.stdin and process.stdout and process.stderr
-    link = Link(process.stdout.fileno(), process.stdin.fileno())
-    complaints = pump(process.stderr.fileno(), partial(write_all, 2))
+    # The threads outlive `process`, whose descriptors would go to the next file that is opened.
+    link = Link(os.dup(process.stdout.fileno()), os.dup(process.stdin.fileno()))
+    complaints = pump(os.dup(process.stderr.fileno()), partial(write_all, 2))
     hello, version = None, messages.own_version()
     try:
         hello = link.receive()

@@ -19,6 +19,7 @@ from kernelwatch.remote.messages import Held, Repository, Update
 from kernelwatch.store.files import read_if_present
 
 _MOST_OLD_TIPS = 16
+_REFS = "refs/heads", "refs/remotes", "refs/tags"
 _COMMIT = "tree {}\nauthor k <k> 0 +0000\ncommitter k <k> 0 +0000\n\nThe working tree\n"
 
 
@@ -123,13 +124,8 @@ class _Source(Git):
     def packed(self, commits: list[str], ignored: list[str], held: Held) -> Repository:
         """Of the refs, only those go along that the commits lead to. A build may ask for a tag."""
         layout = "--format=%(objecttype) %(objectname) %(refname)"
-        places = (
-            *(f"--merged={each}" for each in commits),
-            "refs/heads",
-            "refs/remotes",
-            "refs/tags",
-        )
-        refs = self("for-each-ref", layout, *places).splitlines() if commits else []
+        merged = (f"--merged={each}" for each in commits)
+        refs = self("for-each-ref", layout, *merged, *_REFS).splitlines() if commits else []
         tags = [each.split()[1] for each in refs if each.startswith("tag ")]
         wanted = list(filter(None, [self._tree, *commits, *tags]))
         shallow = read_if_present(self._path("shallow"))

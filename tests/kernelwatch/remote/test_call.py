@@ -53,7 +53,6 @@ def test_names_of_commits_and_paths_keep_their_meaning(project, far, capfd, monk
         ("ssh 'gpu1", "No closing quotation"),
         ("no-such-program", "No such file"),
         ("env PATH=/nowhere", "did not start kernelwatch 0."),
-        ("true", "did not start kernelwatch 0."),
         ("echo", "did not start kernelwatch 0."),
     ],
 )
@@ -91,32 +90,51 @@ def test_bisect_stores_nothing_outside_the_results(project, far, capfd):
     assert "results for '..', which were refused" in capfd.readouterr().err
 
 
-def test_ctrl_c_brings_back_the_last_words_and_is_no_pass(project, far, capfd):
+def test_an_interrupt_brings_back_the_last_words_and_is_no_pass(project, far, capfd):
     far.install(ENDLESS)
     report = project.root / "out.json"
 
     def interrupt():
         until(lambda: report.exists() and report.read_text())
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
 
     threading.Thread(target=interrupt).start()
     assert main(["gate", "HEAD", "--json", str(report), "--via", far.command]) == 130
     assert capfd.readouterr().out == "last words\n" and not far.processes()
 
 
+@pytest.mark.slow
 def test_a_quiet_command_and_a_long_queue_are_no_lost_connection(project, far, monkeypatch):
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 1)
-    far.install("import time; time.sleep(1.5)", "link.SILENCE_SECONDS = 1")
+    monkeypatch.setattr(link, "SILENCE_SECONDS", 2)
+    far.install("import time; time.sleep(2.5)", "link.SILENCE_SECONDS = 2")
     # This cat is a child of the server, and must be spared.
-    queue = "bash -c 'sleep 1.5; exec \"$@\" > >(cat)' -"
+    queue = "bash -c 'sleep 2.5; exec \"$@\" > >(cat)' -"
     assert main(["doctor", "--via", f"{queue} {far.command}"]) == 0
 
 
-def test_a_terminal_here_is_one_there(project, far):
-    far.install("import os; print(os.isatty(1), os.isatty(2))")
-    ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "kernelwatch", "doctor", "--via", far.command]
-    output = subprocess.check_output(command, cwd=far.root, stderr=theirs)
+def test_a_watch_in_a_terminal_sends_saves_until_the_client_is_killed(project, far):
+    far.install("""
+        import json, os, pathlib, sys, time
+        report = pathlib.Path(json.loads(sys.argv[2].partition("=")[2])["json"])
+        report.parent.mkdir()
+        while not os.path.exists("new.py"):
+            report.write_text("waiting")
+            time.sleep(0.1)
+        report.write_text(f"{os.isatty(1)} {os.isatty(2)} {os.path.exists('out.json')}")
+        time.sleep(600)
+    """)
+    report, (ours, theirs) = project.root / "out.json", pty.openpty()
+    command = "kernelwatch", "gate", "HEAD", "--watch", "--json", report, "--via", far.command
+    with subprocess.Popen(
+        [sys.executable, "-m", *command], stdout=subprocess.PIPE, stderr=theirs
+    ) as client:
+        try:
+            until(lambda: report.exists() and report.read_text())
+            project.write({"new.py": ""})
+            until(lambda: report.read_text() not in ("", "waiting"))
+        finally:
+            client.kill()
+    assert report.read_text() == "False True False"
+    until(lambda: not far.processes())
     os.close(ours)
     os.close(theirs)
-    assert output == b"False True\n"

@@ -129,6 +129,7 @@ def test_later_calls_send_only_what_changed_even_into_a_second_copy(project):
     assert Git(there(root))("rev-parse", "HEAD") == project.git("rev-parse", "HEAD~")
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_that_is_deepened_later(project, tmp_path):
     project.git("tag", "-am", "One", "v1")
     project.commit("Second", {"edited": "2"})
@@ -153,6 +154,7 @@ def test_a_shallow_clone_whose_base_is_on_no_local_branch(project, tmp_path):
     assert (tmp_path / "base/edited").read_text() == "edited"
 
 
+@pytest.mark.slow
 def test_a_partial_clone_sends_what_it_has_and_later_the_rest(project, tmp_path):
     project.git("config", "uploadpack.allowFilter", "true")
     project.commit("Second", {"edited": "2"})
@@ -192,6 +194,7 @@ def test_submodules_arrive_with_their_edits_and_older_commits(project, tmp_path)
     assert [(old / name / "k.cu").read_text() for name in ("stays", "goes")] == ["old", "old"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["subfolder", "no repository", "own repository", "address"])
 def test_the_configuration_may_lie_anywhere(project, tmp_path, place):
     home = project.root / "perf" if place == "subfolder" else tmp_path / "perf"

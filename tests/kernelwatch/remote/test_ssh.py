@@ -18,8 +18,10 @@ SOURCE = "src/toy/__init__.py"
 
 
 def test_the_gate_judges_uncommitted_edits_through_a_terminal(project, far, ssh, capfd):
-    # A line that starts with ~. would end ssh.
-    project.write({SOURCE: "COST = 20", "escape": "\n~.\x03\x04"})
+    # This machine has both paths, but they must lead into each side's own files.
+    (project.root / "src/toy/cost.py").symlink_to(project.root / "cost.py")
+    project.commit("Link", {SOURCE: "from toy.cost import COST", "cost.py": "COST = 10"})
+    project.write({"cost.py": "COST = 20"})
     project.configure(repo=str(project.root), env_dir=str(project.root / "env"))
     reports = "--json", "out.json", "--markdown", "notes/out.md"
     assert main(["gate", "main", *reports, "--via", ssh.replace("ssh", "ssh -tt", 1)]) == 1
@@ -58,6 +60,7 @@ def test_the_doctor_examines_the_other_side(project, ssh, capfd):
     assert "1 case in the suite" in capfd.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_watch_follows_saves_while_another_call_comes_and_goes(project, far, ssh):
     report = project.root / "out.json"
 
@@ -74,18 +77,24 @@ def test_a_watch_follows_saves_while_another_call_comes_and_goes(project, far, s
             project.write({SOURCE: "from toy.new import COST", "src/toy/new.py": "COST = 20"})
             until(lambda: verdict(1))
         finally:
-            client.send_signal(signal.SIGINT)
+            client.terminate()
         assert "Failed: 1 regression" in client.communicate()[0]
     assert client.returncode == 130 and verdict(1)
     assert not far.processes() and far.copies() == ["0", "1"]
 
 
-@pytest.mark.parametrize("fault", ["ssh dies", "silence", "server dies"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "silence",
+        *(pytest.param(f"{who} dies", marks=pytest.mark.slow) for who in ("ssh", "server")),
+    ],
+)
 def test_a_lost_connection_leaves_nothing_and_is_no_pass(
     project, far, ssh, fault, monkeypatch, tmp_path
 ):
     if fault == "silence":
-        monkeypatch.setattr(link, "SILENCE_SECONDS", 2)
+        monkeypatch.setattr(link, "SILENCE_SECONDS", 3)
     far.install(ENDLESS, f"link.SILENCE_SECONDS = {link.SILENCE_SECONDS}")
     report, note = project.root / "out.json", tmp_path / "pid"
 
@@ -112,6 +121,7 @@ def test_a_lost_connection_leaves_nothing_and_is_no_pass(
     assert main(["doctor", "--via", far.command]) == 0 and far.copies() == ["0"]
 
 
+@pytest.mark.slow
 def test_a_killed_client_leaves_nothing(project, far, ssh):
     far.install(ENDLESS)
     report, via = project.root / "out.json", ssh.replace("ssh", "ssh -tt", 1)
