@@ -17,12 +17,12 @@ import zipfile
 from pathlib import Path
 
 from kernelwatch.compare.outputs import conduct_differences, value_differences
-from kernelwatch.model.case import all_series, cases_of
+from kernelwatch.model.case import Case, all_series, cases_of
+from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.tasks import Answer, Time
 from kernelwatch.project.discovery import discover
 from kernelwatch.project.environments import Environments
 from kernelwatch.project.project import open_project
-from kernelwatch.runner.rules import FixedRounds
-from kernelwatch.runner.runner import Runner
 
 CONFIG = {
     "version": 1,
@@ -111,29 +111,35 @@ def gate(folder: Path, before: str, after: str) -> None:
 
 
 def suspects(versions: list[str]) -> list[tuple[str, str]]:
-    found = []
+    answers: dict[tuple[int, Case], Answer] = {}
     with open_project(None, None, print) as project:
         environment, commits = Environments(project, "trial").get(), map(project.commit, versions)
         builds = [project.build(commit, environment) for commit in commits]
         cases = cases_of(all_series(discover(project, [environment], [builds[-1].commit])))
-        runner, lanes = Runner(project.host), project.host.lanes(environment)
-        with project.host.turn(environment):
-            for first in range(0, len(builds), lanes):
-                runner.measure(builds[first : first + lanes], cases, FixedRounds(last=1))
-    for names, sides in zip(*map(itertools.pairwise, (versions, builds)), strict=True):
+        tasks, lanes = (
+            [Time(case, wants_outputs=True) for case in cases],
+            project.host.lanes(environment),
+        )
+        for first in range(0, len(builds), lanes):
+            jobs = [(build, tasks) for build in builds[first : first + lanes]]
+            unanswered = [iter(cases) for _ in jobs]
+            for index, result in project.host.run_together(jobs):
+                at, case = first + index, next(unanswered[index])
+                answers[at, case] = result.answer
+                if isinstance(result.answer, NoAnswer) or not index:
+                    why = getattr(result.answer, "summary", "")
+                    print(f"{versions[at]} {case.name}: {result.seconds:.1f} s {why}", flush=True)
+    found = []
+    for at, names in enumerate(itertools.pairwise(versions)):
         remarks = []
         for case in cases:
-            tallies = [runner.samples.tally(build, case) for build in sides]
-            old, new = (each.outputs for each in tallies)
+            old, new = (getattr(answers[each, case], "outputs", None) for each in (at, at + 1))
+            differences = ["not compared"]
             if old and new and old.arrays and old.inputs == new.inputs:
                 differences = value_differences(old, new) + conduct_differences(old, new)
-            else:
-                differences = [f"not compared: {[t.last and t.last.reason for t in tallies]}"]
-            remarks += [f"{case.name}: {differences[0]}"] if differences else []
-        alike = len(cases) - len(remarks)
-        print(
-            f"{' -> '.join(names)}: {alike} of {len(cases)} alike", *remarks, sep="\n  ", flush=True
-        )
+            remarks += [f"  {case.name}: {each}" for each in differences[:1]]
+        title = f"{' -> '.join(names)}: {len(cases) - len(remarks)} of {len(cases)} alike"
+        print(title, *remarks, sep="\n", flush=True)
         found += [names] if remarks else []
     return found
 

@@ -68,12 +68,16 @@ class Oracle:
 
         def is_slow(case: Case) -> bool:
             old, new = [each.eager_seconds for each in self._outputs(case)] or [None, None]
-            return bool(old and new and new > _EAGER_MULTIPLE * old + _EAGER_SECONDS)
+            if not (old and new):
+                return False
+            # A loss that the graph shows too needs no other timer.
+            records = self._pairing.samples(cases).records(case)
+            before, after = (each.values["value"][0] if each else 0.0 for each in records)
+            return new > _EAGER_MULTIPLE * (old + max(after - before, 0)) + _EAGER_SECONDS
 
         slow = list(filter(is_slow, cases))
-        for side in (BASE, HEAD):
-            for build, own in self._pairing.by_build(side, slow).items():
-                self._pairing.runner.time_again(build, own)
+        before, after = (self._pairing.by_build(side, slow) for side in (BASE, HEAD))
+        self._pairing.runner.time_again(before | after)
 
     def applied(self, comparison: Comparison) -> Comparison:
         """A case whose output differs is never faster, by any of its metrics."""

@@ -9,6 +9,7 @@ from dataclasses import replace
 from kernelwatch.host.host import Host, answers
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.outputs import Outputs
 from kernelwatch.model.sample import Failure, NoAnswer, Sample
 from kernelwatch.model.tasks import Result, Time
@@ -94,6 +95,8 @@ class Runner:
     ) -> set[tuple[Build, Case]]:
         """Measures what it can in several processes at once, and returns what is then done."""
         lanes = min((self._host.lanes(build.environment) for build in builds), default=1)
+        # After a case with the `cupti` timer, any other would need a new process.
+        cases = sorted(cases, key=lambda c: self._has_cupti_timer(builds, c))
         due = {b: [c for c in cases if self._can_share(b, c) and is_due(b, c)] for b in builds}
         shares = shares_of(due, lanes) if lanes > 1 else []
         done: set[tuple[Build, Case]] = set()
@@ -110,6 +113,9 @@ class Runner:
                 elif fits(result, shared) and not self._add(build, case, result):
                     done.add((build, case))
         return done
+
+    def _has_cupti_timer(self, builds: list[Build], case: Case) -> bool:
+        return any(self.samples.calibration(build, case).timer == "cupti" for build in builds)
 
     def _can_share(self, build: Build, case: Case) -> bool:
         """Controls are picked one by one, as they turn out to run."""
@@ -197,19 +203,20 @@ class Runner:
             found[case] = outputs or Outputs(unknown=f"a second run failed ({why})")
         return found
 
-    def time_again(self, build: Build, cases: Sequence[Case]) -> None:
+    def time_again(self, work: Mapping[Build, Sequence[Case]]) -> None:
         """Replaces the cases' values with as many from the `cupti` timer, which they then keep."""
-        tallies = {case: self.samples.tally(build, case) for case in by_world_size(cases)}
-        old = {case: tally.passed for case, tally in tallies.items() if tally.passed}
+        tallies = {(b, c): self.samples.tally(b, c) for b, cases in work.items() for c in cases}
+        old = {key: tally.passed for key, tally in tallies.items() if tally.passed}
         for tally in tallies.values():
             tally.passed, tally.needs_cupti = None, True
-        samples = replace(self.samples, builds_of=lambda _: [build])
         for done in range(max((record.processes for record in old.values()), default=0)):
-            due = [case for case, record in old.items() if record.processes > done]
-            self._round([build], due, FixedRounds(), samples)
-        for case, record in old.items():
-            if passed := tallies[case].passed:
-                tallies[case].passed = replace(
+            keys = (key for key, record in old.items() if record.processes > done)
+            due = {c: [b for b, _ in own] for c, own in grouped(keys, lambda key: key[1]).items()}
+            samples = replace(self.samples, builds_of=due.__getitem__)
+            self._round(list(work), by_world_size(due), FixedRounds(), samples)
+        for key, record in old.items():
+            if passed := tallies[key].passed:
+                tallies[key].passed = replace(
                     passed,
                     launches=record.launches if record.signature else None,
                     signature=record.signature,

@@ -10,7 +10,7 @@ from kernelwatch.model.sample import Calibration, Failure, Sample, Skip
 from kernelwatch.model.tasks import Result
 
 # Each process pays for its own CUDA context and imports.
-_CASES_PER_PROCESS = 6
+_CASES_PER_PROCESS = 16
 _OF_MEMORY = re.compile(r"(?i)memory|no room|alloc")
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kernelwatch.host.host import Host, answers
@@ -17,10 +17,11 @@ from kernelwatch.runner.samples import Samples
 from kernelwatch.worker.system import usable_cores
 
 # Each process pays for its own CUDA context and imports, and needs its own GPU memory.
-_CASES_PER_PROCESS, _MOST_PROCESSES = 32, 12
+_CASES_PER_PROCESS, _MOST_PROCESSES = 72, 8
 _TIMES = frozenset[Detail]({"times"})
 
 _Wanted = frozenset[Detail]
+_Found = dict[Case, Inspection]
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Signer:
     _host: Host
     _samples: Samples
     _observer: Observer
-    _time_again: Callable[[Build, Sequence[Case]], None]
+    _time_again: Callable[[Mapping[Build, Sequence[Case]]], None]
     _tried: set[tuple[Build, Case]] = field(default_factory=set)
 
     def signable(self, samples: Samples) -> list[Case]:
@@ -53,14 +54,21 @@ class Signer:
                 work[build].append(case)
                 self._tried.add((build, case))
         wanted = _TIMES if with_times else _Wanted()
-        self._side_by_side(work, wanted)
+        found = self._side_by_side(work, wanted)
         # Sharing the GPU may have been refused, or have cost them memory.
-        # Those whose timer missed launches need it to themselves as well, to be timed again.
         for build, own in work.items():
-            unsigned = [case for case in own if self._why_unsigned(build, case)]
-            self.inspect(build, unsigned, wanted)
+            unsigned = (
+                c for c in own if self._why_unsigned(build, c) not in (None, UNTIMED_LAUNCHES)
+            )
+            found[build] |= self._alone(build, unsigned, wanted)
+        self._time_what_was_missed(found)
+        self._time_again(
+            {
+                b: [c for c in own if _needs_the_others_timer(b, c, samples)]
+                for b, own in work.items()
+            }
+        )
         for build, own in work.items():
-            self._time_again(build, [c for c in own if _needs_the_others_timer(build, c, samples)])
             for case in own:
                 self._observer.signed(build, case)
 
@@ -68,25 +76,40 @@ class Signer:
         self, build: Build, cases: Sequence[Case], wanted: _Wanted
     ) -> dict[Case, Inspection]:
         """Traces cases with the GPU to themselves. One whose timer missed work is timed again."""
+        found = self._alone(build, cases, wanted)
+        self._time_what_was_missed({build: found})
+        return found
+
+    def _alone(self, build: Build, cases: Iterable[Case], wanted: _Wanted) -> _Found:
         traceable = (case for case in by_world_size(cases) if self._can_trace(build, case))
         tasks = ((case, self._task(build, case, wanted)) for case in traceable)
         found = {case: _inspection(result) for case, result in answers(self._host, build, tasks)}
         for case, inspection in found.items():
             self._apply(build, case, inspection)
-        missed = [case for case in found if self._why_unsigned(build, case) == UNTIMED_LAUNCHES]
-        self._time_again(build, missed)
-        for case in missed:
-            self._apply(build, case, found[case])
         return found
 
-    def _side_by_side(self, work: dict[Build, list[Case]], wanted: _Wanted) -> None:
+    def _time_what_was_missed(self, found: dict[Build, _Found]) -> None:
+        missed = {
+            build: [case for case in own if self._why_unsigned(build, case) == UNTIMED_LAUNCHES]
+            for build, own in found.items()
+        }
+        self._time_again(missed)
+        for build, cases in missed.items():
+            for case in cases:
+                self._apply(build, case, found[build][case])
+
+    def _side_by_side(self, work: dict[Build, list[Case]], wanted: _Wanted) -> dict[Build, _Found]:
         most = max(min(usable_cores(), _MOST_PROCESSES) // max(len(work), 1), 1)
         shares = [(build, share) for build, cases in work.items() for share in _shares(cases, most)]
         jobs = [(build, [self._task(build, c, wanted) for c in cases]) for build, cases in shares]
+        found: dict[Build, _Found] = {build: {} for build in work}
         unanswered = [iter(cases) for _, cases in shares]
         with contextlib.closing(self._host.run_together(jobs)) as results:
             for index, result in results:
-                self._apply(shares[index][0], next(unanswered[index]), _inspection(result))
+                build, case = shares[index][0], next(unanswered[index])
+                found[build][case] = _inspection(result)
+                self._apply(build, case, found[build][case])
+        return found
 
     def _task(self, build: Build, case: Case, wanted: _Wanted) -> Trace:
         record = self._samples.record(build, case)

@@ -18,10 +18,10 @@ REST_SECONDS, _REST_MULTIPLE = 0.1, 3
 _HOST_CALLS, _HOST_BATCH, _HOST_SECONDS = 192, 64, 0.015
 
 
-def rest() -> None:
+def rest(multiple: int = 1) -> None:
     """Lets the power drawn by earlier work drain away, so that every burst starts alike."""
     accelerators.gpu_wait()()
-    time.sleep(REST_SECONDS)
+    time.sleep(multiple * REST_SECONDS)
 
 
 def pause_before_each(estimate: float) -> float:

@@ -20,6 +20,7 @@ _THROTTLE_REASONS = {
     0x200: "board limit",
     0x400: "reliability",
 }
+_SLOWED = 0.97
 
 
 class GpuMonitor:
@@ -52,6 +53,13 @@ class GpuMonitor:
             return None
         processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle)
         return None if processes is None else len(processes)
+
+    def is_slowed(self, state: GpuState) -> bool:
+        """Says whether the power limit held the clock clearly below its highest."""
+        if "power cap" not in (state.throttle_reasons or ()) or not state.sm_clock_mhz:
+            return False
+        highest = _ask(pynvml.nvmlDeviceGetMaxClockInfo, self._card, pynvml.NVML_CLOCK_SM)
+        return bool(highest and state.sm_clock_mhz < _SLOWED * highest)
 
     def state(self) -> GpuState:
         """Call it while this process has work on the GPU."""

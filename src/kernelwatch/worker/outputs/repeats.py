@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from kernelwatch.model.outputs import GROSS_ERROR, rounding_of
 from kernelwatch.model.record import NOW_AND_THEN
 from kernelwatch.model.sample import Sample
+from kernelwatch.worker.accelerators import wait_for_all
 from kernelwatch.worker.outputs.probe import Summaries
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.suites.instance import WrongOutput
@@ -59,7 +60,10 @@ def repeated(trials: Trials, reference: Summaries, sample: Sample, budget: float
             raise WrongOutput(f"{NOW_AND_THEN}: {gross_difference(reference, second)}")
     seconds = max(sample.values["value"], sample.values.get("host_time", 0), 1e-6)
     count = min(int(budget / seconds), _MOST_REPEATS) if trials.is_reusable else 0
+    # Beside other workers, each wait for the GPU takes a millisecond.
+    trials.waits = timer != "graph"
     odd = _odd_ones(trials, reference, poison, count)
+    trials.waits = True
     if not trials.has_check and any(_other_integers(reference, each) for each in others + odd):
         # Only BASE can tell whether they may vary.
         return Repeats(reference, others, is_steady=False)
@@ -92,6 +96,10 @@ def _odd_ones(trials: Trials, reference: Summaries, poison: float, count: int) -
         found = trials.again(poison, is_seeded=False).summaries(1)
         if all(each == reference.get(name) for name, each in found.items()):
             continue
+        if not trials.waits:
+            # A graph may have hidden work on another stream, which only a trace finds.
+            wait_for_all()
+            found = trials.probe.summaries(1)
         difference = gross_difference(reference, found)
         if trials.has_check and (difference or is_exact):
             difference = str(trials.complaint() or "")

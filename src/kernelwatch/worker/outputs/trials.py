@@ -26,6 +26,7 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
         self._instance = contextlib.ExitStack()
         self._sums_up_all, self.roles = sums_up_all, Roles()
         self.is_reusable = False  # or each call takes a new instance
+        self.waits = True  # which a call that keeps to one stream does not need
         self.seconds, self.least_seconds = 0.0, math.inf  # of the latest call, and of any
 
     def __exit__(self, *exception: object) -> None:
@@ -134,6 +135,9 @@ class Trials(contextlib.AbstractContextManager["Trials"]):
 
     def _call(self, is_seeded: bool) -> None:
         with seeded(self._rank or 0) if is_seeded else contextlib.nullcontext():
+            if not self.waits:
+                self.probe.call()
+                return
             accelerators.wait_for_all()
             started = time.perf_counter()
             self.probe.call()

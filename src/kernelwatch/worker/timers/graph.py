@@ -110,6 +110,10 @@ class GraphTimer:
         with turns.alone():
             monitor = self._device.monitor
             span, state = spans.median_span(prepare, graph.replay, monitor, is_compute_bound)
+            if turns.is_shared() and not is_compute_bound and monitor.is_slowed(state):
+                # Other workers' preparations may have drawn the power.
+                bursts.rest(2)
+                span, state = spans.median_span(prepare, graph.replay, monitor, is_compute_bound)
         try:
             restore()
             graph_error = audit_replay(probe, graph.replay, task.wants_outputs)
