@@ -11,6 +11,7 @@ from kernelwatch.report import findings as words
 from kernelwatch.report.table import table
 
 _ROWS = 10
+_WIDEST = 10  # the ratio of an interval's ends, beyond which it tells nothing
 _HEADERS = "Verdict", "Change", "BASE", "This save", "Best so far", "Limit", "Case"
 
 
@@ -55,9 +56,10 @@ def estimate(comparisons: Sequence[Comparison]) -> str | None:
     first, name = judged[0], judged[0].series.name
     if len(judged) > 1:
         name += f", of {len(judged)} cases"
-    if _is_wrong(first):
+    if _is_wrong(first) or first.verdict is None:
         return f"So far: {first.status}  {name}"
-    change = f"{words.change_of(first)} ({words.interval_of(first)})"
+    is_vague = first.verdict.change.high > _WIDEST * first.verdict.change.low
+    change = f"{words.change_of(first)} ({'rough' if is_vague else words.interval_of(first)})"
     return f"So far: {change}  {' -> '.join(values_of(first))}  {name}"
 
 

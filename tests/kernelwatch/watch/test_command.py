@@ -161,7 +161,7 @@ def test_each_save_is_judged_and_the_watch_outlasts_its_faults(session):
     assert not is_alive(server)
     assert (session.notes / "described").read_text().split().count(report["base"]) == 1
     saves = [" ".join(each.split()) for each in session.output.split("\nSave ")[1:]]
-    assert saves[1].index("So far: -50.0%") < saves[1].index("Passed")
+    assert saves[1].index("So far: -50.0% (rough)") < saves[1].index("Passed")
     assert saves[2].endswith("Replaced by a new save") and "failed" not in saves[2]
     assert "slower +100.0% 4s 8s 2s (-50.0%, save 2)" in saves[3]
     assert "differs 4s 2s (-50.0%, save 2)" in saves[4]
