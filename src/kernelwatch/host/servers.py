@@ -69,6 +69,10 @@ class Servers:
                     return self._usual
                 self._refuse(refusal)
 
+    def kill_workers(self) -> None:
+        for server in list(self._started):
+            server.kill_workers()
+
     def close(self) -> None:
         with self._folder:
             if self._usual is not None:
