@@ -18,6 +18,10 @@ class StoppingRule(Protocol):
     def pending(self, samples: Samples) -> list[Case]:
         """Returns the cases of the next round, in their order. Without any, measuring ends."""
 
+    def rounds_ahead(self) -> int:
+        """Says how many rounds are likely to have the pending cases, the next one included."""
+        return 1
+
     def still_wants(self, case: Case, samples: Samples) -> bool:
         """The runner asks this just before each process of a pending case, retries included."""
         return True

@@ -16,7 +16,7 @@ from kernelwatch.model.tasks import Result, Time
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.rules import FixedRounds, StoppingRule
 from kernelwatch.runner.samples import Samples
-from kernelwatch.runner.sharing import fits, may_be_crowded_out, shares_of
+from kernelwatch.runner.sharing import Sharing
 from kernelwatch.runner.signing import Signer
 
 _LONG_LOOK_SECONDS = 1.0
@@ -41,7 +41,7 @@ class Runner:
         self._observer = observer or Observer()
         self.signer = Signer(host, self.samples, self._observer, self.time_again)
         self._is_reversed = False
-        self._solitary: set[Case] = set()  # these went wrong beside other processes
+        self._sharing = Sharing(host, self._task)
 
     def measure(
         self,
@@ -74,7 +74,9 @@ class Runner:
             # Base, head, head, base, ...: a steady drift then weighs on both alike.
             builds = builds[::-1] if self._is_reversed else builds
             self._is_reversed = not self._is_reversed
-        done = self._side_by_side(builds, cases, is_due)
+        due = {b: [c for c in cases if self._can_share(b, c) and is_due(b, c)] for b in builds}
+        with contextlib.closing(self._sharing.results(due, rule.rounds_ahead())) as shared:
+            done = {(b, case) for b, case, result in shared if not self._add(b, case, result)}
 
         def is_left(build: Build, case: Case) -> bool:
             return (build, case) not in done and is_due(build, case)
@@ -90,38 +92,11 @@ class Runner:
                         while self._collect(build, self._results(build, [case], is_due)):
                             pass
 
-    def _side_by_side(
-        self, builds: list[Build], cases: list[Case], is_due: _IsDue
-    ) -> set[tuple[Build, Case]]:
-        """Measures what it can in several processes at once, and returns what is then done."""
-        lanes = min((self._host.lanes(build.environment) for build in builds), default=1)
-        # After a case with the `cupti` timer, any other would need a new process.
-        cases = sorted(cases, key=lambda c: self._has_cupti_timer(builds, c))
-        due = {b: [c for c in cases if self._can_share(b, c) and is_due(b, c)] for b in builds}
-        shares = shares_of(due, lanes) if lanes > 1 else []
-        done: set[tuple[Build, Case]] = set()
-        if len(shares) <= 1:
-            return done
-        jobs = [(build, [self._task(build, case) for case in share]) for build, share in shares]
-        unanswered = [iter(share) for _, share in shares]
-        with contextlib.closing(self._host.run_together(jobs)) as results:
-            for index, result in results:
-                build, case = shares[index][0], next(unanswered[index])
-                shared = self.samples.calibration(build, case)
-                if may_be_crowded_out(result):
-                    self._solitary.add(case)
-                elif fits(result, shared) and not self._add(build, case, result):
-                    done.add((build, case))
-        return done
-
-    def _has_cupti_timer(self, builds: list[Build], case: Case) -> bool:
-        return any(self.samples.calibration(build, case).timer == "cupti" for build in builds)
-
     def _can_share(self, build: Build, case: Case) -> bool:
         """Controls are picked one by one, as they turn out to run."""
         is_control = case.is_peer and not self._for_storage
         has_cache = build.suite.own_case(case).benchmark.setup_cache_key
-        return not (case.world_size or is_control or has_cache or case in self._solitary)
+        return not (case.world_size or is_control or has_cache)
 
     @contextlib.contextmanager
     def _started(

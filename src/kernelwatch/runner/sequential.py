@@ -55,7 +55,7 @@ class Sequential(StoppingRule):
         `same_program` says that both builds are known to do the same work on the host.
         A gain in one of `hoped_for` decides the exit code, so it is treated like a slowdown.
         """
-        self.rounds = 1
+        self.rounds = self._planned = 1
         self._screenings = 1  # since the host's times were last put off
         self._is_accepted, self._has_failed, self._is_putting_off = is_accepted, False, False
         self._wrong: set[Case] = set()
@@ -132,6 +132,9 @@ class Sequential(StoppingRule):
                 del confirmations.open[series]
         return kept
 
+    def rounds_ahead(self) -> int:
+        return self._planned
+
     def still_wants(self, case: Case, samples: Samples) -> bool:
         return not case.is_peer or self._controls.wants(case, samples)
 
@@ -197,11 +200,10 @@ class Sequential(StoppingRule):
         )
         noun = "case" if self._screenings < _FEWEST_ROUNDS else "undecided case"
         work = counted(len(cases), "suspected case" if due <= suspects else noun)
-        planned = max(
-            _FEWEST_ROUNDS - self._screenings, self._confirmations.rounds_to_next_look(), 1
-        )
+        looks = (each.rounds_to_next_look() for each in (self._confirmations, self._gains))
+        self._planned = max(_FEWEST_ROUNDS - self._screenings, *looks, 1)
         self.rounds, self._screenings = self.rounds + 1, self._screenings + 1
-        self._announce(2 * planned * len(cases), f"Round {self.rounds}: {work}")
+        self._announce(2 * self._planned * len(cases), f"Round {self.rounds}: {work}")
         return cases + self._controls.candidates(self._cases, samples) if with_controls else cases
 
     def _judged(self, series: Sequence[Series], samples: Samples) -> list[Comparison]:

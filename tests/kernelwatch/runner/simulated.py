@@ -30,6 +30,7 @@ def simulated_gate(
     method="graph",
     metric="value",
     benchmarks=1,
+    lanes=1,
     **options,
 ):
     """Returns the comparisons, and the side and the cases of each process that timed any.
@@ -59,6 +60,7 @@ def simulated_gate(
             for case in cases_of(series)
         ]
     runner = Runner(host := FakeHost(answer, GPU if signatures else None))
+    host.lane_count = lanes
     runner.signer.sign(runner.measure(BUILDS, cases_of(series), FixedRounds(last=1)))
     rule = Sequential(series, judged, Settings().gate_rounds, lambda *_: None, **options)
     comparisons = rule.verdicts(runner.measure(BUILDS, cases_of(series), rule))

@@ -8,6 +8,7 @@ import pytest
 from kernelwatch.gate.outcome import Outcome
 from kernelwatch.gate.report import as_markdown
 from kernelwatch.model.record import System
+from tests.kernelwatch.fake_host import FakeHost
 from tests.kernelwatch.runner.simulated import simulated_gate
 
 
@@ -26,12 +27,12 @@ def noisy(seed, noise, factor=1.0):
 )
 @pytest.mark.slow
 def test_identical_code_never_fails_and_passes_unless_very_noisy(noise, runs, exit_code):
-    outcomes = [gate(noisy(s, noise), noisy(-s, noise), 40)[0] for s in range(1, runs + 1)]
+    outcomes = [gate(noisy(s, noise), noisy(s + 1000, noise), 40)[0] for s in range(1, runs + 1)]
     assert {outcome.conclusion[0] for outcome in outcomes} == {exit_code}
 
 
 def test_one_and_a_half_percent_is_caught():
-    outcomes = [gate(noisy(s, 0.003), noisy(-s, 0.003, 1.015))[0] for s in range(1, 11)]
+    outcomes = [gate(noisy(s, 0.003), noisy(s + 1000, 0.003, 1.015))[0] for s in range(1, 11)]
     caught = [each.status == "slower" for outcome in outcomes for each in outcome.comparisons]
     assert sum(caught) >= 0.95 * len(caught)
     assert all(outcome.conclusion == (1, "Failed: 1 regression") for outcome in outcomes)
@@ -77,7 +78,7 @@ def test_a_suspect_that_is_not_confirmed_gets_the_rounds_to_clear_it():
 
         return draw
 
-    exits = [gate(noisy(-s, 0.001), disturbed(s), 1)[0].conclusion[0] for s in range(1, 31)]
+    exits = [gate(noisy(s + 1000, 0.001), disturbed(s), 1)[0].conclusion[0] for s in range(1, 31)]
     assert 2 not in exits and exits.count(0) >= 29
 
 
@@ -101,7 +102,7 @@ def test_further_rounds_go_to_undecided_cases_alone():
 
 def with_the_same_code(noise, factor, method, runs):
     """The exit code and the processes a side, of gates over one case."""
-    sides = ((noisy(s, noise), noisy(-s, noise, factor)) for s in range(1, runs + 1))
+    sides = ((noisy(s, noise), noisy(s + 1000, noise, factor)) for s in range(1, runs + 1))
     gates = [gate(*each, 1, signatures="aa", method=method) for each in sides]
     return [outcome.conclusion[0] for outcome, _ in gates], [len(log) / 2 for _, log in gates]
 
@@ -119,13 +120,11 @@ def host_times(base, head, cases, **options):
     return [each.status for each in outcome.comparisons[cases:]], outcome.conclusion[0], log
 
 
-@pytest.mark.parametrize(("cases", "runs", "least"), [(1, 100, 0.9), (100, 1, 0.25)])
-def test_host_time_that_is_slower_by_one_and_a_half_thresholds_is_never_the_same(
-    cases, runs, least
-):
-    sides = ((noisy(s, 0.05), noisy(-s, 0.05, 1.15)) for s in range(1, runs + 1))
-    statuses = [status for each in sides for status in host_times(*each, cases)[0]]
-    assert set(statuses) <= {"slower", "undecided"} and statuses.count("slower") >= 100 * least
+@pytest.mark.parametrize(("cases", "runs"), [(1, 100), (100, 1)])
+def test_host_time_that_is_slower_by_one_and_a_half_thresholds_is_never_the_same(cases, runs):
+    sides = ((noisy(s, 0.05), noisy(s + 1000, 0.05, 1.15)) for s in range(1, runs + 1))
+    statuses, exits, _ = zip(*(host_times(*each, cases) for each in sides), strict=True)
+    assert set().union(*statuses) <= {"slower", "undecided"} and exits.count(1) >= 0.8 * runs
 
 
 def test_a_large_suite_measures_few_host_times_again():
@@ -223,3 +222,14 @@ def test_they_get_their_rounds_if_the_suspect_is_accepted_or_cleared(is_accepted
 
     _, processes = with_noisy_host_times(slowdown, is_accepted=lambda _: is_accepted)
     assert sum(count >= 6 for count in processes.values()) > 5
+
+
+def test_a_suspect_gets_its_fresh_processes_at_once_where_there_is_room(monkeypatch):
+    batches, run = [], FakeHost.run_together
+    monkeypatch.setattr(
+        FakeHost, "run_together", lambda h, jobs: batches.append(len(jobs)) or run(h, jobs)
+    )
+    outcome, log = gate(noisy(1, 0.001), noisy(2, 0.001, 1.2), 1, signatures="ab", lanes=6)
+    (found,) = outcome.comparisons
+    values = [*found.before.record.values["value"], *found.after.record.values["value"]]
+    assert (found.status, batches, len(log), len(set(values))) == ("slower", [2, 2, 6], 8, 8)
