@@ -159,9 +159,10 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         spec = replace(spec, gpu_uuid=gpu_uuid)
         if isinstance(task, Trace) and task.profiler:
             return run_profiled(spec, task, ranks)
-        # Ranks cannot ask for a turn themselves.
+        # Several ranks cannot ask for a turn themselves.
         is_timed = isinstance(task, Time) or "times" in task.wanted
-        with slot.turns.turn() if ranks and is_timed and slot.turns else contextlib.nullcontext():
+        turns = slot.turns if ranks and ranks.world_size > 1 and is_timed else None
+        with turns.turn() if turns else contextlib.nullcontext():
             return slot.run(spec, task, ranks)
 
     def _place(

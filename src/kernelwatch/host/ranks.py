@@ -8,7 +8,8 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 from pathlib import Path
 
-from kernelwatch.host.processes import ForkServer, Processes, WorkerLost
+from kernelwatch.host.processes import ForkServer, Processes, Worker, WorkerLost
+from kernelwatch.host.turns import Turns
 from kernelwatch.model.case import Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import GpuState, Ranks
@@ -38,18 +39,22 @@ def place_ranks(world_size: int, gpus: int) -> Ranks | Skip:
 class RankGroup:
     """Serves case after case: starting ranks and NCCL takes longer than measuring one."""
 
-    def __init__(self, server: ForkServer, spec: WorkerSpec, ranks: Ranks) -> None:
+    def __init__(
+        self, server: ForkServer, spec: WorkerSpec, ranks: Ranks, turns: Turns | None = None
+    ) -> None:
+        """Only a lone rank can take `turns`. Several might not all ask for one."""
         self._benchmark_dir = str(spec.build.suite.folder)
         self._folder = tempfile.TemporaryDirectory(prefix="kernelwatch-ranks-")
         self._ranks = range(ranks.world_size)
         store = str(Path(self._folder.name, "store"))
         specs = [replace(spec, rank=RankInfo(rank, ranks, store)) for rank in self._ranks]
-        self._processes = Processes(server, specs)
+        self.lone = Worker(server, specs[0], turns) if turns and len(specs) == 1 else None
+        self._processes = self.lone or Processes(server, specs)
         self._culprit: int | None = None
         self._stacks: dict[int, str] = {}
 
     def ask(self, task: Time | Trace, timeout: float) -> Reply:
-        replies = self._collect(task, timeout)
+        replies = {0: self.lone.ask(task, timeout)} if self.lone else self._collect(task, timeout)
         answers = {rank: reply.result.answer for rank, reply in replies.items()}
         for rank, answer in answers.items():
             if isinstance(answer, Failure):

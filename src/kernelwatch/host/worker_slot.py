@@ -82,10 +82,12 @@ class WorkerSlot:
                 server = self._servers.usual()
             self._server = server
             if ranks:
-                self._worker = RankGroup(server, spec, ranks)
+                self._worker = RankGroup(server, spec, ranks, self.turns)
+                taker = self._worker.lone
             else:
-                self._worker = Worker(server, spec, self.turns)
-                self._worker.on_turn = self._note_idle_slots
+                self._worker = taker = Worker(server, spec, self.turns)
+            if taker:
+                taker.on_turn = self._note_idle_slots
         try:
             reply: Reply = self._worker.ask(task, benchmark.timeout)
         except WorkerLost as lost:

@@ -96,7 +96,7 @@ class Runner:
         """Controls are picked one by one, as they turn out to run."""
         is_control = case.is_peer and not self._for_storage
         has_cache = build.suite.own_case(case).benchmark.setup_cache_key
-        return not (case.world_size or is_control or has_cache)
+        return not ((case.world_size or 1) > 1 or is_control or has_cache)
 
     @contextlib.contextmanager
     def _started(

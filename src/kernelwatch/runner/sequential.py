@@ -57,7 +57,8 @@ class Sequential(StoppingRule):
         """
         self.rounds = self._planned = 1
         self._screenings = 1  # since the host's times were last put off
-        self._is_accepted, self._has_failed, self._is_putting_off = is_accepted, False, False
+        self._is_accepted = is_accepted
+        self._has_failed = self._is_wrong = self._is_putting_off = False
         self._wrong: set[Case] = set()
         self._own = [each for each in series if not each.case.is_peer]
         self._peers = [each for each in series if each.case.is_peer]
@@ -73,7 +74,7 @@ class Sequential(StoppingRule):
         """Takes those whose outputs differ. No time can change their verdict."""
         for each in comparisons:
             self._wrong.add(each.series.case)
-            self._has_failed |= not (each.quarantined or self._is_accepted(each.series))
+            self._is_wrong |= not (each.quarantined or self._is_accepted(each.series))
 
     def pending(self, samples: Samples) -> list[Case]:
         confirmations, gains = self._confirmations, self._gains
@@ -86,10 +87,12 @@ class Sequential(StoppingRule):
         else:
             confirmations.review(judged)
             gains.review(judged)
-        self._has_failed |= not all(map(self._is_accepted, confirmations.confirmed))
+        # Further processes can put a confirmed slowdown in doubt again.
+        slower = {each.series for each in judged if _looks_slower(each)} & confirmations.confirmed
+        self._has_failed = self._is_wrong or not all(map(self._is_accepted, slower))
         if self._is_putting_off and not (confirmations.open or self._has_failed):
             self._is_putting_off, self._screenings = False, 1
-        judged = self._that_matter(judged)
+        judged = self._that_matter(judged, {each.case for each in slower})
         screened = self._to_screen(judged)
         if self._screenings == _FEWEST_ROUNDS or not (screened or confirmations.open):
             # Measuring for one metric adds values to a case's others, and can raise suspects.
@@ -105,26 +108,24 @@ class Sequential(StoppingRule):
             self._overtime -= 1
         return self._next_round(screened, samples)
 
-    def _that_matter(self, judged: Sequence[Comparison]) -> list[Comparison]:
+    def _that_matter(self, judged: Sequence[Comparison], slower: set[Case]) -> list[Comparison]:
         """Leaves out the noisy times that cannot change the exit code, or likely will not."""
         confirmations = self._confirmations
-        slower = {each.case for each in confirmations.confirmed}
         suspects = slower | {each.case for each in confirmations.open if each.metric == "value"}
 
         def matters(comparison: Comparison) -> bool:
-            series, sides = comparison.series, (comparison.before.record, comparison.after.record)
-            is_side_metric, verdict = series.metric != "value", comparison.verdict
-            if not (
-                is_host_timed(series, sides[1]) and (is_side_metric or ran_the_same_code(*sides))
-            ):
+            series, verdict = comparison.series, comparison.verdict
+            before, after = comparison.before.record, comparison.after.record
+            is_side_metric = series.metric != "value"
+            is_minor = is_side_metric or ran_the_same_code(before, after)
+            if not (is_minor and is_host_timed(series, after)):
                 return True
             if series.case in slower and (self._has_failed or self._is_accepted(series)):
                 return False
             if not (self._has_failed or self._is_putting_off):
                 return True
-            return bool(verdict and _is_slower_by(verdict, BLOCKING_MULTIPLE)) and not (
-                is_side_metric and series.case in suspects
-            )
+            is_far_slower = verdict is not None and _is_slower_by(verdict, BLOCKING_MULTIPLE)
+            return is_far_slower and not (is_side_metric and series.case in suspects)
 
         kept = list(filter(matters, judged))
         for series in confirmations.open.keys() - {each.series for each in kept}:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from kernelwatch.host.host import Host
 from kernelwatch.model.build import Build
-from kernelwatch.model.case import Case
+from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.model.record import NOW_AND_THEN
 from kernelwatch.model.sample import Calibration, Failure, Sample, Skip
 from kernelwatch.model.tasks import Result, Time
@@ -51,7 +51,7 @@ class Sharing:
             count = min(lanes // len(due), -(-len(cases) // _CASES_PER_PROCESS))
             # After a case with the `cupti` timer, any other would need a new process.
             is_last = {c: self._task(build, c).calibration.timer == "cupti" for c in cases}
-            ordered = sorted(cases, key=is_last.__getitem__)
+            ordered = sorted(by_world_size(cases), key=is_last.__getitem__)
             shares += [(build, ordered[first::count]) for first in range(count)]
         return shares
 

@@ -89,6 +89,18 @@ def track_port_again():
 """
 
 
+@pytest.mark.slow
+def test_a_lone_rank_takes_turns_too(tmp_path):
+    project = WarmScratch(tmp_path, gate_rounds=3)
+    project.host = Roomy
+    suite = "import toy\ndef time_it():\n    toy.step()\ntime_it.world_size, time_it.steps = 1, 5"
+    package = "import time\ndef step():\n    time.sleep({})"
+    project.commit("Base", {"benchmarks/b.py": suite, "src/toy/__init__.py": package.format(0.002)})
+    project.commit("Head", {"src/toy/__init__.py": package.format(0.002) + "  # A comment."})
+    case = project.gate("HEAD~1", "HEAD")["cases"][0]
+    assert all(side["method"] == "steps" for side in case["evidence"].values())
+
+
 def test_the_gate_gives_the_same_verdicts_from_workers_that_take_turns(tmp_path):
     project = WarmScratch(tmp_path, gate_rounds=4)
     project.host = Roomy

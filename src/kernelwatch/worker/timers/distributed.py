@@ -13,6 +13,7 @@ import torch.distributed as dist
 from kernelwatch.model.metrics import STEP_PERCENTILES
 from kernelwatch.model.sample import Calibration, Sample
 from kernelwatch.model.tasks import Time
+from kernelwatch.worker import turns
 from kernelwatch.worker.cuda.allocations import requested_bytes
 from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.cuda.rotation import Rotation, mutated_tensors
@@ -53,7 +54,8 @@ class DistributedTimer:
         if task.is_rehearsal and not task.case.benchmark.is_timed:
             return Sample()
         if not task.case.benchmark.is_timed:
-            return HostTimer(self._synchronize).measure(make, task)
+            with turns.alone():
+                return HostTimer(self._synchronize).measure(make, task)
         steady_malloc()
         instance, inputs = make(), Rotation()
         inputs.add(instance)
@@ -63,15 +65,16 @@ class DistributedTimer:
         if task.is_rehearsal:
             return Sample()
 
-        count = self._warm_up(instance, inputs, task.calibration.calls)
-        if self._monitor:
-            torch.cuda.reset_peak_memory_stats()
-        seconds = self._time_steps(instance, inputs, count)
-        values, state = {"value": statistics.median(seconds), **step_metrics(seconds)}, None
+        with turns.alone():
+            count = self._warm_up(instance, inputs, task.calibration.calls)
+            if self._monitor:
+                torch.cuda.reset_peak_memory_stats()
+            seconds = self._time_steps(instance, inputs, count)
+            state = self._monitor.state() if self._monitor else None
+        values = {"value": statistics.median(seconds), **step_metrics(seconds)}
         if self._monitor:
             copies = sum(tensor.nbytes for tensor in mutated_tensors(instance) if tensor.is_cuda)
             values["rank_memory"] = requested_bytes("peak") - copies
-            state = self._monitor.state()
         verify(instance)
         return Sample(
             {name: float(value) for name, value in values.items()},
