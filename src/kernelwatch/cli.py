@@ -13,6 +13,7 @@ from kernelwatch.report.terminal import show, tolerate_encoding
 
 _COMMANDS = {
     "init": "set this git repository up: asv.conf.json, a starter benchmark and workflows",
+    "record": "run a Python program once, and write its calls of the kernels as benchmarks",
     "gate": "measure two commits in alternation and say whether the second got worse",
     "explain": "show what changed in one case's kernels: times, resources and machine code",
     "changes": "list the steps in a results folder",

@@ -1,0 +1,1 @@
+"""`kernelwatch record`: from one run of a program to a benchmark file."""
