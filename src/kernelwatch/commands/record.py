@@ -53,6 +53,8 @@ def run(args: argparse.Namespace) -> int:
     earlier_methods(output)
     with writing(output):
         write_atomically(output, file_of(choice.cases, earlier).encode())
+    if gone := sorted(earlier.keys() - {case.name for case in choice.cases}):
+        show(f"No longer in the file, so the gate will miss them: {', '.join(gone)}.")
     show(f"Wrote {output}.")
     return 0
 

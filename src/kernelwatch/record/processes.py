@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernelwatch.errors import UsageError
-from kernelwatch.model.recording import FOLDER_VARIABLE, RecordedCase, Recording
 from kernelwatch.model.record import Launch
+from kernelwatch.model.recording import FOLDER_VARIABLE, RecordedCase, Recording
 from kernelwatch.model.units import listed
 
+_REPLAY = "kernelwatch.worker.recording.replay"
 _START = "import kernelwatch.worker.recording\n\nkernelwatch.worker.recording.start()\n"
 
 
@@ -37,7 +38,7 @@ def replay(
     answers = file.with_name("answers.jsonl")
     while cases:
         answers.write_text("")
-        command = [sys.executable, "-m", "kernelwatch.worker.recording.replay", file, answers]
+        command = [sys.executable, "-m", _REPLAY, str(file), str(answers)]
         names = [",".join(packages), *(case.name for case in cases)]
         environ = _with_path(roots)
         done = subprocess.run([*command, *names], env=environ, capture_output=True, check=False)

@@ -31,7 +31,7 @@ def _watch(folder: Path) -> None:
 
     def begin() -> None:
         # A process that is killed leaves this behind.
-        watcher = Watcher(*request, on_first_call=lambda: save(Recording(was_cut_short=True)))
+        watcher = Watcher(packages, functions, lambda: save(Recording(was_cut_short=True)))
         atexit.unregister(finish)
         atexit.register(finish, watcher)
         watcher.start()
@@ -39,6 +39,6 @@ def _watch(folder: Path) -> None:
     def finish(watcher: Watcher) -> None:
         save(watcher.stop())
 
-    request = json.loads((folder / "request.json").read_text())
+    packages, functions = json.loads((folder / "request.json").read_text())
     os.register_at_fork(after_in_child=begin)
     begin()

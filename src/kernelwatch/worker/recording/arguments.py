@@ -1,6 +1,5 @@
 """Writes the lines of a `setup` that rebuild a call's arguments."""
 
-import dataclasses
 import enum
 import functools
 import itertools
@@ -9,11 +8,10 @@ import keyword
 import math
 import re
 import sys
-import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -28,10 +26,9 @@ _TOKEN = re.compile(r"(?i)(?!(num|n|max|min|total)_)(\w+_)?(ids?|token|label|tar
 _TAKEN = {*MEANINGS, "function", "setup", "teardown", "number", "repeat", "timer", "timeout"}
 _ALIGNMENT = 16  # in elements; a kernel may be specialised on it
 
-# How each module was made: its constructor's call with its imports, or why that is of no use.
-CONSTRUCTORS: "weakref.WeakKeyDictionary[nn.Module, tuple[str, list[str]] | Unfit]"
-CONSTRUCTORS = weakref.WeakKeyDictionary()
-FIRST_SETTINGS: "weakref.WeakKeyDictionary[nn.Module, dict[str, Any]]" = weakref.WeakKeyDictionary()
+# The arguments of each module's constructor, or why they are of no use, and what it set.
+CONSTRUCTORS: WeakKeyDictionary[nn.Module, str | Unfit] = WeakKeyDictionary()
+FIRST_SETTINGS: WeakKeyDictionary[nn.Module, dict[str, Any]] = WeakKeyDictionary()
 
 
 class Setup:
@@ -42,18 +39,11 @@ class Setup:
         self._modules: list[str] = []
         self.last_lines: list[str] = []
 
-    def arguments(self, target: Target, in_setup: bool = False) -> str:
-        def text(name: str, value: Any) -> str:
-            known, written = len(self.imports), self.value(name, value)
-            if in_setup or len(self.imports) == known or isinstance(value, nn.Module):
-                return written
-            self.last_lines.append(f"{(variable := self._variable(name))} = {written}")
-            return variable
-
+    def arguments(self, target: Target) -> str:
         if not all(name.isidentifier() for name in target.keywords):
             raise Unfit("a keyword is no name")
-        keywords = (f"{name}={text(name, value)}" for name, value in target.keywords.items())
-        return ", ".join([*(text(*each) for each in target.positional), *keywords])
+        keywords = (f"{name}={self.value(name, each)}" for name, each in target.keywords.items())
+        return ", ".join([*(self.value(*each) for each in target.positional), *keywords])
 
     def value(self, name: str, value: Any) -> str:
         match value:
@@ -62,7 +52,7 @@ class Setup:
             case nn.Module():
                 return self._module(value, name)
             case enum.Enum():
-                return f"{self.reference(type(value), name)}.{value.name}"
+                raise Unfit(f"{name} is a member of {type(value).__name__}")
             case None | bool() | torch.dtype():
                 return str(value)
             case torch.device():
@@ -78,34 +68,19 @@ class Setup:
                 raise Unfit(f"{name} may be your data")
             case torch.Size():
                 return f"torch.Size({list(value)})"
-            case type() | FunctionType():
-                return self.reference(value, name)
-        return self._compound(name, value)
-
-    def _compound(self, name: str, value: Any) -> str:
-        if type(value) is dict:
-            pairs = (
-                (self.value(name, k), self.value(str(k), v)) for k, v in self._safe(name, value)
-            )
-            return "{" + ", ".join(map(": ".join, pairs)) + "}"
-        if type(value) in (list, tuple):
-            self._safe(name, dict.fromkeys(each for each in value if isinstance(each, int | float)))
-            items = ", ".join(self.value(name, each) for each in value)
-            return f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
-        names = getattr(type(value), "_fields", None)
-        if dataclasses.is_dataclass(value):
-            names = [each.name for each in dataclasses.fields(value) if each.init]
-        if names is None:
-            raise Unfit(f"{name} is of the type {type(value).__name__}")
-        fields = ", ".join(f"{each}={self.value(each, getattr(value, each))}" for each in names)
-        return f"{self.reference(type(value), name)}({fields})"
-
-    def _safe(self, name: str, table: dict[Any, Any]) -> Any:
-        """Returns its items, unless its keys are numbers that could be tokens or weights."""
-        kinds = {type(key) for key in table} - {str, bool}
-        if kinds and not (kinds == {int} and (LENGTHS.fullmatch(name) or _SHAPE.fullmatch(name))):
-            raise Unfit(f"the numbers in {name} may be your data")
-        return table.items()
+            case dict() if type(value) is dict:
+                _require_no_data(name, value)
+                pairs = (
+                    f"{self.value(name, k)}: {self.value(str(k), v)}" for k, v in value.items()
+                )
+                return "{" + ", ".join(pairs) + "}"
+            case list() | tuple() if type(value) in (list, tuple):
+                _require_no_data(name, value)
+                items = ", ".join(self.value(name, each) for each in value)
+                return (
+                    f"[{items}]" if type(value) is list else f"({items}{',' * (len(value) == 1)})"
+                )
+        raise Unfit(f"{name} is of the type {type(value).__name__}")
 
     def reference(self, named: Any, role: str) -> str:
         if not (is_within(named.__module__, self._packages) and (home := home_of(named))):
@@ -136,12 +111,11 @@ class Setup:
         kind = self.reference(type(module), name)
         made = CONSTRUCTORS.get(module, Unfit(f"{name} was not made by {kind}()"))
         if type(module).__init__ is nn.Module.__init__:
-            made = "", []
+            made = ""
         if isinstance(made, Unfit):
             raise Unfit(*made.args)
         variable, first = self._variable(name), FIRST_SETTINGS.get(module, {})
-        self.imports += made[1]
-        self._modules += ["with torch.device(DEVICE):", f"    {variable} = {kind}({made[0]})"]
+        self._modules += ["with torch.device(DEVICE):", f"    {variable} = {kind}({made})"]
         self._modules += [] if module.training else [f"{variable}.eval()"]
         for path, value in settings_of(module).items():
             key = path.rpartition(".")[2]
@@ -158,7 +132,7 @@ class Setup:
             near = [
                 g for g in groups if any(tensors.overlap(tensor, self.tensors[v][0]) for v in g)
             ]
-            groups = [*(g for g in groups if g not in near), [*sum(near, []), variable]]
+            groups = [*(g for g in groups if g not in near), [*itertools.chain(*near), variable]]
         defined = (line for group in groups for line in self._define(group, is_gradient, blind))
         return [*self._modules, *defined, *self.last_lines]
 
@@ -192,6 +166,13 @@ class Setup:
             yield f"{variable} = {text}"
             if tensor.requires_grad and not isinstance(tensor, nn.Parameter):
                 yield f"{variable}.requires_grad_()"
+
+
+def _require_no_data(name: str, items: Iterable[object]) -> None:
+    """Several numbers could be tokens or weights, unless their name says otherwise."""
+    kinds = {type(each) for each in items if isinstance(each, int | float)} - {bool}
+    if kinds and not (kinds == {int} and (LENGTHS.fullmatch(name) or _SHAPE.fullmatch(name))):
+        raise Unfit(f"the numbers in {name} may be your data")
 
 
 def settings_of(module: nn.Module) -> dict[str, Any]:

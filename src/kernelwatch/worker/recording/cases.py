@@ -67,6 +67,8 @@ class Cases:
         else:
             function = setup.reference(target.callee, "it") + target.method
             setup.last_lines.append(f"{callee} = {function}")
+        if getattr(torch.backends.cuda.matmul, "fp32_precision", None) == "tf32":
+            setup.last_lines.append("torch.backends.cuda.matmul.allow_tf32 = True")
         expression, contexts = f"{callee}({setup.arguments(target)})", _contexts()
         key = short_hash(target.name, expression, contexts, setup.lines(blind=True))
         if key not in self._forwards:

@@ -11,12 +11,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from kernelwatch.worker.recording.watcher import Watcher
 
 _MOST_SECONDS = 300
 
 
 def kernels_of(kind: Any, packages: list[str]) -> list[str]:
+    # An earlier case may have set it.
+    torch.backends.cuda.matmul.allow_tf32 = False
     (watcher := Watcher(packages, [], on_first_call=bool)).start()
     try:
         (instance := kind()).setup()

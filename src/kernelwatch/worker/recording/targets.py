@@ -68,7 +68,7 @@ def of_function(frame: FrameType) -> Target | None:
     (named, function), values = found, frame.f_locals
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     has_more = any(each.kind is each.VAR_POSITIONAL and values[each.name] for each in parameters)
-    given, keywords = [], {}
+    given, keywords = list[Any](), dict[str, Any]()
     for each in parameters:
         value, is_needed = values[each.name], each.default is each.empty or has_more
         if each.kind is each.VAR_POSITIONAL:

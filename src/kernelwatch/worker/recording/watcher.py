@@ -15,6 +15,7 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch._C._autograd import _get_sequence_nr
 
 from kernelwatch.model.recording import Cost, Recording, Refusal
 from kernelwatch.worker.arrays import arrays_in
@@ -31,7 +32,8 @@ _READERS = {
     ("torch._ops", "OpOverload.__call__"): targets.of_operator,
     ("torch._ops", "OpOverloadPacket.__call__"): targets.of_operator,
 }
-_LIBRARIES = {_RECOMPUTING, _TUNING, *(module for module, _ in _READERS)}
+_COMPILED = "torch._dynamo.eval_frame", "compile_wrapper"
+_LIBRARIES = {_RECOMPUTING, _TUNING, _COMPILED[0], *(module for module, _ in _READERS)}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -54,7 +56,7 @@ class _Thread(threading.local):
 
 class Watcher:
     def __init__(
-        self, packages: list[str], functions: list[str], on_first_call: Callable[[], None]
+        self, packages: list[str], functions: list[str], on_first_call: Callable[[], object]
     ) -> None:
         self._packages, self._functions = tuple(packages), tuple(f".{each}" for each in functions)
         self._announce, self._cases = functools.cache(on_first_call), Cases(self._packages)
@@ -100,6 +102,9 @@ class Watcher:
             self._enter(_Span(frame, hides_calls=module == _TUNING))
         elif (spans and spans[-1].hides_calls) or code.co_flags & _RESUMABLE:
             return
+        elif (module, code.co_name) == _COMPILED:
+            self._enter(span := _Span(frame))
+            self._refuse(span, "torch.compile", Unfit("only custom operators can be seen in it"))
         elif reader := _READERS.get((module, code.co_qualname)):
             self._consider(frame, reader(frame, self._packages))
         elif module not in _LIBRARIES and code.co_flags & inspect.CO_OPTIMIZED:
@@ -118,7 +123,7 @@ class Watcher:
         if (module := target.callee) not in CONSTRUCTORS:
             setup = Setup(self._packages)
             try:
-                CONSTRUCTORS[module] = setup.arguments(target, in_setup=True), setup.imports
+                CONSTRUCTORS[module] = setup.arguments(target)
                 if setup.lines(blind=True):
                     raise Unfit("an argument is a tensor or a module")
             except Unfit as reason:
@@ -126,35 +131,31 @@ class Watcher:
             self._enter(_Span(frame, on_return=note_settings))
 
     def _consider(self, frame: FrameType, target: Target | None) -> None:
-        if target is None or (self._functions and not self._is_wanted(target.name)):
+        if not target or (self._functions and not f".{target.name}".endswith(self._functions)):
             return
         given = [each for _, each in target.positional], target.keywords
         if not (any(arrays_in(given, "")) or any(arrays_in(target.callee, ""))):
             return
         self._announce()
-        outer = [each.refusal for each in self._thread.spans if each.refusal]
         self._enter(span := _Span(frame))
         try:
             call = self._cases.call_of(target)
         except Exception as error:
-            span.refusal = self._refusal(target.name, error)
-            span.refusal.is_outermost |= not outer
-            span.refusal.costs.append(cost := Cost())
-        else:
-            for each in outer:
-                each.has_cases = True
-            cost, first_node = call.cost, torch.autograd._get_sequence_nr()
-            span.hides_calls = True
-            span.on_return = functools.partial(self._returned, call, frame, first_node)
-        span.cost = cost
+            self._refuse(span, target.name, error)
+            return
+        for refusal in filter(None, (each.refusal for each in self._thread.spans)):
+            refusal.has_cases = True
+        span.cost, span.hides_calls = call.cost, True
+        span.on_return = functools.partial(self._returned, call, frame, _get_sequence_nr())
         self._charge(span)
 
-    def _is_wanted(self, name: str) -> bool:
-        return f".{name}".endswith(self._functions)
-
-    def _refusal(self, function: str, error: Exception) -> Refusal:
+    def _refuse(self, span: _Span, function: str, error: Exception) -> None:
         reason = str(error) if isinstance(error, Unfit) else f"reading it raised {error!r:.100}"
-        return self._found.refusals.setdefault((function, reason), Refusal())
+        refusal = self._found.refusals.setdefault((function, reason), Refusal())
+        refusal.is_outermost |= not any(each.refusal for each in self._thread.spans)
+        span.refusal, span.cost = refusal, Cost()
+        refusal.costs.append(span.cost)
+        self._charge(span)
 
     def _returned(self, call: Call, frame: FrameType, first_node: int, result: Any) -> None:
         # Checkpointing stops a recomputation by raising, once the last call has done its work.
@@ -166,7 +167,7 @@ class Watcher:
         for path, each in arrays_in(result, "result") if call.forward.learning else ():
             if getattr(each, "grad_fn", None):
                 outputs.setdefault(each.grad_fn, {}).setdefault(each.output_nr, path)
-        own, waiting, seen = range(first_node, torch.autograd._get_sequence_nr()), [*outputs], set()
+        own, waiting, seen = range(first_node, _get_sequence_nr()), [*outputs], set()
         for node in waiting:
             if node is not None and node not in seen and node._sequence_nr() in own:
                 seen.add(node)
@@ -174,26 +175,26 @@ class Watcher:
                 waiting += [following for following, _ in node.next_functions]
 
     def _follow(self, call: Call, node: Any, outputs: dict[int, str]) -> None:
+        has_run = False
+
         def before(gradients: tuple[Any, ...]) -> None:
             nonlocal has_run
-            self._enter(span := _Span(sys._getframe(1), hides_calls=True))
+            self._enter(span := _Span(sys._getframe().f_back or sys._getframe(), hides_calls=True))
             try:
                 if has_run:
                     raise Unfit("a case has only one backward pass")
                 for number, output in outputs.items():
                     if gradients[number] is not None:
                         self._cases.note_gradient(call, output, gradients[number])
-                span.cost, has_run = call.cost, True
             except Exception as error:
-                refusal = self._refusal(f"the backward pass of {call.forward.function}", error)
-                span.cost, refusal.is_outermost = Cost(), True
-                refusal.costs.append(span.cost)
-            self._charge(span)
+                self._refuse(span, f"the backward pass of {call.forward.function}", error)
+            else:
+                span.cost, has_run = call.cost, True
+                self._charge(span)
 
         def after(*_: object) -> None:
             self._leave()
 
-        has_run = False
         node.register_prehook(before)
         node.register_hook(after)
 
