@@ -69,7 +69,7 @@ def _launch_differences(before: Record, after: Record) -> Iterator[str]:
             yield f"no {'other ' if added else ''}kernel's machine code changed{scope}"
         others = [each for each in largest_first if not (is_known and each.code_changed)]
         yield from _described(others, "{}" if len(matches) > 1 else "")
-    if is_known and len(matches) > 1:
+    if len(matches) > 1:
         yield from _launch_that_moved(matches, before, after)
     if reason := after.no_signature or before.no_signature:
         yield f"the machine code is unknown: {reason}"

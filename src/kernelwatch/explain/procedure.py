@@ -57,7 +57,7 @@ def explained(
 
 def chosen_case(series: Sequence[Series], bench: CasePatterns) -> Case:
     """An exact name wins over what else it matches, and a timed case over its `track_` siblings."""
-    matching = cases_of(filter(bench.matches, series))
+    matching = cases_of(s for s in series if bench.matches(s) and not s.benchmark.parts)
     named = [case for case in matching if case.name in bench.texts]
     cases = named or [case for case in matching if case.benchmark.is_timed] or matching
     if not cases:

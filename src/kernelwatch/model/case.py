@@ -43,6 +43,7 @@ class Benchmark:
     script: str | None = None  # the file whose plot it is, relative to asv.conf.json
     holds_kernel: bool = False  # what it times is in the script, not in a measured package
     bound: Bound | None = None  # if that is known without measuring the GPU's limits
+    terms: tuple[tuple[str, Params, int], ...] = ()  # of a sum: each case, and its calls
     pretty_name: str | None = None
     doc: str | None = None
     code: str | None = None
@@ -65,6 +66,10 @@ class Benchmark:
 
     def __hash__(self) -> int:
         return hash(self.name)
+
+    @cached_property
+    def parts(self) -> dict[CaseKey, int]:
+        return {(name, tuple(params)): calls for name, params, calls in self.terms}
 
     @property
     def is_timed(self) -> bool:
@@ -172,8 +177,8 @@ class Series:
 
     @property
     def can_regress(self) -> bool:
-        """Peers cannot, being controls, and nor can rates, which would count a time twice."""
-        return not (self.case.is_peer or self.benchmark.restates_time)
+        """Peers cannot, being controls, and nor can rates and sums, which count a time twice."""
+        return not (self.case.is_peer or self.benchmark.restates_time or self.benchmark.parts)
 
 
 def all_series(benchmarks: Iterable[Benchmark]) -> Iterator[Series]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from kernelwatch.errors import UsageError
-from kernelwatch.model.case import Series
+from kernelwatch.model.case import Series, case_name
 
 # Words with dots between them, and perhaps a case's values. Dots and brackets may be escaped.
 _NAME = re.compile(r"(\w+(?:\\?\.\w+)*)(?<!_)(\\?\(.*\))?", re.DOTALL)
@@ -69,6 +69,10 @@ class CaseNames(CasePatterns):
     """Says which cases a rule or an excuse is for. A name stands only for what it names."""
 
     _whole_names = True
+
+    def _names_of(self, series: Series) -> tuple[str, ...]:
+        """What excuses a recorded case excuses the sum that it is part of."""
+        return *super()._names_of(series), *(case_name(*key) for key in series.benchmark.parts)
 
 
 class SeriesNames(CaseNames):

@@ -20,6 +20,7 @@ from kernelwatch.model.grouping import grouped
 from kernelwatch.model.record import Record
 from kernelwatch.model.tasks import Result
 from kernelwatch.model.units import counted
+from kernelwatch.model.workload import sum_of
 from kernelwatch.report import run as report
 from kernelwatch.report.doubts import beyond_the_limit
 from kernelwatch.report.terminal import show
@@ -52,7 +53,8 @@ class CommitRun(Observer):
         shows_output: bool = False,
     ) -> None:
         """It measures the cases of `series`, and fills only those series."""
-        self.selected = _by_case(series)
+        parts = [Series.of(*key, suite) for each in series for key in each.benchmark.parts]
+        self.selected = _by_case(list(dict.fromkeys([*series, *parts])))
         self.rounds = max(case.benchmark.rounds for case in self.selected)
         self.seconds: defaultdict[str, float] = defaultdict(float)  # of each benchmark
         self.recorder: Recorder | None = None
@@ -92,9 +94,13 @@ class CommitRun(Observer):
 
     def measure(self, rule: FixedRounds) -> None:
         self._rule = rule
-        self._runner.measure([self._build], list(self.selected), rule)
+        cases = [case for case in self.selected if not case.benchmark.parts]
+        self._runner.measure([self._build], cases, rule)
 
     def record(self, case: Case) -> Record | None:
+        if parts := case.benchmark.parts:
+            own = {each.key: self.record(each) for each in self.selected if each.key in parts}
+            return sum_of(case.benchmark, own)
         record = self._runner.samples.record(self._build, case)
         return record and replace(record, quick=self._quick)
 
@@ -105,6 +111,8 @@ class CommitRun(Observer):
         if self.recorder is None:
             return
         for case, record in self.records().items():
+            if case.benchmark.parts:
+                self.recorder.add(record)
             if record.status == "ok" and record.processes < case.benchmark.rounds:
                 self.recorder.amend(record, is_done=True)
         if all(each.case in self.selected for each in all_series(self._suite.values())):

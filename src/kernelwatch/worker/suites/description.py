@@ -18,6 +18,7 @@ from kernelwatch.model.limits import MOST_CASES, MOST_PARAMETER_CHARACTERS
 from kernelwatch.model.metrics import HOST_TIMED, METRICS, derived_name, is_threshold
 from kernelwatch.model.renames import Renames
 from kernelwatch.model.source import parsed
+from kernelwatch.model.workload import CALLS, sum_entries
 from kernelwatch.worker.suites.fingerprint import WithinPackage, fingerprint
 from kernelwatch.worker.suites.paths import as_in_checkout
 
@@ -137,6 +138,8 @@ def describe_all(benchmarks: Iterable[Any], root: Path, renames: Renames) -> lis
             for each in derived(entry, metrics_for(entry, names)):
                 # A method of the same name, written by the user, wins.
                 entries.setdefault(each["name"], each)
+    for each in list(sum_entries(list(entries.values()))):
+        entries.setdefault(each["name"], each)
     return list(map(Benchmark.from_entry, entries.values()))
 
 
@@ -180,6 +183,10 @@ def _describe(benchmark: Any, root: Path, renames: Renames) -> tuple[dict[str, A
         entry["threshold"] = threshold
     if check_of(benchmark) is not None:
         entry["has_check"] = True
+    if (calls := attribute(CALLS)) is not None and Benchmark.from_entry(entry).is_timed:
+        if type(calls) is not int or calls < 1:
+            raise ValueError(f"{entry['name']}: {CALLS} must be a whole number, 1 or more")
+        entry[CALLS] = [benchmark.func.__module__.partition(".")[2] or root.name, calls]
     if attribute("own_process"):
         entry["own_process"] = True
     if peers := attribute("peers"):
