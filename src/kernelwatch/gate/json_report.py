@@ -36,6 +36,12 @@ def as_json(outcome: Outcome, more: dict[str, Any] | None = None) -> str:
         "findings": findings,
         "cases": [_case_json(comparison) for comparison in cases],
     }
+    if outcome.workloads:
+        document["workloads"] = [
+            {"benchmark": each.series.name, "reason": each.why_not, "shares": dict(each.shares)}
+            | (_case_json(each.comparison) if each.comparison else {})
+            for each in outcome.workloads
+        ]
     return json.dumps(document | (more or {}), indent=1, allow_nan=False) + "\n"
 
 

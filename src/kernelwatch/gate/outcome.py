@@ -6,6 +6,7 @@ from functools import cached_property
 
 from kernelwatch.compare.findings import Finding, findings
 from kernelwatch.compare.pair import Comparison
+from kernelwatch.gate.workloads import Workload
 from kernelwatch.model.record import System
 from kernelwatch.model.units import counted, listed
 from kernelwatch.report.terminal import shell_word
@@ -32,6 +33,7 @@ class Outcome:
     is_identical: bool = False  # so nothing was measured
     explain_command: str = ""  # for these two sides, less its --bench
     gains: Sequence[Comparison] | None = None  # the confirmed ones, if one is expected
+    workloads: Sequence[Workload] = ()
 
     @property
     def own(self) -> list[Comparison]:

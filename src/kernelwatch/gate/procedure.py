@@ -19,6 +19,7 @@ from kernelwatch.gate.requirements import (
     untried_requirements,
 )
 from kernelwatch.gate.rules import Rules
+from kernelwatch.gate.workloads import workloads
 from kernelwatch.host.host import Host
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.patterns import CasePatterns
@@ -91,6 +92,7 @@ class _Gate:
         self._rules = Rules(pair, options.has_quarantine)
         self._pairing = Pairing(host, pair, progress)
         self._oracle = Oracle(self._pairing, progress)
+        self._sums = [each for each in pair.checkout.suite.series if each.benchmark.parts]
         self._series = self._selected()
         self._cases = [case for case in cases_of(self._series) if not case.is_peer]
 
@@ -118,6 +120,8 @@ class _Gate:
             comparisons, interrupted = rule.so_far(pairing.samples(self._cases)), True
         classified = (classify_status(each, pairing) for each in comparisons)
         comparisons = [self._accepted(self._oracle.applied(each)) for each in classified]
+        sums = [] if interrupted or self._options.only else self._sums
+        summed = list(workloads(sums, comparisons, pairing, self._rules, self._progress))
         records = [p.record for c in comparisons for p in (c.before, c.after) if p.record]
         system = self._host.system(pair.head.environment)
         loaded = {name for record in records for name in record.system.libraries}
@@ -134,6 +138,7 @@ class _Gate:
             broken_suite=broken.summary if broken and not pair.base.suite.failure else None,
             doubt=self._doubt(comparisons),
             uncompared=self._oracle.uncompared,
+            workloads=summed,
             gains=gains(comparisons, hoped_for) if self._options.expects_gain else None,
         )
 
@@ -195,8 +200,9 @@ class _Gate:
         series = [self._rules.strict(each) for each in self._pair.series]
         if only := self._options.only:
             series = [each for each in series if each.key in only or each.case.is_peer]
-        own = (each for each in series if not each.case.is_peer)
-        chosen = {each.case for each in own if only or not bench or bench.matches(each)}
+        summed = {key for each in self._sums if bench.matches(each) for key in each.benchmark.parts}
+        own = (each for each in series if not (each.case.is_peer or each.benchmark.parts))
+        chosen = {s.case for s in own if only or not bench or bench.matches(s) or s.key in summed}
         if not chosen:
             what = "no benchmark of ours matches --bench" if bench else "the suite has no benchmark"
             raise UsageError(f"nothing was measured: {what}")

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from kernelwatch.compare.findings import Finding, worst_first
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.gate.outcome import Outcome
+from kernelwatch.gate.workloads import Workload
 from kernelwatch.model.units import counted, format_value
+from kernelwatch.model.workload import TITLE
 from kernelwatch.report import findings as words
 from kernelwatch.report.table import table
 from kernelwatch.report.terminal import markdown
@@ -14,6 +16,7 @@ from kernelwatch.report.terminal import markdown
 # GitHub refuses a comment of more than 65,536 characters.
 _COMMENT_CHARACTERS = 60_000
 _FINDINGS_SHOWN, _NOTES_IN_COMMENT, _CASES_PER_FINDING = 10, 12, 8
+_LEAST_SHARE = 0.1  # of a sum's change, for a case to be named
 _HEADERS = ("Verdict", "Change", "99% interval", "Before", "After", "Case")
 
 
@@ -22,6 +25,7 @@ def as_text(outcome: Outcome, verbose: bool = False) -> str:
     parts = [outcome.conclusion[1], *("\n".join(_finding_lines(each, outcome)) for each in found)]
     if more := len(outcome.findings) - len(found):
         parts.append(f"And {counted(more, 'more finding')}, which --verbose lists.")
+    parts += ["\n    ".join(_workload_lines(each)) for each in outcome.workloads]
     parts.append("\n".join(outcome.notes))
     if verbose and (rows := list(map(_cells, _listed(outcome)))):
         parts.append(table(rows, _HEADERS))
@@ -40,6 +44,8 @@ def as_markdown(outcome: Outcome) -> str:
             lines.append(f"  - {markdown(command, code=True)}")
     if (more := len(outcome.findings) - _FINDINGS_SHOWN) > 0:
         lines.append(f"- and {counted(more, 'more finding')}")
+    for first, *cases in map(_workload_lines, outcome.workloads):
+        lines += ["", f"**{markdown(first)}**", *(f"- {markdown(c, code=True)}" for c in cases)]
     for paragraph in [*outcome.notes[:_NOTES_IN_COMMENT], _counts(outcome)]:
         lines += ["", markdown(paragraph)]
 
@@ -72,6 +78,21 @@ def _finding_lines(finding: Finding, outcome: Outcome) -> Iterator[str]:
         yield f"      and {len(shown) - _CASES_PER_FINDING} more"
     if command := outcome.how_to_explain(finding):
         yield f"    {command}"
+
+
+def _workload_lines(workload: Workload) -> Iterator[str]:
+    """Names the cases that account for a change, unless the change may be none."""
+    name = workload.series.name
+    if not ((comparison := workload.comparison) and (verdict := comparison.verdict)):
+        yield f"{TITLE} is not known, since {workload.why_not} ({name})"
+        return
+    change = f"{words.change_of(comparison)} ({words.interval_of(comparison)})"
+    yield f"{TITLE}: {change}, {' -> '.join(values_of(comparison))} ({name})"
+    total = verdict.change.ratio - 1
+    if verdict.is_large or not verdict.change.low <= 1 <= verdict.change.high:
+        for case, share in workload.shares[:_CASES_PER_FINDING]:
+            if abs(share) >= _LEAST_SHARE * abs(total):
+                yield f"{share:+.1%} from {case}"
 
 
 def _listed(outcome: Outcome) -> list[Comparison]:
