@@ -12,6 +12,7 @@ from kernelwatch.model.metrics import is_threshold
 from kernelwatch.model.settings import Settings
 
 _DOTTED = r"\w+(\.\w+)*"
+_RELATIVE = r"[^-/~\\\0][^\\\0]*(?<!/)"
 
 
 def load_settings(config: Mapping[str, Any]) -> Settings:
@@ -34,9 +35,10 @@ def load_settings(config: Mapping[str, Any]) -> Settings:
         if full not in ("0", "1"):
             raise UsageError(f"KERNELWATCH_FULL must be 0 or 1, got {full!r}")
         values["full"] = full == "1"
+    values["scripts"] = [e if isinstance(e, str) else tuple(e) for e in values.get("scripts", [])]
     settings = Settings(**values)
     # These check themselves.
-    _ = settings.quarantined, settings.with_threshold, settings.renames
+    _ = settings.quarantined, settings.named_peers, settings.with_threshold, settings.renames
     return settings
 
 
@@ -55,6 +57,15 @@ def _is_folder_name(value: Any) -> bool:
     return isinstance(value, str) and value.strip(". ") != "" and not re.search(r"[/\\\0]", value)
 
 
+def _is_program(value: Any) -> bool:
+    match [value] if isinstance(value, str) else value:
+        case ["-m", module, *rest]:
+            return _are_names([module], _DOTTED) and _are_names(rest, r"[^\0]*")
+        case [file, *rest]:
+            return _are_names([file], _RELATIVE) and _are_names(rest, r"[^\0]*")
+    return False
+
+
 def _are_thresholds(value: Any) -> bool:
     return isinstance(value, dict) and all(map(is_threshold, value.values()))
 
@@ -69,9 +80,15 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "thresholds": (_are_thresholds, "an object from cases or patterns to fractions like 0.02"),
     "quarantine": (lambda v: _are_names(v, r"(?s).+"), "a list of cases or regular expressions"),
     "scripts": (
-        lambda v: _are_names(v, r"[^/~\\\0][^\\\0]*(?<!/)"),
-        'a list of files or patterns relative to it, such as ["bench/*.py"]',
+        lambda v: isinstance(v, list) and all(map(_is_program, v)),
+        "a list of files or patterns relative to it, or of lists of Python's arguments, such as "
+        '["bench/*.py", ["bench/gemm.py", "--fp8"], ["-m", "pytest", "perf/"]]',
     ),
+    "timers": (
+        lambda v: _are_names(v, r"\w+(\.\w+)+"),
+        'a list of functions with their modules, such as ["mypackage.timing.clock"]',
+    ),
+    "peers": (lambda v: _are_names(v, r"(?s).+"), "a list of cases or regular expressions"),
     "renamed": (
         lambda v: isinstance(v, dict) and _are_names([*v, *v.values()], _DOTTED),
         'an object from old names to new ones, such as {"norm.Old": "norm.New"}',

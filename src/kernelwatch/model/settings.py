@@ -19,7 +19,14 @@ class Settings:
     thresholds: dict[str, float] = field(default_factory=dict)
     quarantine: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
-    scripts: list[str] = field(default_factory=list)
+    # A file or a pattern, or the interpreter's arguments.
+    scripts: list[str | tuple[str, ...]] = field(default_factory=list)
+    timers: list[str] = field(default_factory=list)
+    peers: list[str] = field(default_factory=list)
+
+    @cached_property
+    def named_peers(self) -> CaseNames:
+        return CaseNames(self.peers, '"kernelwatch.peers":')
 
     @cached_property
     def quarantined(self) -> CaseNames:
