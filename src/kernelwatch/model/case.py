@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -13,6 +14,9 @@ from kernelwatch.model.record import Bound, CaseKey, Params, Point, Record
 from kernelwatch.model.units import could_be_either, is_rate
 
 _UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
+# The one parameter of a program's calls. Its values read "n=1024, provider='ours'".
+NAMED_VALUES = "named values"
+_PROVIDER = re.compile(r"\b\w*(?:provider|backend|impl|implementation)=([^,]*)|\bat=('\w*')$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class Benchmark:
     param_names: Params = ()
     params: tuple[Params, ...] = ()
     peers: Params = ()
+    peer_cases: frozenset[Params] = frozenset()  # those that the setting "peers" names
     threshold: float | None = None
     higher_is_better: bool = False
     derived_from: str | None = None
@@ -40,7 +45,7 @@ class Benchmark:
     world_size: int | Literal["parameter"] | None = None
     own_process: bool = False
     has_check: bool = False
-    script: str | None = None  # the file whose plot it is, relative to asv.conf.json
+    script: str | None = None  # its program: a file relative to asv.conf.json, and any options
     holds_kernel: bool = False  # what it times is in the script, not in a measured package
     bound: Bound | None = None  # if that is known without measuring the GPU's limits
     pretty_name: str | None = None
@@ -53,6 +58,7 @@ class Benchmark:
         known = {f.name: entry[f.name] for f in fields(cls) if entry.get(f.name) is not None}
         known |= {name: tuple(known.get(name, ())) for name in ("param_names", "peers")}
         known["params"] = tuple(map(tuple, known.get("params", ())))
+        known["peer_cases"] = frozenset(map(tuple, known.get("peer_cases", ())))
         known.setdefault("higher_is_better", is_rate(str(entry.get("unit"))))
         return cls(**{**known, "entry": entry})
 
@@ -101,17 +107,23 @@ class Case:
 
     @cached_property
     def provider(self) -> str | None:
+        if found := _PROVIDER.search(self._named().get(NAMED_VALUES, "")):
+            return found[1] or found[2]
         return self._named().get("provider")
 
     @property
     def is_peer(self) -> bool:
-        return self.provider in self.benchmark.peers
+        return self.provider in self.benchmark.peers or self.params in self.benchmark.peer_cases
 
     @cached_property
     def shape(self) -> Params:
         """These are the parameters but for the provider."""
         named = itertools.zip_longest(self.params, self.benchmark.param_names[: len(self.params)])
-        return tuple(value for value, name in named if name != "provider")
+        return tuple(
+            _PROVIDER.sub("", value) if name == NAMED_VALUES else value
+            for value, name in named
+            if name != "provider"
+        )
 
     @property
     def world_size(self) -> int | None:
@@ -149,7 +161,7 @@ class Series:
     @property
     def long_name(self) -> str:
         names, params = self.benchmark.param_names, self.case.params
-        if len(names) != len(params):
+        if len(names) != len(params) or names == (NAMED_VALUES,):
             return self.name
         return case_name(self.benchmark.name, map("=".join, zip(names, params, strict=True)))
 

@@ -11,8 +11,15 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.model.case import Benchmark
+from kernelwatch.model.known_timers import KNOWN_TIMERS
+from kernelwatch.model.settings import Settings
 
 MARK = b"perf_report"
+_IMPORT = re.compile(r"^\s*(?:from\s+\.*([\w.]*)\s+)?import\s+\(?\s*([\w.]+)", re.MULTILINE)
+# Such timers go by a word that says little, so a file is known by how it gets at them.
+_IMPORTED_TIMER = (
+    r"torch\.utils\.benchmark|torch\.utils import benchmark|cupyx\.profiler|\bbenchmarker\."
+)
 _WHOLE = "time_script"
 _PYTEST = "-m", "pytest"
 
@@ -28,6 +35,13 @@ class Program:
     @property
     def is_pytest(self) -> bool:
         return self.arguments[:2] == _PYTEST
+
+    @property
+    def tests(self) -> list[str]:
+        """These are the files, folders or ids that pytest is given for this file."""
+        places = _places(self.arguments)
+        given = [each for each in self.arguments[2:] if each.partition("::")[0] in places]
+        return [e for e in given or places if Path(self.file).is_relative_to(e.partition("::")[0])]
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -46,15 +60,46 @@ class Program:
 class Scripts:
     root: Path  # the folder of asv.conf.json
     patterns: tuple[Entry, ...] = ()
+    timers: tuple[str, ...] = ()  # the project's own
+
+    @classmethod
+    def of(cls, root: Path, settings: Settings) -> "Scripts":
+        return cls(root, tuple(settings.scripts), tuple(settings.timers))
 
     @cached_property
     def programs(self) -> dict[str, Program]:
         found = (program for entry in self.patterns for program in self.programs_of(entry))
         return {each.script: each for each in sorted(found, key=lambda each: each.script)}
 
+    def program(self, script: str) -> Program:
+        """The file need not exist, as at an old commit."""
+        lists = (each for each in self.patterns if not isinstance(each, str))
+        found = (each for entry in lists for each in self.programs_of(entry))
+        return next((each for each in found if each.script == script), Program(script, (script,)))
+
     def files(self) -> list[str]:
         """They are relative to the root."""
-        return sorted({file for entry in self.patterns for file in self.matching(entry)})
+        return sorted({each.file for each in self.programs.values()})
+
+    def that_may_match(self, patterns: Sequence[str]) -> list[str]:
+        """A pattern that starts with part of a program's name is for those that mention that."""
+        names = {script: module_name(script) for script in self.programs}
+        choices = (c for each in patterns for c in re.sub(r"\(.*?\)", "(", each).split("|"))
+        found: set[str] = set()
+        for choice in choices if patterns else [""]:
+            start = re.match(r"(?:[\^.]|\\[b.]|\w(?![*?{]))*", choice)
+            words = re.findall(r"\w+", start[0].replace("\\b", ".") if start else "")
+            if any(re.match("(time|track)_", word) for word in words[1:]):
+                # The word before that one ends the program's name.
+                end = next(a for a, b in itertools.pairwise(words) if re.match("(time|track)_", b))
+                found |= {script for script, name in names.items() if name.endswith(end)}
+                continue
+            words = [word for word in words if any(word in name for name in names.values())]
+            for script, name in names.items():
+                lacking = [word for word in words if word not in name]
+                text = as_name(self._text_behind(self.programs[script].file)) if lacking else ""
+                found |= {script} if all(word in text for word in lacking) else set()
+        return [script for script in names if script in found]
 
     def matching(self, entry: Entry) -> list[str]:
         return [program.file for program in self.programs_of(entry)]
@@ -78,7 +123,49 @@ class Scripts:
         """A wildcard passes over the helpers that lie among scripts."""
         if (self.root / pattern).is_file():
             return [posixpath.normpath(pattern)]
-        return [name for name in self._glob(pattern) if MARK in (self.root / name).read_bytes()]
+        own = (name.rpartition(".")[2] for name in self.timers)
+        known = (
+            name.rpartition(".")[2]
+            for name in KNOWN_TIMERS
+            if re.search(r"\.(do_bench|bench_)", name)
+        )
+        timer = re.compile(rf"\b({'|'.join([MARK.decode(), *own, *known])})\b|{_IMPORTED_TIMER}")
+        texts = {name: self._text(name) for name in self._glob(pattern)}
+        imported = {each for name in texts for each in self._imports_of(name)}
+
+        def is_a_program(name: str) -> bool:
+            if name in imported and "__main__" not in texts[name]:
+                return MARK.decode() in texts[name] and ".run(" in texts[name]
+            return bool(timer.search(self._text_behind(name)))
+
+        return list(filter(is_a_program, texts))
+
+    def _text_behind(self, name: str) -> str:
+        """Joins the file's text and that of the project's modules which it leads to."""
+        names = [name]
+        for each in names:
+            names += [other for other in self._imports_of(each) if other not in names]
+        return "\n".join(map(self._text, names))
+
+    @cached_property
+    def _imports(self) -> dict[str, list[str]]:
+        return {}
+
+    def _imports_of(self, name: str) -> list[str]:
+        if name not in self._imports:
+            found = _IMPORT.findall(self._text(name))
+            modules = {
+                m.strip(".") for package, last in found for m in (package, f"{package}.{last}")
+            }
+            folders = dict.fromkeys([posixpath.dirname(name), ""])
+            paths = (
+                posixpath.join(f, m.replace(".", "/")) + ".py" for f in folders for m in modules
+            )
+            self._imports[name] = [each for each in paths if (self.root / each).is_file()]
+        return self._imports[name]
+
+    def _text(self, name: str) -> str:
+        return (self.root / name).read_text(errors="replace")
 
     def _tests_in(self, place: str) -> list[str]:
         """pytest's own settings decide later which of these it collects."""
@@ -122,14 +209,19 @@ def as_name(text: str) -> str:
 
 
 def module_name(script: str) -> str:
-    return ".".join(filter(None, map(as_name, script.removesuffix(".py").split("/"))))
+    """Its options are part of the last word."""
+    file, _, options = script.partition(".py ")
+    name = ".".join(filter(None, map(as_name, file.removesuffix(".py").split("/"))))
+    return f"{name}_{as_name(options)}" if options else name
 
 
-def stand_in(script: str) -> Benchmark:
-    """It stands for the plots that a script does not get to. Its one case tells why."""
+def stand_in(script: str, error: str = "") -> Benchmark:
+    """It stands for the cases that a script does not get to. Its one case tells why."""
     name = f"{module_name(script)}.{_WHOLE}"
     entry = {"name": name, "type": "time", "unit": "seconds", "version": "", "script": script}
-    return Benchmark.from_entry({**entry, "params": [], "param_names": [], "code": ""})
+    return Benchmark.from_entry(
+        {**entry, "params": [], "param_names": [], "code": "", "doc": error}
+    )
 
 
 def is_stand_in(benchmark: Benchmark) -> bool:

@@ -176,8 +176,8 @@ def test_an_autotuner_keeps_tritons_timer_and_a_plot_needs_no_run_or_name(projec
         ("late_error.time_script", "failed", "SystemExit: no more"),
         ("twice.time_p", "failed", "more than one closure"),
         ("swallowing.time_p", "failed", "ZeroDivisionError"),
-        ("untimed.time_p", "skipped", "calls neither do_bench"),
-        ("idle.time_script", "skipped", "bench/idle.py runs no perf_report plot"),
+        ("untimed.time_p", "skipped", "calls no timer"),
+        ("idle.time_script", "skipped", "bench/idle.py gives no call to a timer"),
     ],
 )
 def test_what_cannot_be_timed_is_named(project, name, status, reason):

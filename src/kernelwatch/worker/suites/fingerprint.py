@@ -125,6 +125,9 @@ def plain(value: Any) -> Any:
 
 
 def _parse(code: Any) -> ast.AST | None:
+    """An excerpt comes as a tree, whose `__module__` says where it is from."""
+    if isinstance(code, ast.AST):
+        return code
     try:
         source = inspect.getsource(code)
     except (OSError, TypeError):

@@ -64,9 +64,15 @@ class Loader(Protocol):
 
     def factory(self, case: Case, cache_folder: str | None) -> InstanceFactory: ...
 
-    def at_benchmark(self, benchmark: Benchmark, serve: Callable[[], None]) -> None:
-        """Calls `serve` from where the benchmark is defined. `serve` answers all later requests."""
-        serve()
+    @property
+    def shares_inputs(self) -> bool:
+        """Says whether all instances of the case that is being measured have the same inputs."""
+        return False
+
+    def at_cases(self, first: Case, serve: Callable[[], Case | None]) -> None:
+        """Calls `serve` from where each case is defined. It answers, and returns the next case."""
+        while serve():
+            pass
 
     def at_call(self, work: Callable[[], Result]) -> Result:
         """Does the work where the latest factory's instances are meant to be called."""
@@ -75,6 +81,10 @@ class Loader(Protocol):
 
 class Skipped(Exception):
     """The case does not apply here. The message says why."""
+
+
+class TooLate(Exception):
+    """The process has gone past the point where it could serve the case. A fresh one can."""
 
 
 class WrongOutput(Exception):

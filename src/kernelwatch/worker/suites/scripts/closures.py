@@ -1,21 +1,25 @@
-"""The closure that a plot's function gives to `do_bench`, as an `Instance`."""
+"""What a program gives to its timer, as instances."""
 
 import contextlib
 import functools
 import itertools
 import math
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
 from asv_runner.benchmarks.time import TimeBenchmark
 
+from kernelwatch.worker.arrays import held_arrays
+from kernelwatch.worker.outputs.values import Values
 from kernelwatch.worker.suites.asv_classes import run_on_host
 from kernelwatch.worker.suites.instance import Action, Instance, Result, Roles, Skipped
-from kernelwatch.worker.suites.scripts.execution import Execution, OnClosure
+from kernelwatch.worker.suites.scripts.calls import Call, reached_by
+from kernelwatch.worker.suites.scripts.execution import Execution
 from kernelwatch.worker.suites.scripts.streams import HomeStream
 from kernelwatch.worker.suites.scripts.surroundings import Surroundings
+from kernelwatch.worker.suites.scripts.timers import MADE_UP_MILLISECONDS, Given, OnCall
 
 
 class _Enough(BaseException):
@@ -26,15 +30,44 @@ class Closures:
     """The instances of one case. Each comes from a call of the function, with inputs of its own."""
 
     def __init__(
-        self, execution: Execution, function: Callable[[], Any], overrides: Mapping[str, Any]
+        self,
+        execution: Execution,
+        function: Callable[[], Any],
+        overrides: Mapping[str, Any],
+        is_the_case: Callable[[Given, FrameType], bool] = lambda *_: True,
     ) -> None:
         self._execution, self._function, self._overrides = execution, function, overrides
+        self._is_the_case = is_the_case
         self._unused: list[Instance] = []
         self._stream, self._surroundings = HomeStream(), Surroundings()
 
+    @classmethod
+    def like(
+        cls, call: Call, execution: Execution, overrides: Mapping[str, Any]
+    ) -> "Closures | None":
+        """Returns None unless a trial gives the same case, with like arrays elsewhere."""
+
+        def is_the_case(given: Given, caller: FrameType) -> bool:
+            again = execution.call(given, caller, call.steps[: call.origin])
+            if [step.nodes for step in again.steps] != [step.nodes for step in call.steps]:
+                return False
+            is_apart = _memory_of(again).isdisjoint(_memory_of(call))
+            return is_proven or (
+                is_apart and again.name == call.name and _kinds(again) == _kinds(call)
+            )
+
+        closures, is_proven = cls(execution, call.make_again, overrides, is_the_case), False
+        if call.maker is not None:
+            with contextlib.suppress(Exception):
+                closures._unused.append(closures.make())
+                is_proven = True
+        return closures if is_proven else None
+
     def make(self) -> Instance:
-        def take(given: dict[str, Any], caller: FrameType) -> float:
+        def take(given: Given, caller: FrameType) -> float:
             if not self._unused:
+                if not self._is_the_case(given, caller):
+                    return MADE_UP_MILLISECONDS
                 self._unused.append(self._instance(given, caller))
             raise _Enough
 
@@ -42,28 +75,28 @@ class Closures:
             with self._surroundings.for_another_call():
                 self._call(take)
         if not self._unused:
-            raise RuntimeError("the function calls do_bench only now and then")
+            raise RuntimeError("the function calls its timer only now and then")
         return self._unused.pop()
 
-    def at_do_bench(
+    def at_timer(
         self, work: Callable[[], Result], seconds_of: Callable[[Result], float | None]
     ) -> tuple[Result, float | None]:
         """Works while the function waits. If that gives a time, adds what it makes of it."""
         results: list[Result] = []
         faults: list[BaseException] = []
-        timed: list[object] = []
+        timed: list[Given] = []
 
-        def answer(given: dict[str, Any], caller: FrameType) -> float:
+        def answer(given: Given, caller: FrameType) -> float:
             if not timed:
-                timed.append(given["fn"])
+                timed.append(given)
                 try:
                     self._unused.append(self._instance(given, caller))
-                    with self._answering(None):
+                    with self._execution.answering(None):
                         results.append(work())
                 except (Exception, SystemExit) as error:
                     faults.append(error)
                 self._unused.clear()
-            elif given["fn"] is not timed[0]:
+            elif given.function is not timed[0].function:
                 faults.append(ValueError("the function times more than one closure for a case"))
             if faults or (seconds := seconds_of(results[0])) is None:
                 raise _Enough
@@ -79,52 +112,87 @@ class Closures:
         if faults:
             raise faults[0]
         if not results:
-            raise Skipped("the function calls neither do_bench nor do_bench_cudagraph")
-        return results[0], _as_metric(returned)
+            raise Skipped("the function calls no timer")
+        return results[0], _as_metric(returned) if timed[0].hears_the_answer else None
 
     def metric_at(self, milliseconds: float) -> float | None:
         """Returns what the function makes of this time. Its closure is never called."""
-        return _as_metric(self._call(lambda *_: milliseconds))
 
-    def _call(self, on_closure: OnClosure) -> Any:
+        def answer(given: Given, caller: FrameType) -> float:
+            if not given.hears_the_answer:
+                raise _Enough
+            return milliseconds
+
+        return _as_metric(self._call(answer))
+
+    def _call(self, on_call: OnCall) -> Any:
         self._stream, returned = HomeStream(), None
-        with self._answering(on_closure), contextlib.suppress(_Enough):
+        with self._execution.answering(on_call), contextlib.suppress(_Enough):
             returned = self._function()
         self._stream.come_back()
         return returned
 
-    def _instance(self, given: Mapping[str, Any], caller: FrameType) -> Instance:
-        instance = _Closure(given, caller, self._overrides)
+    def _instance(self, given: Given, caller: FrameType) -> Instance:
+        # A closure may know a tensor by its address alone, so all variables must stay alive.
+        frames = (frame for frame, _ in traceback.walk_stack(caller))
+        ours = globals(), Call.make_again.__globals__
+        theirs = itertools.takewhile(
+            lambda f: all(f.f_globals is not each for each in ours), frames
+        )
+        variables = [item for frame in theirs for item in frame.f_locals.items()]
+        instance = _Closure(given, variables, self._overrides)
         instance.call = self._stream.joined(instance.call)
         return instance
 
-    @contextlib.contextmanager
-    def _answering(self, on_closure: OnClosure | None) -> Iterator[None]:
-        before, self._execution.on_closure = self._execution.on_closure, on_closure
-        try:
-            yield
-        finally:
-            self._execution.on_closure = before
+
+class OneClosure:
+    """The instances of a case whose inputs cannot be made again. They all have the same."""
+
+    def __init__(self, call: Call, overrides: Mapping[str, Any]) -> None:
+        self._given, self._overrides = call.given, overrides
+        # Other variables may be left over from earlier cases, but a graph's replay shows no arrays.
+        steps = [] if call.arrays else call.steps[call.origin :]
+        self._variables = [item for step in steps for item in step.variables.items()]
+        self._latest: Instance | None = None
+        self._originals: dict[str, tuple[Values, Values]] = {}
+
+    def make(self) -> Instance:
+        instance = _Closure(self._given, self._variables, self._overrides)
+        # The audit has found these with the instance before, and has put them back.
+        if written := self._latest and self._latest.roles.written - self._originals.keys():
+            arrays = {k: Values.of(v) for k, v in held_arrays(instance).items() if k in written}
+            self._originals |= {k: (v, v.copy()) for k, v in arrays.items() if v and v.is_writable}
+        self.restore()
+        self._latest = instance
+        return instance
+
+    def restore(self) -> None:
+        for array, original in self._originals.values():
+            array.assign(original)
+
+
+def _kinds(call: Call) -> list[object]:
+    facts = "dtype", "shape", "requires_grad"
+    return [[getattr(array, each, None) for each in facts] for array in call.arrays.values()]
+
+
+def _memory_of(call: Call) -> set[int]:
+    return {each.memory for each in filter(None, map(Values.of, call.arrays.values()))}
 
 
 class _Closure:
     has_check = False
 
     def __init__(
-        self, given: Mapping[str, Any], caller: FrameType, overrides: Mapping[str, Any]
+        self, given: Given, variables: list[tuple[str, Any]], overrides: Mapping[str, Any]
     ) -> None:
-        closure, self._overrides = given["fn"], overrides
-        self.call: Callable[[], Any] = closure
-        self.function, self.roles = closure, Roles()
-        if given.get("grad_to_none") is not None:
-            self.call = functools.partial(_without_gradients, closure, list(given["grad_to_none"]))
-        # A closure may know a tensor by its address alone, so all variables must stay alive.
-        frames = (frame for frame, _ in traceback.walk_stack(caller))
-        theirs = itertools.takewhile(lambda frame: frame.f_globals is not globals(), frames)
-        self._variables = [item for frame in theirs for item in frame.f_locals.items()]
-        scope = getattr(closure, "__globals__", {})
-        named = closure.__code__.co_names if scope else ()
-        self._variables += [(name, scope[name]) for name in named if name in scope]
+        self.function, self.roles, self._overrides = given.function, Roles(), overrides
+        self.call: Callable[[], Any] = given.function
+        if given.arguments or given.keywords:
+            self.call = functools.partial(given.function, *given.arguments, **given.keywords)
+        if given.grad_to_none is not None:
+            self.call = functools.partial(_without_gradients, self.call, list(given.grad_to_none))
+        self._variables = variables + reached_by(given)
 
     def attribute(self, name: str) -> Any:
         return None

@@ -1,84 +1,178 @@
-"""Runs a script as `python SCRIPT` would, but with our own `.run()` and `do_bench`."""
+"""Runs a program as Python would, but with our own timers and `perf_report`."""
 
-import builtins
-import functools
-import inspect
-import io
+import ast
+import contextlib
 import os
 import re
+import runpy
 import sys
 import traceback
-from collections.abc import Callable, Collection
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
 from kernelwatch.model.build import Build
+from kernelwatch.model.scripts import module_name
 from kernelwatch.worker.import_hooks import after_import
 from kernelwatch.worker.libraries import is_installed
+from kernelwatch.worker.outputs.seeds import seeded
+from kernelwatch.worker.suites.scripts.calls import Call
+from kernelwatch.worker.suites.scripts.names import Values
+from kernelwatch.worker.suites.scripts.steps import Step, steps_of
+from kernelwatch.worker.suites.scripts.timers import Given, OnCall, Timers
+from kernelwatch.worker.suites.scripts.writes import Writes
 
-_TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
 _OF_THE_DISPLAY = ("diff_col", "save_precision")
 # They choose a kernel's configuration with the same timers, and need their real answers.
 _TUNERS = re.compile(r"autotun|\b_inductor\b")
-_REPORT = re.compile(r"(?i).*\.(png|jpe?g|svg|pdf|html|csv|tsv|xlsx|jsonl?|md|txt|log)")
-_WRITERS = {*sys.stdlib_module_names, "matplotlib", "numpy", "pandas", "PIL", "plotly"}
 
 # A function, one of its `triton.testing.Benchmark`s, and the extra arguments of `.run()`.
 OnPlot = Callable[[Any, Any, dict[str, Any]], None]
-# The arguments of `do_bench` by name, and its caller. Returns milliseconds.
-OnClosure = Callable[[dict[str, Any], FrameType], float]
 
 
 class Execution:
-    """A process has only one, since the script becomes its `__main__`."""
+    """A process has only one, since the program becomes its `__main__`."""
 
-    def __init__(self, build: Build, script: str, packages: Collection[str]) -> None:
+    def __init__(self, build: Build, script: str, on_plot: OnPlot) -> None:
         root, tree = build.suite.scripts.root, build.tree
-        self.path = Path(os.path.normpath(root / script))
-        self.on_closure: OnClosure | None = None  # while it is None, Triton's timers do their work
+        self.program = build.suite.scripts.program(script)
+        self.path = Path(os.path.normpath(root / self.program.file))
+        self.packages = {*build.settings.packages, *build.tree.pins} - {"kernelwatch"}
+        self._build, self._on_plot = build, on_plot
+        self._on_call: OnCall | None = None
         self._folders = [root.resolve(), self.path.resolve().parent]
         if (place := build.suite.root) is not None and root.is_relative_to(place):
             # The links beside the script lead there.
-            around = filter(None, [tree.folder, build.suite.origin])
-            self._folders += [each.resolve() / root.relative_to(place) for each in around]
-        self._packages = packages
+            around = filter(None, [place, tree.folder, build.suite.origin])
+            self._folders += [each.resolve() for each in around]
+        self._own_files: dict[str, bool] = {}
+        self._timers = Timers(build.settings.timers, self._listener)
+        self._seeds = contextlib.ExitStack()
+        self._test: tuple[str, Values] | None = None
         self._defined: list[Any] = []
         self._has_run = False
 
-    def run(self, on_plot: OnPlot) -> None:
-        """A script that runs no plot, say for want of a flag, has all those that it defines."""
-        self._on_plot = on_plot
+    def prepare(self) -> None:
+        suite = self._build.suite
+        self._timers.install()
         after_import("triton.testing", self._intercept)
-        self._divert_reports()
         after_import("matplotlib", lambda matplotlib: matplotlib.use("Agg"))
-        sys.argv = [str(self.path)]
-        sys.path.insert(0, str(self.path.resolve().parent))
-        main = sys.modules["__main__"] = ModuleType("__main__")
-        main.__file__ = str(self.path)
+        after_import("numpy", lambda _: self.reseed({}))
+        # This also reaches the GPU's generators, which do not exist yet.
+        after_import(
+            "torch", lambda torch: torch.manual_seed(0) if hasattr(torch, "cuda") else None
+        )
+        Writes(self._is_in_project, self._is_writing).divert(suite.scripts.root, suite.origin)
+        is_module = self.program.arguments[0] == "-m"
+        sys.path.insert(0, str(suite.scripts.root if is_module else self.path.resolve().parent))
+        # Last, since whatever lies at the top of a project is not meant to hide a library.
+        sys.path += map(str, filter(None, [suite.scripts.root, suite.root]))
+
+    def run(self, wants_test: Callable[[str, Values], bool]) -> None:
+        """A program that runs no plot, say for want of a flag, has all those that it defines."""
+
+        def begins(test: tuple[str, Values]) -> bool:
+            self._test = test
+            self.reseed(test[1])
+            return wants_test(*test)
+
+        self.reseed({})
+        sys.argv = [str(self.path), *self.program.options]
         try:
-            exec(compile(self.path.read_bytes(), self.path, "exec", dont_inherit=True), vars(main))
+            if self.program.is_pytest:
+                from kernelwatch.worker.suites.scripts.pytest_run import run_tests
+
+                run_tests(self.program, self._build.suite.scripts.root, begins)
+            elif self.program.arguments[0] == "-m":
+                runpy.run_module(self.program.arguments[1], run_name="__main__", alter_sys=True)
+            else:
+                main = sys.modules["__main__"] = ModuleType("__main__")
+                tree = ast.parse(self.path.read_bytes(), self.path)
+                vars(main).update(self._timers.decorate_those_in(tree, self.path))
+                main.__file__ = str(self.path)
+                exec(compile(tree, self.path, "exec", dont_inherit=True), vars(main))
         except SystemExit as ending:
             if ending.code:
                 raise
         for mark in [] if self._has_run else self._defined:
             mark.run()
 
+    @contextlib.contextmanager
+    def answering(self, on_call: OnCall | None) -> Iterator[None]:
+        """With None, the timers do their own work."""
+        before, self._on_call = self._on_call, on_call
+        try:
+            yield
+        finally:
+            self._on_call = before
+
+    def reseed(self, values: Values) -> None:
+        """What the program draws next then does not depend on which cases were timed before."""
+        self._seeds.close()
+        self._seeds.enter_context(seeded(zlib.crc32(repr(values).encode())))
+
+    def call(self, given: Given, caller: FrameType, outer: list[Step] | None = None) -> Call:
+        """With `outer`, the call comes from a function that we have called again from there."""
+        steps = self.steps(caller) if outer is None else outer + self.steps(caller, Call.make_again)
+        name = module_name(self.program.file if self.program.is_pytest else self.program.script)
+        return Call(given, steps, f"{name}.time_", self.path.resolve(), self._test)
+
+    def steps(self, caller: FrameType, within: Any = None) -> list[Step]:
+        frames: list[FrameType] = []
+        for frame, _ in traceback.walk_stack(caller):
+            if within and frame.f_code is within.__code__:
+                break
+            if self._is_own(frame) or _package_of(frame) in self.packages:
+                frames.insert(0, frame)
+        return steps_of(frames)
+
     def owns(self, module: object) -> bool:
-        """The script counts, and so do the files that it imports from its project."""
+        """The program counts, and so do the files that it imports from its project."""
         facts = getattr(module, "__dict__", {})
-        if not facts.get("__file__") or facts["__name__"].partition(".")[0] in self._packages:
+        if not facts.get("__file__"):
             return False
-        return self._is_in_project(Path(facts["__file__"]))
+        is_measured = facts["__name__"].partition(".")[0] in {"kernelwatch", *self.packages}
+        return not is_measured and self._is_in_project(Path(facts["__file__"]))
 
     def is_the_suites(self, path: Path) -> bool:
         """The other files that it owns are each commit's own in any case."""
         return path.resolve().is_relative_to(self.path.resolve().parent)
 
+    def _is_own(self, frame: FrameType) -> bool:
+        if (file := frame.f_code.co_filename) not in self._own_files:
+            is_other = file.startswith("<") or _package_of(frame) in {"kernelwatch", *self.packages}
+            self._own_files[file] = not is_other and self._is_in_project(Path(file))
+        return self._own_files[file]
+
     def _is_in_project(self, path: Path) -> bool:
         path = path.resolve()
         is_library = is_installed(path) or path.is_relative_to(Path(os.__file__).resolve().parent)
         return not is_library and any(map(path.is_relative_to, self._folders))
+
+    def _is_writing(self, caller: FrameType) -> bool:
+        """Says whether the program is nearer to the call than a measured package or a compiler."""
+        for frame, _ in traceback.walk_stack(caller):
+            name = frame.f_globals.get("__name__", "")
+            if self._is_own(frame) or name == __name__:
+                return True
+            if _package_of(frame) in self.packages or name.endswith(".loop"):
+                return False
+        return False
+
+    def _listener(self, caller: FrameType) -> OnCall | None:
+        """A measured package that was handed nothing to time is tuning itself."""
+        entry: FrameType | None = None
+        for frame, _ in traceback.walk_stack(caller) if self._on_call else ():
+            name, file = frame.f_globals.get("__name__", ""), Path(frame.f_code.co_filename)
+            if _TUNERS.search(name) and file.name != self.path.name:
+                return None
+            entry = frame if _package_of(frame) in self.packages else entry
+        if entry and "bench" not in f"{entry.f_globals['__name__']} {entry.f_code.co_name}":
+            given = (v for name, v in steps_of([entry])[0].arguments.items() if name != "self")
+            return self._on_call if any(map(callable, given)) else None
+        return self._on_call
 
     def _intercept(self, testing: Any) -> None:
         define = testing.Mark.__init__
@@ -106,59 +200,10 @@ class Execution:
             return None if not return_df else tables[0] if is_single else tables
 
         testing.Mark.__init__, testing.Mark.run, testing.Mark._run = note, run, run_one
-        for name in filter(vars(testing).__contains__, _TIMERS):
-            original = getattr(testing, name)
-            ours = self._in_place_of(original)
-            # A preloaded library may have imported it by name already.
-            for module in filter(ModuleType.__instancecheck__, list(sys.modules.values())):
-                if (names := object.__getattribute__(module, "__dict__")).get(name) is original:
-                    names[name] = ours
-
-    def _in_place_of(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        signature = inspect.signature(original)
-
-        @functools.wraps(original)
-        def timer(*arguments: Any, **keywords: Any) -> Any:
-            caller = sys._getframe(1)
-            if self.on_closure is None or _is_tuning(caller):
-                return original(*arguments, **keywords)
-            given = signature.bind(*arguments, **keywords).arguments
-            milliseconds = self.on_closure(dict(given), caller)
-            if (quantiles := given.get("quantiles")) is not None and len(quantiles) != 1:
-                return [milliseconds] * len(quantiles)
-            is_all = quantiles is None and given.get("return_mode") == "all"
-            return [milliseconds] if is_all else milliseconds
-
-        return timer
-
-    def _divert_reports(self) -> None:
-        """What it would write into its project goes into the working folder, which is scratch."""
-        real, folder = builtins.open, Path.cwd()
-        diverted: dict[Path, Path] = {}
-
-        @functools.wraps(real)
-        def open_file(file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
-            if isinstance(file, str | Path) and _REPORT.fullmatch(str(file)):
-                path = Path(file).absolute()
-                if set(mode) & set("wax") and self._is_in_project(path) and self._is_writing():
-                    diverted.setdefault(path, folder / f"{len(diverted)}-{path.name}")
-                file = diverted.get(path, file)
-            return real(file, mode, *arguments, **keywords)
-
-        builtins.open = io.open = open_file
-
-    def _is_writing(self) -> bool:
-        """Says whether the script itself opens the file. A compiler, for one, needs its cache."""
-        for frame, _ in traceback.walk_stack(sys._getframe(2)):
-            name = frame.f_globals.get("__name__", "")
-            if name.partition(".")[0] not in _WRITERS:
-                return self.owns(sys.modules.get(name))
-        return False
 
 
-def _is_tuning(caller: FrameType) -> bool:
-    names = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(caller))
-    return any(map(_TUNERS.search, names))
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
 
 
 def _no_table() -> Any:

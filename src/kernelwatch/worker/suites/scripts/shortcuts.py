@@ -1,0 +1,141 @@
+"""Passes over the calls of a sweep's function that are not needed, with all of their set-up.
+
+The program gets what an earlier call returned. Should that upset it, it runs again without this.
+"""
+
+import ast
+import gc
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from kernelwatch.model.known_timers import KNOWN_TIMERS
+from kernelwatch.worker.outputs.discarded import with_helpers
+from kernelwatch.worker.suites.scripts.calls import Call, Name
+from kernelwatch.worker.suites.scripts.execution import Execution
+from kernelwatch.worker.suites.scripts.names import Values, values_of
+from kernelwatch.worker.suites.scripts.steps import Step, names_in, tree_of
+
+_TIMERS = {name.rpartition(".")[2] for name in KNOWN_TIMERS}
+
+
+class Shortcuts:
+    def __init__(
+        self, execution: Execution, names: list[Name], is_wanted: Callable[[Values], bool] | None
+    ) -> None:
+        """Without `is_wanted`, it adds to `names` those that a call is sure to have given."""
+        self._execution, self._names, self._is_wanted = execution, names, is_wanted
+        self._originals: dict[FunctionType, CodeType] = {}
+        self._seen: set[CodeType] = set()
+        self._places: set[ast.AST] = set()  # where a sweep calls its function
+        self._irregular: set[CodeType] = set()
+        self.is_on, self.were_taken = True, False
+
+    def learn_from(self, call: Call) -> None:
+        if call.maker and any(step.loops for step in call.steps) and not call.test:
+            self._places.add(call.steps[call.origin - 1].nodes[-1])
+            self._watch(call.steps[call.origin :])
+
+    def learn_from_memory_benchmark(self, caller: FrameType) -> None:
+        """A harness often runs the same sweep again with a function that times nothing."""
+        steps = self._execution.steps(caller) if self._places else []
+        for index, step in enumerate(steps[:-1]):
+            if step.nodes[-1] in self._places:
+                self._watch([steps[index + 1]])
+
+    def turn_off(self) -> None:
+        self.is_on = False
+        for function, code in self._originals.items():
+            function.__code__ = code
+
+    def _watch(self, steps: Sequence[Step]) -> None:
+        code, definition = steps[0].code, steps[0].nodes[0]
+        if not all(_branches_on_words(step.nodes[0]) for step in steps):
+            self._irregular.add(code)
+        if code in self._seen or not self.is_on:
+            return
+        self._seen.add(code)
+        has_effects = any(isinstance(n, ast.Global | ast.Nonlocal) for n in ast.walk(definition))
+        if has_effects or steps[0].arguments.keys() & names_in(definition, ast.Store):
+            return
+        for function in gc.get_referrers(code):
+            if isinstance(function, FunctionType) and function.__code__ is code:
+                if not all(map(_times_regularly, with_helpers(function))):
+                    self._irregular.add(code)
+                self._originals[function] = code
+                function.__code__ = _calling(self._in_place_of(function, definition), code)
+
+    def _in_place_of(self, function: FunctionType, definition: ast.AST) -> Callable[..., Any]:
+        code, scope = function.__code__, function.__globals__
+        real = FunctionType(code, scope, None, function.__defaults__, function.__closure__)
+        real.__kwdefaults__ = function.__kwdefaults__
+        # By the words among a call's values: those values, the names it gave, and its result.
+        earlier: dict[object, tuple[Values, list[Name], Any]] = {}
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            (bound := inspect.signature(real).bind(*arguments, **keywords)).apply_defaults()
+            entry = Step(code, scope, dict(bound.arguments), (definition,))
+            values = values_of([*self._execution.steps(sys._getframe(2)), entry], {})
+            words = frozenset((k, None if _is_a_size(v) else v) for k, v in values.items())
+            self._execution.reseed(values)
+            if self._is_wanted and earlier and not self._is_wanted(values):
+                result = earlier.get(words, next(iter(earlier.values())))[2]
+            elif not self._is_wanted and words in earlier and code not in self._irregular:
+                _, names, result = earlier[words]
+                self._names += [replace(each, values=each.values | values) for each in names]
+            else:
+                count = len(self._names)
+                result, names = real(*arguments, **keywords), self._names[count:]
+                if all(values.items() <= each.values.items() for each in names):
+                    earlier[words] = values, names, result
+                further = (v for each in names for k, v in each.values.items() if k not in values)
+                if any(map(_is_a_size, further)) or len({e.benchmark for e in names}) < len(names):
+                    self._irregular.add(code)
+                self._execution.reseed(values)
+                return result
+            self.were_taken = True
+            return result
+
+        return call
+
+
+def _is_a_size(text: str) -> bool:
+    return text.lstrip("(-")[:1].isdigit()
+
+
+def _branches_on_words(definition: ast.AST) -> bool:
+    """If so, it takes the same way at every size."""
+
+    def is_regular(node: ast.AST) -> bool:
+        if isinstance(node, ast.If | ast.IfExp):
+            match node.test:
+                case ast.Compare(_, [_], [ast.Constant(str())]):
+                    return True
+                case ast.Compare(_, [_], [ast.Tuple(items) | ast.List(items)]):
+                    return all(isinstance(getattr(item, "value", None), str) for item in items)
+            return False
+        return not isinstance(node, ast.For | ast.While | ast.Try | ast.Match | ast.BoolOp)
+
+    return all(map(is_regular, ast.walk(definition)))
+
+
+def _times_regularly(function: FunctionType) -> bool:
+    code = function.__code__
+    nodes = () if _TIMERS.isdisjoint(code.co_names) else ast.walk(tree_of(code.co_filename))
+    definitions = (n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == code.co_name)
+    return all(map(_branches_on_words, definitions))
+
+
+def _calling(call: Callable[..., Any], like: CodeType) -> CodeType:
+    """Makes code that fits the same function. Whoever holds that function then gets `call`."""
+    names = ", ".join(like.co_freevars)
+    shell = (
+        f"def shell({names}):\n def stub(*_a, **_k):\n  {f'nonlocal {names}' if names else ''}\n"
+    )
+    code = compile(f"{shell}  _c = 'call'\n  return _c(*_a, **_k)", "<shortcut>", "exec")
+    for _ in range(2):
+        (code,) = (each for each in code.co_consts if isinstance(each, CodeType))
+    return code.replace(co_consts=tuple(call if c == "call" else c for c in code.co_consts))
