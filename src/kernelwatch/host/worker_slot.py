@@ -39,7 +39,7 @@ class WorkerSlot:
         while True:
             # CUPTI slows every launch of its process, so the other timers must not come after it.
             loads_cupti = isinstance(task, Time) and task.calibration.timer == "cupti"
-            needed = ranks, benchmark.script and benchmark.name, loads_cupti
+            needed = ranks, benchmark.script, benchmark.holds_kernel, loads_cupti
             is_unfit = not benchmark.name.startswith(self._bound_to)
             if wants_own_process or needed != self._serves or is_unfit:
                 self.retire()
@@ -52,6 +52,8 @@ class WorkerSlot:
             self._bound_to = reply.bound_to
             if reply.retire or wants_own_process:
                 self.retire()
+            if reply.is_too_late:
+                continue
             if reply.ask_again_with and isinstance(task, Time):
                 calibration = replace(task.calibration, timer=reply.ask_again_with)
                 task = replace(task, calibration=calibration)

@@ -4,7 +4,6 @@ import contextlib
 import faulthandler
 import functools
 import importlib
-import itertools
 import math
 import os
 import signal
@@ -16,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING, Any
 
 from kernelwatch.errors import CROWDED_OUT
-from kernelwatch.model.case import Benchmark
+from kernelwatch.model.case import Benchmark, Case
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.limits import MOST_LIMIT_SHARE, cut_message
 from kernelwatch.model.outputs import Outputs
@@ -38,6 +37,7 @@ from kernelwatch.worker.suites.instance import (
     Loader,
     Roles,
     Skipped,
+    TooLate,
     WrongOutput,
 )
 from kernelwatch.worker.suites.paths import note_place
@@ -89,23 +89,25 @@ def serve(
         inductor_tuner.install(choices)
     imports = ImportWatch(notes, spec) if notes else None
     worker = _Worker(spec, _loader_for(spec), choices)
-    first = next(messages)
+    message: Message | None = next(messages)
 
-    def answer_all() -> None:
-        for message in itertools.chain([first], messages):
-            os.chdir(getattr(message, "cache_folder", None) or folder)
-            result = worker.call(message) if isinstance(message, Call) else worker.run(message)
-            turns.give_back()
-            sys.stdout.flush()
-            sys.stderr.flush()
-            if imports is not None:
-                imports.report(is_of_a_case=not isinstance(message, Call))
-            send(result)
+    def answer() -> Case | None:
+        nonlocal message
+        assert message is not None
+        os.chdir(getattr(message, "cache_folder", None) or folder)
+        result = worker.call(message) if isinstance(message, Call) else worker.run(message)
+        turns.give_back()
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if imports is not None:
+            imports.report(is_of_a_case=not isinstance(message, Call))
+        send(result)
+        return getattr(message := next(messages, None), "case", None)
 
-    if isinstance(first, Call):
-        answer_all()
-    else:
-        worker.begin(first, answer_all)
+    while isinstance(message, Call):
+        answer()
+    if message is not None:
+        worker.begin(message, answer)
 
 
 def _loader_for(spec: WorkerSpec) -> Loader:
@@ -128,7 +130,7 @@ class _Worker:
         self._choices = choices
         self._libraries = LoadedLibraries(spec.build.tree.pins)
         self._state = ProcessState({*spec.build.settings.packages, *spec.build.tree.pins})
-        self._bound_to, self._clocks = "", clocks()
+        self._bound_to, self._clocks, self._has_loaded_cupti = "", clocks(), False
 
     def system(self) -> System:
         return current_system()
@@ -150,12 +152,12 @@ class _Worker:
         except (Exception, SystemExit) as error:
             return self._explain(error)
 
-    def begin(self, first: Time | Trace, serve: Callable[[], None]) -> None:
+    def begin(self, first: Time | Trace, serve: Callable[[], Case | None]) -> None:
         if isinstance(first, Trace) and not first.profiler:
             # Before a script loads its kernels. Should it fail, the case will say so.
             with contextlib.suppress(Exception):
                 _ = self._inspector
-        self._loader.at_benchmark(first.case.benchmark, serve)
+        self._loader.at_cases(first.case, serve)
 
     def run(self, task: Time | Trace) -> Reply:
         forget_compiled_graphs()
@@ -173,6 +175,8 @@ class _Worker:
             if isinstance(task, Trace):
                 return Reply(Result(self._inspect(task, made)))
             answer = self._measure(task, made)
+        except TooLate:
+            return Reply(Result(Sample()), retire=True, is_too_late=True)
         except (Exception, SystemExit) as error:
             with contextlib.suppress(Exception):
                 _tear_down(made)
@@ -297,6 +301,11 @@ class _Worker:
             with turns.alone():
                 return HostTimer(synchronize=None).measure(make, task)
         first = task.calibration.timer or next(iter(self._gpu_timers))
+        if first == "graph" and self._loader.shares_inputs:
+            # A graph would find them in the cache. This timer flushes it before each call.
+            first, self._has_loaded_cupti = "cupti", True
+        elif first != "cupti" and self._has_loaded_cupti:
+            raise TooLate
         name = first if benchmark.is_timed else "host"
         while True:
             # The graph timer takes its turns itself, and prepares between them.

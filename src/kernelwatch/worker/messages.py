@@ -76,6 +76,7 @@ class Reply:
     bound_to: str = ""  # the only module that it is fit for, whose import changed its settings
     ask_again_with: TimerName | None = None
     out_of_memory: bool = False
+    is_too_late: bool = False  # a fresh worker must be asked instead
 
 
 @dataclass(frozen=True)

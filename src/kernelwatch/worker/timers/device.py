@@ -34,7 +34,9 @@ class Device:
         torch.cuda.synchronize()
         self.monitor = GpuMonitor(gpu_uuid)
         self.graphs = Graphs()
-        self.flush = spans.l2_flusher()
+        # A program may be in inference mode now, and not at its next case.
+        with torch.inference_mode(False):
+            self.flush = spans.l2_flusher()
         self.flush()
         self._persisting_bytes = persisting_bytes()
 
