@@ -27,7 +27,7 @@ from kernelwatch.report.progress import Progress
 def explained(
     project: Project, pair: Pair, bench: CasePatterns, with_counters: bool, progress: Progress
 ) -> Iterator[Explanation]:
-    host = project.host
+    host, project.wanted = project.host, tuple(bench.texts)
     with on_the_gpu(project, pair, progress) as pair:
         case = chosen_case(pair.series, bench)
         if (gpu := host.system(pair.head.environment).gpu) is None:

@@ -47,6 +47,7 @@ class Options:
 
 
 def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> Outcome:
+    project.wanted = (*(name for name, _ in options.only), *options.bench.texts)
     if not options.always and pair.is_identical:
         return _Gate(project.host, pair.described(project), options, progress).without_measuring()
     with on_the_gpu(project, pair, progress) as described:
@@ -235,7 +236,10 @@ class _Gate:
         yield from beyond_the_limit(records)
         yield from missing_signatures(records)
         settings = pair.checkout.settings
-        for patterns in (*self._options.accepted, settings.quarantined, settings.with_threshold):
+        named = settings.quarantined, settings.with_threshold, settings.named_peers
+        # Programs that were not chosen have not listed their cases.
+        is_whole = not (settings.scripts and (self._options.bench or self._options.only))
+        for patterns in (*self._options.accepted, *(named if is_whole else ())):
             yield from (
                 f"{patterns.place} {text} matches no case."
                 for text in patterns.unmatched(pair.series)

@@ -24,8 +24,10 @@ class Rules:
             return series
         was, now = (suite.own_series(series) for suite in suites)
         if now.case.is_peer and not was.case.is_peer:
-            self._note(f"makes {now.case.provider} a peer in {{}}", series.case.benchmark.name)
-            without_peers = replace(series.case.benchmark, peers=())
+            self._note(
+                f"makes {now.case.provider or 'a case'} a peer in {{}}", series.case.benchmark.name
+            )
+            without_peers = replace(series.case.benchmark, peers=(), peer_cases=frozenset())
             series = replace(series, case=Case(without_peers, series.case.params))
         old, new = was.benchmark, now.benchmark
         same_number = old.version == new.version or old.code == new.code

@@ -96,6 +96,7 @@ class CommitRange(Environments):
             full=own.settings.full if is_full_edited else project.settings.full,
             thresholds=own.settings.thresholds,
             quarantine=own.settings.quarantine,
+            peers=own.settings.peers,
         )
         # Benchmarks that are not kept with the code are each commit's own.
         files = own.suite_id if any(each.suite_id for each in configs) else self._checkout.suite_id
@@ -109,5 +110,5 @@ class CommitRange(Environments):
 
 def _own_suite(config: CommitConfig, tree: Tree) -> Suite:
     root = tree.folder or Path(os.devnull)
-    scripts = Scripts(root / str(config.home), tuple(config.settings.scripts))
+    scripts = Scripts.of(root / str(config.home), config.settings)
     return Suite(root / str(config.suite), scripts, root, tree.checkout)

@@ -11,7 +11,7 @@ from kernelwatch.model.sample import NoAnswer
 from kernelwatch.model.scripts import is_stand_in
 from kernelwatch.model.source import is_same_program
 from kernelwatch.project.commit_config import CommitConfig
-from kernelwatch.project.discovery import describe
+from kernelwatch.project.discovery import describe_each
 from kernelwatch.project.project import Project
 
 
@@ -69,16 +69,19 @@ class Pair:
         """Imports the suites, and lists their benchmarks under their current names."""
         renames = Renames(project.settings.renamed | self.configs[1].settings.renamed)
 
+        # The setting "peers" is applied to the descriptions.
+        is_alike = self.head.suite.identity == self.checkout.suite.identity
+        is_alike &= self.head.settings.peers == self.checkout.settings.peers
+        builds = [self.checkout, self.base, *([] if is_alike else [self.head])]
+        descriptions = dict(zip(builds, describe_each(project, builds), strict=True))
+
         def listed(build: Build) -> Build:
-            if isinstance(found := describe(project, build), NoAnswer):
+            if isinstance(found := descriptions[build], NoAnswer):
                 return replace(build, suite=replace(build.suite, failure=found))
             return replace(build, suite=replace(build.suite, benchmarks=renames.benchmarks(found)))
 
         checkout, base = listed(self.checkout), listed(self.base)
-        if self.head.suite.identity == checkout.suite.identity:
-            head = replace(self.head, suite=checkout.suite)
-        else:
-            head = listed(self.head)
+        head = replace(self.head, suite=checkout.suite) if is_alike else listed(self.head)
         pair = replace(self, base=base, head=head, checkout=checkout)
         renames.require_distinct(checkout.suite.benchmarks.values())
         if not pair.series and (failure := checkout.suite.failure or base.suite.failure):

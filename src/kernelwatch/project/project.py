@@ -28,12 +28,13 @@ class Project(contextlib.ExitStack):
 
     config_path = Path()
     environment_name: str | None = None  # which of several the user has chosen
+    wanted: tuple[str, ...] = ()  # programs that can match none of these patterns are not run
 
     def __init__(self, conf: Any, warn: Callable[[str], None]) -> None:
         super().__init__()
         self.conf, self.warn = conf, warn
         self.settings, self.results_dir = settings_of(conf), Path(conf.results_dir)
-        scripts = Scripts(Path.cwd(), tuple(self.settings.scripts))
+        scripts = Scripts.of(Path.cwd(), self.settings)
         self.suite = Suite(Path(conf.benchmark_dir).absolute(), scripts)
         self.host: Host = self.enter_context(LocalHost(self.settings, warn))
         self.installer = Installer(conf, lambda: self.repo, functools.cache(warn))
