@@ -1,8 +1,17 @@
 """A scratch project for scripts, with Triton's real `testing` module and little else."""
 
 import importlib.util
+import multiprocessing
+import os
+import tempfile
+import traceback
 from pathlib import Path
 
+from kernelwatch.model.build import Build, Suite
+from kernelwatch.model.case import all_series, cases_of
+from kernelwatch.model.scripts import Scripts
+from kernelwatch.model.settings import Settings
+from kernelwatch.worker.suites.scripts.loader import ScriptLoader
 from tests.kernelwatch.warm import WarmScratch
 
 TESTING = Path(importlib.util.find_spec("triton").origin).with_name("testing.py")
@@ -48,3 +57,73 @@ def script(body, ending="bench.run(print_data=True)", **options):
 
 
 PLAIN = "return do_bench(lambda: toy.work(n))"
+
+
+def in_a_fork(function):
+    """A program changes its process for good, and torch is too slow to import again."""
+    ours, theirs = multiprocessing.Pipe()
+
+    def answer():
+        try:
+            theirs.send(function())
+        except BaseException:
+            theirs.send(AssertionError(traceback.format_exc()))
+
+    (process := multiprocessing.get_context("fork").Process(target=answer)).start()
+    theirs.close()
+    result = ours.recv()
+    process.join()
+    if isinstance(result, AssertionError):
+        raise result
+    return result
+
+
+class Program:
+    """Files in a folder, whose first is run as a worker would run it. NumPy is measured."""
+
+    def __init__(self, root, files, entry=None, **settings):
+        self.root = Path(tempfile.mkdtemp(dir=root))
+        for name, text in files.items():
+            (self.root / name).parent.mkdir(exist_ok=True, parents=True)
+            (self.root / name).write_text(text)
+        settings = Settings(
+            **{"packages": ["numpy"], "scripts": [entry or next(iter(files))]} | settings
+        )
+        suite = Suite(scripts=Scripts.of(self.root, settings), root=self.root, origin=self.root)
+        self._build = Build(suite=suite, settings=settings)
+
+    def _with_loader(self, use):
+        def run():
+            os.chdir(tempfile.mkdtemp(dir=self.root.parent))
+            return use(ScriptLoader(self._build, next(iter(self._build.suite.scripts.programs))))
+
+        return in_a_fork(run)
+
+    def benchmarks(self):
+        found = self._with_loader(lambda loader: loader.describe())
+        return [each for each in found if not each.derived_from]
+
+    def cases(self):
+        return cases_of(all_series(self.benchmarks()))
+
+    def names(self):
+        return [case.name.partition(".time_")[2] for case in self.cases()]
+
+    def serve(self, cases, use):
+        """Gives `use` each case's factory and the loader, as a timer would get them."""
+
+        def run(loader):
+            waiting, results = list(cases), []
+
+            def answer():
+                try:
+                    make = loader.factory(waiting.pop(0), None)
+                    results.append(loader.at_call(lambda: use(make, loader)))
+                except Exception as error:
+                    results.append(error)
+                return waiting[0] if waiting else None
+
+            loader.at_cases(waiting[0], answer)
+            return results
+
+        return self._with_loader(run)

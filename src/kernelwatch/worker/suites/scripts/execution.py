@@ -27,6 +27,9 @@ from kernelwatch.worker.suites.scripts.writes import Writes
 _OF_THE_DISPLAY = ("diff_col", "save_precision")
 # They choose a kernel's configuration with the same timers, and need their real answers.
 _TUNERS = re.compile(r"autotun|\b_inductor\b")
+_KEEP_CACHES = re.compile(
+    r"triton|torch\._|cupy|numba|jax|kernelwatch(?!.*\.(scripts|import_hooks))"
+)
 
 # A function, one of its `triton.testing.Benchmark`s, and the extra arguments of `.run()`.
 OnPlot = Callable[[Any, Any, dict[str, Any]], None]
@@ -157,7 +160,7 @@ class Execution:
             name = frame.f_globals.get("__name__", "")
             if self._is_own(frame) or name == __name__:
                 return True
-            if _package_of(frame) in self.packages or name.endswith(".loop"):
+            if _package_of(frame) in self.packages or _KEEP_CACHES.match(name):
                 return False
         return False
 

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ _ABOUT_TIMING = re.compile(
     r"(?i)_*(n_?|num_)?(warm_?ups?|dry_run|rep(eat)?s?|iter(ation)?s|trials|runs|quantiles"
     r"|verbose|min_run_time)(_(iters|time|ms))*|self|cls"
 )
+_PLACE_OF = operator.attrgetter("co_filename", "co_firstlineno", "co_qualname")
 _SMALLEST_ADDRESS, _MOST_CHARACTERS, _MOST_DEPTH = 2**40, 100, 3
 
 
@@ -112,7 +114,8 @@ def _is_an_input(key: str, value: Any, steps: Sequence[Step], index: int) -> boo
         return all(is_array(item) or isinstance(item, int | str) for item in value)
     if is_array(value):
         return not any(step.loops for step in steps)
-    is_on_the_way = any(getattr(value, "__code__", None) is step.code for step in steps)
+    code = getattr(inspect.unwrap(value), "__code__", None) if inspect.isroutine(value) else None
+    is_on_the_way = code and any(_PLACE_OF(code) == _PLACE_OF(step.code) for step in steps)
     return not (is_on_the_way or _ABOUT_TIMING.fullmatch(key))
 
 

@@ -17,7 +17,7 @@ from kernelwatch.worker.outputs.discarded import with_helpers
 from kernelwatch.worker.suites.scripts.calls import Call, Name
 from kernelwatch.worker.suites.scripts.execution import Execution
 from kernelwatch.worker.suites.scripts.names import Values, values_of
-from kernelwatch.worker.suites.scripts.steps import Step, names_in, tree_of
+from kernelwatch.worker.suites.scripts.steps import SHORTCUT, Step, names_in, tree_of
 
 _TIMERS = {name.rpartition(".")[2] for name in KNOWN_TIMERS}
 
@@ -138,4 +138,7 @@ def _calling(call: Callable[..., Any], like: CodeType) -> CodeType:
     code = compile(f"{shell}  _c = 'call'\n  return _c(*_a, **_k)", "<shortcut>", "exec")
     for _ in range(2):
         (code,) = (each for each in code.co_consts if isinstance(each, CodeType))
-    return code.replace(co_consts=tuple(call if c == "call" else c for c in code.co_consts))
+    constants = tuple(call if each == "call" else each for each in code.co_consts)
+    # Its source stays the function's, for names and versions.
+    place = {key: getattr(like, key) for key in ("co_filename", "co_firstlineno", "co_qualname")}
+    return code.replace(co_consts=constants, co_name=SHORTCUT, **place)

@@ -13,6 +13,7 @@ from typing import Any
 
 from kernelwatch.model.source import parsed
 
+SHORTCUT = "<shortcut>"  # the name of our own code in front of a function
 _COMPREHENSIONS = "<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>"
 _PASS_ITEMS_ON = {
     "enumerate",
@@ -69,7 +70,7 @@ class Step:
 def steps_of(frames: Iterable[FrameType]) -> list[Step]:
     """The outermost comes first. A comprehension is part of the function around it."""
     steps: list[Step] = []
-    for frame in frames:
+    for frame in (each for each in frames if each.f_code.co_name != SHORTCUT):
         code, variables = frame.f_code, dict(frame.f_locals)
         nodes = nodes_at(code, frame.f_lasti)
         if steps and code.co_name in _COMPREHENSIONS:
