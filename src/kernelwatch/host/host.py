@@ -41,6 +41,16 @@ class Host(Protocol):
     def require_idle_gpu(self, environment: Environment) -> None:
         """Raises GpuBusy if any process is using the environment's GPU."""
 
+    def cancel(self) -> None:
+        """Kills the workers, and makes each run raise Cancelled. Another thread may call this."""
+
+    def start_over(self) -> None:
+        """Takes tasks again, and reads the checkout anew. Its fork servers stay warm."""
+
+
+class Cancelled(BaseException):
+    """It is raised only between tasks, so no exchange with a fork server is left half done."""
+
 
 class GpuBusy(UsageError):
     def __init__(self, others: int) -> None:

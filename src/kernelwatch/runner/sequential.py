@@ -3,10 +3,11 @@
 Screening measures both until each case is decided or the rounds run out. One round can decide a
 case whose machine code is unchanged. Whatever looks slower is flagged, and fresh processes must
 confirm it, in the same rounds as the screening of the others. They must also confirm a gain on the
-host's clock. Once the gate has failed, rounds go only to completing the list of slower cases.
+host's clock, and one that the exit code depends on. Once the gate has failed, rounds go only to
+completing the list of slower cases.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from kernelwatch.compare.agreement import (
@@ -46,11 +47,13 @@ class Sequential(StoppingRule):
         announce: Callable[[int, str], None],
         same_program: bool = False,
         is_accepted: Callable[[Series], bool] = lambda _: False,
+        hoped_for: Collection[Series] = (),
     ) -> None:
         """The peers among `series` are candidates for the few controls.
 
         `announce` hears how many measurements are expected, and the title of the next round.
         `same_program` says that both builds are known to do the same work on the host.
+        A gain in one of `hoped_for` decides the exit code, so it is treated like a slowdown.
         """
         self.rounds = 1
         self._screenings = 1  # since the host's times were last put off
@@ -62,8 +65,8 @@ class Sequential(StoppingRule):
         self._compare_records, self._announce = compare, announce
         self._most_rounds, self._overtime = most_rounds, (_OVERTIME - 1) * most_rounds
         self._confirmations = Confirmations(most_rounds, "slower")
-        self._gains = Confirmations(most_rounds, "faster")
-        self._same_program = same_program
+        self._gains = Confirmations(most_rounds, "faster", keeps_faded=hoped_for)
+        self._same_program, self._hoped_for = same_program, hoped_for
         self._controls = Controls(cases_of(self._peers))
 
     def note_wrong(self, comparisons: Iterable[Comparison]) -> None:
@@ -76,8 +79,9 @@ class Sequential(StoppingRule):
         confirmations, gains = self._confirmations, self._gains
         judged = self._judged([s for s in self._own if s.case not in self._wrong], samples)
         if self.rounds == 1:
-            obvious = (each.series for each in judged if self._is_obvious(each.series, samples))
-            confirmations.flag(obvious, is_early=True)
+            steady = self._steady([each.series for each in judged], samples)
+            confirmations.flag((c.series for c in steady if _looks_slower(c)), is_early=True)
+            gains.flag((c.series for c in steady if self._must_repeat(c)), is_early=True)
             self._is_putting_off = not all(map(self._is_accepted, confirmations.open))
         else:
             confirmations.review(judged)
@@ -90,12 +94,12 @@ class Sequential(StoppingRule):
         if self._screenings == _FEWEST_ROUNDS or not (screened or confirmations.open):
             # Measuring for one metric adds values to a case's others, and can raise suspects.
             confirmations.flag(each.series for each in judged if _looks_slower(each))
-            gains.flag(each.series for each in judged if _is_gain_on_the_host(each))
+            gains.flag(each.series for each in judged if self._must_repeat(each))
         if self._has_failed:
             gains.open.clear()
         if not (screened or confirmations.open or gains.open):
             held = map(self._held, judged)
-            screened = cases_of(each.series for each in held if each.blocks)
+            screened = cases_of(each.series for each in held if each.blocks or self._may_gain(each))
             if self._has_failed or not (screened and self._overtime):
                 return []
             self._overtime -= 1
@@ -145,15 +149,29 @@ class Sequential(StoppingRule):
 
     def _held(self, comparison: Comparison) -> Comparison:
         held = self._confirmations.held_to(comparison)
-        return self._gains.held_to(held) if _is_gain_on_the_host(held) else held
+        return self._gains.held_to(held) if self._must_repeat(held) else held
 
-    def _is_obvious(self, series: Series, samples: Samples) -> bool:
+    def _must_repeat(self, comparison: Comparison) -> bool:
+        """On the host's clock, a few processes of one side can all be slow by chance."""
+        series, after = comparison.series, comparison.after.record
+        is_gain = comparison.status == "faster" and not comparison.quarantined
+        return is_gain and (is_host_timed(series, after) or series in self._hoped_for)
+
+    def _may_gain(self, comparison: Comparison) -> bool:
+        """Says whether an undecided series that looks faster could still supply the first gain."""
+        series, verdict = comparison.series, comparison.verdict
+        is_likely = verdict and verdict.is_open and verdict.is_large and verdict.cost.ratio < 1
+        is_due = series in self._hoped_for and self._gains.confirmed.isdisjoint(self._hoped_for)
+        return bool(is_likely and is_due and self._gains.can_flag(series))
+
+    def _steady(self, series: Sequence[Series], samples: Samples) -> list[Comparison]:
         """Device times are steady enough for one process a side to raise a suspect."""
-        records = samples.records(series.case)
-        is_steady = all(r and r.signature and r.method in DEVICE_TIMERS for r in records)
-        if not (is_steady and series.metric in ("value", "peak_memory")):
-            return False
-        return _looks_slower(self._compare_records(series, *records))
+        return [
+            self._compare_records(each, *samples.records(each.case))
+            for each in series
+            if each.metric in ("value", "peak_memory")
+            if all(map(_is_signed_on_the_device, samples.records(each.case)))
+        ]
 
     def _to_screen(self, judged: Sequence[Comparison]) -> list[Case]:
         if self._screenings < _FEWEST_ROUNDS:
@@ -215,10 +233,8 @@ def _is_typical_host_time(series: Series, record: Record) -> bool:
     return series.metric in ("value", "host_time") and is_host_timed(series, record)
 
 
-def _is_gain_on_the_host(comparison: Comparison) -> bool:
-    """There, a few processes of one side can all be slow by chance."""
-    is_gain = comparison.status == "faster" and not comparison.quarantined
-    return is_gain and is_host_timed(comparison.series, comparison.after.record)
+def _is_signed_on_the_device(record: Record | None) -> bool:
+    return bool(record and record.signature and record.method in DEVICE_TIMERS)
 
 
 def _is_known_to_differ(case: Case, samples: Samples) -> bool:
