@@ -26,6 +26,7 @@ from kernelwatch.model.build import Build, Environment
 from kernelwatch.model.case import Case
 from kernelwatch.model.record import Ranks, System
 from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.scripts import is_stand_in
 from kernelwatch.model.settings import Settings
 from kernelwatch.model.tasks import Describe, Result, Task, Time, Trace
 from kernelwatch.worker.cuda.nvml import GpuMonitor
@@ -132,7 +133,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         key = code, suite.identity, build.settings.full, task.script
         if (found := self._described.get(key)) is None:
             found = self._call(build, Call("describe"), task.timeout, task.script, turns)
-        if build.commit and isinstance(found, list):
+        if build.commit and isinstance(found, list) and not any(map(is_stand_in, found)):
             self._described[key] = found
         return found
 
