@@ -11,7 +11,7 @@ from asv.benchmarks import Benchmarks
 
 from kernelwatch.errors import UsageError
 from kernelwatch.model.build import Build, Environment
-from kernelwatch.model.case import Benchmark, Series, all_series
+from kernelwatch.model.case import NAMED_VALUES, Benchmark, Series, all_series
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.scripts import is_stand_in, stand_in
 from kernelwatch.model.settings import Settings
@@ -69,7 +69,7 @@ def _may_be_crowded_out(answer: Answer) -> bool:
 def _joined(
     project: Project, build: Build, answers: Sequence[tuple[Describe, Answer]]
 ) -> list[Benchmark] | NoAnswer:
-    found: list[Benchmark] = []
+    conf, found = project.conf, list[Benchmark]()
     for task, answer in answers:
         if isinstance(answer, list):
             found += answer
@@ -80,11 +80,14 @@ def _joined(
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             return Failure(f"{name} is the name of benchmarks in two files: rename one file")
-    defaults = {
-        "rounds": project.settings.rounds,
-        "timeout": project.conf.default_benchmark_timeout,
-    }
-    return [Benchmark.from_entry(defaults | _with_peers(each, build.settings)) for each in found]
+
+    def defaults(benchmark: Benchmark) -> dict[str, Any]:
+        # Such a case also waits for all that its program does before it.
+        waits = is_stand_in(benchmark) or benchmark.param_names == (NAMED_VALUES,)
+        seconds = max(conf.default_benchmark_timeout, conf.install_timeout if waits else 0)
+        return {"rounds": project.settings.rounds, "timeout": seconds}
+
+    return [Benchmark.from_entry(defaults(b) | _with_peers(b, build.settings)) for b in found]
 
 
 def _with_peers(benchmark: Benchmark, settings: Settings) -> dict[str, Any]:

@@ -135,7 +135,7 @@ def set_ups(tmp_path, monkeypatch):
             """
             from torch.utils.benchmark import Timer
             for n in [2]:
-                timer = Timer("torch.mm(x, x)", "x = torch.ones(n, n)", globals={"n": n}, label="mm")
+                timer = Timer("torch.mm(x, x)", "x = torch.eye(n)", globals={"n": n}, label="mm")
                 assert 0 < timer.blocked_autorange().median < 1
             """,
             ["torch_mm(label='mm', n=2)"],
@@ -242,7 +242,8 @@ def test_a_program_that_a_shortcut_upsets_runs_again_without(program):
 )
 def test_inputs_that_cannot_be_made_again_are_known_to_be_shared(program, body):
     text = (
-        "import functools, itertools\ncached, counter = functools.cache(torch.ones), itertools.count()"
+        "import functools, itertools\n"
+        "cached, counter = functools.cache(torch.ones), itertools.count()"
         f"\ndef bench(n):\n    {body}\n{'    ' * (1 + body.endswith(':'))}do_bench(lambda: x.sin())"
         "\nbench(2)"
     )
@@ -276,6 +277,34 @@ def test_a_projects_own_timer_runs_once_and_passes_its_arguments_on(program):
     for made in imported, program(f"runs = []\n{clock}{text}", timers=["b.clock"]):
         assert made.names() == ["negative(n=1)", "negative(n=2)"]
         assert made.serve(made.cases(), lambda make, _: make().call()) == [-1, -2]
+
+
+FLASHINFER = """
+def bench_gpu_time(fn, dry_run_iters=None, input_args=(), input_kwargs=None):
+    raise AssertionError
+"""
+CUPYX = """
+import collections
+_PerfCaseResult = collections.namedtuple("Result", "name times devices")
+def benchmark(func, args=(), kwargs={}, n_repeat=10000, *, name=None, devices=None):
+    raise AssertionError
+"""
+
+
+def test_each_known_timer_hands_over_the_call_and_answers_in_its_own_way(tmp_path):
+    text = """
+from flashinfer.testing.utils import bench_gpu_time
+from cupyx.profiler import benchmark
+from torch.utils.benchmark import Timer
+times = bench_gpu_time(round, input_args=(1.26,), input_kwargs={"ndigits": 1})
+assert numpy.allclose(benchmark(pow, (2, 3)).times * 1e3, numpy.median(times))
+timer = Timer("y = sum(x)", "x = [n, n]", globals={"n": 2})
+assert numpy.allclose(timer.timeit(5).mean * 1e3, do_bench(lambda: abs(-5), return_mode="all"))
+"""
+    files = {"b.py": TOP + text, "flashinfer/testing/utils.py": FLASHINFER}
+    files["cupyx/profiler/__init__.py"] = "from ._time import benchmark"
+    made = Program(tmp_path, files | {"cupyx/profiler/_time.py": CUPYX})
+    assert made.serve(made.cases(), lambda make, _: make().call()) == [1.3, 8, 4, 5]
 
 
 def test_a_measured_package_that_tunes_itself_gets_a_real_answer(tmp_path):

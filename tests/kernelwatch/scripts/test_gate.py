@@ -65,3 +65,37 @@ def test_a_side_that_cannot_run_the_script_runs_its_own(report):
 def test_a_kernel_beside_the_script_is_each_sides_own(report):
     assert case(report, "bench.holding.time_p") == ("slower", 3, ["BASE"])
     assert "Each side ran its own bench/holding.py" in report["output"]
+
+
+SWEEP = """
+import numpy, pathlib, toy
+from triton.testing import do_bench
+
+def bench(n, provider):
+    x = numpy.random.rand(4)
+    return do_bench(lambda: toy.double(x, n if provider == "ours" else 2 * n))
+
+times = [bench(n, provider) for provider in ("ours", "torch") for n in (100, 200, 300)]
+pathlib.Path(__file__).with_name("times.pickle").write_text(str(times))
+"""
+DOUBLE = "def double(x, n):\n    work({})\n    return {} * x\n"
+
+
+def test_a_program_is_judged_like_a_class_and_only_if_it_is_chosen(tmp_path):
+    project = scripted(tmp_path, peers=["'torch'"], gate_rounds=3)
+    files = {
+        "bench/sweep.py": SWEEP,
+        "bench/other.py": f"import os; os.system('touch {tmp_path}/ran')  # do_bench",
+    }
+    project.commit("Base", files | {"src/toy/__init__.py": TOY.format(1) + DOUBLE.format("n", 2)})
+    edited = DOUBLE.format("n * (1 + (n == 200))", "(2 + (n == 300))")
+    project.write({"src/toy/__init__.py": TOY.format(1) + edited})
+    report = project.gate("HEAD", "--bench", "bench.sweep", expect=1)
+    own = {c["params"][0]: c["verdict"] for c in report["cases"] if not c["peer"]}
+    assert own == {
+        "n=100, provider='ours'": "same",
+        "n=200, provider='ours'": "slower",
+        "n=300, provider='ours'": "differs",
+    }
+    # Neither the other program's file nor this one's is there.
+    assert project.git("status", "--porcelain").split() == ["M", "src/toy/__init__.py"]

@@ -98,10 +98,10 @@ class Call:
         blocks = (n for step in steps for n in step.nodes if isinstance(n, ast.With | ast.Try))
         is_plain = not any(step.loops or step.code.co_flags & _SUSPENDS for step in steps)
         is_plain &= not any(getattr(node, "finalbody", True) for node in blocks)
-        is_function = bool(steps[0].code.co_flags & inspect.CO_NEWLOCALS)
+        is_plain &= bool(steps[0].code.co_flags & inspect.CO_NEWLOCALS)
         # Any helper may read a global array, which all sets of inputs would share.
-        has_globals = _has_arrays(*(_public(step.scope) for step in steps))
-        return steps[0] if is_plain and is_function and not has_globals else None
+        scopes = (_public(step.scope) for step in steps)
+        return steps[0] if is_plain and not any(map(_has_arrays, scopes)) else None
 
     def make_again(self) -> Any:
         step = self.steps[self.origin]

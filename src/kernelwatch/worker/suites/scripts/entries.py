@@ -26,8 +26,6 @@ from kernelwatch.worker.suites.scripts.steps import names_in, sweeps_in
 
 _ARITHMETIC = re.compile(r"(?i)flop|\b[tgp]ops\b")
 _DEFINITIONS = ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom
-# In seconds. A case also waits for all that its program does before it.
-_PROGRAM_TIMEOUT = 600.0
 _defines_a_kernel = functools.cache(defines_a_kernel)
 
 
@@ -53,7 +51,7 @@ def call_entries(call: Call, execution: Execution) -> Callable[[list[str]], list
 
     def with_cases(cases: list[str]) -> list[Benchmark]:
         check_size(entry["name"], [cases])
-        entry.update(params=[cases], param_names=[NAMED_VALUES], timeout=_PROGRAM_TIMEOUT)
+        entry.update(params=[cases], param_names=[NAMED_VALUES])
         return list(map(Benchmark.from_entry, [entry, *derived(entry, metrics)]))
 
     return with_cases

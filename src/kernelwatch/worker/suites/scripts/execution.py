@@ -2,6 +2,8 @@
 
 import ast
 import contextlib
+import inspect
+import itertools
 import os
 import re
 import runpy
@@ -45,11 +47,12 @@ class Execution:
         self.packages = {*build.settings.packages, *build.tree.pins} - {"kernelwatch"}
         self._build, self._on_plot = build, on_plot
         self._on_call: OnCall | None = None
-        self._folders = [root.resolve(), self.path.resolve().parent]
+        self._folders, self._repository = [root.resolve(), self.path.resolve().parent], list[Path]()
         if (place := build.suite.root) is not None and root.is_relative_to(place):
             # The links beside the script lead there.
-            around = filter(None, [place, tree.folder, build.suite.origin])
-            self._folders += [each.resolve() for each in around]
+            self._repository = [e.resolve() for e in (place, tree.folder, build.suite.origin) if e]
+            self._folders += [each / root.relative_to(place) for each in self._repository]
+        self._process = os.getpid()
         self._own_files: dict[str, bool] = {}
         self._timers = Timers(build.settings.timers, self._listener)
         self._seeds = contextlib.ExitStack()
@@ -67,7 +70,7 @@ class Execution:
         after_import(
             "torch", lambda torch: torch.manual_seed(0) if hasattr(torch, "cuda") else None
         )
-        Writes(self._is_in_project, self._is_writing).divert(suite.scripts.root, suite.origin)
+        Writes(self._is_in_repository, self._is_writing).divert(suite.scripts.root, suite.origin)
         is_module = self.program.arguments[0] == "-m"
         sys.path.insert(0, str(suite.scripts.root if is_module else self.path.resolve().parent))
         # Last, since whatever lies at the top of a project is not meant to hide a library.
@@ -137,7 +140,7 @@ class Execution:
         if not facts.get("__file__"):
             return False
         is_measured = facts["__name__"].partition(".")[0] in {"kernelwatch", *self.packages}
-        return not is_measured and self._is_in_project(Path(facts["__file__"]))
+        return not is_measured and _lies_in(Path(facts["__file__"]), self._folders)
 
     def is_the_suites(self, path: Path) -> bool:
         """The other files that it owns are each commit's own in any case."""
@@ -146,18 +149,16 @@ class Execution:
     def _is_own(self, frame: FrameType) -> bool:
         if (file := frame.f_code.co_filename) not in self._own_files:
             is_other = file.startswith("<") or _package_of(frame) in {"kernelwatch", *self.packages}
-            self._own_files[file] = not is_other and self._is_in_project(Path(file))
+            self._own_files[file] = not is_other and self._is_in_repository(Path(file))
         return self._own_files[file]
 
-    def _is_in_project(self, path: Path) -> bool:
-        path = path.resolve()
-        is_library = is_installed(path) or path.is_relative_to(Path(os.__file__).resolve().parent)
-        return not is_library and any(map(path.is_relative_to, self._folders))
+    def _is_in_repository(self, path: Path) -> bool:
+        return _lies_in(path, self._folders + self._repository)
 
     def _is_writing(self, caller: FrameType) -> bool:
         """Says whether the program is nearer to the call than a measured package or a compiler."""
         for frame, _ in traceback.walk_stack(caller):
-            name = frame.f_globals.get("__name__", "")
+            name = _module_of(frame)
             if self._is_own(frame) or name == __name__:
                 return True
             if _package_of(frame) in self.packages or _KEEP_CACHES.match(name):
@@ -165,16 +166,21 @@ class Execution:
         return False
 
     def _listener(self, caller: FrameType) -> OnCall | None:
-        """A measured package that was handed nothing to time is tuning itself."""
-        entry: FrameType | None = None
-        for frame, _ in traceback.walk_stack(caller) if self._on_call else ():
-            name, file = frame.f_globals.get("__name__", ""), Path(frame.f_code.co_filename)
-            if _TUNERS.search(name) and file.name != self.path.name:
-                return None
-            entry = frame if _package_of(frame) in self.packages else entry
-        if entry and "bench" not in f"{entry.f_globals['__name__']} {entry.f_code.co_name}":
-            given = (v for name, v in steps_of([entry])[0].arguments.items() if name != "self")
-            return self._on_call if any(map(callable, given)) else None
+        """A package that was handed nothing to time is tuning itself."""
+        if self._on_call is None or os.getpid() != self._process:
+            return None
+        frames = [frame for frame, _ in traceback.walk_stack(caller)]
+        others = (f for f in frames if Path(f.f_code.co_filename).name != self.path.name)
+        if any(_TUNERS.search(_module_of(frame)) for frame in others):
+            return None
+        for index, frame in enumerate(frames):
+            if self._is_own(frame) and index:
+                entry = frames[index - 1]
+                is_a_harness = "bench" in f"{_module_of(entry)} {entry.f_code.co_name}"
+                return self._on_call if is_a_harness or _has_a_function(entry) else None
+            # We call a plot's function ourselves, wherever it lies.
+            if self._is_own(frame) or _module_of(frame).startswith(str(__package__)):
+                break
         return self._on_call
 
     def _intercept(self, testing: Any) -> None:
@@ -205,8 +211,25 @@ class Execution:
         testing.Mark.__init__, testing.Mark.run, testing.Mark._run = note, run, run_one
 
 
+def _lies_in(path: Path, folders: list[Path]) -> bool:
+    path = path.resolve()
+    is_library = is_installed(path) or path.is_relative_to(Path(os.__file__).resolve().parent)
+    return not is_library and any(map(path.is_relative_to, folders))
+
+
+def _has_a_function(frame: FrameType) -> bool:
+    """A decorator has it among its `*args`. A method's own object does not count."""
+    given = [v for step in steps_of([frame]) for k, v in step.arguments.items() if k != "self"]
+    firsts = (each[0] for each in given if type(each) is tuple and each)
+    return any(map(callable, given)) or any(map(inspect.isroutine, firsts))
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
+
+
 def _package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+    return _module_of(frame).partition(".")[0]
 
 
 def _no_table() -> Any:

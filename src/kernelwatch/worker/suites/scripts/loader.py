@@ -19,6 +19,7 @@ from kernelwatch.model.metrics import SCRIPT
 from kernelwatch.model.sample import Sample
 from kernelwatch.model.scripts import is_stand_in, stand_in
 from kernelwatch.worker.import_hooks import wrap
+from kernelwatch.worker.repeated_calls import is_a_fault_of_the_gpu
 from kernelwatch.worker.suites.description import check_size
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, Result, Skipped, TooLate
 from kernelwatch.worker.suites.scripts.calls import Call, Name, case_texts, may_lead_to
@@ -47,6 +48,7 @@ class ScriptLoader:
         self._source: Plot | Call | None = None  # where the program is waiting
         self._closures: Closures | OneClosure | None = None
         self._wanted: Case | None = None
+        self._folder = Path.cwd()  # the program's, which it may change
         self._home: HomeStream | None = None
         self._error: BaseException | None = None
         self._has_cases = self._has_served = False
@@ -186,7 +188,8 @@ class ScriptLoader:
                 with self._execution.answering(self._at_timer):
                     return self._execution.run(wants_test)
             except (Exception, SystemExit) as error:
-                if not (self._shortcuts.is_on and self._shortcuts.were_taken):
+                is_ours = self._shortcuts.is_on and self._shortcuts.were_taken
+                if not is_ours or (isinstance(error, Exception) and is_a_fault_of_the_gpu(error)):
                     self._error = error
                     return None
             self._shortcuts.turn_off()

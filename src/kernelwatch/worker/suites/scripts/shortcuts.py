@@ -29,13 +29,13 @@ class Shortcuts:
         """Without `is_wanted`, it adds to `names` those that a call is sure to have given."""
         self._execution, self._names, self._is_wanted = execution, names, is_wanted
         self._originals: dict[FunctionType, CodeType] = {}
-        self._seen: set[CodeType] = set()
+        self._copies: set[FunctionType] = set()  # which do the originals' work
         self._places: set[ast.AST] = set()  # where a sweep calls its function
         self._irregular: set[CodeType] = set()
-        self.is_on, self.were_taken = True, False
+        self.is_on, self.were_taken, self._is_in_one = True, False, False
 
     def learn_from(self, call: Call) -> None:
-        if call.maker and any(step.loops for step in call.steps) and not call.test:
+        if not call.test and any(step.loops for step in call.steps) and call.maker:
             self._places.add(call.steps[call.origin - 1].nodes[-1])
             self._watch(call.steps[call.origin :])
 
@@ -55,14 +55,13 @@ class Shortcuts:
         code, definition = steps[0].code, steps[0].nodes[0]
         if not all(_branches_on_words(step.nodes[0]) for step in steps):
             self._irregular.add(code)
-        if code in self._seen or not self.is_on:
+        if self._is_in_one or not self.is_on:
             return
-        self._seen.add(code)
         has_effects = any(isinstance(n, ast.Global | ast.Nonlocal) for n in ast.walk(definition))
         if has_effects or steps[0].arguments.keys() & names_in(definition, ast.Store):
             return
-        for function in gc.get_referrers(code):
-            if isinstance(function, FunctionType) and function.__code__ is code:
+        for function in (each for each in gc.get_referrers(code) if type(each) is FunctionType):
+            if function.__code__ is code and function not in self._copies:
                 if not all(map(_times_regularly, with_helpers(function))):
                     self._irregular.add(code)
                 self._originals[function] = code
@@ -72,6 +71,7 @@ class Shortcuts:
         code, scope = function.__code__, function.__globals__
         real = FunctionType(code, scope, None, function.__defaults__, function.__closure__)
         real.__kwdefaults__ = function.__kwdefaults__
+        self._copies.add(real)
         # By the words among a call's values: those values, the names it gave, and its result.
         earlier: dict[object, tuple[Values, list[Name], Any]] = {}
 
@@ -87,8 +87,11 @@ class Shortcuts:
                 _, names, result = earlier[words]
                 self._names += [replace(each, values=each.values | values) for each in names]
             else:
-                count = len(self._names)
-                result, names = real(*arguments, **keywords), self._names[count:]
+                count, self._is_in_one = len(self._names), True
+                try:
+                    result, names = real(*arguments, **keywords), self._names[count:]
+                finally:
+                    self._is_in_one = False
                 if all(values.items() <= each.values.items() for each in names):
                     earlier[words] = values, names, result
                 further = (v for each in names for k, v in each.values.items() if k not in values)

@@ -78,9 +78,8 @@ class Timers:
                 names[parts[-1]] = ours
 
     def _in_place_of(self, original: Callable[..., Any], name: str) -> Callable[..., Any]:
-        imitate = _IMITATIONS.get(name.split(".benchmark.")[0]) or _IMITATIONS.get(
-            name.split(".")[0]
-        )
+        known = (how for start, how in _IMITATIONS.items() if name.startswith(start))
+        imitate = next(known) if name in KNOWN_TIMERS else None
 
         @functools.wraps(original)
         def timer(*arguments: Any, **keywords: Any) -> Any:
@@ -88,7 +87,7 @@ class Timers:
             if self._is_in_one or (on_call := self._listener(caller)) is None:
                 return real()
             bound = inspect.signature(original).bind(*arguments, **keywords)
-            if imitate and name in KNOWN_TIMERS:
+            if imitate:
                 return imitate(bound, lambda given: on_call(given, caller))
             if callable((given := _given(bound)).function):
                 on_call(replace(given, hears_the_answer=False), caller)
@@ -203,7 +202,7 @@ def _refusing(reason: str) -> Callable[..., None]:
 
 _IMITATIONS: dict[str, Callable[[inspect.BoundArguments, Ask], Any]] = {
     "triton": _like_triton,
-    "torch": _like_triton,
+    "torch._inductor": _like_triton,
     "torch.utils": _like_torch,
     "flashinfer": _like_flashinfer,
     "cupyx": _like_cupy,
