@@ -127,7 +127,7 @@ def gate() -> None:
         code = subprocess.call([sys.executable, *command])
         print(f"The {attempt} gate: exit {code} in {time.monotonic() - started:.1f} s", flush=True)
     cases = json.loads(report.read_text())["cases"]
-    case = next(each for each in cases if not each["peer"] and each["metric"] == "value")
+    case = next(each for each in cases if not each["peer"] and each["evidence"])
     for side, source in sources.items():
         KERNEL.write_text(source)
         with multiprocessing.get_context("spawn").Pool(1) as pool:

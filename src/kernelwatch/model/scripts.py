@@ -22,6 +22,7 @@ _IMPORTED_TIMER = (
 )
 _WHOLE = "time_script"
 _PYTEST = "-m", "pytest"
+_TAKES_A_VALUE = re.compile(r"-(?![qsvx]+$)[^=]*")
 
 # A file or a pattern, or the interpreter's arguments.
 Entry = str | Sequence[str]
@@ -171,7 +172,7 @@ class Scripts:
         """pytest's own settings decide later which of these it collects."""
         if (self.root / place).is_file():
             return [posixpath.normpath(place)]
-        names = self._glob(f"{glob.escape(place)}/**/*.py")
+        names = self._glob("**/*test*.py" if place == "." else f"{glob.escape(place)}/**/*.py")
         return [n for n in names if posixpath.basename(n) not in ("conftest.py", "__init__.py")]
 
     def _glob(self, pattern: str) -> list[str]:
@@ -189,7 +190,7 @@ def _places(arguments: Sequence[str]) -> list[str]:
         return [f"{path}.py", f"{path}/__main__.py", f"src/{path}.py", f"src/{path}/__main__.py"]
     pairs = list(itertools.pairwise(each.partition("::")[0] for each in arguments[1:]))
     # What follows an option is its value, unless nothing else can be the tests.
-    certain = [word for before, word in pairs if "-" not in (word[:1], before[:1])]
+    certain = [w for before, w in pairs if w[:1] != "-" and not _TAKES_A_VALUE.fullmatch(before)]
     words = [word for _, word in pairs if not word.startswith("-")]
     return certain or [word for word in words if "/" in word or word.endswith(".py")] or ["."]
 

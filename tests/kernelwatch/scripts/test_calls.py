@@ -216,6 +216,37 @@ def test_no_case_is_guessed_where_a_size_decides(program):
     assert program(text).names()[-2:] == ["bench_x_sin(n=4)", "bench_x_cos(n=4)"]
 
 
+def test_repeats_and_sizes_that_a_helper_declines_hide_no_case(program):
+    helper = f"{TOP}def clock(x):\n    if len(x) > 2:\n        do_bench(lambda: x.cos())"
+    text = """
+        import other
+        def bench(n, provider):
+            x = torch.ones(n)
+            if provider == "ours":
+                return do_bench(lambda: x.sin())
+            return other.clock(x)
+        for provider in ("ours", "theirs"):
+            for n in (1, 2, 3):
+                for _ in range(2):
+                    bench(n, provider)
+        """
+    assert program(text, other=helper).names() == [
+        *(f"bench_x_sin(n={n}, provider='ours')" for n in (1, 2, 3)),
+        "bench_x_cos(n=3, provider='theirs')",
+    ]
+
+
+def test_a_memory_benchmark_of_the_same_sweep_is_passed_over(program, set_ups):
+    memory = """
+def memory(given, mode):
+    print("memory", file=open(os.environ["SET_UPS"], "a"), flush=True)
+    return torch.cuda.max_memory_allocated()
+harness.sweep(memory, range(9), ["ours"], options, unit="MB")
+"""
+    assert len(program(f"import os\n{SWEEP}{memory}", harness=HARNESS).cases()) == 12
+    assert set_ups().count("memory") == 3
+
+
 def test_a_program_that_a_shortcut_upsets_runs_again_without(program):
     text = """
         def bench(n):

@@ -12,7 +12,13 @@ from typing import Any
 from kernelwatch.model.case import Case
 from kernelwatch.model.scripts import as_name
 from kernelwatch.worker.arrays import arrays_in
-from kernelwatch.worker.suites.scripts.names import Values, label_of, text_of, values_of
+from kernelwatch.worker.suites.scripts.names import (
+    Values,
+    is_a_repeat,
+    label_of,
+    text_of,
+    values_of,
+)
 from kernelwatch.worker.suites.scripts.steps import Step
 from kernelwatch.worker.suites.scripts.timers import Given
 
@@ -25,6 +31,7 @@ class Name:
     values: Values
     # What else is written or held there. One of these tells it from another call with equal values.
     words: tuple[str, ...] = field(default=(), compare=False)
+    is_repeat: bool = field(default=False, compare=False)  # as in `for _ in range(3)`
 
     def text(self, word: str | None = None) -> str:
         parts = [f"{key}={self.values[key]}" for key in sorted(self.values)]
@@ -73,7 +80,7 @@ class Call:
         labels = {key: text for key, value in self.given.labels.items() if (text := text_of(value))}
         values = literals | labels | values_of(self.steps, values, self.given.function)
         benchmark = self.prefix + "_".join(dict.fromkeys(map(as_name, parts)))
-        return Name(benchmark, values, tuple(dict.fromkeys(self._words())))
+        return Name(benchmark, values, tuple(dict.fromkeys(self._words())), is_a_repeat(self.steps))
 
     @functools.cached_property
     def arrays(self) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import inspect
-import itertools
 import os
 import re
 import runpy

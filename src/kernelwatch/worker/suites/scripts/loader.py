@@ -26,7 +26,7 @@ from kernelwatch.worker.suites.scripts.calls import Call, Name, case_texts, may_
 from kernelwatch.worker.suites.scripts.closures import Closures, OneClosure
 from kernelwatch.worker.suites.scripts.entries import call_entries, plot_entries, versions_of
 from kernelwatch.worker.suites.scripts.execution import Execution
-from kernelwatch.worker.suites.scripts.names import Values, is_a_repeat
+from kernelwatch.worker.suites.scripts.names import Values
 from kernelwatch.worker.suites.scripts.plots import Plot, Plots
 from kernelwatch.worker.suites.scripts.shortcuts import Shortcuts
 from kernelwatch.worker.suites.scripts.streams import HomeStream
@@ -204,7 +204,7 @@ class ScriptLoader:
     def _at_timer(self, given: Given, caller: FrameType) -> float:
         """The program always gets a made-up time, so it takes the same way in every process."""
         call = self._execution.call(given, caller)
-        if call.steps and not is_a_repeat(call.steps):
+        if call.steps:
             self._has_cases = True
             self._on_source(call)
             self._names.append(call.name)
@@ -215,7 +215,10 @@ class ScriptLoader:
     def _cases(self) -> dict[str, list[str]]:
         """Lists each benchmark's cases. Calls that cannot be told apart are the program's error."""
         found: dict[str, list[str]] = {name.benchmark: [] for name in self._names}
-        for names in grouped(self._names, lambda each: (each.benchmark, each.text())).values():
+        groups = grouped(self._names, lambda each: (each.benchmark, each.text())).values()
+        for names in (
+            [each for each in group if not each.is_repeat] or group[:1] for group in groups
+        ):
             texts, benchmark, plain = case_texts(names), names[0].benchmark, names[0].text()
             found[benchmark] += [text for text in texts if len(names) == 1 or text != plain]
             if len(names) > 1 and plain in texts:

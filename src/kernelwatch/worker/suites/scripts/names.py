@@ -161,7 +161,8 @@ def text_of(value: Any) -> str | None:
     elif inspect.isroutine(value) or isinstance(value, type | functools.partial):
         text = label_of(value)[0]
     elif isinstance(name := getattr(value, "__dict__", {}).get("name"), str):
-        text = repr(name)
+        # A fixture is named after its test's id.
+        text = None if "pytest" in kind.__module__ else repr(name)
     elif any(each.__module__ == "torch.nn.modules.module" for each in kind.__mro__):
         text = kind.__name__
     if text and len(text) > _MOST_CHARACTERS:

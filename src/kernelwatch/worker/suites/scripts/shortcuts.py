@@ -16,7 +16,7 @@ from kernelwatch.model.known_timers import KNOWN_TIMERS
 from kernelwatch.worker.outputs.discarded import with_helpers
 from kernelwatch.worker.suites.scripts.calls import Call, Name
 from kernelwatch.worker.suites.scripts.execution import Execution
-from kernelwatch.worker.suites.scripts.names import Values, values_of
+from kernelwatch.worker.suites.scripts.names import Values, is_a_repeat, values_of
 from kernelwatch.worker.suites.scripts.steps import SHORTCUT, Step, names_in, tree_of
 
 _TIMERS = {name.rpartition(".")[2] for name in KNOWN_TIMERS}
@@ -31,7 +31,7 @@ class Shortcuts:
         self._originals: dict[FunctionType, CodeType] = {}
         self._copies: set[FunctionType] = set()  # which do the originals' work
         self._places: set[ast.AST] = set()  # where a sweep calls its function
-        self._irregular: set[CodeType] = set()
+        self._irregular, self._of_memory = set[CodeType](), set[CodeType]()
         self.is_on, self.were_taken, self._is_in_one = True, False, False
 
     def learn_from(self, call: Call) -> None:
@@ -44,6 +44,7 @@ class Shortcuts:
         steps = self._execution.steps(caller) if self._places else []
         for index, step in enumerate(steps[:-1]):
             if step.nodes[-1] in self._places:
+                self._of_memory.add(steps[index + 1].code)
                 self._watch([steps[index + 1]])
 
     def turn_off(self) -> None:
@@ -78,21 +79,26 @@ class Shortcuts:
         def call(*arguments: Any, **keywords: Any) -> Any:
             (bound := inspect.signature(real).bind(*arguments, **keywords)).apply_defaults()
             entry = Step(code, scope, dict(bound.arguments), (definition,))
-            values = values_of([*self._execution.steps(sys._getframe(2)), entry], {})
+            values = values_of(steps := [*self._execution.steps(sys._getframe(2)), entry], {})
             words = frozenset((k, None if _is_a_size(v) else v) for k, v in values.items())
             self._execution.reseed(values)
             if self._is_wanted and earlier and not self._is_wanted(values):
                 result = earlier.get(words, next(iter(earlier.values())))[2]
             elif not self._is_wanted and words in earlier and code not in self._irregular:
                 _, names, result = earlier[words]
-                self._names += [replace(each, values=each.values | values) for each in names]
+                self._names += [
+                    replace(each, values=each.values | values, is_repeat=is_a_repeat(steps))
+                    for each in names
+                ]
             else:
                 count, self._is_in_one = len(self._names), True
                 try:
                     result, names = real(*arguments, **keywords), self._names[count:]
                 finally:
                     self._is_in_one = False
-                if all(values.items() <= each.values.items() for each in names):
+                # One that timed nothing at this size may do so at the next.
+                is_telling = names or code in self._of_memory
+                if is_telling and all(values.items() <= each.values.items() for each in names):
                     earlier[words] = values, names, result
                 further = (v for each in names for k, v in each.values.items() if k not in values)
                 if any(map(_is_a_size, further)) or len({e.benchmark for e in names}) < len(names):
