@@ -11,6 +11,7 @@ from asv.config import Config
 from kernelwatch.config.file import configs_in, read_config
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
+from kernelwatch.model.mirrored import mirrored
 from kernelwatch.model.settings import Settings
 
 
@@ -36,6 +37,8 @@ def load_conf(path: Path | None = None) -> Any:
     except util.UserError as error:
         raise UsageError(str(error)) from error
     (conf.kernelwatch_settings,) = checked
+    for key in ("repo", "benchmark_dir", "env_dir", "results_dir"):
+        setattr(conf, key, (value := getattr(conf, key)) and mirrored(value))
     if path is not None:
         os.chdir(path.absolute().parent)
     return conf
