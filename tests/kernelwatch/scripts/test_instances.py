@@ -189,3 +189,23 @@ def test_a_closure_stays_on_the_scripts_stream_in_step_with_ours(monkeypatch):
     call()
     assert log == ["capturing", "call on ours"]
     monkeypatch.undo()
+
+
+RELEASED = """
+import numpy, triton, triton.testing
+ROWS = 4
+def make(n):
+    return numpy.ones((ROWS, n))
+@triton.testing.perf_report(triton.testing.Benchmark(
+    ["n"], [8], "provider", ["ours"], ["Ours"], "a plot", {"k": 2}, ylabel="ms"))
+def bench(n, provider, k):
+    x = make(n)
+    return triton.testing.do_bench(lambda: numpy.sin(x))
+bench.run()
+"""
+
+
+def test_a_plot_has_the_name_and_the_version_that_release_0_2_gave_it(described):
+    plot = described(RELEASED)
+    assert (plot.name, plot.params) == ("s.time_a_plot", (("8",), ("'ours'",)))
+    assert plot.version == "a75115cc2012d6419192647cbea8bfb2+p1"

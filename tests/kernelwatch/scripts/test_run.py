@@ -212,6 +212,50 @@ def test_on_a_gpu_a_plot_is_signed(tmp_path):
     assert first.values["script"] + second.values["script"] == pytest.approx([200, 100], rel=0.01)
 
 
+ON_A_GPU = """
+import numpy, toy
+from triton.testing import do_bench
+
+def launch(x, n):
+    return [("flip", "plain", n * 1e-8 * toy.FACTOR)]
+
+def fresh(n):
+    x = numpy.ones(2)
+    return do_bench(lambda: launch(x, n))
+
+def shared(sizes):
+    x = numpy.ones(2)
+    for n in sizes:
+        do_bench(lambda: launch(x, n))
+
+shared([1000, 2000])
+for n in (1000, 2000):
+    fresh(n)
+"""
+
+
+@pytest.mark.slow
+def test_on_a_gpu_shared_inputs_get_a_flushed_cache_and_a_call_can_be_explained(tmp_path):
+    project = scripted(tmp_path, preload=["pretend"], gate_rounds=3)
+    (tmp_path / "notes/plain").write_bytes(compiled(TRANSPOSE))
+    (tmp_path / "notes/pretend.py").write_text(PRETEND_GPU.read_text())
+    first = project.commit("Program", {"bench/b.py": ON_A_GPU, "src/toy/__init__.py": "FACTOR = 1"})
+    project.asv("run")
+    records = project.evidence(first)
+    assert all(each.signature for each in records.values())
+    assert {key: each.method for key, each in records.items()} == {
+        (f"bench.b.time_{name}_launch", f"n={n}"): timer
+        for name, timer in (("shared", "cupti"), ("fresh", "graph"))
+        for n in (1000, 2000)
+    }
+    slower = project.commit("Slower", {"src/toy/__init__.py": "FACTOR = 2"})
+    project.commit("Later", {"src/toy/other.py": ""})
+    case = "--bench", "bench.b.time_fresh_launch(n=2000)"
+    assert "flip" in project.run("kernelwatch", "explain", first, "HEAD", *case)
+    assert slower[:8] in project.run("kernelwatch", "bisect", first, "HEAD", *case)
+    project.asv("publish", PYTHONUTF8="1")
+
+
 def test_a_history(tmp_path, browser):
     """The scripts lie in asv's folder, beside a class. One has its kernel in itself."""
     project = scripted(tmp_path, scripts=["benchmarks/*.py"], rounds=2)

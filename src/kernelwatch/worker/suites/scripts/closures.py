@@ -51,10 +51,7 @@ class Closures:
             again = execution.call(given, caller, call.steps[: call.origin])
             if [step.nodes for step in again.steps] != [step.nodes for step in call.steps]:
                 return False
-            is_apart = _memory_of(again).isdisjoint(_memory_of(call))
-            return is_proven or (
-                is_apart and again.name == call.name and _kinds(again) == _kinds(call)
-            )
+            return is_proven or _is_a_copy(again, call)
 
         closures, is_proven = cls(execution, call.make_again, overrides, is_the_case), False
         if call.maker is not None:
@@ -171,13 +168,16 @@ class OneClosure:
             array.assign(original)
 
 
-def _kinds(call: Call) -> list[object]:
-    facts = "dtype", "shape", "requires_grad"
-    return [[getattr(array, each, None) for each in facts] for array in call.arrays.values()]
+def _is_a_copy(again: Call, call: Call) -> bool:
+    def kinds(each: Call) -> list[object]:
+        facts = "dtype", "shape", "requires_grad"
+        return [[getattr(array, fact, None) for fact in facts] for array in each.arrays.values()]
 
+    def memory(each: Call) -> set[int]:
+        return {values.memory for values in map(Values.of, each.arrays.values()) if values}
 
-def _memory_of(call: Call) -> set[int]:
-    return {each.memory for each in filter(None, map(Values.of, call.arrays.values()))}
+    is_alike = again.name == call.name and kinds(again) == kinds(call)
+    return is_alike and memory(again).isdisjoint(memory(call))
 
 
 class _Closure:

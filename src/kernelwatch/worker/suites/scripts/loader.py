@@ -92,6 +92,8 @@ class ScriptLoader:
             self._folder = Path.cwd()
             while self._wanted and self._is_at(source):
                 self._source = source
+                if self._home is not None:
+                    self._home.come_back()
                 with contextlib.chdir(self._folder):
                     serve_next()
                 self._source = self._closures = None
@@ -126,8 +128,7 @@ class ScriptLoader:
         source = self._source
         assert source is not None and self._wanted is not None
         # The timers have chosen their stream by now. The program may choose another later.
-        self._home = self._home or HomeStream()
-        self._home.come_back()
+        self._home = HomeStream()
         with contextlib.chdir(self._folder):
             if isinstance(source, Call):
                 return self._with_closures_of(source, work)
