@@ -127,6 +127,7 @@ def test_a_base_that_does_not_build_earns_no_pass(project):
         ),
         ("", {"quarantine": ["cost"]}, "adds b.K.track_cost to the quarantine"),
         ("peers = ['ours']", {}, "makes 'ours' a peer in b.K.track_cost"),
+        ("", {"peers": ["cost"]}, "makes 'ours' a peer in b.K.track_cost"),
         ("higher_is_better = True", {}, "changes which way is better for b.K.track_cost"),
     ],
 )
