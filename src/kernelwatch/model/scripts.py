@@ -15,10 +15,12 @@ from kernelwatch.model.known_timers import KNOWN_TIMERS
 from kernelwatch.model.settings import Settings
 
 MARK = b"perf_report"
-_IMPORT = re.compile(r"^\s*(?:from\s+\.*([\w.]*)\s+)?import\s+\(?\s*([\w.]+)", re.MULTILINE)
-# Such timers go by a word that says little, so a file is known by how it gets at them.
-_IMPORTED_TIMER = (
-    r"torch\.utils\.benchmark|torch\.utils import benchmark|cupyx\.profiler|\bbenchmarker\."
+_IMPORT = re.compile(r"^\s*(?:from\s+\.*([\w.]*)\s+)?import\s+\(?\s*([\w., ]+)", re.MULTILINE)
+# The other timers go by a word that says little, so a file is known by how it gets at them.
+_SIGNS_OF_A_TIMER = (
+    *(name.rpartition(".")[2] for name in KNOWN_TIMERS if re.search(r"\.(do_bench|bench_)", name)),
+    *("perf_report", "torch.utils.benchmark", "torch.utils import benchmark", "cupyx.profiler"),
+    "benchmarker.",
 )
 _WHOLE = "time_script"
 _PYTEST = "-m", "pytest"
@@ -90,10 +92,10 @@ class Scripts:
         for choice in choices if patterns else [""]:
             start = re.match(r"(?:[\^.]|\\[b.]|\w(?![*?{]))*", choice)
             words = re.findall(r"\w+", start[0].replace("\\b", ".") if start else "")
-            if any(re.match("(time|track)_", word) for word in words[1:]):
-                # The word before that one ends the program's name.
-                end = next(a for a, b in itertools.pairwise(words) if re.match("(time|track)_", b))
-                found |= {script for script, name in names.items() if name.endswith(end)}
+            if ends := [a for a, b in itertools.pairwise(words) if re.match("(time|track)_", b)]:
+                # A benchmark's own name follows that of its program.
+                ending = re.compile(rf"{ends[0]}($|\.time_|\.track_)")
+                found |= {script for script, name in names.items() if ending.search(name)}
                 continue
             words = [word for word in words if any(word in name for name in names.values())]
             for script, name in names.items():
@@ -124,20 +126,14 @@ class Scripts:
         """A wildcard passes over the helpers that lie among scripts."""
         if (self.root / pattern).is_file():
             return [posixpath.normpath(pattern)]
-        own = (name.rpartition(".")[2] for name in self.timers)
-        known = (
-            name.rpartition(".")[2]
-            for name in KNOWN_TIMERS
-            if re.search(r"\.(do_bench|bench_)", name)
-        )
-        timer = re.compile(rf"\b({'|'.join([MARK.decode(), *own, *known])})\b|{_IMPORTED_TIMER}")
+        signs = *_SIGNS_OF_A_TIMER, *(name.rpartition(".")[2] for name in self.timers)
         texts = {name: self._text(name) for name in self._glob(pattern)}
         imported = {each for name in texts for each in self._imports_of(name)}
 
         def is_a_program(name: str) -> bool:
             if name in imported and "__main__" not in texts[name]:
-                return MARK.decode() in texts[name] and ".run(" in texts[name]
-            return bool(timer.search(self._text_behind(name)))
+                return MARK.decode() in texts[name]
+            return any(map(self._text_behind(name).__contains__, signs))
 
         return list(filter(is_a_program, texts))
 
@@ -155,13 +151,10 @@ class Scripts:
     def _imports_of(self, name: str) -> list[str]:
         if name not in self._imports:
             found = _IMPORT.findall(self._text(name))
-            modules = {
-                m.strip(".") for package, last in found for m in (package, f"{package}.{last}")
-            }
+            pairs = [(package, n) for package, last in found for n in re.findall(r"[\w.]+", last)]
+            modules = {m.strip(".").replace(".", "/") for p, n in pairs for m in (p, f"{p}.{n}")}
             folders = dict.fromkeys([posixpath.dirname(name), ""])
-            paths = (
-                posixpath.join(f, m.replace(".", "/")) + ".py" for f in folders for m in modules
-            )
+            paths = (posixpath.join(folder, f"{m}.py") for folder in folders for m in modules)
             self._imports[name] = [each for each in paths if (self.root / each).is_file()]
         return self._imports[name]
 

@@ -426,7 +426,7 @@ def test_a_wildcard_takes_the_programs_and_bench_only_those_that_may_match(tmp_p
     files = {
         "b/harness.py": "import triton\ndef clock(f): return triton.testing.do_bench(f)",
         "b/rms_norm.py": "from harness import clock",
-        "b/softmax.py": "import harness",
+        "b/softmax.py": "import os, harness",
         "b/all.py": "from b import harness\nplots = ['softmax']",
         "b/plot.py": "import matplotlib",
     }
