@@ -369,6 +369,11 @@ class TestSine:
         x = torch.ones(shape)
         do_bench(lambda: x.sin())
 
+@pytest.mark.parametrize("sizes", [[1, 2]])
+def test_sweep(sizes):
+    for n in sizes:
+        do_bench(print)
+
 def test_failing():
     assert 1 == 2
 """
@@ -382,9 +387,11 @@ def test_a_run_of_pytest(tmp_path, monkeypatch):
     assert [each.name for each in cases] == [
         "perf.a_test.time_TestSine_test_speed_x_sin(shape=(2, 3))",
         "perf.a_test.time_TestSine_test_speed_x_sin(id='wide', shape=(4, 5))",
+        "perf.a_test.time_test_sweep_print(n=1)",
+        "perf.a_test.time_test_sweep_print(n=2)",
     ]
     assert "assert 1 == 2" in whole.benchmark.doc
-    assert made.serve(cases[1:], inputs_of) == [(False, 3, [[1] * 5] * 4)]
+    assert made.serve(cases[1:2], inputs_of) == [(False, 3, [[1] * 5] * 4)]
     assert sorted(each.name for each in made.root.rglob("*")) == [
         "a_test.py",
         "perf",
@@ -443,3 +450,13 @@ def test_a_wildcard_takes_the_programs_and_bench_only_those_that_may_match(tmp_p
         "Class.time_it": [],
     }.items():
         assert scripts.that_may_match([pattern]) == chosen, pattern
+
+
+def test_a_helper_may_wrap_perf_report(tmp_path):
+    helper = """from triton.testing import Benchmark, perf_report
+def report(title):
+    return perf_report([Benchmark(["n"], [4], "backend", ["ours"], ["Ours"], title, {})])
+"""
+    text = f"{TOP}import util\n@util.report('a b')\ndef f(n, backend):\n return do_bench(print)"
+    made = Program(tmp_path, {"b/s.py": text, "b/util.py": helper}, "b/*.py")
+    assert made.names() == ["a_b(4, 'ours')"]

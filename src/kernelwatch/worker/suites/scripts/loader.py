@@ -169,7 +169,8 @@ class ScriptLoader:
         def wants_test(name: str, values: Values) -> bool:
             if (case := self._wanted) is None or case.benchmark.param_names != (NAMED_VALUES,):
                 return True
-            return f".time_{name}" in case.benchmark.name and is_wanted(values)
+            scalars = {key: text for key, text in values.items() if not text.startswith("(")}
+            return f".time_{name}" in case.benchmark.name and is_wanted(scalars)
 
         def at_memory(real: Callable[..., int], *arguments: Any, **keywords: Any) -> int:
             self._shortcuts.learn_from_memory_benchmark(sys._getframe())

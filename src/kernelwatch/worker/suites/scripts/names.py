@@ -32,8 +32,10 @@ _SMALLEST_ADDRESS, _MOST_CHARACTERS, _MOST_DEPTH = 2**40, 100, 3
 
 def values_of(steps: Sequence[Step], first: Values, timed: object = None) -> Values:
     """Adds the steps' arguments and loop variables to the `first` values."""
-    values = dict(first)
     sweeps = [step.value_of(each) for step in steps for each in step.sweeps]
+    # A test may have a whole sweep among its parameters.
+    swept = [text_of(each) for each in sweeps if first and isinstance(each, list | tuple)]
+    values = {key: text for key, text in first.items() if text not in swept}
     left_out = {id(each) for each in (*sweeps, timed) if not isinstance(each, int | str)}
     for index, step in enumerate(steps):
         found = [*_arguments(steps, index), *((n, v, True) for n, v in _loop_variables(step))]
