@@ -216,6 +216,28 @@ def test_no_case_is_guessed_where_a_size_decides(program):
     assert program(text).names()[-2:] == ["bench_x_sin(n=4)", "bench_x_cos(n=4)"]
 
 
+def test_no_name_is_guessed_from_another_sweep_or_another_function(program):
+    text = """
+        import functools
+        def bench(n):
+            x = torch.ones(n)
+            do_bench(lambda: x.sin())
+        def pick(n):
+            do_bench(functools.partial([torch.sin, torch.cos, torch.exp][n], torch.ones(2)))
+        def first():
+            for n in (1, 2, 3):
+                bench(n)
+        def second():
+            for n in (4,):
+                bench(n)
+        first(), second(), [pick(n) for n in range(3)]
+        """
+    assert program(text).names()[3:] == [
+        "second_bench_x_sin(n=4)",
+        *(f"pick_{name}(n={n})" for n, name in enumerate(["sin", "cos", "exp"])),
+    ]
+
+
 def test_repeats_and_sizes_that_a_helper_declines_hide_no_case(program):
     helper = f"{TOP}def clock(x):\n    if len(x) > 2:\n        do_bench(lambda: x.cos())"
     text = """

@@ -46,7 +46,8 @@ class Execution:
         self.packages = {*build.settings.packages, *build.tree.pins} - {"kernelwatch"}
         self._build, self._on_plot = build, on_plot
         self._on_call: OnCall | None = None
-        self._folders, self._repository = [root.resolve(), self.path.resolve().parent], list[Path]()
+        self._folders = [root.resolve(), self.path.resolve().parent]
+        self._repository: list[Path] = []
         if (place := build.suite.root) is not None and root.is_relative_to(place):
             # The links beside the script lead there.
             self._repository = [e.resolve() for e in (place, tree.folder, build.suite.origin) if e]
@@ -127,7 +128,7 @@ class Execution:
     def steps(self, caller: FrameType, within: Any = None) -> list[Step]:
         frames: list[FrameType] = []
         for frame, _ in traceback.walk_stack(caller):
-            if within and frame.f_code is within.__code__:
+            if frame.f_code is (within or Execution.run).__code__:
                 break
             if self._is_own(frame) or _package_of(frame) in self.packages:
                 frames.insert(0, frame)

@@ -38,6 +38,9 @@ class Shortcuts:
         if not call.test and any(step.loops for step in call.steps) and call.maker:
             self._places.add(call.steps[call.origin - 1].nodes[-1])
             self._watch(call.steps[call.origin :])
+            if "<locals>" not in getattr(call.given.function, "__qualname__", ""):
+                # A number may have chosen it, and the benchmark is named after it.
+                self._irregular.add(call.maker.code)
 
     def learn_from_memory_benchmark(self, caller: FrameType) -> None:
         """A harness often runs the same sweep again with a function that times nothing."""
@@ -73,14 +76,15 @@ class Shortcuts:
         real = FunctionType(code, scope, None, function.__defaults__, function.__closure__)
         real.__kwdefaults__ = function.__kwdefaults__
         self._copies.add(real)
-        # By the words among a call's values: those values, the names it gave, and its result.
+        # By a call's place and its words: its values, the names that it gave, and its result.
         earlier: dict[object, tuple[Values, list[Name], Any]] = {}
 
         def call(*arguments: Any, **keywords: Any) -> Any:
             (bound := inspect.signature(real).bind(*arguments, **keywords)).apply_defaults()
             entry = Step(code, scope, dict(bound.arguments), (definition,))
             values = values_of(steps := [*self._execution.steps(sys._getframe(2)), entry], {})
-            words = frozenset((k, None if _is_a_size(v) else v) for k, v in values.items())
+            kinds = frozenset((k, None if _is_a_size(v) else v) for k, v in values.items())
+            words = kinds, *(step.nodes[-1] for step in steps)
             self._execution.reseed(values)
             if self._is_wanted and earlier and not self._is_wanted(values):
                 result = earlier.get(words, next(iter(earlier.values())))[2]
