@@ -1,5 +1,6 @@
 """The files of a commit, or of the working tree. Nothing here changes the index or the stash."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
@@ -76,13 +77,21 @@ class Revision:
             tag, mode, blob, _ = facts.split()
             tracked[path] = File(path, mode, blob)
             # git does not look at a file that it was told to assume unchanged.
-            if tag != "H" or mode == SUBMODULE:
+            if tag != "H" or mode == SUBMODULE or _is_backdated(self.git.folder / path):
                 unlike_the_index.add(path)
         yield from (each for path, each in tracked.items() if path not in unlike_the_index)
         for path in (each.rstrip("/") for each in unlike_the_index):
             is_bytecode = "__pycache__" in path.split("/")
             if not is_bytecode and (found := _looked_at(self.git.folder, path, tracked.get(path))):
                 yield found
+
+
+def _is_backdated(path: Path) -> bool:
+    """git may overlook an edit that keeps the file's size and time."""
+    with contextlib.suppress(OSError):
+        facts = path.lstat()
+        return facts.st_mtime_ns != facts.st_ctime_ns and facts.st_size <= LARGE_FILE_BYTES
+    return False
 
 
 def listing(git: Git, *options: str) -> list[str]:

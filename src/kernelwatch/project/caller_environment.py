@@ -27,7 +27,10 @@ from kernelwatch.host.processes import ENTRY
 from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.limits import MOST_CACHE_BYTES, cut_message
 from kernelwatch.project.config import settings_of
+from kernelwatch.project.metadata import add_metadata
+from kernelwatch.project.rebuilds import Rebuild, claimed
 from kernelwatch.project.recipes import libraries_of, surroundings
+from kernelwatch.project.working_tree import WorkingTree
 from kernelwatch.store.files import folder_lock, read_if_present
 
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -113,18 +116,34 @@ class CallerEnvironment(Environment):
         links = package_links(Git(Path(repo._path)), self.measured_packages)
         self._folder, self.checkout_failure = self._folder_of(commit_hash, links), None
         self._set_commit_hash(commit_hash)
+        if is_rebuilt := isinstance(repo, WorkingTree) and bool(self._build_command):
+            self._folder = claimed(self._folder_of("working", links))
         with folder_lock(self._folder.parent):
-            if not (self._folder / _SIZE).exists():
-                shutil.rmtree(self._folder, ignore_errors=True)
-                self._folder.mkdir()
-                self._check_out(repo, commit_hash)
-                if self._build_command:
-                    self._build(repo, commit_hash)
+            rebuild = Rebuild(repo.revision, self.tree, self._packages) if is_rebuilt else None
+            if not (self._folder / _SIZE).exists() or (rebuild and rebuild.is_needed):
+                (self._folder / _SIZE).unlink(missing_ok=True)
+                self._make(repo, commit_hash, rebuild)
                 add_links(self.tree, links)
                 (self._folder / _SIZE).write_text(str(usage_of(self._folder).size))
             os.utime(self._folder)
             _remove_oldest(self._folder.parent)
         self._commit = commit_hash
+
+    def _make(self, repo: Any, commit_hash: str, rebuild: Rebuild | None) -> None:
+        def build_on() -> None:
+            repo.require_unchanged()
+            self._build(repo, commit_hash)
+
+        if not (rebuild and rebuild.attempt(build_on)):
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder.mkdir()
+            self._check_out(repo, commit_hash)
+            if self._build_command:
+                self._build(repo, commit_hash)
+        if not (self._folder / "wheel").is_dir():
+            add_metadata(self.tree / self._repo_subdir, self.measured_packages)
+        if rebuild:
+            rebuild.note_built()
 
     def _check_out(self, repo: Any, commit_hash: str) -> None:
         try:
@@ -142,6 +161,7 @@ class CallerEnvironment(Environment):
     def _build(self, repo: Any, commit_hash: str) -> None:
         """It builds where the tree will stay, since a build may remember its paths."""
         source = str(self.tree / self._repo_subdir)
+        shutil.rmtree(self._folder / "wheel", ignore_errors=True)
         with tempfile.TemporaryDirectory(dir=self._folder) as wheels:
             self._set_build_dirs(source, wheels)
             try:
@@ -153,7 +173,7 @@ class CallerEnvironment(Environment):
                 self.run_executable("python", [*install, str(self._folder / "wheel"), *files])
 
     def _folder_of(self, commit_hash: str, links: object) -> Path:
-        recipe = [self._repo_subdir, self._build_command, links]
+        recipe = [self._repo_subdir, self._build_command, links, self.measured_packages]
         if self._build_command:
             environ = {**os.environ, **self.build_env_vars}
             recipe += [libraries_of(self.python_path), surroundings(environ)]

@@ -15,38 +15,18 @@ from asv.environment import ExistingEnvironment
 
 from kernelwatch.config.file import CONFIG_NAMES
 from kernelwatch.config.layout import Layout, MeasuredFiles, package_paths
-from kernelwatch.errors import UsageError, require_sound_machine
-from kernelwatch.git.checkouts import check_out, ignored_paths
+from kernelwatch.errors import require_sound_machine
+from kernelwatch.git.checkouts import ignored_paths
 from kernelwatch.git.command import Git
-from kernelwatch.git.trees import Revision, has_edits, listing
+from kernelwatch.git.trees import Revision, has_edits
 from kernelwatch.model.build import Environment, Tree
 from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.sample import Failure
 from kernelwatch.project.caller_environment import CallerEnvironment, working_tree_pins
 from kernelwatch.project.config import settings_of
 from kernelwatch.project.recipes import surroundings
+from kernelwatch.project.working_tree import WorkingTree
 from kernelwatch.store.files import read_if_present
-
-
-class WorkingTree:
-    """Stands in for asv's repository. Making a real commit would leave objects behind in git."""
-
-    dvcs = None
-
-    def __init__(self, revision: Revision) -> None:
-        self._revision, self._path = revision, revision.git.folder
-
-    def checkout(self, path: str, commit_hash: str) -> None:
-        shutil.rmtree(path, ignore_errors=True)
-        check_out(before := self._revision, Path(path))
-        # The copy is kept under a hash of its files. A log that grows meanwhile does no harm.
-        tracked = set(listing(before.git))
-        for name in before.differing(replace(before)):
-            if name in tracked or name.endswith(".py"):
-                raise UsageError(f"{name} changed while the working tree was being copied")
-
-    def get_decorated_hash(self, commit_hash: str, hash_length: int = 8) -> str:
-        return "the working tree"
 
 
 @dataclass

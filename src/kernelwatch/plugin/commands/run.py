@@ -28,6 +28,7 @@ class BenchmarkLoop:
         self._project = project
         self._in_progress: dict[tuple[str | None, str], CommitRun] = {}
         self.troubles: dict[str, None] = {}  # to repeat at the end of the log
+        self.statuses: set[str] = set()  # of every case that was tried
 
     def run_benchmarks(
         self,
@@ -65,6 +66,8 @@ class BenchmarkLoop:
                 for name, data in _profiles(benchmarks, env, launch_method).items():
                     run.recorder.facts[name]["profile"] = data
             run.finish()
+            series = (each for listed in run.selected.values() for each in listed)
+            self.statuses |= {each.point(run.record(each.case)).status for each in series}
             if failed := run.show():
                 self._note(results, f"{counted(failed, 'case')} failed")
         return results
