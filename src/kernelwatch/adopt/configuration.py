@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from kernelwatch.adopt import json5_edit
-from kernelwatch.adopt.repository import Repository, needs_building
-from kernelwatch.adopt.scripts import script_patterns
+from kernelwatch.adopt.repository import Repository
+from kernelwatch.adopt.subject import Subject
 from kernelwatch.config.file import CONFIG_NAMES, configs_in, for_other_environments, read_config
 from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.model.scripts import Scripts
 
 _PLUGIN = ".kernelwatch.plugin"
+_LONGEST_VALUE = 76
 # Without isolation, so that the build sees the installed torch and needs no network.
 BUILD_WHEEL = "python -m pip wheel --no-deps --no-build-isolation -w {build_cache_dir} {build_dir}"
 
@@ -36,73 +37,74 @@ class Configuration:
         return Path(os.path.normpath(self.path.parent / name))
 
 
-def configuration(
-    repository: Repository, packages: list[str], project: Path, build_command: str | None
-) -> Configuration:
-    """`project` is the folder that holds the packages."""
+def existing_config(repository: Repository) -> Path | None:
     found = configs_in(Path.cwd()) or configs_in(repository.root) or repository.named(*CONFIG_NAMES)
     if len(found) > 1:
         names = ", ".join(str(path.relative_to(repository.root)) for path in found)
         raise UsageError(f"there are several asv set-ups ({names}): run init in the folder of one")
-    if found:
-        return _extended(found[0], repository, packages, project, build_command)
-    return _new(repository, packages, project, build_command)
+    return found[0] if found else None
 
 
-def _new(
-    repository: Repository, packages: list[str], project: Path, build_command: str | None
+def new_config(
+    subject: Subject, section: dict[str, Any], build_command: str | None
 ) -> Configuration:
+    """`section` holds kernelwatch's own settings."""
+    repository, packages, project = subject.repository, subject.packages, subject.project
+    assert repository and project
     values: dict[str, Any] = {"version": 1, "project": packages[0], "repo": "."}
     if project != repository.root:
         values["repo_subdir"] = project.relative_to(repository.root).as_posix()
     values["branches"] = [repository.default_branch()]
     values |= repository.web_addresses()
     values |= {"plugins": [_PLUGIN], "environment_type": "kernelwatch"}
-    if build_command or needs_building(project):
+    if build_command or subject.is_compiled:
         values["build_command"] = [build_command or BUILD_WHEEL]
     # asv imports every module in its folder, which other people's scripts would not survive.
     is_taken = any((repository.root / "benchmarks").rglob("*.py"))
     values["benchmark_dir"] = "benchmarks/tracked" if is_taken else "benchmarks"
     values |= {f"{kind}_dir": f".asv/{kind}" for kind in ("env", "results", "html")}
-    values["kernelwatch"] = _settings(repository, packages, repository.root)
-    members = (f'    "{key}": {json.dumps(v, ensure_ascii=False)}' for key, v in values.items())
+    members = [f'    "{key}": {json.dumps(v, ensure_ascii=False)}' for key, v in values.items()]
+    members.append(f'    "kernelwatch": {_laid_out(section, "    ")}')
     text = "{\n" + ",\n".join(members) + "\n}\n"
-    return Configuration(repository.root / CONFIG_NAMES[0], text, values)
+    return Configuration(repository.root / CONFIG_NAMES[0], text, values | {"kernelwatch": section})
 
 
-def _settings(repository: Repository, packages: list[str], home: Path) -> dict[str, Any]:
-    scripts = script_patterns(repository, home)
-    return {"packages": packages} | ({"scripts": scripts} if scripts else {})
+def _laid_out(value: Any, indent: str) -> str:
+    """Breaks up what is too long for a line."""
+    text, inner = json.dumps(value, ensure_ascii=False), f"{indent}    "
+    if len(text) <= _LONGEST_VALUE or isinstance(value, str):
+        return text
+    keys = [f'"{key}": ' if isinstance(value, dict) else "" for key in value]
+    items = value.values() if isinstance(value, dict) else value
+    lines = (f"{inner}{key}{_laid_out(v, inner)}" for key, v in zip(keys, items, strict=True))
+    return "\n".join([text[0], ",\n".join(lines), indent + text[-1]])
 
 
-def _extended(
-    path: Path,
-    repository: Repository,
-    packages: list[str],
-    project: Path,
-    build_command: str | None,
+def extended_config(
+    path: Path, subject: Subject, section: dict[str, Any], build_command: str | None
 ) -> Configuration:
     """This only adds. A setting that contradicts the request is for its owner to change."""
     text, values = read_config(path)
-    if "repo" not in values:
-        raise UsageError(f'{path} has no "repo", so asv cannot use it')
-    additions: dict[str, Any] = {"kernelwatch": _settings(repository, packages, path.parent)}
+    additions: dict[str, Any] = {"kernelwatch": section}
+    additions |= {"version": 1, "project": subject.packages[0]} if subject.is_elsewhere else {}
     if "kernelwatch" in values:
         measured = load_settings(values).packages
-        if not set(packages) <= set(measured):
+        if not set(subject.packages) <= set(measured):
             raise UsageError(f'{path} measures {measured}: change "kernelwatch.packages" there')
     if build_command:
         if values.get("build_command", build_command) not in (build_command, [build_command]):
             raise UsageError(f'{path} has its own "build_command": change it there')
         additions["build_command"] = [build_command]
     if "branches" not in values:
-        additions["branches"] = [repository.default_branch()]
+        additions["branches"] = [
+            subject.repository.default_branch() if subject.repository else "HEAD"
+        ]
     elif not (isinstance(values["branches"], list) and values["branches"]):
         raise UsageError(f'"branches" in {path} must be a list of one or more')
     if not for_other_environments(values):
         additions["environment_type"] = "kernelwatch"
     is_ours = (additions | values).get("environment_type") == "kernelwatch"
-    if is_ours and "kernelwatch" not in values and needs_building(project):
+    if is_ours and "kernelwatch" not in values and subject.is_compiled:
         # asv's own types build a wheel unless they are told otherwise, but ours only copies.
         additions.setdefault("build_command", [BUILD_WHEEL])
     additions["plugins"] = [_PLUGIN]

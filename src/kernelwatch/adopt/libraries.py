@@ -24,7 +24,11 @@ _INDEX = "--extra-index-url https://download.pytorch.org/whl/{}"
 
 class Libraries:
     def __init__(self, sources: Iterable[Path]) -> None:
-        self._imported = imported_packages(sources)
+        self._imported: set[str] = set()
+        for path in sources:
+            # With torch, no other import matters, and a large package takes long to read.
+            if "torch" not in self._imported:
+                self._imported |= imported_packages([path])
         self._installed = installed().versions
 
     @property

@@ -1,15 +1,22 @@
 """Every file that adoption writes, worked out before the first is."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
 from kernelwatch.adopt import workflows
-from kernelwatch.adopt.configuration import Configuration, configuration
+from kernelwatch.adopt.census import Census
+from kernelwatch.adopt.configuration import (
+    Configuration,
+    existing_config,
+    extended_config,
+    new_config,
+)
 from kernelwatch.adopt.libraries import Libraries, Pins, pins_for
-from kernelwatch.adopt.repository import Repository, declared_requirements, needs_building
-from kernelwatch.config.layout import package_paths
-from kernelwatch.errors import UsageError
+from kernelwatch.adopt.repository import Repository, declared_requirements
+from kernelwatch.adopt.scripts import script_settings
+from kernelwatch.adopt.subject import Subject, subject_of
 
 
 @dataclass(frozen=True)
@@ -18,36 +25,40 @@ class Plan:
     extended: dict[Path, str]  # each holds all that the file does now
     new: dict[Path, str]  # for files that do not exist
     pins: Pins
-    is_compiled: bool
+    subject: Subject
+    census: Census
+    label: str  # of the runner
 
 
 def plan(repository: Repository, packages: list[str], build_command: str | None) -> Plan:
-    root, projects = repository.root, {repository.project_folder(name) for name in packages}
-    if len(projects) > 1:
-        raise UsageError(f"the packages must lie in one folder, not in {len(projects)}")
-    (project,) = projects
-    config = configuration(repository, packages, project, build_command)
-    branch = config.values["branches"][0]
-    if branch in (None, "HEAD"):
-        branch = repository.default_branch()
-    needed = declared_requirements(project, to_build=bool(config.values.get("build_command")))
-    libraries = Libraries(_sources(repository, config, project, packages))
-    pins, folder = pins_for(libraries), config.folder("benchmark")
-    new = {
-        **({} if config.scripts.files() else _starter(folder, packages[0], libraries)),
-        **workflows.workflow_files(root, config, branch.removeprefix("origin/")),
-        root / workflows.REQUIREMENTS: workflows.requirements(pins.lines, needed),
-    }
-    extended = {config.path: config.text, **_ignore_rules(repository, config)}
-    return Plan(config, extended, new, pins, needs_building(project))
+    root, path = repository.root, existing_config(repository)
+    subject = subject_of(repository, path, packages)
+    census = Census(repository, path.parent if path else root, subject.places)
+    section = {"packages": subject.packages} | script_settings(census, census.trackable)
+    if path:
+        config = extended_config(path, subject, section, build_command)
+    else:
+        config = new_config(subject, section, build_command)
+    libraries = Libraries(_sources(repository, config, subject))
+    pins, folder, label = pins_for(libraries), config.folder("benchmark"), workflows.runner_label()
+    new = {} if config.scripts.files() else _starter(folder, subject.packages[0], libraries)
+    # The workflows judge the commits and pull requests of the repository that holds them.
+    if subject.project and not subject.is_elsewhere:
+        branch = config.values["branches"][0]
+        if branch in (None, "HEAD"):
+            branch = repository.default_branch()
+        to_build = bool(config.values.get("build_command"))
+        needed = declared_requirements(subject.project, to_build)
+        new |= workflows.workflow_files(root, config, branch.removeprefix("origin/"), label)
+        new[root / workflows.REQUIREMENTS] = workflows.requirements(pins.lines, needed)
+    extended = {config.path: config.text, **_ignore_rules(repository, config, subject)}
+    return Plan(config, extended, new, pins, subject, census, label)
 
 
-def _sources(
-    repository: Repository, config: Configuration, project: Path, packages: list[str]
-) -> list[Path]:
-    places = [*package_paths(project, packages), config.folder("benchmark")]
-    found = [path for place in places for path in repository.python_files(place)]
-    return found + [config.scripts.root / name for name in config.scripts.files()]
+def _sources(repository: Repository, config: Configuration, subject: Subject) -> Iterator[Path]:
+    yield from (config.scripts.root / name for name in config.scripts.files())
+    for place in (config.folder("benchmark"), *subject.places):
+        yield from repository.python_files(place)
 
 
 def _starter(folder: Path, package: str, libraries: Libraries) -> dict[Path, str]:
@@ -58,10 +69,15 @@ def _starter(folder: Path, package: str, libraries: Libraries) -> dict[Path, str
     return {folder / "__init__.py": "", folder / "starter.py": template.substitute(package=package)}
 
 
-def _ignore_rules(repository: Repository, config: Configuration) -> dict[Path, str]:
+def _ignore_rules(
+    repository: Repository, config: Configuration, subject: Subject
+) -> dict[Path, str]:
     root, rules = repository.root, []
-    for kind in ("env", "results", "html"):
-        folder = config.folder(kind)
+    folders = [config.folder(kind) for kind in ("env", "results", "html")]
+    if subject.repository is None:
+        # asv clones a remote repository to there.
+        folders.append(config.path.parent / config.values["project"])
+    for folder in folders:
         if folder.is_relative_to(root) and repository.needs_ignoring(folder):
             # Without a closing slash: on the runner, the results folder is a link.
             name = folder.relative_to(root).as_posix()

@@ -9,9 +9,11 @@ from typing import Any
 from kernelwatch.errors import UsageError
 from kernelwatch.git.command import Git, GitError
 from kernelwatch.git.remote import commit_url
+from kernelwatch.project.metadata import declared
 
 # Signs that a copy of the sources would not import: compiled code, or a generated version file.
 _NEEDS_BUILDING = r"ext_modules|ext-modules|scikit.build|mesonpy|maturin|write_to|version.file"
+_ASIDE = re.compile(r"bench|test|example|tutorial|(docs?|scripts|tools|asv)$")
 
 
 class Repository:
@@ -33,8 +35,11 @@ class Repository:
         return [path for path in dict.fromkeys(found) if path.exists()]
 
     def python_files(self, folder: Path) -> list[Path]:
-        found = (self.root / path for path in self._files if path.suffix == ".py")
-        return [path for path in found if path.is_relative_to(folder) and path.is_file()]
+        if not folder.is_relative_to(self.root):
+            return []
+        start = folder.parts[len(self.root.parts) :]
+        names = (p for p in self._files if p.parts[: len(start)] == start and p.suffix == ".py")
+        return [path for name in names if (path := self.root / name).is_file()]
 
     def project_folder(self, package: str) -> Path:
         regular = [p.parent for p in self.named("__init__.py") if p.parent.name == package]
@@ -45,10 +50,29 @@ class Repository:
         for parent in parents:
             if parent == self.root or not (parent / "__init__.py").exists():
                 return parent.parent if parent.name == "src" and parent != self.root else parent
-        packages = (path.parent for path in self.named("__init__.py"))
-        names = [p.name for p in packages if not (p.parent / "__init__.py").exists()]
-        hint = f"; it has {', '.join(list(dict.fromkeys(names))[:8])}" if names else ""
-        raise UsageError(f"there is no top-level package {package!r} in {self.root}{hint}")
+        raise UsageError(f"there is no top-level package {package!r} in {self.root}{self._hint()}")
+
+    def likely_package(self) -> str:
+        """It is the one that the project is named after, or else the only one at the top."""
+        names = self._packages()
+        title = re.sub(r"[-.]", "_", declared(self.root).get("name", self.root.name)).lower()
+        namesakes = [name for name in names if f"_{name.lower()}_" in f"_{title}_"]
+        names = [name for name in names if self.project_folder(name) == self.root] or names
+        if not namesakes and len(names) != 1:
+            raise UsageError(f"name the package to measure with --package{self._hint()}")
+        return max(namesakes or names, key=len)
+
+    def _packages(self) -> list[str]:
+        folders = (path.parent for path in self.named("__init__.py") if path.parent != self.root)
+        tops = (
+            p.relative_to(self.root) for p in folders if not (p.parent / "__init__.py").exists()
+        )
+        return list(dict.fromkeys(p.name for p in tops if not any(map(_ASIDE.match, p.parts))))
+
+    def _hint(self) -> str:
+        if names := self._packages():
+            return f"; the repository has {', '.join(names[:8])}"
+        return '; if it has a repository of its own, write {"repo": "ITS_PATH"} to asv.conf.json'
 
     def default_branch(self) -> str:
         remote_head = self._git.ask("symbolic-ref", "--short", "refs/remotes/origin/HEAD")
@@ -93,14 +117,12 @@ def needs_building(project: Path) -> bool:
 def declared_requirements(project: Path, to_build: bool) -> list[str]:
     path = project / "pyproject.toml"
     try:
-        declared: dict[str, Any] = (
-            tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
-        )
+        tables: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
     except ValueError as error:
         raise UsageError(f"cannot read {path}: {error}") from error
-    needed: list[str] = declared.get("project", {}).get("dependencies", [])
+    needed: list[str] = tables.get("project", {}).get("dependencies", [])
     if to_build:
-        needed += declared.get("build-system", {}).get("requires", ["setuptools"])
+        needed += tables.get("build-system", {}).get("requires", ["setuptools"])
         # Earlier ones cannot build a wheel alone, and a fresh Python 3.11 has one of those.
         if any(each.startswith("setuptools") for each in needed):
             needed.append("setuptools>=70.1")

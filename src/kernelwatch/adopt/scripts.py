@@ -1,44 +1,124 @@
-"""Finds a repository's `triton.testing.perf_report` scripts. They are read, and never run."""
+"""Turns the census into settings, and into advice on what those leave out."""
 
 import ast
 import glob
+import importlib.util
 import json
-import os
-from pathlib import Path
+import posixpath
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from kernelwatch.adopt.repository import Repository
+from kernelwatch.adopt.census import PYTEST, Census, Finding, Obstacle
+from kernelwatch.adopt.reach import imports_of
 from kernelwatch.model.grouping import grouped
-from kernelwatch.model.scripts import MARK, Scripts
-from kernelwatch.model.source import parsed
+from kernelwatch.model.scripts import Entry, Scripts, module_name
+from kernelwatch.model.settings import Settings
 from kernelwatch.model.units import counted, listed
 
-
-def script_patterns(repository: Repository, home: Path) -> list[str]:
-    """The patterns start at `home`. A wildcard, where one fits, also takes in scripts to come."""
-    patterns = []
-    for folder, names in grouped(_scripts(repository, home), lambda n: Path(n).parent).items():
-        wildcard = str(Path(glob.escape(str(folder)), "*.py"))
-        patterns += [wildcard] if Scripts(home, (wildcard,)).files() == names else names
-    return patterns
+_CHOICES = re.compile(r"(?i)provider|line_vals|impl")
+_PROJECTS = re.compile(
+    r"((py)?torch|huggingface|hf|cublas|apex|deepspeed|megatron|xformers|flash_?attn|flashinfer"
+    r"|vllm|sglang|liger|aiter)(?:[-_][\w-]*)?"
+)
 
 
-def script_advice(repository: Repository, tracked: Scripts) -> list[str]:
-    lines = []
-    if files := tracked.files():
-        lines.append(f"Tracking {counted(len(files), 'perf_report script')}: {listed(files)}.")
-    if others := [name for name in _scripts(repository, tracked.root) if name not in files]:
-        lines.append(f'To track more scripts, add to "kernelwatch.scripts": {json.dumps(others)}')
-    return lines
+def script_settings(census: Census, found: Sequence[Finding]) -> dict[str, Any]:
+    entries: list[Entry] = []
+    for folder, group in grouped(found, lambda each: posixpath.dirname(each.name)).items():
+        scripts = [each.name for each in group if len(each.arguments) == 1]
+        wildcard = posixpath.join(glob.escape(folder), "*.py")
+        # A wildcard, where one fits, also takes in scripts to come.
+        fits = scripts and Scripts(census.home, (wildcard,)).files() == sorted(scripts)
+        entries += [wildcard] if fits else scripts
+        tests = [each.name for each in group if each.is_pytest]
+        if folder and sorted(tests) == _test_files(census, folder):
+            tests = tests and [f"{folder}/"]
+        entries += [[*PYTEST, *tests]] if tests else []
+        entries += [list(e.arguments) for e in group if len(e.arguments) == len(PYTEST)]
+    timers = sorted({timer for each in found for timer in each.timers})
+    return {key: value for key, value in (("scripts", entries), ("timers", timers)) if value}
 
 
-def _scripts(repository: Repository, home: Path) -> list[str]:
-    files = filter(_has_a_plot, repository.python_files(repository.root))
-    return sorted(os.path.relpath(path, home) for path in files)
+def _test_files(census: Census, folder: str) -> list[str]:
+    paths = (census.home / folder).rglob("*.py")
+    names = (path.name for path in paths if re.fullmatch(r"test_.*|.*_test\.py", path.name))
+    return sorted(f"{folder}/{name}" for name in names)
 
 
-def _has_a_plot(path: Path) -> bool:
-    """A mention in a comment or a string does not count, nor does a file that only pytest runs."""
-    if path.name.startswith("test_") or MARK not in path.read_bytes():
-        return False
-    called = (node.func for node in ast.walk(parsed(path)) if isinstance(node, ast.Call))
-    return any(ast.unparse(each).rpartition(".")[2] == MARK.decode() for each in called)
+def script_advice(census: Census, settings: Settings, scripts: Scripts) -> Iterator[str]:
+    tracked = _tracked(census, scripts)
+    others = [each for each in census.findings if each not in tracked]
+    for obstacle in Obstacle:
+        if group := [each for each in others if each.obstacle is obstacle]:
+            yield f"Not tracked ({len(group)}), since {obstacle.value}:"
+            yield from (*_named(group), "")
+    if tracked:
+        total, with_timer = len(census.findings), sum(each.has_timer for each in census.findings)
+        yield (
+            f"Tracking {len(tracked)} of {counted(total, 'benchmark file')}, "
+            f"of which {with_timer} hand a call to a timer."
+        )
+    more = script_settings(census, [each for each in others if each.obstacle is None])
+    timers = {timer for each in tracked for timer in each.timers} | set(more.get("timers", ()))
+    more["timers"] = sorted(timers - set(settings.timers))
+    for key, values in more.items():
+        if values:
+            yield f'To track more, add to "kernelwatch.{key}": {json.dumps(values)}'
+    if missing := sorted({name for each in tracked for name in _not_installed(census, each)}):
+        yield f"Some of them import what is not installed here: {listed(missing, 12)}."
+    if not settings.peers and (peers := _peers(tracked, settings.packages)):
+        pattern = json.dumps([f"'({'|'.join(peers)})'"])
+        yield f'If these lines are other projects\' kernels, add the setting "peers": {pattern}'
+
+
+def first_to_try(census: Census, scripts: Scripts, packages: Sequence[str]) -> str | None:
+    """Names a short benchmark that uses a measured package, and needs nothing more installed."""
+
+    def effort(found: Finding) -> tuple[bool, bool, int]:
+        is_unrelated = {name.partition(".")[0] for name in found.reach.names}.isdisjoint(packages)
+        return any(_not_installed(census, found)), is_unrelated, found.module.path.stat().st_size
+
+    ready = (each for each in _tracked(census, scripts) if each.obstacle is None)
+    best = min(ready, key=effort, default=None)
+    return module_name(best.name) if best else None
+
+
+def _tracked(census: Census, scripts: Scripts) -> list[Finding]:
+    """pytest is given folders, in which it passes over what is no test."""
+    runs = {(each.file, each.is_pytest) for each in scripts.programs.values()}
+    return [each for each in census.findings if (each.name, each.is_pytest) in runs]
+
+
+def _named(findings: Sequence[Finding]) -> Iterator[str]:
+    """Gives an entry to be copied a line of its own, and packs the other names by folder."""
+    if findings[0].obstacle in (Obstacle.ARGUMENTS, Obstacle.TEST):
+        yield from (f"    {each.detail}" for each in findings)
+        return
+    for folder, group in grouped(findings, lambda each: posixpath.dirname(each.name)).items():
+        names = (f"{each.module.path.name} ({each.detail})".removesuffix(" ()") for each in group)
+        # A line may end between two files only.
+        text = f"{folder or '.'}/: " + ", ".join(name.replace(" ", "\0") for name in names)
+        lines = textwrap.wrap(text, 96, subsequent_indent="    ", break_long_words=False)
+        yield from ("    " + line.replace("\0", " ") for line in lines)
+
+
+def _not_installed(census: Census, found: Finding) -> Iterator[str]:
+    for _, target in (pair for node in found.module.tree.body for pair in imports_of(node)):
+        top = target.partition(".")[0]
+        is_own = not top or census.modules.has_name(top)
+        if not is_own and importlib.util.find_spec(top) is None:
+            yield top
+
+
+def _peers(tracked: Sequence[Finding], packages: Sequence[str]) -> list[str]:
+    """Finds other projects' names among the implementations that the scripts choose from."""
+    found = set()
+    for node in (node for each in tracked for node in ast.walk(each.module.tree)):
+        if isinstance(node, ast.Assign | ast.keyword) and isinstance(node.value, ast.List):
+            name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.arg
+            if _CHOICES.search(name or ""):
+                found |= {str(e.value) for e in node.value.elts if isinstance(e, ast.Constant)}
+    matches = filter(None, map(_PROJECTS.fullmatch, sorted(found)))
+    return [each[0] for each in matches if not any(name.startswith(each[1]) for name in packages)]

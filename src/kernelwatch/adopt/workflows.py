@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from kernelwatch.adopt.configuration import Configuration
+from kernelwatch.worker import cuda_driver
 
 TEMPLATES = Path(__file__).with_name("templates")
 REQUIREMENTS = Path(".github/actions/kernelwatch/requirements.txt")
@@ -23,12 +24,13 @@ _NO_SOURCE = """\
 # kernelwatch @ git+https://github.com/OWNER/kernelwatch@COMMIT"""
 
 
-def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path, str]:
+def workflow_files(root: Path, config: Configuration, branch: str, label: str) -> dict[Path, str]:
     def place(path: Path) -> str:
         return _scalar(os.path.relpath(path, root))
 
     in_expression = branch.replace("'", "''")
     changes = {
+        "gpu: [h100]": f"gpu: [{label}]",
         "branches: [main]": f"branches: [{_scalar(branch)}]",
         "'refs/heads/main'": f"'refs/heads/{in_expression}'",
         "ref: main ": f"ref: {_scalar(branch)} ",
@@ -54,6 +56,13 @@ def workflow_files(root: Path, config: Configuration, branch: str) -> dict[Path,
         path: pattern.sub(lambda found: changes[found[0]], template.read_text("utf-8"))
         for template, path in sorted(places.items())
     }
+
+
+def runner_label() -> str:
+    """It is this machine's GPU model, such as "h200" or "rtx-4090", or else "gpu"."""
+    name = (cuda_driver.first_gpu() or [""])[0].lower()
+    found = re.search(r"(rtx[ a-z]*|\b[a-z]+)\d+[a-z]?\b", name)
+    return found[0].replace(" ", "-") if found else "gpu"
 
 
 def requirements(pins: list[str], of_project: list[str]) -> str:

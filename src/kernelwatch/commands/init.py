@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from kernelwatch.adopt import workflows
@@ -9,7 +10,8 @@ from kernelwatch.adopt.clashes import clashes
 from kernelwatch.adopt.environments import environment_advice
 from kernelwatch.adopt.plan import Plan, plan
 from kernelwatch.adopt.repository import Repository
-from kernelwatch.adopt.scripts import script_advice
+from kernelwatch.adopt.scripts import first_to_try, script_advice
+from kernelwatch.config.settings import load_settings
 from kernelwatch.errors import UsageError
 from kernelwatch.model.attributes import IGNORES, MEANINGS
 from kernelwatch.report.terminal import printable, show
@@ -21,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--package",
         metavar="NAME",
         action="append",
-        required=True,
-        help="the top-level package to measure; may be repeated",
+        default=[],
+        help="the top-level package to measure, by default the project's namesake; may be repeated",
     )
     parser.add_argument(
         "--build-command",
@@ -61,11 +63,11 @@ def _write(path: Path, text: str, may_replace: bool) -> str:
 
 
 def _advice(planned: Plan, repository: Repository) -> list[str]:
-    config, root, lines = planned.config, repository.root, list[str]()
-    lines += environment_advice(config.values, planned.is_compiled)
+    config, census, subject = planned.config, planned.census, planned.subject
+    lines = list(script_advice(census, load_settings(config.values), config.scripts))
+    lines += environment_advice(config.values, subject.is_compiled)
     if config.is_newly_extended:
         lines += _clash_advice(config.folder("benchmark"))
-    lines += script_advice(repository, config.scripts)
     if any(config.folder("results").glob("*/machine.json")):
         lines.append(
             "Earlier results stay. New ones are filed under the GPU's name, or under the setting "
@@ -75,16 +77,28 @@ def _advice(planned: Plan, repository: Repository) -> list[str]:
         steps = command if isinstance(command, str) else ", then ".join(command)
         lines.append(f"Each commit is built by: {steps}")
         lines.append("Install what that needs first, such as setuptools 70.1 or newer.")
-    place = os.path.relpath(root / workflows.REQUIREMENTS)
-    if planned.pins.advice:
-        lines.append(f"In {place}, {planned.pins.advice}.")
-    if workflows.own_source() is None:
-        lines.append(f"Before the workflows can run, {place} must say where kernelwatch is.")
-    lines.append('The workflows ask for a runner labelled "h100".')
+    if subject.is_elsewhere:
+        lines.append(
+            f"No workflows were written, since the commits are in {config.values['repo']}."
+        )
+    else:
+        lines += _runner_advice(planned, os.path.relpath(repository.root / workflows.REQUIREMENTS))
     folder = os.path.relpath(config.path.parent)
     there = "" if folder == "." else f" in {folder}"
-    first = "" if repository.has_commits() else "commit the package, then "
-    return [*lines, f"Next{there}: {first}asv run, then asv publish && asv preview"]
+    step = "asv run, then asv publish && asv preview"
+    if name := first_to_try(census, config.scripts, subject.packages):
+        sides = "HEAD~1 HEAD" if subject.is_elsewhere else "HEAD"
+        step = f"kernelwatch gate {sides} --always --bench {name}"
+    first = "" if subject.is_elsewhere or repository.has_commits() else "commit the package, then "
+    return [*lines, f"Next{there}: {first}{step}"]
+
+
+def _runner_advice(planned: Plan, place: str) -> Iterator[str]:
+    if planned.pins.advice:
+        yield f"In {place}, {planned.pins.advice}."
+    if workflows.own_source() is None:
+        yield f"Before the workflows can run, {place} must say where kernelwatch is."
+    yield f'New workflows ask for a runner labelled "{planned.label}".'
 
 
 def _clash_advice(suite: Path) -> list[str]:

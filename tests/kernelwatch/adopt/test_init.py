@@ -76,7 +76,51 @@ def test_the_package_is_found(repository, monkeypatch, file, subdir):
     assert config().get("repo_subdir") == subdir and "build_command" not in config()
 
 
-def test_on_main_the_workflows_are_our_own(repository):
+def on_a_machine_with(monkeypatch, gpu):
+    monkeypatch.setattr("kernelwatch.worker.cuda_driver.first_gpu", lambda: gpu and (gpu, "GPU-0"))
+
+
+@pytest.mark.parametrize(
+    ("names", "title", "package"),
+    [
+        (["src/toy", "tests", "benchmarks", "legacy/old"], None, "toy"),
+        (["toy_ops", "toy", "other"], "Toy.Ops", "toy_ops"),
+        (["python/toy", "python/other"], "toy-python", "toy"),
+        (["toy", "other"], "neither", None),
+    ],
+)
+def test_the_package_need_not_be_named(repository, capsys, names, title, package):
+    repository.write({f"{name}/__init__.py": "" for name in names})
+    repository.write({"pyproject.toml": f'project.name = "{title}"'} if title else {})
+    assert main(["init"]) == (0 if package else 2)
+    if package:
+        assert config()["kernelwatch"]["packages"] == [package]
+    else:
+        assert "--package; the repository has other, toy" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("gpu", "label"),
+    [
+        ("NVIDIA H200", "h200"),
+        ("NVIDIA A100-SXM4-80GB", "a100"),
+        ("NVIDIA L40S", "l40s"),
+        ("NVIDIA GeForce RTX 4090", "rtx-4090"),
+        ("NVIDIA RTX PRO 6000 Blackwell Server Edition", "rtx-pro-6000"),
+        (None, "gpu"),
+    ],
+)
+def test_the_label_fits_the_machine(repository, capsys, monkeypatch, gpu, label):
+    on_a_machine_with(monkeypatch, gpu)
+    repository.write({"toy.py": ""})
+    init()
+    assert f'labelled "{label}"' in capsys.readouterr().out
+    for name, job in (("gate", "measure"), ("history", "history")):
+        assert workflow(name)["jobs"][job]["strategy"]["matrix"]["gpu"] == [label]
+
+
+def test_on_main_and_an_h100_the_workflows_are_our_own(repository, monkeypatch):
+    on_a_machine_with(monkeypatch, "NVIDIA H100 80GB HBM3")
     repository.write({"toy.py": ""})
     init()
     written = {path: text for path, text in files().items() if path.parts[0] == ".github"}
@@ -313,20 +357,3 @@ def test_edits_change_only_what_they_add(others, plugins, loose):
     text = json5.dumps(values, indent=2) if loose else json.dumps(values)
     edited = json5_edit.with_member(json5_edit.with_item(text, "plugins", "new"), "key", [1])
     assert json5.loads(edited) == values | {"plugins": ["new", *plugins], "key": [1]}
-
-
-PLOT = "import triton\n@triton.testing.perf_report([])\ndef bench(): pass\n"
-
-
-def test_scripts_are_found_and_take_the_starters_place(repository, capsys):
-    scripts = ["benchmarks/a.py", "benchmarks/b.py", "docs [old]/c.py", "tools/d.py"]
-    others = {"benchmarks/helper.py": "", "tools/notes.py": "# perf_report", "test_e.py": PLOT}
-    repository.write({"toy.py": "", **dict.fromkeys(scripts, PLOT), **others})
-    assert init() == 0
-    patterns = ["benchmarks/*.py", "docs [[]old]/*.py", "tools/d.py"]
-    assert config()["kernelwatch"]["scripts"] == patterns
-    assert "Tracking 4 perf_report scripts" in capsys.readouterr().out
-    assert not Path("benchmarks/tracked").exists()
-    repository.write({"later.py": PLOT})
-    assert init() == 0
-    assert '"kernelwatch.scripts": ["later.py"]' in capsys.readouterr().out
