@@ -97,9 +97,9 @@ class Census:
         if has_fixture or (tests and is_for_pytest and not is_a_script):
             reach, arguments = self.modules.reach(tests), (*PYTEST, name)
         elif any(isinstance(each, ast.ImportFrom) and each.level for each in module.tree.body):
-            arguments = "-m", self._module_name(module)
+            arguments = "-m", _module_name(name)
         timers = tuple(
-            f"{self._module_name(owner)}.{getattr(node, 'name', '')}"
+            f"{_module_name(str(owner.path.relative_to(self._root)))}.{getattr(node, 'name', '')}"
             for owner, node in reach.code
             if is_own_timer(self.modules, owner, node)
         )
@@ -148,9 +148,11 @@ class Census:
                 for owner, name in itertools.product(owners, _parameters(node)):
                     yield from ((owner, each) for each in owner.definitions.get(name, ()))
 
-    def _module_name(self, module: Module) -> str:
-        parts = module.path.relative_to(self._root).with_suffix("").parts
-        return ".".join(parts).removeprefix("src.").removesuffix(".__init__")
+
+def _module_name(file: str) -> str:
+    """It starts after the last folder that could not be imported."""
+    found = re.search(r"(?<![^/])\w+(/\w+)*(?=\.py$)", file.replace("/__init__", ""))
+    return found[0].removeprefix("src/").replace("/", ".") if found else "__main__"
 
 
 def _parameters(definition: ast.AST) -> list[str]:

@@ -31,18 +31,22 @@ def has_clock(names: Collection[str]) -> bool:
 
 
 def is_own_timer(modules: Modules, module: Module, node: ast.AST) -> bool:
-    """It calls its first argument and no other, reads a clock, and returns what it found."""
+    """It calls its first argument as a worker would, and no other, and returns a clock's time."""
     if not isinstance(node, ast.FunctionDef) or not node.args.args:
         return False
-    parameters = [each.arg for each in node.args.args]
-    calls = [each for each in calls_in(node) if dotted(each.func) in parameters]
-    if not calls or any(ast.unparse(each) != f"{parameters[0]}()" for each in calls):
+    names = [each.arg for each in (*node.args.args, *node.args.kwonlyargs)]
+    passed = [f"*{node.args.vararg.arg}"] if node.args.vararg else []
+    passed += [f"*{name}" for name in names if re.fullmatch("(fn_|input_)?args", name)]
+    passed += [f"**{name}" for name in names if re.fullmatch("(fn_|input_)?kwargs", name)]
+    passed += [f"**{node.args.kwarg.arg}"] if node.args.vararg and node.args.kwarg else []
+    calls = {ast.unparse(each) for each in calls_in(node) if dotted(each.func) in names}
+    if calls != {f"{names[0]}({', '.join(passed)})"}:
         return False
     inner = list(ast.walk(node))
     results = {dotted(n.value) for n in inner if isinstance(n, ast.Return) and n.value}
     is_decorator = any(isinstance(n, ast.FunctionDef) and n.name in results for n in inner)
-    names = modules.reach([(module, node)]).names
-    return bool(results) and not is_decorator and has_clock(names) and not has_known_timer(names)
+    used = modules.reach([(module, node)]).names
+    return bool(results) and not is_decorator and has_clock(used) and not has_known_timer(used)
 
 
 def first_clock(module: Module, reach: Reach) -> str:

@@ -43,6 +43,7 @@ TRACKED = {
     "@plotted\ndef plot(n, k):\n    return measure(toy.work)",
     "bench/own.py": "import toy.timing\ntoy.timing.clock(toy.work)",
     "bench/inline.py": f"import toy\n{CLOCK.format('f', 'f()')}clock(toy.work)",
+    "bench/1-rest.py": f"{CLOCK.format('f, *a', 'f(*a)')}clock(sum, range(9))",
     "bench/beside.py": "import toy\nfrom clocks import clock\nclock(toy.work)",
     "bench/optional.py": "import argparse\np = argparse.ArgumentParser()\np.add_argument('--n')\n"
     f"p.add_argument('names', nargs='*')\np.parse_args()\n{PLAIN}",
@@ -73,8 +74,9 @@ def census(tmp_path, monkeypatch, capsys):
 
 def test_every_way_to_a_timer_is_followed(census):
     files, settings, output = census(TRACKED | HELPERS)
+    modules = "__main__", "bench.clocks", "bench.inline", "toy.timing"
     assert files == TRACKED.keys() and "Not tracked" not in output
-    assert settings.timers == ["bench.clocks.clock", "bench.inline.clock", "toy.timing.clock"]
+    assert settings.timers == [f"{module}.clock" for module in modules]
     assert {("-m", "pytest", "perf/"), ("-m", "bench.deep.relative")} < set(settings.scripts)
     assert f"Tracking {len(files)} of {len(files)} benchmark files" in output
     assert not Path("benchmarks").exists()
