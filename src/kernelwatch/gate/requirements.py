@@ -49,6 +49,9 @@ def _untried_edits(pair: Pair) -> Iterator[str]:
     before, after = pair.configs
     base, head = before.revision, after.revision
     for name in dict.fromkeys([*head.files(), *base.files()]):
+        # The runner's first pins only write down the environment that was there.
+        if name == ".github/actions/kernelwatch/requirements.txt" and name not in base.entries:
+            continue
         if any(kind.search(name) for kind in (_LISTS, _OTHERS, _PROJECT, _SETUP)):
             old, new = (_requirements(each, name) for each in (base, head))
             if old != new:
