@@ -1,9 +1,12 @@
 """The arguments without which a script would not start."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from kernelwatch.adopt.reach import Module, Reach, dotted
+
+_REFUSED = re.compile(r"if (?:not |(?=\S+ is None))\w+\.(\w+)(?: is None)?:\s*\w+\.error\(")
 
 
 def needed_arguments(module: Module, reach: Reach) -> list[str]:
@@ -19,7 +22,9 @@ def needed_arguments(module: Module, reach: Reach) -> list[str]:
             if isinstance(node, ast.FunctionDef):
                 count = len(node.args.args) - len(node.args.defaults)
                 words += [each.arg.upper() for each in node.args.args[:count]]
-    if b"argv[1]" in (text := module.path.read_bytes()) and b"len(sys.argv)" not in text:
+    text = module.path.read_text("utf-8", "replace")
+    words += [f"--{name.replace('_', '-')}={name.upper()}" for name in _REFUSED.findall(text)]
+    if "argv[1]" in text and "len(sys.argv)" not in text:
         words.append("ARGUMENTS")
     return list(dict.fromkeys(words))
 

@@ -11,13 +11,14 @@ from enum import Enum
 from pathlib import Path
 
 from kernelwatch.adopt.arguments import needed_arguments
-from kernelwatch.adopt.reach import Code, Module, Modules, Reach
+from kernelwatch.adopt.reach import Code, Module, Modules, Reach, calls_in, dotted
 from kernelwatch.adopt.repository import Repository
 from kernelwatch.adopt.timers import first_clock, has_clock, has_known_timer, is_own_timer
+from kernelwatch.config.file import read_config
 
 PYTEST = "-m", "pytest"
 _BENCHMARK_PATH = re.compile(r"(?i)bench|(?<![a-z])perf(ormance)?(?![a-z])")
-_TEST_FILE = re.compile(r"test_.*|.*_test\.py")
+TEST_FILE = re.compile(r"test_.*|.*_test\.py")
 _MENTION = re.compile(
     rb"do_bench|bench_gpu_time|benchmarker|(utils|profiler)\W+(import )?benchmark"
     rb"|def test\w*\([^)]*\bbenchmark\b"
@@ -57,10 +58,15 @@ class Finding:
 
 
 class Census:
-    def __init__(self, repository: Repository, home: Path, packages: Sequence[Path]) -> None:
-        """`home` holds asv.conf.json."""
-        self._root, self.home = repository.root, home
-        files = repository.python_files(self._root)
+    def __init__(
+        self, repository: Repository, config: Path | None, packages: Sequence[Path]
+    ) -> None:
+        self._root, self.home = repository.root, config.parent if config else repository.root
+        files, self._classes = repository.python_files(self._root), set[Path]()
+        if config:
+            suite = self.home / read_config(config)[1].get("benchmark_dir", "benchmarks")
+            if (suite / "__init__.py").exists():
+                self._classes = set(repository.python_files(suite.resolve()))
         self.modules = modules = Modules(self._root, files, packages)
         found = [self._examined(modules.at(path)) for path in sorted(filter(self._may_time, files))]
         helpers = {path for each in found for path in modules.imported_by(each.module)}
@@ -72,13 +78,15 @@ class Census:
         name = str(path).removeprefix(str(self._root))
         if "/." in name or path.name in ("__init__.py", "conftest.py", "setup.py"):
             return False
-        if _BENCHMARK_PATH.search(name):
+        if b"perf_report" in (text := path.read_bytes()):
             return True
-        text = path.read_bytes()
-        return b"perf_report" in text or (b"bench" in text and bool(_MENTION.search(text)))
+        is_likely = _BENCHMARK_PATH.search(name) or (b"bench" in text and _MENTION.search(text))
+        return bool(is_likely) and path not in self._classes
 
     def _is_meant(self, path: Path) -> bool:
-        return bool(_BENCHMARK_PATH.search(str(path.relative_to(self._root))))
+        """A test among others may be one of the project's timing code."""
+        name = re.sub(r"\btests?/test_[^/]*$", "", str(path.relative_to(self._root)))
+        return bool(_BENCHMARK_PATH.search(name))
 
     def _is_a_benchmark(self, finding: Finding, helpers: set[Path]) -> bool:
         module = finding.module
@@ -90,8 +98,8 @@ class Census:
     def _examined(self, module: Module) -> Finding:
         name, tests = os.path.relpath(module.path, self.home), list(self._as_tests(module))
         reach = self.modules.reach(self._as_script(module))
-        has_fixture = any("benchmark" in _parameters(node) for _, node in tests)
-        is_for_pytest = _TEST_FILE.fullmatch(module.path.name) or "pytest" in module.aliases
+        has_fixture = any(_uses_the_fixture(node) for _, node in tests)
+        is_for_pytest = TEST_FILE.fullmatch(module.path.name) or "pytest" in module.aliases
         is_a_script = module.has_main and (has_known_timer(reach.names) or has_clock(reach.names))
         arguments: tuple[str, ...] = (name,)
         if has_fixture or (tests and is_for_pytest and not is_a_script):
@@ -106,11 +114,8 @@ class Census:
         has_timer = has_fixture or bool(timers) or has_known_timer(reach.names)
         found = Finding(module, name, reach, arguments, timers, has_timer)
         obstacle, detail = self._obstacle(found)
-        if (
-            obstacle is None
-            and found.is_pytest
-            and not (has_fixture or self._is_meant(module.path))
-        ):
+        is_a_test = found.is_pytest or TEST_FILE.fullmatch(module.path.name)
+        if obstacle is None and is_a_test and not (has_fixture or self._is_meant(module.path)):
             obstacle, detail = Obstacle.TEST, json.dumps(arguments)
         return replace(found, obstacle=obstacle, detail=detail)
 
@@ -153,6 +158,11 @@ def _module_name(file: str) -> str:
     """It starts after the last folder that could not be imported."""
     found = re.search(r"(?<![^/])\w+(/\w+)*(?=\.py$)", file.replace("/__init__", ""))
     return found[0].removeprefix("src/").replace("/", ".") if found else "__main__"
+
+
+def _uses_the_fixture(test: ast.AST) -> bool:
+    called = {dotted(each.func).removesuffix(".pedantic") for each in calls_in(test)}
+    return "benchmark" in called and "benchmark" in _parameters(test)
 
 
 def _parameters(definition: ast.AST) -> list[str]:

@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,9 @@ class Configuration:
     values: dict[str, Any]
     is_newly_extended: bool = False  # so its benchmarks were written for asv alone
 
-    @property
+    @cached_property
     def scripts(self) -> Scripts:
-        return Scripts(self.path.parent, tuple(load_settings(self.values).scripts))
+        return Scripts.of(self.path.parent, load_settings(self.values))
 
     def folder(self, kind: str) -> Path:
         """`kind` is "benchmark", "env", "results" or "html". The defaults are asv's."""

@@ -33,7 +33,7 @@ class Plan:
 def plan(repository: Repository, packages: list[str], build_command: str | None) -> Plan:
     root, path = repository.root, existing_config(repository)
     subject = subject_of(repository, path, packages)
-    census = Census(repository, path.parent if path else root, subject.places)
+    census = Census(repository, path, subject.places)
     section = {"packages": subject.packages} | script_settings(census, census.trackable)
     if path:
         config = extended_config(path, subject, section, build_command)

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from kernelwatch.adopt.census import PYTEST, Census, Finding, Obstacle
+from kernelwatch.adopt.census import PYTEST, TEST_FILE, Census, Finding, Obstacle
 from kernelwatch.adopt.reach import imports_of
 from kernelwatch.model.grouping import grouped
 from kernelwatch.model.scripts import Entry, Scripts, module_name
@@ -26,24 +26,24 @@ _PROJECTS = re.compile(
 
 def script_settings(census: Census, found: Sequence[Finding]) -> dict[str, Any]:
     entries: list[Entry] = []
+    timers = sorted({timer for each in found for timer in each.timers})
     for folder, group in grouped(found, lambda each: posixpath.dirname(each.name)).items():
         scripts = [each.name for each in group if len(each.arguments) == 1]
         wildcard = posixpath.join(glob.escape(folder), "*.py")
+        matched = Scripts(census.home, (wildcard,), tuple(timers)).files() if folder else []
         # A wildcard, where one fits, also takes in scripts to come.
-        fits = scripts and Scripts(census.home, (wildcard,)).files() == sorted(scripts)
-        entries += [wildcard] if fits else scripts
+        entries += [wildcard] if scripts and matched == sorted(scripts) else scripts
         tests = [each.name for each in group if each.is_pytest]
         if folder and sorted(tests) == _test_files(census, folder):
             tests = tests and [f"{folder}/"]
         entries += [[*PYTEST, *tests]] if tests else []
-        entries += [list(e.arguments) for e in group if len(e.arguments) == len(PYTEST)]
-    timers = sorted({timer for each in found for timer in each.timers})
+        entries += [list(e.arguments) for e in group if e.arguments[0] == "-m" and not e.is_pytest]
     return {key: value for key, value in (("scripts", entries), ("timers", timers)) if value}
 
 
 def _test_files(census: Census, folder: str) -> list[str]:
     paths = (census.home / folder).rglob("*.py")
-    names = (path.name for path in paths if re.fullmatch(r"test_.*|.*_test\.py", path.name))
+    names = (path.name for path in paths if TEST_FILE.fullmatch(path.name))
     return sorted(f"{folder}/{name}" for name in names)
 
 

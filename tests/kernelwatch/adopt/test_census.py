@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from kernelwatch.cli import main
 from kernelwatch.config.settings import load_settings
 from kernelwatch.model.scripts import Scripts
+from tests.kernelwatch.warm import WarmScratch
 from tests.scratch import Repository
 
 MAIN = "if __name__ == '__main__':\n    "
@@ -48,6 +50,8 @@ TRACKED = {
     "bench/optional.py": "import argparse\np = argparse.ArgumentParser()\np.add_argument('--n')\n"
     f"p.add_argument('names', nargs='*')\np.parse_args()\n{PLAIN}",
     "bench/deep/relative.py": "import toy\nfrom ..harness import measure\nmeasure(toy.work)",
+    "bench/lines.py": f"{BENCH}providers = ['toy', 'torch']\n"
+    "for line in providers:\n    do_bench(toy.work)",
     "tutorials/first.py": PLAIN,
     "perf/test_direct.py": f"{BENCH}def test_work():\n    do_bench(toy.work)",
     "perf/test_by_fixture.py": "import toy\ndef test_work(timer):\n    timer(toy.work)",
@@ -117,6 +121,7 @@ def test_other_libraries_timers_are_known(census, name, text):
             '.py", "N"]',
         ),
         (f"import sys\n{PLAIN}n = int(sys.argv[1])", "needs arguments", '.py", "ARGUMENTS"]'),
+        (f"{PARSER}if a.my_op is None:\n    p.error('?')", "needs arguments", '"--my-op=MY_OP"]'),
         (f"{BENCH}def main():\n    do_bench(toy.work)", "nothing calls", "a.py"),
         ("from time import perf_counter as now\n\nnow()", "reads a clock", "a.py (line 3)"),
         (f"{CLOCK.format('f, g', 'f(), g()')}clock(id, id)", "reads a clock", "a.py (line 3)"),
@@ -143,6 +148,12 @@ def test_ordinary_tests_are_only_proposed(census):
     assert "test_perf" not in output
 
 
+def test_an_asv_suite_is_left_to_asv(census):
+    suite = {"asv/__init__.py": "", "asv/bench_a.py": PLAIN, "asv/bench_b.py": "import time"}
+    files, _, output = census(suite | {"asv.conf.json": '{"repo": ".", "benchmark_dir": "asv"}'})
+    assert not files and "bench_" not in output
+
+
 def test_hundreds_of_files_take_few_lines(census):
     tests = {f"perf/test_{n}.py": TRACKED["perf/test_direct.py"] for n in range(350)}
     others = {f"bench/op_{n}.py": "import time\ntime.time()" for n in range(350)}
@@ -162,8 +173,41 @@ def test_peers_are_proposed_but_not_set(census):
 def test_a_second_run_proposes_what_is_new(census, capsys):
     census({"bench/a.py": PLAIN})
     before = Path("asv.conf.json").read_text()
-    Path("bench.py").write_text(TRACKED["bench/own.py"])
+    Path("speed_bench.py").write_text(TRACKED["bench/own.py"])
     assert main(["init"]) == 0 and Path("asv.conf.json").read_text() == before
     output = capsys.readouterr().out
-    assert '"kernelwatch.scripts": ["bench.py"]' in output
+    assert '"kernelwatch.scripts": ["speed_bench.py"]' in output
     assert '"kernelwatch.timers": ["toy.timing.clock"]' in output
+
+
+@pytest.mark.slow
+def test_every_file_that_is_claimed_gets_a_time(census, tmp_path):
+    output = census(TRACKED | HELPERS)[2]
+    conf = json.loads(Path("asv.conf.json").read_text())
+    conf["kernelwatch"]["peers"] = json.loads(re.search('"peers": (.*)', output)[1])
+    Path("asv.conf.json").write_text(json.dumps(conf))
+    (repository := Repository(tmp_path)).asv("run", "--quick")
+    repository.results_dir = tmp_path / ".asv/results"
+    values = repository.values(repository.git("rev-parse", "HEAD"))
+    scripts = {
+        repository.benchmarks()[name].get("script") for (name, *_), v in values.items() if v > 0
+    }
+    assert scripts - {None} == TRACKED.keys()
+    peers = [e.get("peers") or e.get("peer_cases") for e in repository.benchmarks().values()]
+    assert any(peers) and all("torch" in str(e) and "toy" not in str(e) for e in peers if e)
+
+
+def test_the_command_that_init_prints_gives_a_verdict(tmp_path):
+    project = WarmScratch(tmp_path)
+    shutil.rmtree(tmp_path / "src")
+    project.hide_torch()
+    package = "from numpy import ones\ndef work():\n    return ones(4)"
+    own = {"toy/__init__.py": package, "toy/timing.py": HARNESS["toy/timing.py"]}
+    own |= {"asv.conf.json": None, "benchmarks/__init__.py": None}
+    project.commit("Theirs", own | {"benchmarks/own.py": TRACKED["bench/own.py"]})
+    command = project.run("kernelwatch", "init").rpartition("Next: ")[2].split()
+    project.write(
+        {"toy/__init__.py": "from numpy import ones\ndef work():\n    return ones(4).repeat(9**5)"}
+    )
+    output = project.run(*command, expect=1)
+    assert "differs" in output and "requirements.txt" not in output
