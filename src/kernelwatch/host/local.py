@@ -12,7 +12,7 @@ from typing import Any
 from kernelwatch.errors import UsageError
 from kernelwatch.host.build_files import BuildFiles
 from kernelwatch.host.caches import cache_root, trim
-from kernelwatch.host.host import GpuBusy, Job
+from kernelwatch.host.host import Cancelled, GpuBusy, Job
 from kernelwatch.host.lanes import in_lanes
 from kernelwatch.host.locks import gpu_turn
 from kernelwatch.host.placing import Snapshot
@@ -50,6 +50,8 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._preparing = threading.RLock()
         self._cache: Path | None = None
         self._snapshots: dict[object, Snapshot] = {}
+        self._described: dict[object, object] = {}
+        self._is_cancelled = False
 
     def __exit__(self, *exception: object) -> None:
         if self._cache is not None:
@@ -68,11 +70,11 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
                 if build.tree.failure:
                     result = Result(build.tree.failure)
                 elif isinstance(task, Describe):
-                    self._servers_of(build.environment).expect(task.script)
-                    call = Call("describe")
-                    result = Result(self._call(build, call, task.timeout, task.script, turns))
+                    result = Result(self._describe(build, task, turns))
                 else:
                     result = self._run_case(build, task, slot)
+                if self._is_cancelled:
+                    raise Cancelled
                 yield replace(result, started_at=started, seconds=time.time() - started)
 
     def run_together(self, jobs: Sequence[Job]) -> Generator[tuple[int, Result], None, None]:
@@ -109,6 +111,30 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         uuid = self.system(environment).gpu_uuid
         if uuid and (others := GpuMonitor(uuid).process_count()):
             raise GpuBusy(others)
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        for servers in list(self._servers.values()):
+            servers.kill_workers()
+
+    def start_over(self) -> None:
+        self._is_cancelled = False
+        self._snapshots.clear()
+        while self._files:
+            self._files.popitem()[1].close()
+
+    def _describe(self, build: Build, task: Describe, turns: Turns | None) -> Any:
+        """A commit is asked only once for the same benchmarks, as a watch's BASE would be."""
+        self._servers_of(build.environment).expect(task.script)
+        with self._preparing:
+            suite = self._spec(build, task.script).build.suite
+        code = build.tree.identity, build.environment.python
+        key = code, suite.identity, build.settings.full, task.script
+        if (found := self._described.get(key)) is None:
+            found = self._call(build, Call("describe"), task.timeout, task.script, turns)
+        if build.commit and isinstance(found, list):
+            self._described[key] = found
+        return found
 
     def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
         benchmark = task.case.benchmark
