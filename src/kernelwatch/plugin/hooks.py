@@ -135,7 +135,6 @@ class _Hooks:
                 log.info("Measuring earlier commits with the present versions of the benchmarks")
                 original(conf, **keywords | {"range_spec": commits, "skip_existing_commits": False})
         if not exit_code and self._loop.statuses == {"skipped"} and "_returns" not in keywords:
-            log.error("Nothing was measured: every case was skipped")
             return _CASES_FAILED
         # `asv continuous` would stop here, without the table that says which cases they are.
         return None if exit_code == _CASES_FAILED and "_returns" in keywords else exit_code

@@ -193,7 +193,8 @@ def test_every_file_that_is_claimed_gets_a_time(census, tmp_path):
         repository.benchmarks()[name].get("script") for (name, *_), v in values.items() if v > 0
     }
     assert scripts - {None} == TRACKED.keys()
-    peers = [e.get("peers") or e.get("peer_cases") for e in repository.benchmarks().values()]
+    entries = (entry for name, entry in repository.benchmarks().items() if name != "version")
+    peers = [each.get("peers") or each.get("peer_cases") for each in entries]
     assert any(peers) and all("torch" in str(e) and "toy" not in str(e) for e in peers if e)
 
 

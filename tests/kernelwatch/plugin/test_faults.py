@@ -205,7 +205,7 @@ def test_plain_asv_benchmarks_keep_their_meaning(run):
 def test_the_triton_interpreter_is_never_timed(tmp_path):
     project = WarmScratch(tmp_path)
     commit = project.commit("Suite", {"benchmarks/b.py": INTERPRETED, "src/toy/kernel.py": KERNEL})
-    assert "the interpreter is never timed" in project.asv("run")
+    assert "the interpreter is never timed" in project.asv("run", expect=2)
     assert math.isnan(project.values(commit)["b.time_it",])
 
 
