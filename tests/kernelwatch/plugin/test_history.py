@@ -213,7 +213,7 @@ def test_a_setting_names_the_machine(copy):
 
 def test_compare_tells_a_skipped_case_from_one_that_was_not_run(copy):
     copy.commit("Drop a module", {"src/toy/added.py": None})
-    copy.asv("run", "HEAD", "--bench", "added")
+    copy.asv("run", "HEAD", "--bench", "added", expect=2)
     output = copy.asv("compare", "main", "HEAD")
     assert output.count(": missing") == 1 and "not in this commit" in output
 
