@@ -19,13 +19,14 @@ from kernelwatch.model.metrics import SCRIPT
 from kernelwatch.model.sample import Sample
 from kernelwatch.model.scripts import is_stand_in, stand_in
 from kernelwatch.worker.import_hooks import wrap
+from kernelwatch.worker.repeated_calls import is_a_fault_of_the_gpu
 from kernelwatch.worker.suites.description import check_size
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, Result, Skipped, TooLate
 from kernelwatch.worker.suites.scripts.calls import Call, Name, case_texts, may_lead_to
 from kernelwatch.worker.suites.scripts.closures import Closures, OneClosure
 from kernelwatch.worker.suites.scripts.entries import call_entries, plot_entries, versions_of
 from kernelwatch.worker.suites.scripts.execution import Execution
-from kernelwatch.worker.suites.scripts.names import Values, is_a_repeat
+from kernelwatch.worker.suites.scripts.names import Values
 from kernelwatch.worker.suites.scripts.plots import Plot, Plots
 from kernelwatch.worker.suites.scripts.shortcuts import Shortcuts
 from kernelwatch.worker.suites.scripts.streams import HomeStream
@@ -47,6 +48,7 @@ class ScriptLoader:
         self._source: Plot | Call | None = None  # where the program is waiting
         self._closures: Closures | OneClosure | None = None
         self._wanted: Case | None = None
+        self._folder = Path.cwd()  # the program's, which it may change
         self._home: HomeStream | None = None
         self._error: BaseException | None = None
         self._has_cases = self._has_served = False
@@ -90,6 +92,8 @@ class ScriptLoader:
             self._folder = Path.cwd()
             while self._wanted and self._is_at(source):
                 self._source = source
+                if self._home is not None:
+                    self._home.come_back()
                 with contextlib.chdir(self._folder):
                     serve_next()
                 self._source = self._closures = None
@@ -124,8 +128,7 @@ class ScriptLoader:
         source = self._source
         assert source is not None and self._wanted is not None
         # The timers have chosen their stream by now. The program may choose another later.
-        self._home = self._home or HomeStream()
-        self._home.come_back()
+        self._home = HomeStream()
         with contextlib.chdir(self._folder):
             if isinstance(source, Call):
                 return self._with_closures_of(source, work)
@@ -186,7 +189,8 @@ class ScriptLoader:
                 with self._execution.answering(self._at_timer):
                     return self._execution.run(wants_test)
             except (Exception, SystemExit) as error:
-                if not (self._shortcuts.is_on and self._shortcuts.were_taken):
+                is_ours = self._shortcuts.is_on and self._shortcuts.were_taken
+                if not is_ours or (isinstance(error, Exception) and is_a_fault_of_the_gpu(error)):
                     self._error = error
                     return None
             self._shortcuts.turn_off()
@@ -201,7 +205,7 @@ class ScriptLoader:
     def _at_timer(self, given: Given, caller: FrameType) -> float:
         """The program always gets a made-up time, so it takes the same way in every process."""
         call = self._execution.call(given, caller)
-        if call.steps and not is_a_repeat(call.steps):
+        if call.steps:
             self._has_cases = True
             self._on_source(call)
             self._names.append(call.name)
@@ -212,7 +216,10 @@ class ScriptLoader:
     def _cases(self) -> dict[str, list[str]]:
         """Lists each benchmark's cases. Calls that cannot be told apart are the program's error."""
         found: dict[str, list[str]] = {name.benchmark: [] for name in self._names}
-        for names in grouped(self._names, lambda each: (each.benchmark, each.text())).values():
+        groups = grouped(self._names, lambda each: (each.benchmark, each.text())).values()
+        for names in (
+            [each for each in group if not each.is_repeat] or group[:1] for group in groups
+        ):
             texts, benchmark, plain = case_texts(names), names[0].benchmark, names[0].text()
             found[benchmark] += [text for text in texts if len(names) == 1 or text != plain]
             if len(names) > 1 and plain in texts:
