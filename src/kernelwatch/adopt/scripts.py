@@ -29,16 +29,24 @@ def script_settings(census: Census, found: Sequence[Finding]) -> dict[str, Any]:
     timers = sorted({timer for each in found for timer in each.timers})
     for folder, group in grouped(found, lambda each: posixpath.dirname(each.name)).items():
         scripts = [each.name for each in group if len(each.arguments) == 1]
-        wildcard = posixpath.join(glob.escape(folder), "*.py")
-        matched = Scripts(census.home, (wildcard,), tuple(timers)).files() if folder else []
-        # A wildcard, where one fits, also takes in scripts to come.
-        entries += [wildcard] if scripts and matched == sorted(scripts) else scripts
+        entries += _as_patterns(census, folder, scripts, timers)
         tests = [each.name for each in group if each.is_pytest]
         if folder and sorted(tests) == _test_files(census, folder):
             tests = tests and [f"{folder}/"]
         entries += [[*PYTEST, *tests]] if tests else []
         entries += [list(e.arguments) for e in group if e.arguments[0] == "-m" and not e.is_pytest]
     return {key: value for key, value in (("scripts", entries), ("timers", timers)) if value}
+
+
+def _as_patterns(census: Census, folder: str, scripts: list[str], timers: list[str]) -> list[str]:
+    """A wildcard also takes in scripts to come. It suits a folder that holds little else."""
+    wildcard = posixpath.join(glob.escape(folder), "*.py")
+    left_out = {posixpath.dirname(each.name) for each in census.findings if each.obstacle}
+    is_mixed = folder in left_out or len(list(census.home.glob(wildcard))) > 2 * len(scripts)
+    if is_mixed or not folder:
+        return scripts
+    fits = Scripts(census.home, (wildcard,), tuple(timers)).files() == sorted(scripts)
+    return [wildcard] if fits else scripts
 
 
 def _test_files(census: Census, folder: str) -> list[str]:

@@ -102,8 +102,8 @@ class Rebuild:
             return False
         if is_in_package:
             # A recipe that imports the package may take its flags from there.
-            imports = (rf"(import|from|-m) {each}\b" for each in self._packages)
-            is_imported = re.search("|".join(imports), self._recipes)
+            modules = "|".join(map(re.escape, [*self._packages, Path(name).stem]))
+            is_imported = re.search(rf"(import|from|-m) \.*({modules})\b", self._recipes)
             return name.endswith(".py") and name in self._now and not is_imported
         return is_report or bool(_BESIDE_THE_CODE.fullmatch(name))
 
@@ -113,9 +113,17 @@ class Rebuild:
 
     @functools.cached_property
     def _recipes(self) -> str:
-        names = (n for n in self._now if _RECIPE.fullmatch(Path(n).name) and n[0] != ".")
-        texts = (self._revision.read(n) or b"" for n in names if not _BESIDE_THE_CODE.fullmatch(n))
-        return b"\n".join(texts).decode(errors="replace")
+        """Joins the build's own files and the Python programs that they name."""
+
+        def text_of(names: Iterable[str]) -> str:
+            wanted = (n for n in names if n[0] != "." and not _BESIDE_THE_CODE.fullmatch(n))
+            return b"\n".join(self._revision.read(n) or b"" for n in wanted).decode(
+                errors="replace"
+            )
+
+        text = text_of(name for name in self._now if _RECIPE.fullmatch(Path(name).name))
+        programs = set(re.findall(r"\b[a-zA-Z][\w-]*\.py\b", text))
+        return text + text_of(name for name in self._now if Path(name).name in programs)
 
     def _copy(self, names: Iterable[str]) -> None:
         Git(self._tree)("reset", "--quiet", self._revision.git("rev-parse", "HEAD"))

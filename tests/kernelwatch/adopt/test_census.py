@@ -148,6 +148,13 @@ def test_ordinary_tests_are_only_proposed(census):
     assert "test_perf" not in output
 
 
+def test_a_wildcard_is_written_where_it_fits(census):
+    scripts = ["docs [old]/a.py", "docs [old]/b.py", "mixed/a.py"]
+    others = {"docs [old]/shapes.py": "", "mixed/b.py": f"{PARSER}p.add_argument('model')"}
+    settings = census(dict.fromkeys(scripts, PLAIN) | others)[1]
+    assert settings.scripts == ["docs [[]old]/*.py", "mixed/a.py"]
+
+
 def test_an_asv_suite_is_left_to_asv(census):
     suite = {"asv/__init__.py": "", "asv/bench_a.py": PLAIN, "asv/bench_b.py": "import time"}
     files, _, output = census(suite | {"asv.conf.json": '{"repo": ".", "benchmark_dir": "asv"}'})

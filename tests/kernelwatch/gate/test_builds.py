@@ -101,6 +101,18 @@ def test_a_command_that_cannot_build_on_gets_a_clean_build(project, script):
 
 
 @pytest.mark.slow
+def test_python_that_a_generator_reads_gets_a_clean_build(project):
+    rule = "csrc/made.h:\n\tpython3 src/toy/generate.py > $@\ncsrc/extra.o: csrc/made.h\n"
+    files = {
+        "Makefile": MAKEFILE + rule,
+        "src/toy/generate.py": "import sizes\nprint('#define MORE', sizes.MORE)",
+        "csrc/extra.c": '#include "made.h"\nint extra(void) { return MORE; }',
+    }
+    assert judged(project, files | {"src/toy/sizes.py": "MORE = 30"})[0] == 130
+    assert judged(project, {"src/toy/sizes.py": "MORE = 40"})[0] == 140
+
+
+@pytest.mark.slow
 def test_a_build_that_another_gate_uses_is_left_alone(project):
     (lock,) = project.root.glob("env/*/commits/working-*.lock")
     before = (library := lock.with_suffix("") / "tree/src/toy/_c.so").read_bytes()
