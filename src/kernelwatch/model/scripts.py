@@ -14,7 +14,6 @@ from kernelwatch.model.case import Benchmark
 from kernelwatch.model.known_timers import KNOWN_TIMERS
 from kernelwatch.model.settings import Settings
 
-MARK = b"perf_report"
 _IMPORT = re.compile(r"^\s*(?:from\s+\.*([\w.]*)\s+)?import\s+\(?\s*([\w., ]+)", re.MULTILINE)
 # The other timers go by a word that says little, so a file is known by how it gets at them.
 _SIGNS_OF_A_TIMER = (
@@ -132,7 +131,7 @@ class Scripts:
 
         def is_a_program(name: str) -> bool:
             if name in imported and "__main__" not in texts[name]:
-                return MARK.decode() in texts[name]
+                return "perf_report" in texts[name]
             return any(map(self._text_behind(name).__contains__, signs))
 
         return list(filter(is_a_program, texts))
