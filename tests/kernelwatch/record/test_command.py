@@ -22,15 +22,11 @@ def fussy(x):
     assert "ONLY_IN_THE_RUN" in os.environ, "not set up"
 """
 TESTS = """
-import os, pytest, torch, toy
+import pytest, torch, toy
 
 @pytest.mark.parametrize("rows", [4, 4, 8])
 def test_norm(rows):
     toy.norm(torch.randn(rows, 16), torch.ones(16, requires_grad=True)).sum().backward()
-
-def test_fussy():
-    os.environ["ONLY_IN_THE_RUN"] = "1"
-    toy.fussy(torch.ones(1))
 """
 RECORD = "kernelwatch", "record", "--output", "benchmarks/recorded.py"
 
@@ -46,8 +42,7 @@ def project(tmp_path):
 
 def test_a_run_of_pytest_becomes_a_file_to_gate_on(project):
     output = project.run(*RECORD, "--", "-u", "-m", "pytest", "-q", "test_toy.py")
-    assert "4 passed" in output
-    assert re.search(r"Left out Fussy_1_fp32_\w+, .*replay failed: AssertionError: not set", output)
+    assert "3 passed" in output
     text = (project.root / "benchmarks/recorded.py").read_text()
     found = re.findall(r"class (\w+)_\w+:.*?recorded_calls = (\d+)", text, re.S)
     assert found == [("Norm_4x16_fp32_backward", "2"), ("Norm_8x16_fp32_backward", "1")]
@@ -84,6 +79,20 @@ def test_child_processes_count_and_one_that_is_lost_is_not_passed_over(project):
     project.run(*RECORD, "--", "-c", parent)
     assert "recorded_calls = 2" in (project.root / "benchmarks/recorded.py").read_text()
     assert "calls were lost" in project.run(*RECORD, "--", "-c", f"{call}; os._exit(0)", expect=2)
+
+
+@pytest.mark.slow
+def test_a_case_whose_replay_fails_is_named_and_others_take_its_place(project):
+    program = """
+import os, toy, torch
+os.environ["ONLY_IN_THE_RUN"] = "1"
+for x in torch.utils.data.DataLoader(torch.ones(8), num_workers=1):
+    toy.fussy(x), toy.norm(x, 2.0)
+"""
+    output = project.run(*RECORD, "--", "-c", program)
+    assert re.search(r"Left out Fussy_1_fp32_\w+, .*replay failed: AssertionError: not set", output)
+    text = (project.root / "benchmarks/recorded.py").read_text()
+    assert re.findall(r"class ([A-Za-z]+)", text) == ["Norm"]
 
 
 def case(name, scale, calls):
