@@ -7,7 +7,9 @@ import torch
 
 TensorGuards = torch._C._dynamo.guards.TensorGuards
 dispatch_mode_count = torch._C._len_torch_dispatch_stack
+in_func_transform = torch._C._are_functorch_transforms_active
 increment_versions = torch._C._increment_version
+saved_tensors_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 # A CPU build lacks these.
 if torch.backends.cuda.is_built():

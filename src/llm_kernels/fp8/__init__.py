@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import Backend
-from llm_kernels._routing import route
+from llm_kernels._routing import route, unsupported_transform
 from llm_kernels.fp8 import _dispatch, _eager, _ops
 from llm_kernels.fp8._arguments import check_gemm, check_options, check_quantize, check_sizes
 from llm_kernels.fp8._problems import Gpu, Shape
@@ -27,8 +27,10 @@ def quantize_rowwise(
     bounds, bound = (scale_ub, None) if isinstance(scale_ub, Tensor) else (None, scale_ub)
     way = route(x) if bounds is None else route(x, bounds)
     # The results carry no gradient, so autograd has nothing to record.
-    if way != "dispatcher":
+    if way == "direct" or way == "autograd":
         return _eager.quantize_rowwise(x, bounds, bound, backend)
+    if way == "transform":
+        raise unsupported_transform("FP8 quantisation")
     check_quantize(x, bounds, bound, backend)
     bounds = None if bounds is None else bounds.detach()
     xq, scale = _ops.quantize_rowwise(x.detach(), bounds, bound, backend)
@@ -54,6 +56,8 @@ def fp8_gemm(
     way = route(xq, wq, x_scale, w_scale) if bias is None else route(xq, wq, x_scale, w_scale, bias)
     if way == "direct":
         return _eager.fp8_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
+    if way == "transform":
+        raise unsupported_transform("fp8_gemm")
     check_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
     y: Tensor = _ops.fp8_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
     return y

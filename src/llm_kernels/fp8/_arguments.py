@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import check_backend_name
+from llm_kernels._distributed import refuse_dtensor
 from llm_kernels.fp8._problems import FP8, LARGEST_SIZE
 
 _WIDE = (torch.float16, torch.bfloat16, torch.float32)
@@ -96,6 +97,7 @@ def _check_scale(name: str, scale: Tensor, operand_name: str, operand: Tensor) -
 def _check_tensor(name: str, tensor: object, dtypes: tuple[torch.dtype, ...]) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+    refuse_dtensor(name, tensor)
     if tensor.dtype not in dtypes:
         allowed = " or ".join(str(dtype) for dtype in dtypes)
         raise TypeError(f"{name} has dtype {tensor.dtype}; it must be {allowed}")

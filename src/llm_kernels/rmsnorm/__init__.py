@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import Backend
+from llm_kernels._distributed import is_dtensor, on_local_rows
 from llm_kernels._routing import route
-from llm_kernels.rmsnorm import _eager, _ops
+from llm_kernels.rmsnorm import _eager, _ops, _torch
 from llm_kernels.rmsnorm._arguments import check_arguments
 
 __all__ = ["fused_add_rms_norm", "rms_norm"]
@@ -25,6 +26,10 @@ def rms_norm(
     if way == "autograd":
         return _ops.differentiable_rms_norm(x, weight, eps, backend)
     check_arguments(x, {"weight": weight}, eps, backend)
+    if is_dtensor(x) or is_dtensor(weight):
+        return on_local_rows(lambda rows, w: rms_norm(rows, w, eps, backend=backend), x, weight)
+    if way == "transform":
+        return _torch.traceable_rms_norm(x, weight, eps)
     y: Tensor = _ops.rms_norm(x, weight, eps, backend)
     return y
 
@@ -40,13 +45,17 @@ def fused_add_rms_norm(
     """In place: `residual` becomes `x + residual`, and `x` the RMSNorm of that rounded sum.
 
     Returns `(x, residual)`. The three tensors must not share memory. Where a gradient is needed,
-    the two results are new tensors instead, since autograd may have saved the old values.
+    the two results are new tensors instead, since autograd may have saved the old values. They
+    are also new under `torch.func` and forward-mode AD, and for DTensors.
     """
-    if route(x, residual, weight) == "direct":
+    way = route(x, residual, weight)
+    if way == "direct":
         _eager.fused_add_rms_norm(x, residual, weight, eps, backend)
         return x, residual
     check_arguments(x, {"residual": residual, "weight": weight}, eps, backend)
-    if torch.is_grad_enabled() and any(each.requires_grad for each in (x, residual, weight)):
+    tensors = x, residual, weight
+    needs_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if needs_gradient or way == "transform" or any(is_dtensor(each) for each in tensors):
         summed = x + residual
         return rms_norm(summed, weight, eps, backend=backend), summed
     _ops.fused_add_rms_norm(x, residual, weight, eps, backend)

@@ -39,11 +39,12 @@ def _save_inputs(
 
 def _differentiate(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:
     x, weight = ctx.saved_tensors
-    if not torch.is_grad_enabled():
-        run = _backward.gradients if route(upstream, x, weight) == "direct" else _gradients
+    way = route(upstream, x, weight)
+    if way != "transform" and not torch.is_grad_enabled():
+        run = _backward.gradients if way == "direct" else _gradients
         x_gradient, weight_gradient = run(upstream, x, weight, ctx.eps, ctx.backend)
         return x_gradient, weight_gradient, None, None
-    if ctx.backend not in (None, "torch"):
+    if way != "transform" and ctx.backend not in (None, "torch"):
         raise RuntimeError(
             f"backend {ctx.backend!r} has no second derivative, which create_graph=True asks for: "
             "use backend 'torch' or None"

@@ -5,9 +5,12 @@ from torch import Tensor
 
 
 def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
-    wide = x.float()
-    scale = torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
-    return (wide * scale).mul_(weight).to(x.dtype).contiguous()
+    return _normed(x, eps).mul_(weight).to(x.dtype).contiguous()
+
+
+def traceable_rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """With no step in place, which `vmap` refuses if only the weight has a batch."""
+    return (_normed(x, eps) * weight).to(x.dtype).contiguous()
 
 
 def fused_add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> None:
@@ -24,3 +27,8 @@ def gradients(upstream: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[
     x_gradient = scale * (weighted - normed * (weighted * normed).mean(-1, keepdim=True))
     weight_gradient = (upstream * normed).sum_to_size(weight.shape)
     return x_gradient.to(x.dtype), weight_gradient.to(weight.dtype)
+
+
+def _normed(x: Tensor, eps: float) -> Tensor:
+    wide = x.float()
+    return wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)
