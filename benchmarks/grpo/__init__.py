@@ -64,6 +64,8 @@ class Logits(_Loss):
         ["toy 4x64", *_LOGITS_BATCHES],
     ]
     backward_repeats = True
+    # The hash from when `inplace=True` was the default. Remove it when the work changes.
+    version = "236e92ee4ea7a4b60210bbb0dcf4f803"
 
     def setup(self, provider: str, mode: str, batch: str) -> None:
         shape = _batches.named(batch)
@@ -78,6 +80,11 @@ class Logits(_Loss):
         read = int(self.expected.rollout.mask.sum()) * self.logits[0, 0].nbytes
         self.bytes_moved = read if mode == "forward" else read + self.logits.nbytes
         self.prepare(mode, self.logits)
+        if mode == "backward" and provider not in self.peers:
+            # Ours overwrites nothing if hooks are active during the call, so they come after it.
+            self.loss = self.function(self.logits, self.expected.rollout)
+            for saved in self.loss.grad_fn._raw_saved_tensors:
+                saved.register_hooks(Tensor.detach, lambda tensor: tensor)
 
 
 class Linear(_Loss):

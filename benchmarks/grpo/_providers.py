@@ -27,8 +27,9 @@ def on_logits(provider: str, level: str) -> Loss:
         require_backend(backend)
         from llm_kernels import grpo_loss
 
-        one_pass = {"grad_scale": 1.0, "inplace": "forward"} if path == "one-pass" else {}
-        function = functools.partial(grpo_loss, backend=backend, **one_pass)
+        one_pass = {"grad_scale": 1.0, "inplace": "forward"}
+        in_place = one_pass if path == "one-pass" else {"inplace": True}
+        function = functools.partial(grpo_loss, backend=backend, **in_place)
     options = _options(level)
     return lambda logits, rollout: function(logits, *rollout, reduce=True, **options)[0]
 

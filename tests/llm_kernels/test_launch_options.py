@@ -34,7 +34,7 @@ def test_every_launch_asks_for_fusion(monkeypatch):
     fp8_gemm(xq, wq, x_scale, w_scale, backend="triton")
     inputs = token_inputs(x @ weight.T)
     fused_linear_grpo_loss(x, weight, **inputs, backend="triton")[0].backward()
-    grpo_loss(x + 0, **token_inputs(x[:, :-1]), backend="triton")[0].sum().backward()
+    grpo_loss(x + 0, **token_inputs(x[:, :-1]), softcap=9, backend="triton")[0].sum().backward()
 
     assert set(asked.values()) == {True}
     root = Path(llm_kernels.__file__).parent

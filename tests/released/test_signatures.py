@@ -20,7 +20,7 @@ SIGNATURES = {
     "quantize_rowwise": "x, scale_ub=None, *, backend=None",
     "fp8_gemm": "xq, wq, x_scale, w_scale, bias=None, *, fast_accum=True, backend=None",
     "explain_fp8_gemm": "m, n, k, *, fast_accum=True, backend=None, device=None",
-    "grpo_loss": f"logits, {GRPO}, {CLIPPING}, inplace=True, {LOSS}, reduce=False, {VARIANTS}, "
+    "grpo_loss": f"logits, {GRPO}, {CLIPPING}, inplace=False, {LOSS}, reduce=False, {VARIANTS}, "
     "*, grad_scale=None, backend=None",
     "fused_linear_grpo_loss": f"hidden, weight, {GRPO}, *, {CLIPPING}, {LOSS}, {VARIANTS}, "
     "backend=None",

@@ -8,7 +8,7 @@ from torch.compiler import is_compiling
 
 from llm_kernels._backends import Backend
 from llm_kernels.grpo import _linear, _linear_ops, _logits
-from llm_kernels.grpo._arguments import Inputs, Options
+from llm_kernels.grpo._arguments import BiasCorrection, Inputs, Options
 
 __all__ = ["fused_linear_grpo_loss", "grpo_loss"]
 
@@ -26,7 +26,7 @@ def grpo_loss(
     beta: float = 0.04,
     eps_low: float = 0.2,
     eps_high: float = 0.4,
-    inplace: bool | Literal["forward"] = True,
+    inplace: bool | Literal["forward"] = False,
     loss_type: str = "dapo",
     max_completion_length: int | None = None,
     importance_sampling_level: str = "token",
@@ -35,7 +35,7 @@ def grpo_loss(
     sapo_temperature_neg: float = 1.05,
     vllm_is_ratio: Tensor | None = None,
     delta: float | None = None,
-    use_bias_correction_kl: bool = False,
+    use_bias_correction_kl: BiasCorrection = False,
     num_items_in_batch: float | Tensor | None = None,
     vespo_k_pos: float = 2.0,
     vespo_lambda_pos: float = 3.0,
@@ -44,6 +44,7 @@ def grpo_loss(
     *,
     grad_scale: float | None = None,
     backend: Backend | None = None,
+    softcap: float | None = None,
 ) -> tuple[Any, ...]:
     """The loss of `completion_ids` `[B, L]` under `logits` `[B, L + 1, V]`, as Liger defines it.
 
@@ -53,6 +54,7 @@ def grpo_loss(
     With `inplace`, backward overwrites the logits with their gradient. `grad_scale`, the upstream
     gradient that backward is expected to get, has the gradient computed during forward, in the
     same pass over the logits. It goes to a new tensor, or over the logits if `inplace="forward"`.
+    `softcap` is for logits that are not capped yet: it takes `softcap * tanh(logits / softcap)`.
     """
     inputs = Inputs(old_logp, ref_logp, completion_ids, advantages, completion_mask, vllm_is_ratio)
     options = Options(
@@ -72,6 +74,7 @@ def grpo_loss(
         vespo_lambda_pos=vespo_lambda_pos,
         vespo_k_neg=vespo_k_neg,
         vespo_lambda_neg=vespo_lambda_neg,
+        softcap=softcap,
         backend=backend,
     )
     return _logits.loss(logits, inputs, options, reduce, inplace, grad_scale)
@@ -97,19 +100,21 @@ def fused_linear_grpo_loss(
     sapo_temperature_neg: float = 1.05,
     vllm_is_ratio: Tensor | None = None,
     delta: float | None = None,
-    use_bias_correction_kl: bool = False,
+    use_bias_correction_kl: BiasCorrection = False,
     num_items_in_batch: float | Tensor | None = None,
     vespo_k_pos: float = 2.0,
     vespo_lambda_pos: float = 3.0,
     vespo_k_neg: float = 3.0,
     vespo_lambda_neg: float = 2.0,
     backend: Backend | None = None,
+    softcap: float | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
     """The reduced `grpo_loss` of the logits `hidden @ weight.T`, made a few rows at a time.
 
     `hidden` is `[B, L, H]` and `weight` `[V, H]`. Returns `(loss, [kl, clip])`, without kl when
     `beta` is 0. The loss is differentiable in `hidden` and `weight`. With a mask, and outside a
-    CUDA graph, the host waits for the device to count the valid tokens.
+    CUDA graph, the host waits for the device to count the valid tokens. `softcap` caps the logits
+    as Gemma 2 does, to `softcap * tanh(logits / softcap)`.
     """
     inputs = Inputs(old_logp, ref_logp, completion_ids, advantages, completion_mask, vllm_is_ratio)
     options = Options(
@@ -129,6 +134,7 @@ def fused_linear_grpo_loss(
         vespo_lambda_pos=vespo_lambda_pos,
         vespo_k_neg=vespo_k_neg,
         vespo_lambda_neg=vespo_lambda_neg,
+        softcap=softcap,
         backend=backend,
     )
     if is_compiling():

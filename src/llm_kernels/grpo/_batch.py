@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from llm_kernels._distributed import arrived, refuse_dtensor
+from llm_kernels._routing import route, unsupported_transform
 from llm_kernels.grpo._arguments import Inputs
 
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
@@ -56,6 +58,8 @@ class Batch:
 def check_activations(name: str, tensor: Any, layout: tuple[str, ...]) -> None:
     """Of the logits, the hidden states or the weight. `layout` names the dimensions."""
     _check_is_tensor(name, tensor)
+    if route(tensor) == "transform":
+        raise unsupported_transform("the GRPO loss")
     if tensor.dtype not in _DTYPES:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}; float16, bfloat16 and float32 are supported"
@@ -85,7 +89,7 @@ def checked_batch(source: Source, inputs: Inputs, beta: float) -> Batch:
                 f"{name} has shape {tuple(tensor.shape)}, but {source.name} of shape "
                 f"{tuple(like.shape)} needs {' or '.join(map(str, shapes))}"
             )
-        return tensor.detach()
+        return arrived(tensor.detach())
 
     def floats(name: str, tensor: Tensor, *shapes: tuple[int, ...]) -> Tensor:
         return checked(name, tensor, *shapes).float().contiguous()
@@ -118,3 +122,4 @@ def checked_batch(source: Source, inputs: Inputs, beta: float) -> Batch:
 def _check_is_tensor(name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    refuse_dtensor(name, value)

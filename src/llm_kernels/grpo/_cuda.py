@@ -19,9 +19,26 @@ from llm_kernels._nvrtc import ELEMENTS, defines_of
 from llm_kernels.grpo._problem import Problem, Rows
 from llm_kernels.grpo._rule import Hyperparameters
 from llm_kernels.grpo._translation import slope_in_cpp
-from llm_kernels.grpo._triton import differentiate, rescale, scaled, score, token_losses
+from llm_kernels.grpo._triton import (
+    capped,
+    differentiate,
+    differentiate_cap,
+    rescale,
+    scaled,
+    score,
+    token_losses,
+)
 
-__all__ = ["differentiate", "rescale", "scaled", "score", "score_and_differentiate", "token_losses"]
+__all__ = [
+    "capped",
+    "differentiate",
+    "differentiate_cap",
+    "rescale",
+    "scaled",
+    "score",
+    "score_and_differentiate",
+    "token_losses",
+]
 
 SOURCE = Path(__file__).with_name("one_pass.cu")
 
@@ -85,7 +102,7 @@ def score_and_differentiate(
         *(vocabulary, rows_each, rows.scored, rows.first, batch.ids.shape[1]),
         *(batch.corrects_each_token, 1 / rule.temperature, scale, *rule.numbers),
     )
-    kernel = _kernel(tiles, rule.family, rule.bias_correction, out.device.index)
+    kernel = _kernel(tiles, rule.family, bool(rule.bias_correction), out.device.index)
     kernel.launcher(groups * rows_each * tiles.cluster, tiles.threads)(arguments)
 
 

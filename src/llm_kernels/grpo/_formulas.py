@@ -78,8 +78,11 @@ def token_loss(
     distance = ref - lp
     kl = _exp_above_tangent(distance)
     kl_by_lp = -(kl + distance)
-    if bias_correction:
-        # Without a KL term, an infinite ratio must not turn its zero into NaN.
+    # Without a KL term, an infinite ratio must not turn its zero into NaN.
+    if bias_correction == "token":
+        own_ratio = where(distance == 0, 0.0, exp(lp - old))
+        kl, kl_by_lp = kl * own_ratio, -distance * own_ratio
+    elif bias_correction:
         kl = where(distance == 0, 0.0, kl * ratio)
         kl_by_lp = where(distance == 0, 0.0, kl_by_lp * ratio)
         by_ratio = by_ratio + numbers.beta * kl

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
-from torch.autograd.function import once_differentiable
 
+from llm_kernels._distributed import arrived
 from llm_kernels.grpo._arguments import Inputs, Options
 from llm_kernels.grpo._batch import Source, check_activations
-from llm_kernels.grpo._objective import Objective
+from llm_kernels.grpo._objective import Objective, checked_upstream
 from llm_kernels.grpo._problem import Rows
 from llm_kernels.grpo._sweep import Gradients, Sweep, Wanted
 
@@ -82,7 +82,8 @@ def checked_operands(hidden: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
             f"weight has shape {tuple(weight.shape)}, but hidden of shape {tuple(hidden.shape)} "
             f"needs [V, {hidden.shape[2]}]"
         )
-    if torch.is_autocast_enabled(hidden.device.type):
+    hidden, weight = arrived(hidden), arrived(weight)
+    if not hidden.is_meta and torch.is_autocast_enabled(hidden.device.type):
         dtype = torch.get_autocast_dtype(hidden.device.type)
         return hidden.to(dtype), weight.to(dtype)
     if weight.dtype != hidden.dtype:
@@ -101,10 +102,10 @@ class _Loss(torch.autograd.Function):
         return objective.finish(ctx)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if upstream is None:
             return None, None, None, None
+        upstream = checked_upstream(upstream)
         (hidden, weight, *_inputs), objective = ctx.saved_tensors, ctx.objective
         if ctx.early is not None:
             # Whoever receives the gradients may change them, so they are handed over only once.

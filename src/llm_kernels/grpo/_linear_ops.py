@@ -15,12 +15,14 @@ from llm_kernels.grpo._sweep import Wanted
 
 # An operator takes only tensors, numbers and strings, so the options travel by kind.
 _WORDS = ("loss_type", "importance_sampling_level", "backend")
-_NUMBERS = tuple(name for name in Options._fields if name not in (*_WORDS, "num_items_in_batch"))
+_OTHERS = (*_WORDS, "use_bias_correction_kl", "num_items_in_batch")
+_NUMBERS = tuple(name for name in Options._fields if name not in _OTHERS)
+_TRUTHS = {"True": True, "False": False}
 _ARGUMENTS = (
     "Tensor hidden, Tensor weight, bool[] wanted, float[] numbers, bool[] are_given, "
-    "str loss_type, str level, str? backend, Tensor? num_items_in_batch, Tensor? old_logp, "
-    "Tensor? ref_logp, Tensor completion_ids, Tensor advantages, Tensor? completion_mask, "
-    "Tensor? vllm_is_ratio"
+    "str loss_type, str level, str? backend, str bias_correction, Tensor? num_items_in_batch, "
+    "Tensor? old_logp, Tensor? ref_logp, Tensor completion_ids, Tensor advantages, "
+    "Tensor? completion_mask, Tensor? vllm_is_ratio"
 )
 
 
@@ -29,7 +31,7 @@ def loss(
 ) -> tuple[Tensor, list[Tensor]]:
     hidden, weight = _linear.checked_operands(hidden, weight)
     numbers = [getattr(options, name) for name in _NUMBERS]
-    items = options.num_items_in_batch
+    items, bias = options.num_items_in_batch, options.use_bias_correction_kl
     if items is not None and not isinstance(items, Tensor):
         # As a tensor, since it changes with every batch.
         if items < 0:
@@ -42,6 +44,7 @@ def loss(
         [0.0 if each is None else float(each) for each in numbers],
         [each is not None for each in numbers],
         *(getattr(options, name) for name in _WORDS),
+        bias if isinstance(bias, str) else ("True" if bias else "False"),
         *(each.detach() if isinstance(each, Tensor) else each for each in (items, *inputs)),
     )
     kl, clipped = outputs[1].detach(), outputs[2].detach()
@@ -55,8 +58,10 @@ def _unpacked(
         name: value if is_given else None
         for name, value, is_given in zip(_NUMBERS, numbers, are_given, strict=True)
     }
-    named |= zip((*_WORDS, "num_items_in_batch"), rest, strict=False)
-    return Inputs(*rest[len(_WORDS) + 1 :]), Options(**named)
+    named |= zip(_OTHERS, rest, strict=False)
+    bias = named["use_bias_correction_kl"]
+    named["use_bias_correction_kl"] = _TRUTHS.get(bias, bias)
+    return Inputs(*rest[len(_OTHERS) :]), Options(**named)
 
 
 def _is_one_pass(hidden: Tensor, wanted: Wanted, options: Options) -> bool:

@@ -4,13 +4,14 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
+from llm_kernels._distributed import arrived
 from llm_kernels._memory_layout import overlaps_itself
+from llm_kernels._torch_internals import saved_tensors_hooks
 from llm_kernels.grpo._arguments import Inputs, Options
 from llm_kernels.grpo._batch import Source, check_activations
-from llm_kernels.grpo._objective import Objective
-from llm_kernels.grpo._problem import Rows
+from llm_kernels.grpo._objective import Objective, checked_upstream
+from llm_kernels.grpo._problem import Kernels, Rows
 from llm_kernels.grpo._rule import number
 
 Inplace = bool | Literal["forward"]
@@ -30,6 +31,13 @@ def loss(
         grad_scale = None
     source = Source("logits", logits, length=logits.shape[1] - 1)
     objective = Objective(source, inputs, options, reduce, early=grad_scale is not None)
+    if inplace and saved_tensors_hooks(True) is not None:
+        # Under these hooks, which checkpointing uses, autograd does not notice an overwritten
+        # tensor, so another operation that saved the logits would read their gradient instead.
+        inplace = False
+    logits = arrived(logits)
+    if (cap := objective.problem.rule.softcap) is not None:
+        logits = _Cap.apply(logits.contiguous(), cap, objective.kernels)  # type: ignore[no-untyped-call]
     if logits.stride(2) != 1 or (inplace and overlaps_itself(logits)):
         logits = logits.contiguous()
     value, kl, clipped = _Loss.apply(logits, objective, inplace, grad_scale)  # type: ignore[no-untyped-call]
@@ -82,10 +90,10 @@ class _Loss(torch.autograd.Function):
         return outputs
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         if upstream is None:
             return None, None, None, None
+        upstream = checked_upstream(upstream)
         logits, objective = ctx.saved_tensors[0], ctx.objective
         kernels, problem = objective.kernels, objective.problem
         # Whoever receives the gradient may change it, so it is handed over only once.
@@ -103,6 +111,21 @@ class _Loss(torch.autograd.Function):
             slopes = objective.slopes(upstream)
             kernels.differentiate(problem, _rows(logits), gradient, slopes, already_right)
         return gradient, None, None, None
+
+
+class _Cap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, cap: float, kernels: Kernels) -> Tensor:
+        ctx.save_for_backward(logits)
+        ctx.cap, ctx.kernels = cap, kernels
+        return kernels.capped(logits, cap)
+
+    @staticmethod
+    def backward(ctx: Any, of_capped: Tensor) -> tuple[Tensor, None, None]:
+        (logits,) = ctx.saved_tensors
+        gradient = torch.empty_like(logits)
+        ctx.kernels.differentiate_cap(logits, of_capped.contiguous(), ctx.cap, gradient)
+        return gradient, None, None
 
 
 def _rows(logits: Tensor) -> Rows:

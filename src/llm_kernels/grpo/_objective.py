@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import check_backend_name, choose_backend
+from llm_kernels._distributed import arrived
+from llm_kernels._routing import route, unsupported_transform
 from llm_kernels.grpo import _torch
 from llm_kernels.grpo._arguments import Inputs, Options
 from llm_kernels.grpo._batch import Source, checked_batch
@@ -82,6 +84,17 @@ class Objective:
 
     def metrics(self, kl: Tensor, clipped: Tensor) -> list[Tensor]:
         return [kl, clipped] if self.problem.rule.numbers.beta else [clipped]
+
+
+def checked_upstream(upstream: Tensor) -> Tensor:
+    """`once_differentiable` would pass a constant one, and so drop the loss's own curvature."""
+    if route(upstream) == "transform":
+        raise unsupported_transform("the GRPO loss")
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "the GRPO loss has no second derivative, which create_graph=True asks for"
+        )
+    return arrived(upstream)
 
 
 def _kernels(backend: str | None, device: torch.device, one_pass: bool) -> Kernels:

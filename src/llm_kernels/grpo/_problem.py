@@ -63,3 +63,9 @@ class Kernels(Protocol):
 
     def scaled(self, total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
         """The product of a contiguous fp32 tensor and a scalar, rounded once."""
+
+    def capped(self, logits: Tensor, cap: float) -> Tensor:
+        """`cap * tanh(logits / cap)` of a contiguous tensor, in fp32."""
+
+    def differentiate_cap(self, logits: Tensor, of_capped: Tensor, cap: float, out: Tensor) -> None:
+        """Writes the gradient in `logits`, given that in `capped`. All three are contiguous."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
-from llm_kernels.grpo._arguments import Options
+from llm_kernels.grpo._arguments import BiasCorrection, Options
 
 _LOSS_TYPES = ("grpo", "bnpo", "dr_grpo", "dapo", "luspo", "cispo", "sapo", "vespo")
 _OWN_FORMULA = ("cispo", "sapo", "vespo")
@@ -31,8 +31,9 @@ class Hyperparameters(NamedTuple):
 class Rule:
     loss_type: str
     per_sequence: bool  # the importance ratio is the sequence's, not the token's
-    bias_correction: bool
+    bias_correction: BiasCorrection
     temperature: float
+    softcap: float | None
     numbers: Hyperparameters
 
     @property
@@ -75,8 +76,9 @@ def checked_rule(options: Options) -> Rule:
     return Rule(
         loss_type=loss_type,
         per_sequence=level == "sequence",
-        bias_correction=bool(options.use_bias_correction_kl),
+        bias_correction=_bias_correction(options.use_bias_correction_kl, level),
         temperature=positive("temperature", options.temperature),
+        softcap=None if options.softcap is None else positive("softcap", options.softcap),
         numbers=numbers,
     )
 
@@ -93,6 +95,12 @@ def positive(name: str, value: Any, finite: bool = True) -> float:
     if number(name, value, finite) <= 0:
         raise ValueError(f"{name} must be positive, got {value}")
     return float(value)
+
+
+def _bias_correction(given: BiasCorrection, level: str) -> BiasCorrection:
+    if isinstance(given, str) and given != "token":
+        raise ValueError(f"use_bias_correction_kl must be True, False or 'token', got {given!r}")
+    return "token" if given == "token" and level == "sequence" else bool(given)
 
 
 def _clip_width(name: str, value: float) -> float:

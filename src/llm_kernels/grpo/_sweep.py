@@ -15,6 +15,8 @@ _MOST_ROWS = 4096
 # Enough for the products to be bound by arithmetic rather than by reading the weight.
 _FEWEST_ROWS = 512
 _ROWS_OF_A_TILE = 256
+# Of soft-capped logits, which are held in fp32.
+_CAPPED_ROWS = 512
 # Unless the logits' rows start and end at multiples of this, cuBLAS is six times slower.
 _ROW_ALIGNMENT = 64
 
@@ -98,7 +100,10 @@ class Sweep:
             logits = buffer[: len(states), :vocabulary]
             for part in _parts(vocabulary):
                 torch.mm(states, weight[part].T, out=logits[:, part])
-            visit(Rows(logits[None], first, len(states)))
+            if self.problem.rule.softcap is None:
+                visit(Rows(logits[None], first, len(states)))
+            else:
+                self._visit_capped(visit, buffer[: len(states)], first, any(wanted))
             if of_hidden is not None:
                 self._write_rows(of_hidden.flatten(0, 1), chunk, logits)
             if isinstance(of_weight, Tensor):
@@ -107,6 +112,20 @@ class Sweep:
             elif wanted[1]:
                 of_weight = _OnlyChunk(logits, states)
         return Gradients(self._objective.kernels, weight.dtype, of_hidden, of_weight)
+
+    def _visit_capped(
+        self, visit: Callable[[Rows], None], padded: Tensor, first: int, differentiates: bool
+    ) -> None:
+        """The cap's derivative needs the raw logits, so `visit` gets a copy of a few at a time."""
+        kernels, cap = self._objective.kernels, self.problem.rule.softcap
+        assert cap is not None
+        for start in range(0, len(padded), _CAPPED_ROWS):
+            raw = padded[start : start + _CAPPED_ROWS]
+            capped = kernels.capped(raw, cap)
+            visit(Rows(capped[None, :, : len(self._weight)], first + start, len(raw)))
+            if differentiates:
+                kernels.differentiate_cap(raw, capped, cap, raw)
+            del capped
 
     def _states(self, chunk: slice) -> Tensor:
         """A copy, with zeros for any masked tokens."""

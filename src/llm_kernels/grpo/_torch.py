@@ -79,6 +79,16 @@ def scaled(total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.mul(total, factor, out=torch.empty_like(total, dtype=dtype))
 
 
+def capped(logits: Tensor, cap: float) -> Tensor:
+    return logits.to(torch.float32, copy=True).div_(cap).tanh_().mul_(cap)
+
+
+def differentiate_cap(logits: Tensor, of_capped: Tensor, cap: float, out: Tensor) -> None:
+    # Not by 1 - tanh**2, which is only rounding noise where the cap bites.
+    divisor = logits.to(torch.float32, copy=True).div_(cap).cosh_().square_()
+    out.copy_((of_capped / divisor).masked_fill_(of_capped == 0, 0.0))
+
+
 def _gradient(problem: Problem, logits: Tensor, tokens: slice, slopes: Tensor) -> Tensor:
     temperature, slopes = problem.rule.temperature, slopes[:, None]
     _, peak, total, missed = problem.scores[tokens].split(1, 1)

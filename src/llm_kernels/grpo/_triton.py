@@ -9,7 +9,7 @@ from llm_kernels._devices import made_current, multiprocessors
 from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 from llm_kernels._triton_options import LAUNCH_OPTIONS
-from llm_kernels.grpo import _triton_rows, _triton_tokens
+from llm_kernels.grpo import _triton_cap, _triton_rows, _triton_tokens
 from llm_kernels.grpo._problem import Problem, Rows
 
 # Tiles count 16-byte accesses.
@@ -95,6 +95,19 @@ def scaled(total: Tensor, factor: Tensor, dtype: torch.dtype) -> Tensor:
     programs = ceil_div(out.numel(), _TILE * _width(total))
     _launch(_triton_rows.grpo_scaled, programs, total, out, factor, out.numel(), **_tiling(total))
     return out
+
+
+def capped(logits: Tensor, cap: float) -> Tensor:
+    out = torch.empty_like(logits, dtype=torch.float32)
+    programs = ceil_div(out.numel(), _TILE * _width(logits))
+    _launch(_triton_cap.grpo_cap, programs, logits, out, cap, out.numel(), **_tiling(logits))
+    return out
+
+
+def differentiate_cap(logits: Tensor, of_capped: Tensor, cap: float, out: Tensor) -> None:
+    programs = ceil_div(out.numel(), _TILE * _width(logits))
+    arguments = logits, of_capped, out, cap, out.numel()
+    _launch(_triton_cap.grpo_differentiate_cap, programs, *arguments, **_tiling(logits))
 
 
 def _launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constants: Any) -> None:

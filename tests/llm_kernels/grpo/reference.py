@@ -45,16 +45,19 @@ def exact_loss(
     temperature=0.9, beta=0.04, eps_low=0.2, eps_high=0.4, loss_type="dapo",
     max_completion_length=None, importance_sampling_level="token", reduce=False,
     sapo_temperature_pos=1.0, sapo_temperature_neg=1.05, vllm_is_ratio=None, delta=None,
-    use_bias_correction_kl=False, num_items_in_batch=None,
+    use_bias_correction_kl=False, num_items_in_batch=None, softcap=None,
     vespo_k_pos=2.0, vespo_lambda_pos=3.0, vespo_k_neg=3.0, vespo_lambda_neg=2.0,
 ):  # fmt: skip
     """`[loss, kl, clipped]` of rows that each score a token."""
+    if softcap is not None:
+        logits = softcap * torch.tanh(logits.double() / softcap)
     lp = log_probabilities(logits, completion_ids, temperature)
     sequences, length = lp.shape
     mask = torch.ones_like(lp) if completion_mask is None else completion_mask.double()
     n, tokens = mask.sum(1, keepdim=True), mask.sum().clamp(min=1)
     a = advantages.double()[:, None]
     log_ratio = lp - (lp.detach() if old_logp is None else old_logp.double())
+    own_ratio = log_ratio.exp()
     if importance_sampling_level == "sequence":
         log_ratio = ((log_ratio * mask).sum(1, keepdim=True) / n.clamp(min=1)).expand_as(lp)
     r = log_ratio.exp()
@@ -85,7 +88,7 @@ def exact_loss(
     kl = torch.zeros_like(lp)
     if beta:
         d = ref_logp.double() - lp
-        kl = (d.exp() - d - 1) * (r if use_bias_correction_kl else 1)
+        kl = (d.exp() - d - 1) * {False: 1, True: r, "token": own_ratio}[use_bias_correction_kl]
     loss, kl, clipped = (loss + beta * kl) * mask, kl * mask, clipped * mask
     if not reduce:
         return [loss, kl, clipped]

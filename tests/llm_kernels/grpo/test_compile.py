@@ -81,7 +81,9 @@ def compile_triton_kernels(capability):
     step(dtype=torch.float16, loss_type="cispo", grad_scale=1.0, use_bias_correction_kl=True)
     step(dtype=torch.float32, loss_type="sapo", **FASTEST)
     step(loss_type="vespo")
-    step(importance_sampling_level="sequence")
+    step(importance_sampling_level="sequence", use_bias_correction_kl="token")
+    capped = _cuda.capped(logits := torch.ones(64, 64).bfloat16(), 30.0)
+    _cuda.differentiate_cap(logits, capped, 30.0, logits)
     _cuda.scaled(torch.ones(64, 64), torch.ones(()), torch.bfloat16)
     assert len(compiled) > known
 

@@ -27,6 +27,8 @@ SHARED = [
     ({"loss_type": "dr_grpo", "max_completion_length": 0}, "max_completion_length must be pos"),
     ({"num_items_in_batch": -1}, "num_items_in_batch must not be negative"),
     ({"num_items_in_batch": torch.ones(2)}, r"num_items_in_batch has shape \(2,\)"),
+    ({"softcap": 0}, "softcap must be positive"),
+    ({"use_bias_correction_kl": "sequence"}, "use_bias_correction_kl must be True, False or"),
     ({"ref_logp": None}, "ref_logp is None, but beta is 0.04"),
     ({"old_logp": torch.zeros(2, 4)}, r"old_logp has shape \(2, 4\).* needs \(2, 3\)"),
     ({"advantages": torch.zeros(2, 1)}, r"advantages has shape \(2, 1\).* needs \(2,\)"),

@@ -19,7 +19,7 @@ from tests.llm_kernels.grpo.reference import (
 pytestmark = pytest.mark.gpu
 
 FASTEST = {"grad_scale": 1.0, "inplace": "forward"}
-PATHS = [{}, FASTEST | {"backend": "cuda"}, FASTEST | {"backend": "triton"}]
+PATHS = [{}, {"inplace": True}, FASTEST | {"backend": "cuda"}, FASTEST | {"backend": "triton"}]
 
 
 def results(function, logits, inputs, **options):
@@ -28,12 +28,13 @@ def results(function, logits, inputs, **options):
     return outputs, torch.autograd.grad(outputs[0].sum(), logits)[0]
 
 
-def test_the_signature_starts_as_ligers():
+def test_the_signature_starts_as_ligers_but_for_one_default():
     liger = pytest.importorskip("liger_kernel.transformers.grpo_loss").triton_grpo_loss
     ours, theirs = (
         [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
         for function in (grpo_loss, liger)
     )
+    theirs[theirs.index(("inplace", True))] = "inplace", False
     assert ours[: len(theirs)] == theirs
 
 
@@ -88,11 +89,13 @@ def test_more_than_2_to_the_31_logits(path):
 @pytest.mark.parametrize("level", ["token", "sequence"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("length", [101, 500], ids=["one chunk", "several"])
-def test_fused_linear_in_chunks(dtype, level, length):
+@pytest.mark.parametrize("softcap", [None, 3.0])
+def test_fused_linear_in_chunks(dtype, level, length, softcap):
     torch.manual_seed(0)
     hidden = torch.randint(-1, 2, (3, length, 256), device="cuda").to(dtype).requires_grad_()
     weight = torch.randint(-1, 2, (5003, 256), device="cuda").to(dtype).div(8).requires_grad_()
     inputs = token_inputs(hidden @ weight.T) | {"importance_sampling_level": level}
+    inputs["softcap"] = softcap
     wide = [each.detach().double().requires_grad_() for each in (hidden, weight)]
     exact = exact_loss(wide[0] @ wide[1].T, **inputs, reduce=True)
     got = flattened(fused_linear_grpo_loss(hidden, weight, **inputs))

@@ -47,7 +47,14 @@ def compare(backend, hidden, weight, inputs, upstream=1.0, loss=fused_linear_grp
             assert error < 0.6 * torch.finfo(ours.dtype).eps + 5e-6
 
 
-@pytest.mark.parametrize(("loss_type", "level"), VARIANTS)
+# The types that clip differ only in their reduction, which is the same code as on logits.
+@pytest.mark.parametrize(
+    ("loss_type", "level"),
+    [
+        *VARIANTS[4:9],
+        *(pytest.param(*v, marks=pytest.mark.slow) for v in VARIANTS[:4] + VARIANTS[9:]),
+    ],
+)
 def test_every_type_and_level(backend, loss_type, level):
     hidden, weight, inputs = case(backend)
     compare(
@@ -77,6 +84,16 @@ def test_any_tokens_may_be_masked(backend, level, valid):
     else:
         per_sequence = 1 + inputs["advantages"] / 9
         compare(backend, hidden, weight, inputs, 0.37, vllm_is_ratio=per_sequence, **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "level"),
+    [(torch.float32, "token"), (torch.float16, "token"), (torch.bfloat16, "sequence")],
+)
+def test_soft_capping(backend, dtype, level, monkeypatch):
+    monkeypatch.setattr(_sweep, "_CAPPED_ROWS", 3)
+    hidden, weight, inputs = case(backend, dtype)
+    compare(backend, hidden, weight, inputs, 3.0, importance_sampling_level=level, softcap=4.0)
 
 
 def test_a_loss_scale_rescues_a_float16_gradient(backend):
@@ -182,7 +199,7 @@ def compiled():
         (torch.float32, None, {"delta": 1.3, "loss_type": "dr_grpo", "max_completion_length": 9}),
         (torch.float32, 0, {"importance_sampling_level": "sequence", "beta": 0}),
         (torch.float32, 1, {"loss_type": "vespo", "use_bias_correction_kl": True}),
-        (torch.float16, None, {"num_items_in_batch": 11}),
+        (torch.float16, None, {"num_items_in_batch": 11, "softcap": 4.0}),
     ],
     ids=str,
 )

@@ -143,6 +143,37 @@ def test_micro_batches_add_up_to_the_whole_batch(backend):
         torch.testing.assert_close(4 * leaf.grad, whole[part])
 
 
+@pytest.mark.parametrize("level", ["token", "sequence"])
+def test_bias_correction_by_each_tokens_own_ratio(backend, level):
+    options = {"importance_sampling_level": level, "use_bias_correction_kl": "token", "beta": 0.5}
+    compare(backend, *case(backend), **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cap", "path"),
+    [
+        (torch.float32, 1.5, "in backward"),
+        (torch.float32, 1e6, "in forward, in place"),
+        (torch.bfloat16, 0.5, "in forward"),
+        (torch.float16, 30, "in backward, in place"),
+    ],
+)
+def test_soft_capping(backend, dtype, cap, path):
+    logits, inputs = case(backend, (2, 3, 75), dtype)
+    inputs["old_logp"] = None
+    _, gradient = compare(backend, logits, inputs, 64.0, PATHS[path], reduce=True, softcap=cap)
+    logits[:, -1] = logits[1, 1] = torch.nan
+    _, dirty = run(backend, logits, inputs, 64.0, **PATHS[path], reduce=True, softcap=cap)
+    assert torch.equal(dirty, gradient)
+
+
+def test_by_default_the_logits_stay(backend):
+    logits, inputs = case(backend, (2, 3, 20))
+    original = logits.clone()
+    run(backend, logits, inputs)
+    assert torch.equal(logits, original)
+
+
 def test_max_completion_length(backend):
     compare(backend, *case(backend), reduce=True, loss_type="dr_grpo", max_completion_length=11)
 
@@ -168,7 +199,7 @@ def test_when_the_logits_are_overwritten(backend, path):
         torch.testing.assert_close(torch.autograd.grad(2 * loss, logits)[0], 2 * first)
 
 
-@pytest.mark.parametrize("path", [{}, PATHS["in forward, in place"]])
+@pytest.mark.parametrize("path", [PATHS["in backward, in place"], PATHS["in forward, in place"]])
 def test_an_operation_that_needs_the_overwritten_logits_raises(backend, path):
     raw, inputs = case(backend, (2, 3, 20))
     loss, _ = grpo_loss(
@@ -207,7 +238,7 @@ def test_views_leave_their_neighbours_alone(backend, path, view):
 
 def test_logits_shared_between_sequences(backend):
     logits = random_logits((1, 3, 20), torch.float32, backend[1]).expand(2, 3, 20)
-    compare(backend, logits, token_inputs(logits[:, :-1]))
+    compare(backend, logits, token_inputs(logits[:, :-1]), path={"inplace": True})
 
 
 @pytest.mark.parametrize("path", [PATHS["in backward"], PATHS["in forward, in place"]])
