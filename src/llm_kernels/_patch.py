@@ -9,7 +9,7 @@ from torch.func import functional_call
 
 from llm_kernels.fp8._module import FP8Linear
 from llm_kernels.rmsnorm import _torch
-from llm_kernels.rmsnorm._module import OffsetRMSNorm, RMSNorm
+from llm_kernels.rmsnorm._takeover import is_ligers, take_over
 
 _KNOWN_NORM = re.compile(r"(Llama|Mistral|Ministral|Mixtral|Qwen|Gemma)\w*RMSNorm")
 # Not the output head or a router, which lose the most accuracy.
@@ -21,7 +21,7 @@ _PROBE_WIDTH = 8
 def patch(model: nn.Module, *, fp8: bool = False) -> list[str]:
     """Swaps the norms that it knows, and with `fp8` the projections. Returns their names.
 
-    A norm keeps its parameter and its hooks, so optimisers and checkpoints still fit.
+    A norm keeps its class, its parameter and its hooks, so optimisers and checkpoints still fit.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
@@ -32,7 +32,7 @@ def patch(model: nn.Module, *, fp8: bool = False) -> list[str]:
     for name in names:
         module = model.get_submodule(name)
         if form := _form_of(module):
-            module.__class__, vars(module)["eps"] = form
+            take_over(module, *form)
             swapped.append(name)
         elif fp8 and type(module) is nn.Linear and _is_plain_projection(name, module, uses):
             model.set_submodule(name, FP8Linear.from_linear(module))
@@ -40,11 +40,13 @@ def patch(model: nn.Module, *, fp8: bool = False) -> list[str]:
     return swapped
 
 
-def _form_of(module: nn.Module) -> tuple[type[RMSNorm], float] | None:
-    """By what it computes, since classes of like names differ in where they put a 1."""
+def _form_of(module: nn.Module) -> tuple[float, bool] | None:
+    """The eps of a norm that can be swapped, and whether it adds 1 to its weight."""
     kind = type(module)
     is_known = kind.__module__.startswith("transformers.") and _KNOWN_NORM.fullmatch(kind.__name__)
-    if not (is_known and _runs_its_own_forward(module)):
+    # Applied before a model is built, Liger's patch puts its own classes in.
+    from_liger = kind.__module__ == "liger_kernel.transformers.rms_norm"
+    if not ((is_known or from_liger) and _runs_its_own_forward(module)):
         return None
     eps = getattr(module, "variance_epsilon", getattr(module, "eps", None))
     parameters = dict(module.named_parameters())
@@ -52,6 +54,14 @@ def _form_of(module: nn.Module) -> tuple[type[RMSNorm], float] | None:
         return None
     if parameters["weight"].dim() != 1 or parameters["weight"].dtype not in _DTYPES:
         return None
+    if from_liger:
+        offset = getattr(module, "offset", None)
+        return (float(eps), offset == 1) if offset in (0, 1) else None
+    return _probed_form(module, float(eps))
+
+
+def _probed_form(module: nn.Module, eps: float) -> tuple[float, bool] | None:
+    """By what it computes, since classes of like names differ in where they put a 1."""
     weight = torch.linspace(0.25, 2, _PROBE_WIDTH, dtype=torch.float32, device="cpu")
     # In the second row, eps is as large as the mean square.
     x = torch.stack([weight - 1, weight * max(eps, 1e-12) ** 0.5])
@@ -59,9 +69,10 @@ def _form_of(module: nn.Module) -> tuple[type[RMSNorm], float] | None:
         theirs = functional_call(_Unhooked(module), {"norm.weight": weight}, (x,))
     except (RuntimeError, TypeError):
         return None
-    for form, scale in ((RMSNorm, weight), (OffsetRMSNorm, weight + 1)):
-        if torch.allclose(theirs, _torch.rms_norm(x, scale, eps), rtol=1e-5, atol=1e-12):
-            return form, float(eps)
+    for adds_one in (False, True):
+        ours = _torch.rms_norm(x, weight + adds_one, eps)
+        if torch.allclose(theirs, ours, rtol=1e-5, atol=1e-12):
+            return eps, adds_one
     return None
 
 
@@ -71,12 +82,12 @@ class _Unhooked(nn.Module):
         self.norm = norm
 
     def forward(self, x: torch.Tensor) -> object:
-        return self.norm.forward(x)
+        return type(self.norm).forward(self.norm, x)
 
 
 def _runs_its_own_forward(module: nn.Module) -> bool:
-    """Liger's patch and accelerate's offloading put another on the instance."""
-    return "forward" not in vars(module)
+    """Or Liger's, which computes the same. Offloading, for one, puts another on the instance."""
+    return "forward" not in vars(module) or is_ligers(vars(module)["forward"])
 
 
 def _is_plain_projection(name: str, linear: nn.Linear, uses: Counter[int]) -> bool:

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from llm_kernels.rmsnorm import _eager
 from tests.llm_kernels import interpreter
 from tests.llm_kernels.offline import Compiler
 
@@ -11,6 +12,14 @@ def quick_interpreter():
         if not torch.cuda.is_available():
             interpreter.skip_needless_work(monkeypatch)
         yield
+
+
+@pytest.fixture
+def our_norms(monkeypatch):
+    """Gains an entry whenever `rms_norm` runs."""
+    calls, run = [], _eager.rms_norm
+    monkeypatch.setattr(_eager, "rms_norm", lambda *given: calls.append(1) or run(*given))
+    return calls
 
 
 @pytest.fixture(scope="session")

@@ -14,6 +14,9 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(hidden))
         self.eps = eps
 
+    def reset_parameters(self) -> None:
+        nn.init.ones_(self.weight)
+
     def forward(self, hidden_states: Tensor) -> Tensor:
         weight = self.weight
         # Under autocast, a 16-bit weight can meet an input of any other dtype.
@@ -23,10 +26,3 @@ class RMSNorm(nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[0]}, eps={self.eps}"
-
-
-class OffsetRMSNorm(RMSNorm):
-    """Gemma's form, which scales by `1 + weight`. In 16 bits that sum would lose the weight."""
-
-    def forward(self, hidden_states: Tensor) -> Tensor:
-        return rms_norm(hidden_states, self.weight.float() + 1, self.eps)
