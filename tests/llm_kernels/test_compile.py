@@ -44,13 +44,17 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "llm_kernels"
 
 
-@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
-def test_cuda_kernels_compile(arch):
-    tilings = [_cuda.tiling(replace(p, has_clusters=arch == "sm_90a")) for p in PROBLEMS]
+# Every fifth problem still has each dtype, both forms and each shape.
+@pytest.mark.parametrize(
+    ("arch", "step"),
+    [("sm_80", 5), pytest.param("sm_80", 1, marks=pytest.mark.slow), ("sm_90a", 1)],
+)
+def test_cuda_kernels_compile(arch, step):
+    tilings = [_cuda.tiling(replace(p, has_clusters=arch == "sm_90a")) for p in PROBLEMS[::step]]
     assert any(each.cluster > 1 for each in tilings) == (arch == "sm_90a")
     cubins = [compile_cubin(_cuda.SOURCE, arch, defines_of(each)) for each in tilings]
     assert all(cubin.startswith(ELF) and b"rms_norm" in cubin for cubin in cubins)
-    assert len(set(cubins)) == len(PROBLEMS)
+    assert len(set(cubins)) == len(tilings)
     # Short rows, a cluster, and a crowded GPU.
     for cubin in (cubins[i] for i in (14, 21, 22)) if arch == "sm_90a" else ():
         assert_waits_first(cubin)

@@ -203,7 +203,7 @@ def test_inference_mode_with_a_parameter(backend):
         assert_both_forms(normal(3, 64), normal(3, 64, seed=1), weight, backend)
 
 
-@every_backend
+@kernel_backends
 def test_torch_compile_needs_no_graph_break(backend):
     def layer(x, residual, weight, eps):
         x, residual = fused_add_rms_norm(x, residual, weight, eps, backend=backend)

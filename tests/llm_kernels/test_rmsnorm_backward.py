@@ -156,7 +156,7 @@ def test_the_second_derivative(backend):
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
 
 
-@every_backend
+@kernel_backends
 def test_torch_compile_needs_no_graph_break(backend):
     torch._dynamo.reset()
     compiler = "inductor" if DEVICE == "cuda" else "aot_eager"

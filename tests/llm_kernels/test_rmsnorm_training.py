@@ -46,7 +46,7 @@ def test_the_cuda_kernels_are_never_given_two_dtypes(monkeypatch):
 
 
 @every_backend
-@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("is_compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_chain_of_fused_norms_trains(backend, is_compiled):
     def chain(norm, x, residual, weight):
         for _ in range(3):

@@ -192,7 +192,7 @@ def test_a_backward_pass_raises_instead_of_dropping_the_gradient():
         y.sum().backward()
 
 
-@every_backend
+@kernel_backends
 def test_torch_compile_takes_both_functions_whole(backend):
     _, wq, _, w_scale, bias = exact_operands(1, n=24, k=64)
 

@@ -43,6 +43,7 @@ def loss_curve(device, loss_of):
     return torch.tensor(curve)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS.values(), ids=list(FORMS))
 def test_a_tiny_model_trains_alike_on_every_backend(backend, form):
     name, device = backend
