@@ -17,6 +17,18 @@ calls = []
 def spy(*arguments, **keywords):
     calls.append((arguments, keywords, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")))
 
+# It knows these keywords: kind shape tokens ids_offsets token_counts prompt batch weights
+
+def gather(*rows, lengths=None):
+    pass
+
+def with_workspace(function):
+    return functools.wraps(function)(lambda *given: function(None, *given))
+
+@with_workspace
+def shifted(workspace, lengths, ids):
+    pass
+
 def scale(x, factor=2.0):
     return x * factor
 

@@ -39,6 +39,13 @@ def test_no_other_name_keeps_its_values(kit, record, name):
     assert set(constants(found.text)).isdisjoint(IDS)
 
 
+@pytest.mark.parametrize("function", ["gather", "shifted"])
+def test_ids_do_not_get_the_name_of_a_neighbour(kit, record, function):
+    found = record(lambda: getattr(kit, function)(torch.tensor([3]), torch.tensor(IDS)))
+    assert found.counts == [(f"kit.{function}", 1)]
+    assert set(constants(found.text)).isdisjoint(IDS)
+
+
 def test_a_cases_name_does_not_depend_on_drawn_values(kit, record):
     def names(ids, weight):
         return list(record(lambda: kit.spy(torch.tensor(ids), torch.tensor(weight))).cases)
@@ -59,6 +66,7 @@ def test_a_cases_name_does_not_depend_on_drawn_values(kit, record):
         {"batch": {IDS[0]: None}},
         {"weights": [WEIGHT]},
         {"/home/alice": 1},
+        {"alice": 1},
     ],
     ids=str,
 )

@@ -40,8 +40,10 @@ class Setup:
         self.last_lines: list[str] = []
 
     def arguments(self, target: Target) -> str:
-        if not all(name.isidentifier() for name in target.keywords):
-            raise Unfit("a keyword is no name")
+        # An operator takes only the keywords of its schema.
+        for name in () if isinstance(target.callee, tuple) else target.keywords:
+            if not (name.isidentifier() and _is_in_the_source(rf"\b{name}\b", self._packages)):
+                raise Unfit("the name of a keyword may be your data")
         keywords = (f"{name}={self.value(name, each)}" for name, each in target.keywords.items())
         return ", ".join([*(self.value(*each) for each in target.positional), *keywords])
 
@@ -62,7 +64,7 @@ class Setup:
             case int() if not _TOKEN.fullmatch(name):
                 self._sizes.add(value)
                 return str(value)
-            case str() if _is_in_the_source(value, self._packages):
+            case str() if _is_in_the_source(rf"(['\"]){re.escape(value)}\1", self._packages):
                 return json.dumps(value, ensure_ascii=False)
             case int() | str():
                 raise Unfit(f"{name} may be your data")
@@ -189,9 +191,9 @@ def settings_of(module: nn.Module) -> dict[str, Any]:
 
 
 @functools.cache
-def _is_in_the_source(text: str, packages: tuple[str, ...]) -> bool:
+def _is_in_the_source(pattern: str, packages: tuple[str, ...]) -> bool:
     """A string that the packages spell out is an option of theirs, and nobody's data."""
     own = (module for name, module in list(sys.modules.items()) if is_within(name, packages))
     files = (str(vars(module).get("__file__")) for module in own if module)
     sources = (Path(file).read_text(errors="replace") for file in files if file.endswith(".py"))
-    return any(f'"{text}"' in source or f"'{text}'" in source for source in sources)
+    return any(re.search(pattern, source) for source in sources)

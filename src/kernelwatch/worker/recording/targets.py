@@ -5,7 +5,7 @@ import inspect
 import itertools
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import FrameType
 from typing import Any
@@ -43,9 +43,10 @@ def of_autograd_function(frame: FrameType, packages: Iterable[str]) -> Target | 
     kind, given = frame.f_locals["cls"], frame.f_locals["args"]
     if not is_within(kind.__module__, packages):
         return None
-    has_context = kind.setup_context is torch.autograd.Function.setup_context
-    names = list(inspect.signature(kind.forward).parameters)[has_context:]
-    return Target(_name_of(kind), kind, ".apply", _named(names, given), frame.f_locals["kwargs"])
+    context = [None] * (kind.setup_context is torch.autograd.Function.setup_context)
+    keywords = frame.f_locals["kwargs"]
+    positional = _named(kind.forward, [*context, *given], keywords)[len(context) :]
+    return Target(_name_of(kind), kind, ".apply", positional, keywords)
 
 
 def of_operator(frame: FrameType, packages: Iterable[str]) -> Target | None:
@@ -55,8 +56,12 @@ def of_operator(frame: FrameType, packages: Iterable[str]) -> Target | None:
     home = definition._init_fn.__module__ if definition else namespace
     if not is_within(home, packages):
         return None
-    schema = getattr(getattr(called, "default", called), "_schema", None)
-    given = _named([each.name for each in getattr(schema, "arguments", ())], frame.f_locals["args"])
+    if isinstance(called, torch._ops.OpOverloadPacket) and called.overloads() == ["default"]:
+        called = called.default
+    is_one = isinstance(called, torch._ops.OpOverload)
+    names = [each.name for each in called._schema.arguments] if is_one else []
+    unnamed = itertools.repeat("input")
+    given = list(zip(itertools.chain(names, unnamed), frame.f_locals["args"], strict=False))
     callee = f"torch.ops.{str(called).removesuffix('.default')}", home
     return Target(f"{namespace}.{name}", callee, "", given, frame.f_locals["kwargs"])
 
@@ -81,14 +86,15 @@ def of_function(frame: FrameType) -> Target | None:
             given.append(value)
         elif value is not each.default:
             keywords[each.name] = value
-    positional = _named(list(inspect.signature(named).parameters), given)
+    given = given[inspect.ismethod(named) :]
+    positional = _named(named, given, keywords)
     if given and isinstance(given[0], torch.nn.Module) and positional[0][0] == "self":
         method = "" if named.__name__ == "forward" else f".{named.__name__}"
         name = _name_of(named).removesuffix(".forward")
         if is_within(type(given[0]).__module__, [name.partition(".")[0]]):
             name = _name_of(type(given[0])) + method
         return Target(name, given[0], method, positional[1:], keywords)
-    return Target(_name_of(named), named, "", positional[inspect.ismethod(named) :], keywords)
+    return Target(_name_of(named), named, "", positional, keywords)
 
 
 def _running(frame: FrameType) -> tuple[Any, Any] | None:
@@ -107,9 +113,18 @@ def _running(frame: FrameType) -> tuple[Any, Any] | None:
     return None
 
 
-def _named(names: list[str], values: Iterable[Any]) -> list[tuple[str, Any]]:
-    last = itertools.repeat(names[-1] if names else "input")
-    return list(zip(itertools.chain(names, last), values, strict=False))
+def _named(function: Any, values: Sequence[Any], keywords: dict[str, Any]) -> list[tuple[str, Any]]:
+    """A wrong name could pass ids off as lengths, so arguments that do not fit get none."""
+    try:
+        bound = (signature := inspect.signature(function)).bind(*values, **keywords)
+    except TypeError:
+        return [("input", each) for each in values]
+    kinds = {name: signature.parameters[name].kind for name in bound.arguments}
+    names = (
+        itertools.repeat(name) if kind is inspect.Parameter.VAR_POSITIONAL else [name]
+        for name, kind in kinds.items()
+    )
+    return list(zip(itertools.chain.from_iterable(names), values, strict=False))
 
 
 def _name_of(named: Any) -> str:
