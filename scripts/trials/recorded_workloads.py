@@ -15,6 +15,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -146,9 +147,12 @@ class Trial:
 
 
 @contextlib.contextmanager
-def gpu(mode: int) -> Iterator[None]:
-    """The lock is a file, so trials that were started apart take turns too."""
-    with Path(tempfile.gettempdir(), f"kernelwatch-trial-{os.getuid()}.lock").open("w") as file:
+def lock(name: str, mode: int) -> Iterator[None]:
+    """Whoever has the GPU open shares "open", and whoever gives it work shares "busy".
+
+    They are files, so trials that were started apart take turns too.
+    """
+    with Path(tempfile.gettempdir(), f"kernelwatch-{name}-{os.getuid()}.lock").open("w") as file:
         fcntl.flock(file, mode)
         yield
 
@@ -161,20 +165,22 @@ def step(trial: Trial, setup: str, slowdown: tuple[str, str, int], *options: str
     text = (slow / name).read_text()
     call = re.search(statement, text, re.S | re.M)[0]
     (slow / name).write_text(text.replace(call, repeats * call.replace("return ", "") + call, 1))
-    with gpu(fcntl.LOCK_SH), contextlib.ExitStack() as stack:
-        sides = [
-            stack.enter_context(trial.start("step.py", "--measure", path=each / "src"))
-            for each in (trial.folder, slow)
-        ]
-        in_the_run = trial.record(*options, "--", "step.py")
-        for side in sides:
-            while side.stdout.readline() not in ("ready\n", ""):
-                pass
-        # The least of several, in alternation, since the other trials may be using the GPU.
-        before, after = map(min, zip(*(map(ask, sides) for _ in range(trial.steps)), strict=True))
+    with lock("open", fcntl.LOCK_SH), contextlib.ExitStack() as stack:
+        with lock("busy", fcntl.LOCK_SH):
+            sides = [
+                stack.enter_context(trial.start("step.py", "--measure", path=each / "src"))
+                for each in (trial.folder, slow)
+            ]
+            in_the_run = trial.record(*options, "--", "step.py")
+            for side in sides:
+                while side.stdout.readline() not in ("ready\n", ""):
+                    pass
+        with lock("busy", fcntl.LOCK_EX):
+            steps = [list(map(ask, sides)) for _ in range(trial.steps)]
+    before, after = map(statistics.median, zip(*steps, strict=True))
     trial.say(f"torch.profiler's step: {before * 1e3:.4f} ms, slowed {after * 1e3:.4f} ms")
     shutil.copy(slow / name, trial.folder / name)
-    with gpu(fcntl.LOCK_EX):
+    with lock("open", fcntl.LOCK_EX):
         (workload,) = trial.gate().get("workloads", [{"reason": "the gate gave none"}])
     if workload["reason"]:
         trial.say(f"RESULT no sum: {workload['reason']}")
@@ -208,11 +214,11 @@ def tests(trial: Trial, liger: Path) -> None:
     file = "test/transformers/test_softmax.py"
     for name in "test/__init__.py", "test/conftest.py", "test/utils.py", file:
         shutil.copy(liger / name, trial.folder / name)
-    with gpu(fcntl.LOCK_SH):
+    with lock("open", fcntl.LOCK_SH), lock("busy", fcntl.LOCK_SH):
         trial.record(
             "--", "-m", "pytest", "-q", file, "-k", "test_liger_softmax and shape3 or shape4"
         )
-    with gpu(fcntl.LOCK_EX):
+    with lock("open", fcntl.LOCK_EX):
         trial.say(f"RESULT {trial.gate()['summary']}")
 
 
