@@ -9,6 +9,7 @@ import contextlib
 import json
 import multiprocessing
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -79,15 +80,19 @@ def count(seconds: float, only: str) -> None:
                 errors = [each.doc or "it calls no timer" for each in found if is_stand_in(each)]
                 state = "failed" if not cases else "in part" if errors else "tracked"
                 detail = "; ".join([f"{len(cases)} cases", *errors])
+                state = "crowded" if re.search("out of memory|busy", detail) else state
             took = time.monotonic() - begun
             print(f"{state:10} {took:4.0f} s  {Path(script).name}: {detail}", flush=True)
             return state
 
-        scripts = [each for each in build.suite.scripts.files() if only in each]
+        scripts = [each for each in build.suite.scripts.files() if re.search(only, each)]
         # Those that make a vocabulary's weights take longest, so they start first.
         scripts.sort(key=lambda each: not any(w in each for w in ("_loss", "linear", "embedding")))
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             states = list(pool.map(describe, scripts))
+        # The commands also try these again, alone.
+        pairs = zip(scripts, states, strict=True)
+        states = [describe(script) if state == "crowded" else state for script, state in pairs]
     totals = ", ".join(f"{states.count(each)} {each}" for each in sorted(set(states)))
     print(f"{len(scripts)} scripts in {time.monotonic() - started:.0f} s: {totals}", flush=True)
 
@@ -142,7 +147,7 @@ def main() -> None:
     parser.add_argument("checkout", type=Path)
     parser.add_argument("parts", nargs="+", choices=["count", "gate"])
     parser.add_argument("--seconds", type=float, default=120, help="when the count gives up")
-    parser.add_argument("--only", default="", help="a part of the names of the scripts to count")
+    parser.add_argument("--only", default="", help="a pattern for the scripts to count")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         copy(args.checkout, folder := Path(scratch, "liger"))

@@ -195,7 +195,8 @@ class Sequential(StoppingRule):
         due = suspects.union(undecided, cases_of(self._gains.open))
         cases = [case for case in self._cases if case in due]
         # A peer can take longer to load than all else in a round, so it needs a reason to run.
-        with_controls = any(not _is_known_to_differ(case, samples) for case in suspects) or (
+        has_cause = any(_is_known_to_differ(case, samples) for case in suspects)
+        with_controls = bool(suspects and not has_cause) or (
             self.rounds < _FEWEST_ROUNDS
             and not any(r and r.signature for case in self._cases for r in samples.records(case))
         )

@@ -9,7 +9,7 @@ from tests.kernelwatch.warm import WarmScratch
 # Each notes its imports, with its name, in a file beside it.
 NOTING = "import os\nprint(__name__, file=open(os.path.dirname(__file__) + '/imports', 'a'))\n"
 LIBRARIES = {
-    "slow": "import deeper",
+    "slow": "import deeper  # It mentions PYTHONHASHSEED.",
     # Its thread has the name of jemalloc's, which a worker does not miss.
     "deeper": "import threading\nthread = threading.Thread(target=threading.Event().wait, daemon=1)"
     "\nthread.start()\nwith open(f'/proc/self/task/{thread.native_id}/comm', 'w') as name:"
@@ -48,7 +48,7 @@ def test_what_a_fork_can_inherit_is_imported_once_and_the_rest_each_time(run):
     suite = """
         import os
         def track_it():
-            os.environ["UNRELATED"] = "1"
+            os.environ["UNRELATED"] = os.environ["PYTHONHASHSEED"] = "1"
             clean = "OMP_SCHEDULE" not in os.environ
             import threaded, toy, plugin, steering
             return plugin.COST * threaded.thread.is_alive() * clean

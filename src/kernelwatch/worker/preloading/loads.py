@@ -25,6 +25,8 @@ _STEERING = re.compile(
     r"(?!.*CACHE)(CUDA|CUBLAS|CUDNN|NVIDIA|NCCL|PYTORCH|TRITON|XLA|OMP|MKL|OPENBLAS|HIP)_\w*"
 )
 
+# Many a function that seeds everything sets it, although Python reads it only when it starts.
+_WITHOUT_EFFECT = "PYTHONHASHSEED"
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 # PyArrow's allocator, which pandas and so transformers load. After a fork, it does without it.
@@ -126,7 +128,7 @@ class _MeasuredPackages:
 
 
 def refusal_over(variable: str) -> Refusal | None:
-    for load in LOADS:
+    for load in LOADS if variable != _WITHOUT_EFFECT else ():
         if load.minds(variable):
             return Refusal(load.package, f"it may read {variable}, which the benchmarks set")
     return None
