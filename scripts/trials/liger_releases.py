@@ -14,11 +14,12 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
 from kernelwatch.compare.outputs import conduct_differences, value_differences
 from kernelwatch.model.case import Case, all_series, cases_of
-from kernelwatch.model.sample import NoAnswer
+from kernelwatch.model.sample import Calibration
 from kernelwatch.model.tasks import Answer, Time
 from kernelwatch.project.discovery import discover
 from kernelwatch.project.environments import Environments
@@ -110,38 +111,44 @@ def gate(folder: Path, before: str, after: str) -> None:
     print(f"{before} -> {after}: exit {done.returncode}\n{done.stdout}", flush=True)
 
 
+def task_for(case: Case) -> Time:
+    """The losses wait for the GPU. Finding that out would cost each a process."""
+    is_loss = any(word in case.name for word in ("entropy", "kl_div", "jsd"))
+    return Time(case, Calibration("cupti" if is_loss else None), wants_outputs=True)
+
+
+def difference(before: Answer, after: Answer) -> str | None:
+    old, new = (getattr(each, "outputs", None) for each in (before, after))
+    if not (old and new and old.arrays and old.inputs == new.inputs):
+        return f"not compared ({[getattr(each, 'summary', '') for each in (before, after)]})"
+    return next(iter(value_differences(old, new) + conduct_differences(old, new)), None)
+
+
 def suspects(versions: list[str]) -> list[tuple[str, str]]:
-    answers: dict[tuple[int, Case], Answer] = {}
+    found: dict[tuple[str, str], None] = {}
+    answers = defaultdict[Case, dict[str, Answer]](dict)
+
+    def report(case: Case) -> None:
+        pairs = itertools.pairwise(versions)
+        texts = {pair: difference(*map(answers[case].get, pair)) for pair in pairs}
+        remarks = {pair: f"  {' -> '.join(pair)}: {text}" for pair, text in texts.items() if text}
+        title = f"{case.name}: {len(texts) - len(remarks)} of {len(texts)} steps alike"
+        print(title, *remarks.values(), sep="\n", flush=True)
+        found.update(dict.fromkeys(remarks))
+
     with open_project(None, None, print) as project:
-        environment, commits = Environments(project, "trial").get(), map(project.commit, versions)
-        builds = [project.build(commit, environment) for commit in commits]
-        cases = cases_of(all_series(discover(project, [environment], [builds[-1].commit])))
-        tasks, lanes = (
-            [Time(case, wants_outputs=True) for case in cases],
-            project.host.lanes(environment),
-        )
-        for first in range(0, len(builds), lanes):
-            jobs = [(build, tasks) for build in builds[first : first + lanes]]
+        environment, host = Environments(project, "trial").get(), project.host
+        builds = {name: project.build(project.commit(name), environment) for name in versions}
+        cases = cases_of(all_series(discover(project, [environment], [project.commit("HEAD")])))
+        for first in range(0, len(versions), lanes := host.lanes(environment)):
+            names = versions[first : first + lanes]
+            jobs = [(builds[name], list(map(task_for, cases))) for name in names]
             unanswered = [iter(cases) for _ in jobs]
-            for index, result in project.host.run_together(jobs):
-                at, case = first + index, next(unanswered[index])
-                answers[at, case] = result.answer
-                if isinstance(result.answer, NoAnswer) or not index:
-                    why = getattr(result.answer, "summary", "")
-                    print(f"{versions[at]} {case.name}: {result.seconds:.1f} s {why}", flush=True)
-    found = []
-    for at, names in enumerate(itertools.pairwise(versions)):
-        remarks = []
-        for case in cases:
-            old, new = (getattr(answers[each, case], "outputs", None) for each in (at, at + 1))
-            differences = ["not compared"]
-            if old and new and old.arrays and old.inputs == new.inputs:
-                differences = value_differences(old, new) + conduct_differences(old, new)
-            remarks += [f"  {case.name}: {each}" for each in differences[:1]]
-        title = f"{' -> '.join(names)}: {len(cases) - len(remarks)} of {len(cases)} alike"
-        print(title, *remarks, sep="\n", flush=True)
-        found += [names] if remarks else []
-    return found
+            for index, result in host.run_together(jobs):
+                answers[case := next(unanswered[index])][names[index]] = result.answer
+                if len(answers[case]) == len(versions):
+                    report(case)
+    return list(found)
 
 
 def main() -> None:

@@ -141,6 +141,8 @@ class _Worker:
         return torch.cuda.device_count()
 
     def describe(self) -> list[Benchmark]:
+        if self._choices is not None:
+            self._choices.is_listing = True
         return self._loader.describe()
 
     def fill_cache(self, benchmark: str, folder: str) -> None:

@@ -269,6 +269,18 @@ harness.sweep(memory, range(9), ["ours"], options, unit="MB")
     assert set_ups().count("memory") == 3
 
 
+def test_large_weights_are_drawn_only_to_be_measured(program, set_ups):
+    text = """
+        import os
+        layer = torch.nn.Linear(4096, 4096)
+        print(bool(layer.weight.any()), file=open(os.environ["SET_UPS"], "a"), flush=True)
+        do_bench(lambda: layer(torch.ones(4096)))
+        """
+    cases = (made := program(text)).cases()
+    made.serve(cases, lambda *_: None)
+    assert set_ups() == ["False", "True"]
+
+
 def test_a_program_that_a_shortcut_upsets_runs_again_without(program):
     text = """
         def bench(n):

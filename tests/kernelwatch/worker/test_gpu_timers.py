@@ -215,7 +215,13 @@ def test_inputs_and_discarded_outputs_rotate(run):
 
 def test_a_case_gets_the_same_places_whatever_ran_before_it(run):
     calls = min(run.records["Placed", each].calls for each in ("'first'", "'again'"))
-    for first in run.root.glob("notes/places-first-*"):
+    # In the whole suite, the two are dealt to different processes.
+    for path in run.root.glob("notes/places-*"):
+        path.unlink()
+    run.asv("run", "HEAD^!", "--dry-run", "--bench", "Placed.time|B_Triton.time")
+    firsts = list(run.root.glob("notes/places-first-*"))
+    assert firsts
+    for first in firsts:
         again = first.with_name(first.name.replace("first", "again"))
         # The first capture is of the checked instance, which is not timed.
         old, new = (list(map(json.loads, f.read_text().splitlines()[1:])) for f in (first, again))

@@ -74,6 +74,16 @@ def test_sides_and_commits_share_a_choice_and_the_cause_tells_code_from_choice(t
     assert cause.endswith("-> BLOCK=32 (the old choice is no longer available)")
 
 
+def test_listing_the_cases_tunes_nothing(tmp_path):
+    project = WarmScratch(tmp_path / "project", preload=["triton.compiler.compiler"])
+    project.hide_torch()
+    project.environ |= {"TUNINGS": str(log := tmp_path / "log"), "XDG_CACHE_HOME": str(tmp_path)}
+    suite = f"{SUITE}toy.tuned[(1,)](0)\nassert toy.ran"
+    project.commit("Base", {"benchmarks/b.py": suite, **package()})
+    project.asv("run", "--bench", "just-discover")
+    assert (project.root / ".asv/results/benchmarks.json").exists() and not log.exists()
+
+
 @pytest.mark.parametrize("has_incumbent", [False, True])
 def test_luck_stays_below_the_tightest_threshold(has_incumbent):
     chance, losses = random.Random(0), []

@@ -24,6 +24,7 @@ class Choices:
         self._root, self._hardware = root / "choices", hardware
         self._may_search = True
         self.case: Case | None = None
+        self.is_listing = False  # the process only lists cases, for which any candidate will do
         self.met: list[Choice] = []
         self.undo = contextlib.ExitStack()
 

@@ -1,17 +1,21 @@
 """Answers `triton.autotune` when it would time its candidates. Other calls are left alone."""
 
+import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kernelwatch.model.hashes import short_hash
 from kernelwatch.worker.import_hooks import after_import, wrap
 from kernelwatch.worker.libraries import installed
 from kernelwatch.worker.suites.description import without_addresses
+from kernelwatch.worker.system import usable_cores
 from kernelwatch.worker.triton_source import source_of
 from kernelwatch.worker.tuning.choices import Choices
-from kernelwatch.worker.tuning.stopwatch import Stopwatch
+from kernelwatch.worker.tuning.stopwatch import Arguments, Stopwatch
 from kernelwatch.worker.tuning.tournament import tournament
 
 _MODULE = "triton.runtime.autotuner"
@@ -60,6 +64,11 @@ def _choose(
     meta: Mapping[str, Any],
 ) -> str:
     kernel, given, configs = tuner.fn, {**tuner.nargs, **meta}, {name_of(c): c for c in candidates}
+    if choices.is_listing:
+        runnable = (
+            n for n, c in configs.items() if _launches(tuner, timed, c, [(arguments, meta)])
+        )
+        return next(runnable, next(iter(configs)))
     heuristics: dict[str, Any] = {}
     while not hasattr(kernel, "parse"):
         heuristics |= getattr(kernel, "values", {})
@@ -79,13 +88,14 @@ def _choose(
     suite = case and case.benchmark.version, installed().versions.get("triton")
 
     def search(incumbent: str | None) -> tuple[str, dict[str, float]]:
+        _compile_side_by_side(tuner, candidates, arguments, meta)
         # A timer that the kernel's author chose defines what "best" is.
         stopwatch = Stopwatch.of(arguments, meta) if _has_the_usual_timer(tuner) else None
 
         @functools.cache
         def launches(name: str) -> list[Callable[[], Any]]:
             assert stopwatch is not None
-            return _launches(tuner, timed, configs[name], stopwatch)
+            return _launches(tuner, timed, configs[name], stopwatch.copies)
 
         def seconds_of(name: str) -> float:
             if stopwatch is None:
@@ -97,6 +107,18 @@ def _choose(
 
     variant = sorted(configs), described(constants), suite
     return choices.choose(kernel.__name__, code, use, variant, search)
+
+
+def _compile_side_by_side(
+    tuner: Any, candidates: Sequence[Any], arguments: Sequence[Any], meta: Mapping[str, Any]
+) -> None:
+    """A candidate that fails here is compiled again at its launch, which says what is wrong."""
+    if (mode := getattr(sys.modules["triton"], "AsyncCompileMode", None)) is None:
+        return
+    with ThreadPoolExecutor(usable_cores()) as pool, mode(pool, ignore_errors=True):
+        for config in candidates:
+            with contextlib.suppress(Exception):
+                tuner.fn.run(*arguments, **{**meta, **config.all_kwargs(), "warmup": True})
 
 
 def _has_the_usual_timer(tuner: Any) -> bool:
@@ -115,7 +137,7 @@ def _is_code(constant: object) -> bool:
 
 
 def _launches(
-    tuner: Any, timed: _Original, config: Any, stopwatch: Stopwatch
+    tuner: Any, timed: _Original, config: Any, copies: Sequence[Arguments]
 ) -> list[Callable[[], Any]]:
     """Has the tuner make a launch for each copy, with its hooks, or none if it cannot run."""
     launches = []
@@ -128,7 +150,7 @@ def _launches(
     timer, named = tuner.do_bench, tuner.nargs
     try:
         tuner.do_bench = take
-        for arguments, meta in stopwatch.copies:
+        for arguments, meta in copies:
             tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
             if timed(*arguments, config=config, **meta)[0] == math.inf:
                 return []

@@ -185,6 +185,8 @@ class ScriptLoader:
         self._shortcuts.is_on = takes_shortcuts
         self._execution.prepare()
         wrap("torch.cuda", "max_memory_allocated", at_memory)
+        for name in () if self._wanted else ("kaiming_uniform_", "normal_"):
+            wrap("torch.nn.init", name, self._shortcuts.pass_over_weights)
         while True:
             try:
                 with self._execution.answering(self._at_timer):

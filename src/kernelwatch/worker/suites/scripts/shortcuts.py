@@ -20,6 +20,7 @@ from kernelwatch.worker.suites.scripts.names import Values, is_a_repeat, values_
 from kernelwatch.worker.suites.scripts.steps import SHORTCUT, Step, names_in, tree_of
 
 _TIMERS = {name.rpartition(".")[2] for name in KNOWN_TIMERS}
+_MANY_WEIGHTS = 2**24
 
 
 class Shortcuts:
@@ -49,6 +50,15 @@ class Shortcuts:
             if step.nodes[-1] in self._places:
                 self._of_memory.add(steps[index + 1].code)
                 self._watch([steps[index + 1]])
+
+    def pass_over_weights(self, draw: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """Drawing a vocabulary's weights on the CPU takes seconds, and no name depends on them."""
+        tensor = arguments[0] if arguments else keywords["tensor"]
+        if self._is_wanted or not self.is_on or tensor.numel() < _MANY_WEIGHTS:
+            return draw(*arguments, **keywords)
+        self.were_taken = True
+        tensor.detach().zero_()
+        return tensor
 
     def turn_off(self) -> None:
         self.is_on = False
