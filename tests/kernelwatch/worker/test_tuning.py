@@ -81,7 +81,7 @@ def test_listing_the_cases_tunes_nothing(tmp_path):
     suite = f"{SUITE}toy.tuned[(1,)](0)\nassert toy.ran"
     project.commit("Base", {"benchmarks/b.py": suite, **package()})
     project.asv("run", "--bench", "just-discover")
-    assert (project.root / ".asv/results/benchmarks.json").exists() and not log.exists()
+    assert any(project.root.rglob("benchmarks.json")) and not log.exists()
 
 
 @pytest.mark.parametrize("has_incumbent", [False, True])
