@@ -82,7 +82,10 @@ def in_checkout(place: str, tree: Tree) -> Path | None:
     """Returns the path within the checkout, if it is one that each commit has for itself."""
     if tree.checkout is None or not os.path.isabs(place) or is_installed(place):  # noqa: PTH117
         return None
-    path = Path(place).resolve()
+    # As text first, since each worker asks this of hundreds of modules.
+    if not (real := os.path.realpath(place)).startswith(str(tree.checkout)):
+        return None
+    path = Path(real)
     elsewhere = {Path(os.__file__).resolve().parent, tree.folder and tree.folder.parent}
     if tree.checkout not in path.parents or not elsewhere.isdisjoint(path.parents):
         return None
