@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 
 import pytest
@@ -15,6 +16,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # What the tests' runs compile and tune stays out of the user's own cache.
 _CACHE = tempfile.TemporaryDirectory(prefix="kernelwatch-tests-")
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
+# A background job starts with interrupts ignored, and the tests' commands would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

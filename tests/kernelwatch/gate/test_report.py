@@ -41,8 +41,6 @@ def gate(project, *options, stderr=subprocess.PIPE, **environ):
         stdout=subprocess.PIPE,
         stderr=stderr,
         text=True,
-        # CI may start the tests with interrupts ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
