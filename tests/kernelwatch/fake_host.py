@@ -1,6 +1,7 @@
 """Hosts that start no process, for tests of what is decided."""
 
 import contextlib
+import functools
 import importlib
 import io
 import os
@@ -17,7 +18,7 @@ from kernelwatch.host.placing import Snapshot
 from kernelwatch.model.record import System
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.tasks import Describe, Result
-from kernelwatch.worker import loop
+from kernelwatch.worker import cuda_driver, loop
 from kernelwatch.worker.libraries import file_of, installed
 from kernelwatch.worker.messages import Call, WorkerSpec
 from kernelwatch.worker.pinning import pin
@@ -27,6 +28,8 @@ GPU = System("fake", "Fake GPU", "GPU-fake")
 _LIBRARIES = SimpleNamespace(versions=lambda: {"python": platform.python_version()})
 
 _STATE = SimpleNamespace(has_changed=bool)
+# Each pinning resolves the paths of the same few hundred modules.
+_REAL_PATH = functools.cache(os.path.realpath)
 
 
 class FakeHost(contextlib.AbstractContextManager):
@@ -112,7 +115,9 @@ class _Process:
 
     def ask(self, message):
         with contextlib.ExitStack() as stack:
-            stack.enter_context(mock.patch.dict(os.environ, self._spec.environ))
+            stack.callback(_set_environ, before := dict(os.environ))
+            _set_environ(before | self._spec.environ)
+            stack.enter_context(mock.patch.object(cuda_driver, "_loaded", lambda: None))
             stack.enter_context(mock.patch.object(loop, "LoadedLibraries", lambda _: _LIBRARIES))
             # Each would go on watching for as long as the tests run.
             stack.enter_context(mock.patch.object(loop, "ProcessState", lambda _: _STATE))
@@ -124,14 +129,16 @@ class _Process:
             stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
             printed = stack.enter_context(contextlib.redirect_stderr(sys.stdout))
             # Other tests import this project's own `benchmarks`.
-            namesakes = [name for name in sys.modules if name.partition(".")[0] in self._own]
+            tops = tuple(f"{name}." for name in self._own & sys.modules.keys())
+            namesakes = [name for name in sys.modules if tops and f"{name}.".startswith(tops)]
             stack.callback(sys.modules.update, {name: sys.modules.pop(name) for name in namesakes})
             stack.callback(self._leave, list(sys.meta_path), set(sys.modules))
             sys.modules.update(self._modules)
             sys.meta_path[:0] = self._finders
             if self._worker is None:
                 importlib.invalidate_caches()
-                pin(self._spec.build.tree, self._spec.build.suite.root)
+                with mock.patch.object(os.path, "realpath", _REAL_PATH):
+                    pin(self._spec.build.tree, self._spec.build.suite.root)
                 self._worker = loop._Worker(self._spec, loop._loader_for(self._spec))
             answer = self._worker.call if isinstance(message, Call) else self._worker.run
             return answer(message), printed.getvalue().strip()
@@ -148,3 +155,10 @@ class _Process:
         self._modules = {name: sys.modules.pop(name) for name in names}
         self._finders = [each for each in sys.meta_path if each not in finders]
         sys.meta_path[:] = finders
+
+
+def _set_environ(wanted):
+    """Touches only the variables that differ, where `mock.patch.dict` sets them all anew."""
+    for name in os.environ.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - os.environ.items())
