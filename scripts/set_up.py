@@ -17,7 +17,12 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[1]
 # The release that the tests run against on machines without a GPU.
 TORCH_WITHOUT_GPU = "torch==2.13.0"
-TORCH_BUILD = "import torch; print('cuda' if torch.version.cuda else 'cpu')"
+# This reads torch/version.py alone, since importing torch takes seconds.
+TORCH_BUILD = """
+import importlib.util, runpy
+(folder,) = importlib.util.find_spec("torch").submodule_search_locations
+print("cuda" if runpy.run_path(f"{folder}/version.py")["cuda"] else "cpu")
+"""
 TORCH_VERSION = "from importlib import metadata; print(metadata.version('torch'))"
 
 
@@ -37,14 +42,19 @@ def main(folder: Path, extras: list[str]) -> None:
     has_gpu = shutil.which("nvidia-smi") is not None and output("nvidia-smi", "-L") != ""
     if not has_gpu and not output(python, "-c", TORCH_BUILD):
         install(python, TORCH_WITHOUT_GPU)
-    build = output(python, "-c", TORCH_BUILD)
-    if "test" in extras and build == "cpu":
+    if "test" in extras and output(python, "-c", TORCH_BUILD) == "cpu":
         extras = [*extras, "nvrtc"]
     project = f"{PROJECT}[{','.join(['kernels', *extras])}]"
-    if "peers" in extras:
-        install_keeping_torch(python, "--editable", project)
-    else:
-        install(python, "--editable", project)
+    packages = packages_of(python)
+    # pip keeps only one core busy, so the slowest imports are compiled beside it.
+    with compiling(python, packages / "torch", packages / "sympy", jobs=1):
+        if "peers" in extras:
+            install_keeping_torch(python, "--editable", project)
+        else:
+            install(python, "--editable", project)
+    if sys.dont_write_bytecode:
+        # Otherwise Python compiles the few other modules that are used, once.
+        compiling(python, packages, jobs=0).wait()
     if has_gpu and output(python, "-c", TORCH_BUILD) == "cpu":
         print(
             "This machine has a GPU, but its torch is a CPU build: install a CUDA build to use it."
@@ -59,10 +69,13 @@ def share_packages(python: Path) -> None:
     folders = site.getsitepackages()
     if site.ENABLE_USER_SITE:
         folders.append(site.getusersitepackages())
-    own = output(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
     # Last in the alphabet, so that this checkout's editable install comes before any other.
     lines = "".join(f"import site; site.addsitedir({folder!r})\n" for folder in folders)
-    Path(own, "zz-shared-packages.pth").write_text(lines)
+    (packages_of(python) / "zz-shared-packages.pth").write_text(lines)
+
+
+def packages_of(python: Path) -> Path:
+    return Path(output(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))"))
 
 
 def add_launchers(python: Path) -> None:
@@ -90,10 +103,14 @@ def install(python: Path, *arguments: str) -> None:
     command = [str(python), "-m", "pip", "install", "--quiet", "--no-input", "--no-compile"]
     if code := subprocess.run([*command, *arguments], check=False).returncode:
         sys.exit(code)
-    # On every core, where pip would use one. Like pip, it passes over files that do not compile.
+
+
+def compiling(python: Path, *folders: Path, jobs: int) -> subprocess.Popen[bytes]:
+    """Starts to compile the folders. Like pip, it passes over files that do not compile."""
     # Of transformers' hundreds of models, only a few are ever imported.
-    unused = ["-x", "/transformers/models/"]
-    output(python, "-m", "compileall", "-qq", "-j0", *unused, python.parents[1] / "lib")
+    options = ["-qq", f"-j{jobs}", "-x", "/transformers/models/"]
+    command = [python, "-m", "compileall", *options, *folders]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def output(*command: str | Path) -> str:
