@@ -11,7 +11,11 @@ FRUGAL = [
     "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
     "RenderDocument,PaintHolding,Translate,OptimizationHints,MediaRouter",
 ]
-PROGRAMS = {"chromium": ("chromium", "chromium-browser"), "firefox": ("firefox", "firefox-esr")}
+PROGRAMS = {
+    # The shell is the same engine without the browser around it, and costs less to run.
+    "chromium": ("chromium-headless-shell", "chromium", "chromium-browser"),
+    "firefox": ("firefox", "firefox-esr"),
+}
 
 
 @pytest.fixture(scope="session")

@@ -120,8 +120,8 @@ def test_a_history_says_when_other_versions_replace_a_result(tmp_path, pythons):
 
     def run_and_store(name):
         (packages,) = Path(pythons[name]).parents[1].glob("lib/*/site-packages")
-        output = project.asv("run", PYTHONPATH=f"{project.environ['PYTHONPATH']}:{packages}")
-        return output, project.run("kernelwatch", "results", "store")
+        project.environ["PYTHONPATH"] = f"{project.root / 'notes'}:{packages}"
+        return project.asv("run"), project.run("kernelwatch", "results", "store")
 
     for name in ("old", "old"):
         assert not any("library versions" in output for output in run_and_store(name))

@@ -37,7 +37,7 @@ def gate(tmp_path):
         run.project = project = FakeScratch(tmp_path, gate_rounds=3)
         project.commit("Base", {"benchmarks/b.py": suite, **package(before)})
         project.commit("Head", package(after) | (edits or {}))
-        report = project.gate("HEAD~1", "HEAD", *options, expect=expect)
+        run.report = report = project.gate("HEAD~1", "HEAD", *options, expect=expect)
         own = [case for case in report["cases"] if ".time_" in case["benchmark"]]
         return own[0]["verdict"], report["output"]
 
@@ -305,21 +305,23 @@ import toy
 class K:
     repeat, number, warmup_time, threshold = 2, 1, 0, 50
 
-    def setup(self):
-        self.layer = torch.nn.Linear(40, 40, dtype=torch.{dtype})
-        self.x = torch.randn(32, 40, dtype=torch.{dtype}, requires_grad=True)
+    params = ["wrong", "rounded"]
 
-    def time_it(self):
-        toy.kernel(self.layer(self.x)).square().sum().backward()
+    def setup(self, edit):
+        self.layer = torch.nn.Linear(40, 40, dtype=torch.bfloat16)
+        self.x = torch.randn(32, 40, dtype=torch.bfloat16, requires_grad=True)
+
+    def time_it(self, edit):
+        toy.kernel(self.layer(self.x), edit).square().sum().backward()
 """
 
 
 def test_gradients_count_and_so_does_the_precision_of_their_type(gate):
-    wrong = "return x + 0.1 * (x - x.detach())"
-    verdict, output = gate(TORCH.format(dtype="bfloat16"), wrong, "return x")
+    edited = "return x + 0.1 * (x - x.detach()) if out == 'wrong' else x * 3 / 3"
+    verdict, output = gate(TORCH, edited, "return x")
     assert verdict == "differs" and "layer.weight.grad is off by" in output and "x.grad" in output
-    gate.project.commit("Rounding", package("return x * 3 / 3"))
-    gate.project.gate("HEAD~2", "HEAD")
+    assert gate.report["cases"][1]["verdict"] in ("same", "undecided")
+    assert "not compared" not in output
 
 
 def test_overwritten_inputs_are_restored_unasked(tmp_path):

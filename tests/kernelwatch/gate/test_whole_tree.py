@@ -19,8 +19,9 @@ def costs(project, *commits, expect=1, **environ):
 
 
 def on_the_path(project, *folders):
-    """As an editable install does. It takes a real interpreter."""
-    return {"PYTHONPATH": os.pathsep.join([project.environ["PYTHONPATH"], *map(str, folders)])}
+    """As an editable install does. It takes real workers."""
+    project.host = None
+    project.environ["PYTHONPATH"] += "".join(f"{os.pathsep}{each}" for each in folders)
 
 
 def test_a_file_outside_the_package_is_each_commits_own(start):
@@ -71,8 +72,8 @@ def test_a_sibling_package_is_each_commits_own_however_it_is_installed(start, tm
         for factor in (1, 2, 7)
     )
     shutil.copytree(project.root / "src/copied", tmp_path / "site-packages/copied")
-    path = on_the_path(project, project.root / "libs", tmp_path / "site-packages")
-    assert costs(project, first, second, **path) == (111, 222)
+    on_the_path(project, project.root / "libs", tmp_path / "site-packages")
+    assert costs(project, first, second) == (111, 222)
 
 
 def test_the_checkout_supplies_no_module_that_a_commit_lacks_and_no_old_build(start):
@@ -91,7 +92,8 @@ def test_the_checkout_supplies_no_module_that_a_commit_lacks_and_no_old_build(st
         {".git/info/exclude": "*.so\nignored.py", "src/built.so": "", "src/ignored.py": ""}
     )
     project.commit("More", {"src/toy/later.py": "", "src/later.py": ""})
-    project.asv("run", f"{first}^!", **on_the_path(project, project.root / "src"))
+    on_the_path(project, project.root / "src")
+    project.asv("run", f"{first}^!")
     found = {name for (_, name), value in project.values(first).items() if value}
     assert found == {"'ignored'"}
 

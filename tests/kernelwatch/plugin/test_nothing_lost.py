@@ -91,7 +91,7 @@ def test_kills_at_random_moments_lose_nothing(project):
             process.send_signal(
                 chance.choice([signal.SIGKILL] * 3 + [signal.SIGTERM, signal.SIGINT])
             )
-            # Python drops an interrupt that lands in a finaliser, and CI may ignore it altogether.
+            # Python drops an interrupt that lands in a finaliser.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.communicate(timeout=0.3)
             process.kill()

@@ -49,7 +49,7 @@ PLAIN = "from .read import *\ndef track_settings():\n    return settings()"
 
 
 def test_each_case_has_the_settings_that_it_would_have_alone(tmp_path):
-    project = WarmScratch(tmp_path, rounds=1)
+    project = WarmScratch(tmp_path, rounds=1, preload=["torch"])
     files = {"read": READ, "a": IN_SETUP, "b": ON_IMPORT, "c": PLAIN}
     commit = project.commit("Start", {f"benchmarks/{name}.py": files[name] for name in files})
     project.asv("run")
