@@ -9,6 +9,7 @@ import builtins
 import contextlib
 import functools
 import inspect
+import linecache
 import re
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
@@ -67,8 +68,9 @@ def _is_compiled(function: Any) -> bool:
 def _handing_over(code: CodeType, prefix: str) -> CodeType:
     """Returns the code as it is where that cannot be done. A lambda discards nothing."""
     try:
-        lines, first = inspect.getsourcelines(code)
-        text = "".join(lines)
+        # `inspect.getsource` would first resolve the path of every module in the process.
+        first = code.co_firstlineno
+        text = "".join(inspect.getblock(linecache.getlines(code.co_filename)[first - 1 :]))
         definition = ast.parse(f"if 1:\n{text}" if text[0].isspace() else text).body[0]
     except (OSError, SyntaxError, IndexError):
         return code
