@@ -1,7 +1,6 @@
 """What an unfinished bisection has found out, so that the same command can go on from there."""
 
 import contextlib
-import hashlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.store.files import append_line, lines_of, read_if_present
 
 _SECONDS_KEPT = 30 * 86400
@@ -18,7 +18,7 @@ _Answer = TypeVar("_Answer")
 class Journal:
     def __init__(self, folder: Path, conditions: object) -> None:
         """Answers that were found under other conditions are not used."""
-        self._path = folder / f".bisect-{digest(conditions)}.jsonl"
+        self._path = folder / f".bisect-{short_hash(conditions)}.jsonl"
         self._answers: dict[str, Any] = {}
         for line in lines_of(read_if_present(self._path)):
             with contextlib.suppress(msgspec.DecodeError):
@@ -50,7 +50,3 @@ class Journal:
             with contextlib.suppress(FileNotFoundError):
                 if other.stat().st_mtime < time.time() - _SECONDS_KEPT:
                     other.unlink()
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
 
-from kernelwatch.bisection.journal import Journal, digest
+from kernelwatch.bisection.journal import Journal
 from kernelwatch.bisection.readings import Reading, Standing, trouble_of
 from kernelwatch.compare.agreement import ran_the_same_code
 from kernelwatch.compare.digests import output_differences
@@ -14,6 +14,7 @@ from kernelwatch.gate.procedure import Options, gate
 from kernelwatch.host.host import GpuBusy
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, Series
+from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey, Record
 from kernelwatch.project.commit_range import CommitRange
@@ -96,7 +97,7 @@ class Measurements:
             build = self._commits.build(commit)
         except UsageError:
             return commit
-        return "" if build.tree.failure else digest(self._commits.identity(build) or commit)
+        return "" if build.tree.failure else short_hash(self._commits.identity(build) or commit)
 
     def _presume(self, commit: str, known: Mapping[str, Standing], target: Reading) -> Standing:
         """The same machine code is not enough, since arguments and data can change a time too."""
