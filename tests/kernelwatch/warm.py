@@ -1,7 +1,6 @@
 """Runs each command in a fork of a process that has done the imports, which halves its cost."""
 
 import gc
-import inspect
 import multiprocessing
 import os
 import runpy
@@ -19,11 +18,9 @@ _CONTEXT = multiprocessing.get_context("forkserver")
 _COMMANDS = ("gate", "bisect", "catch_up", "changes", "doctor", "explain", "export", "results")
 _ASV = ("asv.main", "kernelwatch.plugin.hooks", "kernelwatch.plugin.commands.compare")
 _CONTEXT.set_forkserver_preload(
-    [*_ASV, "scipy.special", *(f"kernelwatch.commands.{c}" for c in _COMMANDS), __name__]
+    [__name__, *_ASV, "scipy.special", *(f"kernelwatch.commands.{c}" for c in _COMMANDS)]
 )
-# Both fill caches, which the forks inherit.
 installed()
-inspect.getmodule(installed.__wrapped__.__code__)
 
 
 def _start(arguments, folder, environ, log, host):
