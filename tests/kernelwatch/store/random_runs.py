@@ -73,5 +73,5 @@ def save_run(results, commit, chance, benchmarks, started, finishes=True, quick=
     if finishes:
         recorder.finish()
     entries = {name: vars(each) for name, each in benchmarks.items()}
-    (results / "benchmarks.json").write_text(json.dumps(entries))
+    (results / "benchmarks.json").write_text(json.dumps(entries, default=sorted))
     return path
