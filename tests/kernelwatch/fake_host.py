@@ -1,7 +1,6 @@
 """Hosts that start no process, for tests of what is decided."""
 
 import contextlib
-import functools
 import importlib
 import io
 import os
@@ -28,8 +27,6 @@ GPU = System("fake", "Fake GPU", "GPU-fake")
 _LIBRARIES = SimpleNamespace(versions=lambda: {"python": platform.python_version()})
 
 _STATE = SimpleNamespace(has_changed=bool)
-# Each pinning resolves the paths of the same few hundred modules.
-_REAL_PATH = functools.cache(os.path.realpath)
 
 
 class FakeHost(contextlib.AbstractContextManager):
@@ -137,8 +134,7 @@ class _Process:
             sys.meta_path[:0] = self._finders
             if self._worker is None:
                 importlib.invalidate_caches()
-                with mock.patch.object(os.path, "realpath", _REAL_PATH):
-                    pin(self._spec.build.tree, self._spec.build.suite.root)
+                pin(self._spec.build.tree, self._spec.build.suite.root)
                 self._worker = loop._Worker(self._spec, loop._loader_for(self._spec))
             answer = self._worker.call if isinstance(message, Call) else self._worker.run
             return answer(message), printed.getvalue().strip()

@@ -13,6 +13,7 @@ from kernelwatch.model.build import Tree
 from kernelwatch.worker.libraries import file_of, installed, is_installed
 
 _OURS = "kernelwatch", "__main__", "__mp_main__"
+_STANDARD_LIBRARY = f"{Path(os.__file__).parent}{os.sep}"
 
 
 class _PinnedFinder:
@@ -82,10 +83,10 @@ def in_checkout(place: str, tree: Tree) -> Path | None:
     """Returns the path within the checkout, if it is one that each commit has for itself."""
     if tree.checkout is None or not os.path.isabs(place) or is_installed(place):  # noqa: PTH117
         return None
-    # As text first, since each worker asks this of hundreds of modules.
-    if not (real := os.path.realpath(place)).startswith(str(tree.checkout)):
+    # Each worker asks about hundreds of these, and resolving a path is slow.
+    if place.startswith(_STANDARD_LIBRARY):
         return None
-    path = Path(real)
+    path = Path(place).resolve()
     elsewhere = {Path(os.__file__).resolve().parent, tree.folder and tree.folder.parent}
     if tree.checkout not in path.parents or not elsewhere.isdisjoint(path.parents):
         return None
