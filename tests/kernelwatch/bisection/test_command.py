@@ -7,7 +7,7 @@ import pytest
 
 from kernelwatch.store.rechecks import read_rechecks
 from tests.kernelwatch.signed_project import FIRST, SECOND, THIRD, SignedProject
-from tests.kernelwatch.warm import WarmScratch
+from tests.kernelwatch.warm import FakeScratch
 
 SLOW = ("flip", "conflicted", 1.04e-5)
 
@@ -76,7 +76,7 @@ def test_the_same_machine_code_can_be_slower_or_wrong_and_an_interrupt_loses_not
 
 
 def test_commits_that_do_not_build_or_run_on_a_cpu(tmp_path):
-    project = WarmScratch(tmp_path, preload=[], gate_rounds=4)
+    project = FakeScratch(tmp_path, gate_rounds=4)
     project.hide_torch()
     project.configure(build_command=["git ls-files --error-unmatch buildable"])
     suite = "import toy\ndef track_cost():\n    return toy.COST"

@@ -29,7 +29,7 @@ def doctor(project, *arguments, **options):
 
 
 def test_a_cpu_can_measure_with_warnings(tmp_path):
-    project = WarmScratch(tmp_path, preload=[])
+    project = WarmScratch(tmp_path)
     project.commit("First", {"benchmarks/cost.py": BENCHMARKS})
     output = doctor(project)
     assert "warning GPU" in output

@@ -12,7 +12,7 @@ from kernelwatch.explain.procedure import chosen_case
 from kernelwatch.model.case import Benchmark, all_series
 from kernelwatch.model.patterns import CasePatterns
 from tests.kernelwatch.signed_project import SECOND, SUITE, SignedProject
-from tests.scratch import Scratch
+from tests.kernelwatch.warm import FakeScratch
 
 STALL = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
 COLUMNS = ["ID", "Kernel Name", "gpu__time_duration.sum", "dram__bytes_read.sum"]
@@ -91,8 +91,7 @@ def test_other_outputs_are_named(project):
 
 
 def test_without_a_gpu_it_says_so(tmp_path):
-    project = Scratch(tmp_path)
-    project.hide_torch()
+    project = FakeScratch(tmp_path)
     project.commit("Base", {"benchmarks/b.py": "def time_it(): pass"})
     output = project.run("kernelwatch", "explain", "HEAD", "--bench", "it", expect=2)
     assert output.endswith("b.time_it has no machine code to show, since torch finds no GPU\n")
