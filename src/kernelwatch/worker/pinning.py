@@ -13,6 +13,7 @@ from kernelwatch.model.build import Tree
 from kernelwatch.worker.libraries import file_of, installed, is_installed
 
 _OURS = "kernelwatch", "__main__", "__mp_main__"
+_STANDARD_LIBRARY = f"{Path(os.__file__).parent}{os.sep}"
 
 
 class _PinnedFinder:
@@ -81,6 +82,9 @@ def _found_in(name: str, folders: Sequence[str]) -> ModuleSpec:
 def in_checkout(place: str, tree: Tree) -> Path | None:
     """Returns the path within the checkout, if it is one that each commit has for itself."""
     if tree.checkout is None or not os.path.isabs(place) or is_installed(place):  # noqa: PTH117
+        return None
+    # Each worker asks about hundreds of these, and resolving a path is slow.
+    if place.startswith(_STANDARD_LIBRARY):
         return None
     path = Path(place).resolve()
     elsewhere = {Path(os.__file__).resolve().parent, tree.folder and tree.folder.parent}
