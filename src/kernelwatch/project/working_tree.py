@@ -24,7 +24,7 @@ class WorkingTree:
         """A copy is kept under a hash of its files. A log that grows meanwhile does no harm."""
         tracked = set(listing(self.revision.git))
         for name in self.revision.differing(replace(self.revision)):
-            if name in tracked or name.endswith(".py"):
+            if name in tracked or not name.endswith((".log", ".out", ".err", ".txt")):
                 raise UsageError(f"{name} changed while the working tree was being copied")
 
     def get_decorated_hash(self, commit_hash: str, hash_length: int = 8) -> str:
