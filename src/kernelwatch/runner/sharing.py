@@ -9,7 +9,7 @@ from dataclasses import replace
 from kernelwatch.host.host import Host
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
-from kernelwatch.model.record import NOW_AND_THEN
+from kernelwatch.model.record import WRONG_OUTPUT
 from kernelwatch.model.sample import Calibration, Failure, Sample, Skip
 from kernelwatch.model.tasks import Result, Time
 
@@ -81,9 +81,9 @@ class Sharing:
 
 
 def _may_be_crowded_out(result: Result) -> bool:
-    """Processes share memory, files and ports. Only a rare wrong result might not show again."""
+    """Processes share memory, files and ports. A wrong output counts, as it may not show again."""
     if isinstance(answer := result.answer, Failure):
-        return NOW_AND_THEN not in answer.summary or bool(_OF_MEMORY.search(answer.summary))
+        return WRONG_OUTPUT not in answer.summary or bool(_OF_MEMORY.search(answer.summary))
     if isinstance(answer, Skip):
         return bool(_OF_MEMORY.search(answer.reason))
     unknown = isinstance(answer, Sample) and answer.outputs and answer.outputs.unknown

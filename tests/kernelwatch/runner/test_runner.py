@@ -179,3 +179,14 @@ def test_what_goes_wrong_beside_other_processes_is_measured_alone_and_not_held_a
     samples = Runner(host).measure([BASE, HEAD], [crowded, planned], FixedRounds(last=1))
     assert all(each.is_ok and not each.failures for each in samples.tallies(crowded))
     assert [(r.calls, r.processes) for r in samples.records(planned)] == [(64, 1)] * 2
+
+
+def test_a_wrong_output_beside_other_processes_counts_although_the_next_process_is_right():
+    def answer(build, task):
+        is_first = build is HEAD and len(host.processes) <= 2
+        return Failure("wrong output: AssertionError") if is_first else Sample({"value": 1.0})
+
+    host, racy = FakeHost(answer, GPU), case("b.time_it", type="time")
+    host.lane_count = 2
+    samples = Runner(host).measure([BASE, HEAD], [racy], FixedRounds(last=1))
+    assert samples.tally(HEAD, racy).is_flaky
