@@ -2,7 +2,7 @@
 #pragma once
 
 // Each element type converts between a 32-bit word and the floats in it. `add` rounds once, so it
-// equals the sum in fp32, rounded.
+// equals the sum in fp32, rounded. `larger_magnitude` keeps a NaN, gives any sign, and needs sm_86.
 struct Half {
   using Scalar = unsigned short;
   static __device__ void widen(unsigned word, float* values) {
@@ -21,6 +21,10 @@ struct Half {
   }
   static __device__ unsigned larger(unsigned a, unsigned b) {
     asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
+  static __device__ unsigned larger_magnitude(unsigned a, unsigned b) {
+    asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
   }
   static constexpr unsigned kMinusInfinity = 0xfc00fc00u;
@@ -46,6 +50,10 @@ struct Bfloat {
     asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
   }
+  static __device__ unsigned larger_magnitude(unsigned a, unsigned b) {
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+  }
   static constexpr unsigned kMinusInfinity = 0xff80ff80u;
 };
 
@@ -58,6 +66,9 @@ struct Single {
   }
   static __device__ unsigned larger(unsigned a, unsigned b) {
     return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+  }
+  static __device__ unsigned larger_magnitude(unsigned a, unsigned b) {
+    return max(a & 0x7fffffffu, b & 0x7fffffffu);
   }
   static constexpr unsigned kMinusInfinity = 0xff800000u;
 };

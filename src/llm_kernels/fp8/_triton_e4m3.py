@@ -1,9 +1,41 @@
-"""Conversions of e4m3, which the Triton interpreter gets wrong for subnormals, ties and NaN."""
+"""Scaling and conversions of e4m3. The interpreter's own get subnormals, ties and NaN wrong."""
 
 import triton
 import triton.language as tl
 
 from llm_kernels._triton_interpreter import INTERPRETED
+
+
+def rounds_by_hand(is_hopper_or_newer: bool) -> bool:
+    """Before Hopper, Triton 3.6 truncates to fp16 on the way to e4m3, which misplaces near-ties."""
+    return bool(INTERPRETED) or not is_hopper_or_newer
+
+
+@triton.jit
+def magnitudes_of(values: tl.tensor) -> tl.tensor:
+    """As integers, which puts NaN above everything."""
+    return values.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
+
+
+@triton.jit
+def limit_and_scale(largest: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    limit = tl.where(largest < 1e-12, 1e-12, largest)
+    return limit, tl.div_rn(limit, 448.0)
+
+
+@triton.jit
+def quantized(values: tl.tensor, scale: tl.tensor, BY_HAND: tl.constexpr) -> tl.tensor:
+    """Of values that are within the scale's limit."""
+    wide = values.to(tl.float32)
+    if INTERPRETED:
+        # Its fma rounds twice.
+        quotient = wide / scale
+    else:
+        # One correction by the exact remainder rounds as a division does, in a third of the work.
+        reciprocal = tl.div_rn(1.0, scale)
+        estimate = wide * reciprocal
+        quotient = tl.fma(tl.fma(estimate, scale, wide * -1.0), reciprocal * -1.0, estimate)
+    return round_to_e4m3(quotient, BY_HAND)
 
 
 @triton.jit

@@ -7,10 +7,10 @@ import triton.language as tl
 
 from llm_kernels import _triton_launch
 from llm_kernels._integers import ceil_div
-from llm_kernels._triton_interpreter import INTERPRETED, runtime_range
+from llm_kernels._triton_interpreter import runtime_range
 from llm_kernels._triton_overlap import let_next_kernel_start, wait_for_earlier_kernels
 from llm_kernels.fp8._problems import Gpu, Quantization, QuantizeLauncher
-from llm_kernels.fp8._triton_e4m3 import round_to_e4m3
+from llm_kernels.fp8._triton_e4m3 import limit_and_scale, magnitudes_of, quantized, rounds_by_hand
 
 _MOST_HELD_BYTES = 65536
 _SMALLEST_TILE_BYTES = 4096
@@ -19,25 +19,10 @@ _WARP_BYTES = 2048
 
 
 @triton.jit
-def _magnitudes(values: tl.tensor) -> tl.tensor:
-    """As integers, which puts NaN above everything."""
-    return values.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
-
-
-@triton.jit
 def _quantized(
     values: tl.tensor, limit: tl.tensor, scale: tl.tensor, BY_HAND: tl.constexpr
 ) -> tl.tensor:
-    wide = tl.minimum(tl.maximum(values.to(tl.float32), -limit), limit)
-    if INTERPRETED:
-        # Its fma rounds twice.
-        quotient = wide / scale
-    else:
-        # One correction by the exact remainder rounds as a division does, in a third of the work.
-        reciprocal = tl.div_rn(1.0, scale)
-        estimate = wide * reciprocal
-        quotient = tl.fma(tl.fma(estimate, scale, wide * -1.0), reciprocal * -1.0, estimate)
-    return round_to_e4m3(quotient, BY_HAND)
+    return quantized(tl.minimum(tl.maximum(values.to(tl.float32), -limit), limit), scale, BY_HAND)
 
 
 @triton.jit(
@@ -73,17 +58,15 @@ def quantize_rowwise(
         bound = tl.load(bounds)
     if HELD:
         values = tl.load(x, (row < rows) & (columns < length), other=0.0)
-        magnitudes = _magnitudes(values)
+        magnitudes = magnitudes_of(values)
     else:
         magnitudes = tl.zeros([ROWS, BLOCK], tl.int32)
         for start in runtime_range(0, length, BLOCK):
             part = tl.load(x + start, columns < length - start, other=0.0)
-            magnitudes = tl.maximum(magnitudes, _magnitudes(part))
+            magnitudes = tl.maximum(magnitudes, magnitudes_of(part))
 
-    limit = tl.max(magnitudes, 1, keep_dims=True).to(tl.float32, bitcast=True)
-    limit = tl.where(limit > bound, bound, limit)
-    limit = tl.where(limit < 1e-12, 1e-12, limit)
-    scale = tl.div_rn(limit, 448.0)
+    largest = tl.max(magnitudes, 1, keep_dims=True).to(tl.float32, bitcast=True)
+    limit, scale = limit_and_scale(tl.where(largest > bound, bound, largest))
     if HELD:
         tl.store(xq, _quantized(values, limit, scale, BY_HAND), (row < rows) & (columns < length))
     else:
@@ -99,8 +82,7 @@ def specialisation(
     problem: Quantization, capability: tuple[int, int]
 ) -> tuple[dict[str, Any], int]:
     """The kernel's compile-time arguments and its warps."""
-    # Before Hopper, Triton 3.6 truncates to fp16 on the way to e4m3, which misplaces near-ties.
-    common = {"WIDTH": problem.width, "BY_HAND": bool(INTERPRETED) or capability < (9, 0)}
+    common = {"WIDTH": problem.width, "BY_HAND": rounds_by_hand(capability >= (9, 0))}
     block = triton.next_power_of_2(problem.columns)
     row_bytes = block * problem.dtype.itemsize
     if row_bytes > _MOST_HELD_BYTES:
