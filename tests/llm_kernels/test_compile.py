@@ -25,6 +25,8 @@ PROBLEMS = [
     for rows, hidden in SHAPES
     for fused in (False, True)
 ]
+# Every fifth problem still has each dtype, both forms and each shape.
+QUANTIZED = [replace(each, quantized=True) for each in PROBLEMS[::5]]
 BACKWARD_PROBLEMS = [
     BackwardProblem(4096, hidden, dtype, torch.device("cuda", 0), 1e-6, hidden, hidden, 132)
     for dtype, sizes in {
@@ -34,6 +36,7 @@ BACKWARD_PROBLEMS = [
     }.items()
     for hidden in sizes
 ]
+NOT_QUANTIZED = {"xq": None, "scales": None}
 # What a block may have on compute capability 8.6, the least of the supported GPUs.
 MOST_SHARED_BYTES = 99 * 1024
 
@@ -44,7 +47,6 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "llm_kernels"
 
 
-# Every fifth problem still has each dtype, both forms and each shape.
 @pytest.mark.parametrize(
     ("arch", "step"),
     [("sm_80", 5), pytest.param("sm_80", 1, marks=pytest.mark.slow), ("sm_90a", 1)],
@@ -58,6 +60,15 @@ def test_cuda_kernels_compile(arch, step):
     # Short rows, a cluster, and a crowded GPU.
     for cubin in (cubins[i] for i in (14, 21, 22)) if arch == "sm_90a" else ():
         assert_waits_first(cubin)
+
+
+@pytest.mark.parametrize("arch", [pytest.param("sm_89", marks=pytest.mark.slow), "sm_90a"])
+def test_cuda_kernels_that_quantise_compile(arch):
+    tilings = [_cuda.tiling(replace(each, has_clusters=True)) for each in QUANTIZED]
+    cubins = [compile_cubin(_cuda.SOURCE, arch, defines_of(each)) for each in tilings]
+    assert all(cubin.startswith(ELF) for cubin in cubins)
+    if arch == "sm_90a":
+        assert_waits_first(cubins[-1])
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
@@ -83,14 +94,16 @@ def test_every_backward_tiling_covers_its_row_and_fits_a_block(dtype):
 
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize("rows", [1, 200, 5000])
-def test_every_forward_tiling_covers_its_row_and_fits_a_multiprocessor(rows, fused):
+@pytest.mark.parametrize("quantized", [False, True])
+def test_every_forward_tiling_covers_its_row_and_fits_a_multiprocessor(rows, fused, quantized):
+    form = {"fused": fused, "quantized": quantized, "has_clusters": True}
     for hidden in [*range(1, 9000, 7), *range(8, 300000, 136)]:
-        problem = replace(PROBLEMS[0], rows=rows, hidden=hidden, fused=fused, has_clusters=True)
+        problem = replace(PROBLEMS[0], rows=rows, hidden=hidden, **form)
         tiles = _cuda.tiling(problem)
         threads = tiles.threads // tiles.cluster * tiles.rows
         assert threads % 32 == 0 and threads <= 1024 and 1 <= tiles.resident * threads <= 2048
         assert not tiles.held or tiles.held * tiles.threads * tiles.width >= hidden
-        assert tiles.cluster == 1 or (tiles.held and tiles.rows == 1)
+        assert tiles.cluster == 1 or (tiles.held and tiles.rows == 1 and not quantized)
 
 
 @pytest.mark.xdist_group("compiler")
@@ -135,9 +148,13 @@ def compile_triton_kernels(capability):
 def compile_triton_forward_kernels(capability):
     from llm_kernels.rmsnorm import _triton
 
-    for problem in PROBLEMS:
-        kernel, constants, warps = _triton.specialisation(problem)
+    for problem in PROBLEMS + QUANTIZED * (capability == 90):
+        kernel, constants, warps = _triton.specialisation(replace(problem, has_clusters=True))
         pointers = dict.fromkeys(kernel.arg_names[:4], TRITON_TYPES[problem.dtype])
+        if problem.quantized:
+            pointers |= {"xq": "fp8e4nv", "scales": "fp32"}
+        else:
+            constants |= NOT_QUANTIZED
         ptx = compile_triton(kernel, pointers, constants, capability, num_warps=warps)
         assert problem.width == 1 or ".v4.b32" in ptx, f"{problem} lost its 16-byte accesses"
 
@@ -161,6 +178,7 @@ def compile_triton_kernels_for_an_fp32_weight(capability):
     from llm_kernels.rmsnorm import _triton, _triton_backward
 
     forward = _triton.specialisation(replace(PROBLEMS[10], dtype=torch.bfloat16))
+    forward[1].update(NOT_QUANTIZED)
     backward = _triton_backward.specialisation(BACKWARD_PROBLEMS[3])[:3]
     for (kernel, constants, warps), count in ((forward, 4), (backward, 5)):
         pointers = dict.fromkeys(kernel.arg_names[:count], "bf16")

@@ -18,6 +18,7 @@ SOURCE = Path(__file__).with_name("rmsnorm.cu")
 
 # `Arguments` in the source: four pointers, then what is the same on every call.
 _pack_arguments = struct.Struct("4Q16s").pack
+_pack_quantized_arguments = struct.Struct("4Q16s2Q").pack
 _pack_constants = struct.Struct("2Iif").pack
 _WARP = 32
 _MOST_THREADS = 1024
@@ -44,6 +45,7 @@ class Tiling(NamedTuple):
     resident: int
     fused: int
     streaming: int
+    quantized: int
 
 
 def tiling(problem: Problem) -> Tiling:
@@ -66,14 +68,15 @@ def tiling(problem: Problem) -> Tiling:
         resident = _REGISTERS_PER_MULTIPROCESSOR // (threads * registers)
     row = ELEMENTS[problem.dtype], problem.hidden, problem.width
     is_small = problem.rows * problem.hidden * problem.dtype.itemsize <= _MOST_STREAMED_BYTES
-    flags = int(problem.fused), int(is_small)
+    flags = int(problem.fused), int(is_small), int(problem.quantized)
     return Tiling(*row, threads * cluster, rows, cluster, held, resident, *flags)
 
 
 def _blocks_per_row(problem: Problem, rows_each: float) -> int:
     """Many small blocks on a multiprocessor keep memory busier than a few large ones."""
     accesses = problem.hidden // problem.width
-    if not problem.has_clusters or accesses > _LARGEST_CLUSTER * _MOST_HELD_ACCESSES:
+    is_too_long = accesses > _LARGEST_CLUSTER * _MOST_HELD_ACCESSES
+    if not problem.has_clusters or problem.quantized or is_too_long:
         return 1
     row_bytes = problem.hidden * problem.dtype.itemsize
     if accesses > _MOST_HELD_ACCESSES or (
@@ -113,7 +116,16 @@ def launcher(problem: Problem) -> Launcher:
     ) -> None:  # fmt: skip
         launch_kernel(_pack_arguments(out_at, x_at, residual_at, weight_at, constants))
 
-    return launch
+    def launch_quantized(
+        out: Tensor | None, x: Tensor, residual: Tensor, weight: Tensor, xq: Tensor, scale: Tensor
+    ) -> None:
+        out_at = 0 if out is None else out.data_ptr()
+        read = x.data_ptr(), residual.data_ptr(), weight.data_ptr()
+        launch_kernel(
+            _pack_quantized_arguments(out_at, *read, constants, xq.data_ptr(), scale.data_ptr())
+        )
+
+    return launch_quantized if problem.quantized else launch
 
 
 @functools.cache

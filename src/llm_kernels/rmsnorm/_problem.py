@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from llm_kernels._integers import ceil_div
 from llm_kernels._memory_layout import VECTOR_BYTES
 
 # out, x, residual and weight, then their four addresses, which the caller has at hand.
 # In the fused form `out` is `x`; in the plain one `residual` is unused.
-Launcher = Callable[[Tensor, Tensor, Tensor, Tensor, int, int, int, int], None]
+# A quantised problem takes out or None, x, residual and weight, then the FP8 rows and their scales.
+Launcher = Callable[..., None]
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,11 @@ class Problem:
     residual_stride: int
     multiprocessors: int
     has_clusters: bool = False
+    quantized: bool = False
 
     @property
     def out_stride(self) -> int:
-        return self.x_stride if self.fused else self.hidden
+        return self.x_stride if self.fused and not self.quantized else self.hidden
 
     @property
     def width(self) -> int:

@@ -1,4 +1,4 @@
-"""RMSNorm in Triton."""
+"""RMSNorm in Triton. Given `xq` and `scales`, a kernel quantises too, and `out` may be None."""
 
 import math
 from typing import Any
@@ -11,6 +11,7 @@ from llm_kernels import _triton_launch
 from llm_kernels._integers import ceil_div
 from llm_kernels._triton_interpreter import round_to
 from llm_kernels._triton_overlap import let_next_kernel_start, wait_for_earlier_kernels
+from llm_kernels.fp8._triton_e4m3 import limit_and_scale, magnitudes_of, quantized, rounds_by_hand
 from llm_kernels.rmsnorm._problem import Launcher, Problem
 
 _MOST_HELD_BYTES = 65536
@@ -54,6 +55,8 @@ def rms_norm_held(
     x: tl.tensor,
     residual: tl.tensor,
     weight: tl.tensor,
+    xq: tl.tensor,
+    scales: tl.tensor,
     rows: tl.int64,
     eps: tl.float32,
     out_stride: tl.int64,
@@ -65,6 +68,7 @@ def rms_norm_held(
     ROWS: tl.constexpr,
     BLOCK: tl.constexpr,
     WEIGHTS_FIRST: tl.constexpr,
+    BY_HAND: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """ROWS rows stay in registers between the sum and the scaling: one read, one write."""
@@ -88,11 +92,14 @@ def rms_norm_held(
         zeros = weights.to(bits, bitcast=True).to(tl.int32) & (rows >> 62).to(tl.int32)
         squares += zeros.to(tl.float32, bitcast=True)
     scale = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) * (1.0 / HIDDEN) + eps)
-    tl.store(
-        out + row * out_stride * WIDTH + columns,
-        _normalise(values, scale, weights),
-        mask,
-    )
+    norm = _normalise(values, scale, weights)
+    if out is not None:
+        tl.store(out + row * out_stride * WIDTH + columns, norm, mask)
+    if xq is not None:
+        largest = tl.max(tl.where(columns < HIDDEN, magnitudes_of(norm), 0), 1, keep_dims=True)
+        _, row_scale = limit_and_scale(largest.to(tl.float32, bitcast=True))
+        tl.store(xq + row * HIDDEN + columns, quantized(norm, row_scale, BY_HAND), mask)
+        tl.store(scales + row, row_scale, row < rows)
 
 
 @triton.jit(do_not_specialize=_SIZES)
@@ -101,6 +108,8 @@ def rms_norm_streamed(
     x: tl.tensor,
     residual: tl.tensor,
     weight: tl.tensor,
+    xq: tl.tensor,
+    scales: tl.tensor,
     rows: tl.int64,
     eps: tl.float32,
     out_stride: tl.int64,
@@ -110,13 +119,13 @@ def rms_norm_streamed(
     HIDDEN: tl.constexpr,
     FUSED: tl.constexpr,
     BLOCK: tl.constexpr,
+    BY_HAND: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A row too long for registers is read twice, the second time mostly from L2."""
+    """A row too long for registers is read again for each step, mostly from L2."""
     wait_for_earlier_kernels(OVERLAP)
     let_next_kernel_start(OVERLAP)
     row = tl.program_id(0).to(tl.int64)
-    out += row * out_stride * WIDTH
     x += row * x_stride * WIDTH
     residual += row * residual_stride * WIDTH
     squares = tl.zeros([BLOCK], tl.float32)
@@ -124,18 +133,33 @@ def rms_norm_streamed(
         columns = start + tl.arange(0, BLOCK)
         squares += _squares(_load_input(x, residual, columns, columns < HIDDEN, FUSED))
     scale = tl.rsqrt(tl.sum(squares) * (1.0 / HIDDEN) + eps)
+    if xq is not None:
+        magnitudes = tl.zeros([BLOCK], tl.int32)
+        for start in tl.range(0, HIDDEN, BLOCK):
+            columns = start + tl.arange(0, BLOCK)
+            mask = columns < HIDDEN
+            values = _load_input(x, residual, columns, mask, FUSED)
+            norm = _normalise(values, scale, tl.load(weight + columns, mask, other=0.0))
+            magnitudes = tl.maximum(magnitudes, magnitudes_of(norm))
+        _, row_scale = limit_and_scale(tl.max(magnitudes).to(tl.float32, bitcast=True))
+        tl.store(scales + row, row_scale)
     for start in tl.range(0, HIDDEN, BLOCK):
         columns = start + tl.arange(0, BLOCK)
         mask = columns < HIDDEN
         values = _load_input(x, residual, columns, mask, FUSED)
         if FUSED:
             tl.store(residual + columns, values, mask)
-        tl.store(out + columns, _normalise(values, scale, tl.load(weight + columns, mask)), mask)
+        norm = _normalise(values, scale, tl.load(weight + columns, mask))
+        if out is not None:
+            tl.store(out + row * out_stride * WIDTH + columns, norm, mask)
+        if xq is not None:
+            tl.store(xq + row * HIDDEN + columns, quantized(norm, row_scale, BY_HAND), mask)
 
 
 def specialisation(problem: Problem) -> tuple[Any, dict[str, int], int]:
     """The kernel, its compile-time arguments and its warps."""
     constants = {"WIDTH": problem.width, "HIDDEN": problem.hidden, "FUSED": problem.fused}
+    constants["BY_HAND"] = problem.quantized and rounds_by_hand(problem.has_clusters)
     block = triton.next_power_of_2(problem.hidden)
     row_bytes = block * problem.dtype.itemsize
     if row_bytes > _MOST_HELD_BYTES:
@@ -157,7 +181,9 @@ def launcher(problem: Problem) -> Launcher:
     strides = problem.out_stride, problem.x_stride, problem.residual_stride
     scalars = problem.rows, problem.eps, *(stride // problem.width for stride in strides)
     options = constants | {"num_warps": warps}
-    run = _triton_launch.launcher(kernel, grid, problem.device, scalars, options)
+    if problem.quantized:
+        return _triton_launch.launcher(kernel, grid, problem.device, scalars, options)
+    run = _triton_launch.launcher(kernel, grid, problem.device, (None, None, *scalars), options)
 
     def launch(out: Tensor, x: Tensor, residual: Tensor, weight: Tensor, *addresses: int) -> None:
         run(out, x, residual, weight)

@@ -1,4 +1,4 @@
-// RMSNorm over rows, optionally after adding a residual in place.
+// RMSNorm over rows, optionally after adding a residual in place, and before rounding to FP8.
 //
 // Defined by the launcher:
 //   ELEMENT   Half, Bfloat or Single
@@ -11,10 +11,15 @@
 //   RESIDENT  blocks that must fit on a multiprocessor, which caps the registers; 1 for no cap
 //   FUSED     1 adds the residual
 //   STREAMING 1 marks the rows to leave the caches first, so that the weights stay
+//   QUANTIZED 1 quantises the rounded norm, and stores the norm itself only if `out` is not null;
+//             it takes sm_89, and a CLUSTER of 1
 
 #include "exchange.cuh"
 #include "overlap.cuh"
 #include "row.cuh"
+#if QUANTIZED
+#include "e4m3.cuh"
+#endif
 
 constexpr int kBlockThreads = THREADS / CLUSTER * ROWS;
 
@@ -45,10 +50,15 @@ struct Arguments {
   unsigned x_stride, residual_stride;  // in accesses
   int rows;
   float eps;
+#if QUANTIZED
+  Rounded* xq;
+  float* scales;
+#endif
 };
 
 __device__ Access load_row(const Access* from) { return STREAMING ? __ldcs(from) : __ldcg(from); }
-__device__ void store_row(Access* to, Access value) {
+template <typename Value>
+__device__ void store_row(Value* to, Value value) {
   STREAMING ? __stcs(to, value) : __stwb(to, value);
 }
 
@@ -72,7 +82,7 @@ __device__ float sum_of_squares(const Packed& x) {
   return sum;
 }
 
-__device__ Access normalised(Packed x, const Packed& weight, float scale) {
+__device__ Packed normalised(Packed x, const Packed& weight, float scale) {
 #pragma unroll
   for (int word = 0; word < kWords; ++word) {
     float values[kPerWord], weights[kPerWord];
@@ -82,7 +92,7 @@ __device__ Access normalised(Packed x, const Packed& weight, float scale) {
     for (int i = 0; i < kPerWord; ++i) values[i] = values[i] * scale * weights[i];
     x.words[word] = ELEMENT::narrow(values);
   }
-  return stored(x);
+  return x;
 }
 
 #if THREADS > 32
@@ -148,7 +158,8 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   if (ROWS > 1 && row >= arguments.rows) return;
   const Access* x = arguments.x + 1ULL * row * arguments.x_stride;
   Access* residual = arguments.residual + 1ULL * row * arguments.residual_stride;
-  Access* out = arguments.out + 1ULL * row * (FUSED ? arguments.x_stride : kAccesses);
+  Access* out = arguments.out + 1ULL * row * (FUSED && !QUANTIZED ? arguments.x_stride : kAccesses);
+  const bool stores_norm = !QUANTIZED || arguments.out;
   float sum = 0.0f;
 
 #if HELD > 0
@@ -186,8 +197,12 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   const unsigned after_scale = RESIDENT > 1 ? __float_as_uint(scale) & zero : 0;
   for_each_held(lane, [&](int slot, int access) {
     for (unsigned& word : values[slot].words) word |= after_scale;
-    store_row(out + access, normalised(values[slot], weights[slot], scale));
+    values[slot] = normalised(values[slot], weights[slot], scale);
+    if (stores_norm) store_row(out + access, stored(values[slot]));
   });
+  const auto for_each_norm = [&](auto visit) {
+    for_each_held(lane, [&](int slot, int access) { visit(access, values[slot]); });
+  };
 #else
 #pragma unroll 4
   for (int access = lane; access < kAccesses; access += THREADS) {
@@ -200,10 +215,24 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   }
   const float scale = row_scale(sum, arguments.eps);
   // Each thread reads back only what it read or wrote itself, mostly from L2.
+  const auto for_each_norm = [&](auto visit) {
 #pragma unroll 4
-  for (int access = lane; access < kAccesses; access += THREADS) {
-    const Packed value = packed(FUSED ? residual[access] : x[access]);
-    out[access] = normalised(value, packed(__ldca(arguments.weight + access)), scale);
-  }
+    for (int access = lane; access < kAccesses; access += THREADS) {
+      const Packed value = packed(FUSED ? residual[access] : x[access]);
+      visit(access, normalised(value, packed(__ldca(arguments.weight + access)), scale));
+    }
+  };
+  if (stores_norm) for_each_norm([&](int access, Packed norm) { out[access] = stored(norm); });
+#endif
+
+#if QUANTIZED
+  Largest largest;
+  for_each_norm([&](int, const Packed& norm) { largest.add(norm.words); });
+  const Divider divide(largest.in_row());
+  Rounded* xq = arguments.xq + 1ULL * row * kAccesses;
+  for_each_norm([&](int access, const Packed& norm) {
+    store_row(xq + access, quantized(norm.words, divide));
+  });
+  if (lane == 0) arguments.scales[row] = divide.scale;
 #endif
 }
