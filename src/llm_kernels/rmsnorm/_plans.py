@@ -29,17 +29,19 @@ class BackwardPlan(NamedTuple):
     walkable: tuple[bool, ...]  # whether upstream, x and weight can be read where they lie
 
 
-def plain(x: Tensor, weight: Tensor, eps: float, backend: str | None) -> Plan:
+def plain(x: Tensor, weight: Tensor, eps: float, backend: str | None, fp8: bool = False) -> Plan:
     check_arguments(x, {"weight": weight}, eps, backend)
-    return _plan(x, x, weight, eps, backend, is_fused=False)
+    return _plan(x, x, weight, eps, backend, is_fused=False, fp8=fp8)
 
 
-def fused(x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None) -> Plan:
+def fused(
+    x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None, fp8: bool = False
+) -> Plan:
     check_arguments(x, {"residual": residual, "weight": weight}, eps, backend)
-    for name, written in {"x": x, "residual": residual}.items():
+    for name, written in (({} if fp8 else {"x": x}) | {"residual": residual}).items():
         if written.numel() and overlaps_itself(written):
             raise ValueError(f"elements of {name} share memory, and the kernel works in place")
-    return _plan(x, residual, weight, eps, backend, is_fused=True)
+    return _plan(x, residual, weight, eps, backend, is_fused=True, fp8=fp8)
 
 
 def backward(
@@ -68,7 +70,13 @@ def backward(
 
 
 def _plan(
-    x: Tensor, residual: Tensor, weight: Tensor, eps: float, backend: str | None, is_fused: bool
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    eps: float,
+    backend: str | None,
+    is_fused: bool,
+    fp8: bool,
 ) -> Plan:
     chosen = _backend(backend, x, weight)
     if x.numel() == 0 or x.is_meta:
@@ -94,6 +102,7 @@ def _plan(
         residual_stride=residual_stride,
         multiprocessors=multiprocessors(x.device),
         has_clusters=is_hopper_or_newer(x.device),
+        quantized=fp8,
     )
     return Plan(chosen, _launcher(chosen, problem), spans)
 
