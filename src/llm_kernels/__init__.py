@@ -5,6 +5,7 @@ from llm_kernels._patch import patch
 from llm_kernels.fp8 import explain_fp8_gemm, fp8_gemm, quantize_rowwise
 from llm_kernels.fp8._module import FP8Linear
 from llm_kernels.grpo import fused_linear_grpo_loss, grpo_loss
+from llm_kernels.norm_quantize import rms_norm_quantize
 from llm_kernels.rmsnorm import fused_add_rms_norm, rms_norm
 from llm_kernels.rmsnorm._module import RMSNorm
 
@@ -19,5 +20,6 @@ __all__ = [
     "patch",
     "quantize_rowwise",
     "rms_norm",
+    "rms_norm_quantize",
     "set_launch_overlap",
 ]

@@ -128,6 +128,25 @@ class FP8Functions(FP8Layer):
         return summary(llm_kernels.fp8_gemm(xq, wq, x_scale, w_scale, self.linear.bias))
 
 
+class QuantizedNorm(FP8Layer):
+    def __init__(self, has_residual, **options):
+        super().__init__()
+        self.has_residual, self.options = has_residual, options
+        self.weight = nn.Parameter(torch.rand(WIDTH) + 0.5)
+
+    def ours(self, x):
+        residual = x.tanh() if self.has_residual else None
+        xq, scale, *total = llm_kernels.rms_norm_quantize(
+            x, self.weight, EPS, residual=residual, **self.options
+        )
+        wq, w_scale = self.layer.weight_bits.view(xq.dtype), self.layer.weight_scale
+        return summary(sum(total, llm_kernels.fp8_gemm(xq, wq, scale, w_scale, self.layer.bias)))
+
+    def plain(self, x):
+        total = [x + x.tanh()] * self.has_residual
+        return summary(sum(total, self.linear(exact([x, *total][-1], self.weight))))
+
+
 NORMS = {
     "rms_norm": lambda backend: Norm(backend=backend),
     "fused_add_rms_norm": lambda backend: FusedNorm(backend=backend),
@@ -143,7 +162,12 @@ LOSSES = {
         softcap=2.0, importance_sampling_level="sequence", use_bias_correction_kl="token"
     ),
 }
-FP8 = {"FP8Linear": lambda _: FP8Layer(), "fp8_gemm": lambda _: FP8Functions()}
+FP8 = {
+    "FP8Linear": lambda _: FP8Layer(),
+    "fp8_gemm": lambda _: FP8Functions(),
+    "rms_norm_quantize": lambda backend: QuantizedNorm(False, backend=backend),
+    "rms_norm_quantize with a residual": lambda backend: QuantizedNorm(True, backend=backend),
+}
 
 
 def block(name, device, seed=0):

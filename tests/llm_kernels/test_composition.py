@@ -20,6 +20,7 @@ pytestmark = pytest.mark.xdist_group("models")
 
 INFERENCE = [pytest.param(name, marks=needs_fp8) for name in FP8]
 FP8_ERROR = 0.01
+NO_GRADIENT = r"is for inference, and has no gradient|requires?.grad"
 
 
 def saved_and_loaded(model, name):
@@ -122,7 +123,7 @@ def test_checkpointing_keeps_fp8_right_and_without_a_gradient(name, reentrant):
     model, x = block(name, DEVICE), batch(DEVICE).requires_grad_()
     loss = checkpointed(model, reentrant)(x)
     assert_near([loss], [model.twin()(x.double())], FP8_ERROR)
-    with pytest.raises(RuntimeError, match=r"FP8Linear is for inference|requires?.grad"):
+    with pytest.raises(RuntimeError, match=NO_GRADIENT):
         loss.backward()
 
 
@@ -158,10 +159,10 @@ def test_a_tangent_of_the_weight_alone(backend):
         assert_near([forward_ad.unpack_dual(y).tangent], [exact(x, weight.cos())], 1e-3)
 
 
-@pytest.mark.parametrize("name", [*LOSSES, INFERENCE[0]])
+@pytest.mark.parametrize("name", [*LOSSES, *INFERENCE])
 def test_the_others_refuse_a_second_derivative(name):
     x = batch(DEVICE).requires_grad_()
-    with pytest.raises(RuntimeError, match=r"has no (second derivative|gradient)"):
+    with pytest.raises(RuntimeError, match=f"has no second derivative|{NO_GRADIENT}"):
         torch.autograd.grad(block(name, DEVICE)(x), x, create_graph=True)
 
 
@@ -175,6 +176,16 @@ def test_compiling_with_checkpointing(name):
     truth = step(model.twin(), x.double())
     run = compiled(lambda x: checkpoint(model, x, use_reentrant=False), fullgraph=name in NORMS)
     assert_near(step(model, x, run), truth)
+
+
+@needs_fp8
+@pytest.mark.parametrize("name", slow_but({"rms_norm_quantize with a residual"}, FP8))
+def test_compiling_keeps_fp8_right_and_without_a_gradient(name):
+    model, x = block(name, DEVICE), batch(DEVICE)
+    loss = compiled(model, fullgraph=True)(x)
+    assert_near([loss], [model.twin()(x.double())], FP8_ERROR)
+    with pytest.raises(RuntimeError, match=NO_GRADIENT):
+        loss.backward()
 
 
 @pytest.mark.parametrize("transform", slow_but({"jvp"}, ["jvp", "dual", "vmap of grad"]))

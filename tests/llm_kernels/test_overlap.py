@@ -9,6 +9,7 @@ from llm_kernels import (
     fused_add_rms_norm,
     quantize_rowwise,
     rms_norm,
+    rms_norm_quantize,
     set_launch_overlap,
 )
 from tests.llm_kernels.fp8.operands import HOPPER, normal
@@ -27,8 +28,8 @@ def as_it_starts_out():
 def layers(x, residual, matrix, backend, after_each=lambda: None):
     """Every operand, the weights too, comes from a kernel just before, and memory is reused."""
 
-    def call(function, *arguments):
-        result = function(*arguments, backend=backend)
+    def call(function, *arguments, **options):
+        result = function(*arguments, **options, backend=backend)
         after_each()
         return result
 
@@ -38,6 +39,8 @@ def layers(x, residual, matrix, backend, after_each=lambda: None):
         x, residual = call(fused_add_rms_norm, x, residual, weight)
         xq, x_scale = call(quantize_rowwise, x)
         wq, w_scale = call(quantize_rowwise, call(rms_norm, matrix, weight))
+        x = call(fp8_gemm, xq, wq, x_scale, w_scale)
+        xq, x_scale, residual = call(rms_norm_quantize, x, weight, residual=residual)
         x = call(fp8_gemm, xq, wq, x_scale, w_scale)
         del xq, wq, x_scale, w_scale
     return x, residual

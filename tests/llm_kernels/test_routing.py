@@ -6,7 +6,7 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from llm_kernels import fp8_gemm, fused_add_rms_norm, quantize_rowwise, rms_norm
+from llm_kernels import fp8_gemm, fused_add_rms_norm, quantize_rowwise, rms_norm, rms_norm_quantize
 from tests.llm_kernels.fp8.operands import DEVICE, exact_operands, normal
 
 CALLS = {
@@ -14,6 +14,7 @@ CALLS = {
     "fused": (fused_add_rms_norm, lambda: (normal(4, 64), normal(4, 64, seed=1), normal(64))),
     "quantize": (quantize_rowwise, lambda: (normal(4, 64),)),
     "bounded_quantize": (quantize_rowwise, lambda: (normal(4, 64), torch.ones(1, device=DEVICE))),
+    "norm_quantize": (rms_norm_quantize, lambda: (normal(4, 64), normal(64))),
     "gemm": (fp8_gemm, lambda: exact_operands(4, n=24, k=64)[:4]),
     "biased_gemm": (fp8_gemm, lambda: exact_operands(4, n=24, k=64)),
 }
@@ -96,5 +97,5 @@ def test_a_gradient_takes_the_dispatcher_only_to_be_refused(dispatched):
 
     *operands, bias = exact_operands(4, n=24, k=64)
     y = fp8_gemm(*operands, bias.requires_grad_())
-    with pytest.raises(RuntimeError, match="no autograd formula"):
+    with pytest.raises(RuntimeError, match="fp8_gemm is for inference"):
         y.sum().backward()

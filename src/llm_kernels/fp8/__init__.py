@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from llm_kernels._backends import Backend
+from llm_kernels._inference import without_gradient
 from llm_kernels._routing import route, unsupported_transform
 from llm_kernels.fp8 import _dispatch, _eager, _ops
 from llm_kernels.fp8._arguments import check_gemm, check_options, check_quantize, check_sizes
@@ -59,8 +60,10 @@ def fp8_gemm(
     if way == "transform":
         raise unsupported_transform("fp8_gemm")
     check_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
-    y: Tensor = _ops.fp8_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
-    return y
+    operands = (xq, wq, x_scale, w_scale) if bias is None else (xq, wq, x_scale, w_scale, bias)
+    with torch.no_grad():
+        y = _ops.fp8_gemm(xq, wq, x_scale, w_scale, bias, fast_accum, backend)
+    return without_gradient(y, "fp8_gemm", *operands)
 
 
 def explain_fp8_gemm(
