@@ -7,13 +7,20 @@ import torch
 from torch import nn
 from torch.func import functional_call
 
+from llm_kernels._patched_norm import PatchedNorm, is_ligers
+from llm_kernels._sharing import SharingLayer, writes_in_place
 from llm_kernels.fp8._module import FP8Linear
 from llm_kernels.rmsnorm import _torch
-from llm_kernels.rmsnorm._takeover import is_ligers, take_over
 
 _KNOWN_NORM = re.compile(r"(Llama|Mistral|Ministral|Mixtral|Qwen|Gemma)\w*RMSNorm")
 # Not the output head or a router, which lose the most accuracy.
 _PROJECTION = re.compile(r"(q|k|v|o|qkv|gate|up|gate_up|down)_proj")
+# The norm before each part of a decoder layer is the first of these that the layer has. A wrong
+# guess would cost only time.
+_NORMS_BEFORE = {
+    "self_attn": ("input_layernorm",),
+    "mlp": ("pre_feedforward_layernorm", "post_attention_layernorm"),
+}
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 _PROBE_WIDTH = 8
 
@@ -32,12 +39,44 @@ def patch(model: nn.Module, *, fp8: bool = False) -> list[str]:
     for name in names:
         module = model.get_submodule(name)
         if form := _form_of(module):
-            take_over(module, *form)
+            PatchedNorm(module, *form, feeds_fp8=False)
             swapped.append(name)
         elif fp8 and type(module) is nn.Linear and _is_plain_projection(name, module, uses):
             model.set_submodule(name, FP8Linear.from_linear(module))
             swapped.append(name)
+    if fp8:
+        for layer in filter(_can_share, model.modules()):
+            _share_activations(layer)
     return swapped
+
+
+def _can_share(layer: nn.Module) -> bool:
+    """Whether it is a decoder layer that hands its activations to the projections as they are."""
+    if "forward" in vars(layer) or not any(map(_has_fp8_projections, layer.children())):
+        return False
+    holders = [each for each in layer.modules() if _holds_fp8(each)]
+    return type(layer).__module__.startswith("transformers.models.") and not any(
+        map(writes_in_place, holders)
+    )
+
+
+def _share_activations(layer: nn.Module) -> None:
+    SharingLayer(layer)
+    parts = dict(layer.named_children())
+    for part, names in _NORMS_BEFORE.items():
+        norm = next((parts[name] for name in names if name in parts), None)
+        ours = getattr(getattr(norm, "forward", None), "__self__", None)
+        if isinstance(ours, PatchedNorm) and part in parts and _has_fp8_projections(parts[part]):
+            eps, adds_one, _ = ours.settings
+            PatchedNorm(ours.module, eps, adds_one, feeds_fp8=True)
+
+
+def _has_fp8_projections(module: nn.Module) -> bool:
+    return any(isinstance(each, FP8Linear) for each in module.children())
+
+
+def _holds_fp8(module: nn.Module) -> bool:
+    return any(map(_has_fp8_projections, module.modules()))
 
 
 def _form_of(module: nn.Module) -> tuple[float, bool] | None:

@@ -18,6 +18,7 @@ from tests.llm_kernels.test_models import (
     needs_fp8,
     worst_error,
 )
+from tests.llm_kernels.test_sharing import ONCE_EACH, launches
 
 pytestmark = pytest.mark.xdist_group("models")
 
@@ -108,7 +109,7 @@ def test_inference_has_our_norms_and_fp8(family, apply_liger, order, our_norms):
     truth = model_of(family).double()(IDS).logits
     model = with_both(family, apply_liger, order, fp8=True).eval()
     assert 1e-3 < error(model(IDS).logits, truth) < 0.06
-    assert len(our_norms) == NORMS[family]
+    assert launches(model) == ONCE_EACH and our_norms
     assert sum(isinstance(each, FP8Linear) for each in model.modules()) == 7
 
 

@@ -8,6 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from llm_kernels import _sharing
+from llm_kernels._inference import without_gradient
 from llm_kernels.fp8 import fp8_gemm, quantize_rowwise
 from llm_kernels.fp8._dequantized import dequantized
 from llm_kernels.fp8._problems import FP8
@@ -52,7 +54,8 @@ class FP8Linear(nn.Module):
         return dequantized(self.weight_bits.view(FP8), self.weight_scale, self._dtype)
 
     def forward(self, x: Tensor) -> Tensor:
-        xq, x_scale = quantize_rowwise(x)
+        xq, x_scale = _sharing.shared(x) or quantize_rowwise(x)
+        _sharing.share(x, xq, x_scale)
         # Reading them as attributes would cost the host more than the view does.
         buffers: dict[str, Any] = self._buffers
         wq = buffers["weight_bits"].view(FP8)
@@ -60,9 +63,7 @@ class FP8Linear(nn.Module):
         device = x.device.type
         is_autocast = device != "meta" and torch.is_autocast_enabled(device)
         y = y.to(torch.get_autocast_dtype(device) if is_autocast else x.dtype)
-        if x.requires_grad and torch.is_grad_enabled():
-            y = _WithoutGradient.apply(y, x)  # type: ignore[no-untyped-call]
-        return y
+        return without_gradient(y, "FP8Linear", x)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, bias={self.bias is not None}"
@@ -120,7 +121,11 @@ class FP8Linear(nn.Module):
 
 
 def _guard_save_pretrained() -> None:
-    """On the class, since a layer does not know the models that hold it."""
+    """On the class, since a layer does not know the models that hold it.
+
+    `patch` may get only a part of one, and a guard in `state_dict` would miss a call that brings
+    its own. For a model without such a layer, nothing changes.
+    """
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
     if base is None or hasattr(base.save_pretrained, "refuses_fp8_linear"):
         return
@@ -138,25 +143,3 @@ def _guard_save_pretrained() -> None:
 
     vars(save_pretrained)["refuses_fp8_linear"] = True
     base.save_pretrained = save_pretrained
-
-
-class _WithoutGradient(torch.autograd.Function):
-    """Quantising cuts the graph, and the layers before would silently stop learning."""
-
-    @staticmethod
-    def forward(ctx: Any, y: Tensor, x: Tensor) -> Tensor:
-        ctx.shape, ctx.dtype = x.shape, x.dtype
-        return y.detach()
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
-        return None, _refuse(upstream).to(ctx.dtype).expand(ctx.shape)
-
-
-# An operator, so that it raises when a backward pass runs, and not when one is traced.
-@torch.library.custom_op("llm_kernels::fp8_linear_backward", mutates_args=())
-def _refuse(upstream: Tensor) -> Tensor:
-    raise RuntimeError("FP8Linear is for inference, and has no gradient")
-
-
-_refuse.register_fake(lambda upstream: upstream.new_empty(()))
