@@ -1,10 +1,10 @@
-"""A Hugging Face Llama in bf16 with random weights: patched, as it comes, and patched by Liger."""
+"""A Hugging Face Llama in bf16 with random weights: unpatched, or patched by us, Liger or both."""
 
 import copy
 
 import torch
 
-from .._common import FULL_SWEEP, gradients
+from .._common import FULL_SWEEP, WithoutOverlap, gradients
 from . import _llama, _oracle
 
 # Importing transformers takes longer than the gate can spare, so the default sweep is for a CPU.
@@ -71,3 +71,33 @@ class Training(_Step):
         found = dict(zip(self.parameters, self.gradients, strict=True))
         for name, expected in self.expected.items():
             _oracle.check(f"the gradient of {name}", found[name], expected)
+
+
+class _OverLiger:
+    """Goes before a step. Its providers all start from Liger's model, and from the same cache."""
+
+    peers = ("liger",)
+
+    def setup(self, provider: str, model: str) -> None:
+        super().setup("liger", model)
+        if provider != "liger":
+            from llm_kernels import patch
+
+            if not patch(self.model, fp8=provider.endswith("fp8")):
+                raise AssertionError("patch swapped nothing")
+
+
+if FULL_SWEEP:
+
+    class DecodeWithLiger(_OverLiger, Decode):
+        """Decode with both patches, also with `fp8=True`, against Liger's alone."""
+
+        params = [["both", "both fp8", "liger"], ["Llama-3.2-1B"]]
+
+    class DecodeWithLigerWithoutOverlap(WithoutOverlap, DecodeWithLiger):
+        """DecodeWithLiger without programmatic dependent launch, which Liger does not use."""
+
+    class TrainingWithLiger(_OverLiger, Training):
+        """Training with both patches against Liger's alone."""
+
+        params = [["both", "liger"], ["Llama-3.2-1B"]]
