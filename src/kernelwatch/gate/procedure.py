@@ -157,6 +157,7 @@ class _Gate:
     def _measure(self, rule: Sequential) -> list[Comparison]:
         pairing, cases = self._pairing, self._cases
         self._progress.expect(2 * len(cases), f"Round 1: {counted(len(cases), 'case')}")
+        pairing.runner.signer.expected.update(cases)
         pairing.first_round(cases)
         self._require_libraries()
         pairing.try_heads_own_suite(cases)

@@ -66,3 +66,14 @@ def answers(
     with closing(host.run(build, (task for _, task in for_the_host))) as results:
         for result in results:
             yield next(for_us)[0], result
+
+
+def answers_together(
+    host: Host, jobs: Sequence[tuple[Build, Sequence[tuple[Case, Task]]]]
+) -> Generator[tuple[int, Case, Result], None, None]:
+    """Runs the jobs like `Host.run_together`, and adds the case that each result was for."""
+    plain = [(build, [task for _, task in tasks]) for build, tasks in jobs]
+    unanswered = [iter(tasks) for _, tasks in jobs]
+    with closing(host.run_together(plain)) as results:
+        for index, result in results:
+            yield index, next(unanswered[index])[0], result

@@ -41,7 +41,7 @@ class Runner:
         self._observer = observer or Observer()
         self.signer = Signer(host, self.samples, self._observer, self.time_again)
         self._is_reversed = False
-        self._sharing = Sharing(host, self._task)
+        self._sharing = Sharing(host, self._task, self.signer)
 
     def measure(
         self,

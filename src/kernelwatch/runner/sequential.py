@@ -143,7 +143,8 @@ class Sequential(StoppingRule):
         """Returns the final comparisons, those of the controls included."""
         own = list(map(self._held, self._judged(self._own, samples)))
         if self._has_failed:
-            own = list(map(_let_go, own))
+            slower = {each.series.case for each in own if _looks_slower(each)}
+            own = [_let_go(each, each.series.case in slower) for each in own]
         chosen = self._controls.chosen(samples)
         return [*own, *self._judged([s for s in self._peers if s.case in chosen], samples)]
 
@@ -250,13 +251,13 @@ def _is_slower_by(verdict: Verdict, thresholds: float) -> bool:
     return verdict.cost.ratio >= 1 + thresholds * verdict.threshold
 
 
-def _let_go(comparison: Comparison) -> Comparison:
-    """What a failed gate left undecided is no finding, unless it looks slower."""
+def _let_go(comparison: Comparison, is_known: bool) -> Comparison:
+    """What a failed gate left undecided is no finding, unless it may be a new slower case."""
     verdict = comparison.verdict
     if verdict is None or not verdict.is_open:
         return comparison
     is_noisy = is_host_timed(comparison.series, comparison.after.record)
-    if _is_slower_by(verdict, BLOCKING_MULTIPLE if is_noisy else 1):
+    if _is_slower_by(verdict, BLOCKING_MULTIPLE if is_noisy else 1) and not (is_noisy and is_known):
         return comparison
     return replace(comparison, verdict=replace(verdict, is_settled=True))
 

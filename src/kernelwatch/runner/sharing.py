@@ -6,12 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 
-from kernelwatch.host.host import Host
+from kernelwatch.host.host import Host, answers_together
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.model.record import WRONG_OUTPUT
 from kernelwatch.model.sample import Calibration, Failure, Sample, Skip
-from kernelwatch.model.tasks import Result, Time
+from kernelwatch.model.tasks import Result, Task, Time
+from kernelwatch.runner.signing import Signer
 
 # Each process pays for its own CUDA context and imports.
 _CASES_PER_PROCESS = 16
@@ -23,8 +24,8 @@ _Share = tuple[Build, list[Case]]
 class Sharing:
     """What it gives no result for is left to a process that has the machine to itself."""
 
-    def __init__(self, host: Host, task: Callable[[Build, Case], Time]) -> None:
-        self._host, self._task = host, task
+    def __init__(self, host: Host, task: Callable[[Build, Case], Time], signer: Signer) -> None:
+        self._host, self._task, self._signer = host, task, signer
         self._solitary: set[Case] = set()  # these went wrong beside other processes
         self._ahead = defaultdict[tuple[Build, Case], list[Result]](list)
 
@@ -41,8 +42,9 @@ class Sharing:
                 left[build].append(case)
         lanes = min((self._host.lanes(build.environment) for build in left), default=1)
         shares = self._shares(left, lanes)
-        if len(shares) > 1:
-            yield from self._measured(shares, min(rounds, lanes // len(shares)))
+        room = lanes // len(shares) if shares else 0
+        if len(shares) * min(rounds, room) > 1:
+            yield from self._measured(shares, min(rounds, room), can_trace=room > rounds)
 
     def _shares(self, due: Mapping[Build, Sequence[Case]], lanes: int) -> list[_Share]:
         """Neighbours take about as long, so dealing them out keeps the processes in step."""
@@ -56,15 +58,19 @@ class Sharing:
         return shares
 
     def _measured(
-        self, shares: list[_Share], rounds: int
+        self, shares: list[_Share], rounds: int, can_trace: bool
     ) -> Generator[tuple[Build, Case, Result], None, None]:
-        jobs = [(build, [self._task(build, case) for case in cases]) for build, cases in shares]
-        later = [(b, [replace(t, seconds_of_repeats=0) for t in tasks]) for b, tasks in jobs]
-        unanswered = [iter(cases) for _, cases in shares * rounds]
-        with contextlib.closing(self._host.run_together(jobs + later * (rounds - 1))) as results:
-            for index, result in results:
-                build, case = shares[index % len(shares)][0], next(unanswered[index])
-                if index >= len(shares):
+        now = [(build, [(c, self._task(build, c)) for c in cases]) for build, cases in shares]
+        later = [(b, [(c, replace(t, seconds_of_repeats=0)) for c, t in own]) for b, own in now]
+        timing: list[tuple[Build, Sequence[tuple[Case, Task]]]] = [*now, *later * (rounds - 1)]
+        traces = ((build, self._signer.tasks_ahead(build, cases)) for build, cases in shares)
+        jobs = timing + [(build, tasks) for build, tasks in traces if tasks and can_trace]
+        with contextlib.closing(answers_together(self._host, jobs)) as results:
+            for index, case, result in results:
+                build = jobs[index][0]
+                if index >= len(timing):
+                    self._signer.keep(build, case, result)
+                elif index >= len(shares):
                     self._ahead[build, case].append(result)
                 elif self._stands(build, case, result):
                     yield build, case, result

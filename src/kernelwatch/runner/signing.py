@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from kernelwatch.host.host import Host, answers
+from kernelwatch.host.host import Host, answers, answers_together
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.model.inspection import UNTIMED_LAUNCHES, Inspection, signed
@@ -31,6 +31,16 @@ class Signer:
     _observer: Observer
     _time_again: Callable[[Mapping[Build, Sequence[Case]]], None]
     _tried: set[tuple[Build, Case]] = field(default_factory=set)
+    expected: set[Case] = field(default_factory=set)  # to be signed after their first process
+    _kept: dict[tuple[Build, Case], Inspection] = field(default_factory=dict)
+
+    def tasks_ahead(self, build: Build, cases: Iterable[Case]) -> list[tuple[Case, Trace]]:
+        """A process takes seconds to start, so where there is room it traces beside the timers."""
+        due = (c for c in cases if c in self.expected and not self._samples.record(build, c))
+        return [(c, self._task(build, c, _Wanted())) for c in due if self._can_trace(build, c)]
+
+    def keep(self, build: Build, case: Case, result: Result) -> None:
+        self._kept[build, case] = _inspection(result)
 
     def signable(self, samples: Samples) -> list[Case]:
         def can_sign(build: Build, case: Case) -> bool:
@@ -99,16 +109,28 @@ class Signer:
                 self._apply(build, case, found[build][case])
 
     def _side_by_side(self, work: dict[Build, list[Case]], wanted: _Wanted) -> dict[Build, _Found]:
+        found = {build: self._traced_ahead(build, cases, wanted) for build, cases in work.items()}
         most = max(min(usable_cores(), _MOST_PROCESSES) // max(len(work), 1), 1)
-        shares = [(build, share) for build, cases in work.items() for share in _shares(cases, most)]
-        jobs = [(build, [self._task(build, c, wanted) for c in cases]) for build, cases in shares]
-        found: dict[Build, _Found] = {build: {} for build in work}
-        unanswered = [iter(cases) for _, cases in shares]
-        with contextlib.closing(self._host.run_together(jobs)) as results:
-            for index, result in results:
-                build, case = shares[index][0], next(unanswered[index])
+        jobs = [
+            (build, [(case, self._task(build, case, wanted)) for case in share])
+            for build, cases in work.items()
+            for share in _shares([case for case in cases if case not in found[build]], most)
+        ]
+        with contextlib.closing(answers_together(self._host, jobs)) as results:
+            for index, case, result in results:
+                build = jobs[index][0]
                 found[build][case] = _inspection(result)
                 self._apply(build, case, found[build][case])
+        return found
+
+    def _traced_ahead(self, build: Build, cases: Sequence[Case], wanted: _Wanted) -> _Found:
+        """Such a trace stands unless the timer has found something that it had to know."""
+        found = {}
+        for case in cases:
+            task, kept = self._task(build, case, wanted), self._kept.pop((build, case), None)
+            if kept and not (task.wanted or task.restored or task.timed_by == "events"):
+                found[case] = kept
+                self._apply(build, case, kept)
         return found
 
     def _task(self, build: Build, case: Case, wanted: _Wanted) -> Trace:

@@ -61,6 +61,7 @@ def simulated_gate(
         ]
     runner = Runner(host := FakeHost(answer, GPU if signatures else None))
     host.lane_count = lanes
+    runner.signer.expected.update(cases_of(series))
     runner.signer.sign(runner.measure(BUILDS, cases_of(series), FixedRounds(last=1)))
     rule = Sequential(series, judged, Settings().gate_rounds, lambda *_: None, **options)
     comparisons = rule.verdicts(runner.measure(BUILDS, cases_of(series), rule))

@@ -232,4 +232,18 @@ def test_a_suspect_gets_its_fresh_processes_at_once_where_there_is_room(monkeypa
     outcome, log = gate(noisy(1, 0.001), noisy(2, 0.001, 1.2), 1, signatures="ab", lanes=6)
     (found,) = outcome.comparisons
     values = [*found.before.record.values["value"], *found.after.record.values["value"]]
-    assert (found.status, batches, len(log), len(set(values))) == ("slower", [2, 2, 6], 8, 8)
+    assert (found.status, batches, len(log), len(set(values))) == ("slower", [4, 0, 6], 8, 8)
+
+
+def test_the_noisy_host_time_of_a_slower_case_is_no_finding_of_its_own():
+    chance = random.Random(0)
+
+    def side(device, host):
+        return lambda *_: {"value": chance.gauss(device, 0.001), "host_time": host.pop()}
+
+    sides = side(1, [1, 1.6, 0.7, 1.1]), side(2, [1.5, 2.6, 0.9, 1.6])
+    outcome, _ = gate(*sides, 1, signatures="ab", metric="host_time")
+    assert [(c.status, c.verdict.is_open) for c in outcome.comparisons] == [
+        ("slower", False),
+        ("undecided", False),
+    ]
