@@ -1,6 +1,7 @@
 """The fork server's part: it imports libraries, and sees what each import does."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import importlib.machinery
@@ -108,6 +109,11 @@ def sparing_cuda() -> Iterator[None]:
     finally:
         if not is_set:
             os.environ.pop(_ASK_NVML, None)
+        # torch leaves NVML open, and with it a thread. Each of its questions has counted once.
+        with contextlib.suppress(OSError):
+            nvml = ctypes.CDLL("libnvidia-ml.so.1", os.RTLD_NOLOAD)
+            while nvml.nvmlDeviceGetCount_v2(ctypes.byref(ctypes.c_uint())) == 0:
+                nvml.nvmlShutdown()
 
 
 class _MeasuredPackages:
