@@ -130,11 +130,11 @@ class Others:
     def time_dropout(self):
         return toy.dropout(self.x)
 """
+METHODS = "Unchecked.time_it", "Checked.time_it"
 # The verdicts without a check, and with one.
 EXPECTED = {
     "zeros": ("differs", "failing"),
     "bf16": ("differs", "failing"),
-    "reordered": ("slower", "slower"),
     "counter": ("failing", "failing"),
     "by address": ("failing", "failing"),
     "on the input": ("failing", "failing"),
@@ -145,7 +145,6 @@ EXPECTED = {
     "one in fifty": ("flaky", "flaky"),
     "right at first": ("failing", "failing"),
     "later": ("failing", "failing"),
-    "slow outside a graph": ("slower", "slower"),
     "makes the input fit": ("differs", "differs"),
 }
 
@@ -157,16 +156,23 @@ def verdicts(root, pattern):
         project.commit("Commit", files)
     report = project.gate("HEAD~1", "HEAD", "--bench", pattern, expect=1)
     print(report["output"])
-    return {case["benchmark"].removeprefix("b."): case["verdict"] for case in report["cases"]}
+    return {
+        (c["benchmark"].removeprefix("b."), *c["params"]): c["verdict"] for c in report["cases"]
+    }
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_kernel_gets_its_verdict_with_a_check_and_without(tmp_path, name):
     found = verdicts(tmp_path, f"'{name}'")
-    assert (found["Unchecked.time_it"], found["Checked.time_it"]) == EXPECTED[name]
+    assert tuple(found[each, repr(name)] for each in METHODS) == EXPECTED[name]
 
 
-def test_a_buffer_must_be_filled_and_dropout_may_be_random(tmp_path):
-    found = verdicts(tmp_path, "Others")
-    assert found["Others.time_into"] == "failing"
-    assert found["Others.time_dropout"] in ("same", "undecided")
+def test_a_buffer_must_be_filled(tmp_path):
+    assert verdicts(tmp_path, "time_into")["Others.time_into",] == "failing"
+
+
+def test_right_results_are_judged_by_their_time(tmp_path):
+    found = verdicts(tmp_path, "reordered|slow outside|time_dropout")
+    for name in "reordered", "slow outside a graph":
+        assert [found[each, repr(name)] for each in METHODS] == ["slower", "slower"]
+    assert found["Others.time_dropout",] in ("same", "undecided")
