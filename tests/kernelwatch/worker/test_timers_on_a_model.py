@@ -74,6 +74,7 @@ def gpu(monkeypatch):
     gpu.device.graphs = SimpleNamespace(begin_case=lambda: None, capture=captured)
     gpu.device.monitor = SimpleNamespace(state=GpuState)
     gpu.device.flush = lambda: gpu.launch(CURRENT, 20)
+    gpu.device.wait_until_quiet = lambda: None
 
     def one_span(prepare, timed, *_):
         prepare()
@@ -204,3 +205,18 @@ def test_the_busy_time_counts_each_moment_once(launches):
     found = [SimpleNamespace(start=start, end=start + length) for start, length in launches]
     moments = {moment for each in found for moment in range(each.start, each.end)}
     assert call_work.busy_seconds(found) == len(moments) / 1e9
+
+
+@pytest.mark.parametrize(
+    ("probes", "pauses"),
+    [([[100], [101]], 0), ([[100], [110, 110, 100]], 2), ([[100], [110] * 50, [110]], 50)],
+)
+def test_timing_waits_for_the_memory_to_be_quiet_but_not_for_ever(monkeypatch, probes, pauses):
+    readings, slept = itertools.chain(*probes), []
+    monkeypatch.setattr(spans, "span_seconds", lambda _: next(readings))
+    monkeypatch.setattr(device, "time", SimpleNamespace(sleep=slept.append))
+    card = device.Device.__new__(device.Device)
+    card._quiet_seconds = float("inf")
+    for _ in probes:
+        card.wait_until_quiet()
+    assert (len(slept), list(readings)) == (pauses, [])

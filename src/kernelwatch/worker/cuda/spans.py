@@ -38,8 +38,8 @@ def unpin_lines() -> None:
 
 
 def span_seconds(timed: Action) -> float:
-    """Takes a rough time for one run, to plan with."""
-    hold_stream(1e-4)
+    """Takes a rough time for one run, to plan with. A slow host must not lengthen it."""
+    hold_stream(5e-4)
     start, end = _between_events(timed)
     end.synchronize()
     return max(start.elapsed_time(end) / 1e3, 1e-6)

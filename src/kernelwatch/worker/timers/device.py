@@ -1,5 +1,7 @@
 """A GPU as the timers see it through a CUDA build of torch."""
 
+import math
+import time
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +17,8 @@ from kernelwatch.worker.cuda.rotation import gpu_tensors
 from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, verify
 from kernelwatch.worker.timers.timer import declared_work
+
+_QUIET, _PAUSE_SECONDS, _MOST_PAUSES = 1.02, 0.01, 50
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,22 @@ class Device:
             self.flush = spans.l2_flusher()
         self.flush()
         self._persisting_bytes = persisting_bytes()
+        self._quiet_seconds = math.inf
 
     @property
     def has_l2_set_aside(self) -> bool:
         return persisting_bytes() != self._persisting_bytes
+
+    def wait_until_quiet(self) -> None:
+        """The driver wipes memory after any process has freed it, which takes bandwidth."""
+        for _ in range(_MOST_PAUSES):
+            seconds = spans.span_seconds(lambda: [self.flush() for _ in range(4)])
+            self._quiet_seconds = min(self._quiet_seconds, seconds)
+            if seconds < _QUIET * self._quiet_seconds:
+                return
+            time.sleep(_PAUSE_SECONDS)
+        # The card itself has become slower.
+        self._quiet_seconds = seconds
 
     def first_calls(self, make: InstanceFactory) -> FirstCalls:
         self.graphs.begin_case()
@@ -55,7 +71,9 @@ class Device:
         first = self.first_calls(make)
         instance = first.calls.ready()
         memory = first.memory or watch_call(instance.call)
-        return first.calls, sample_of_work(task, instance, memory)
+        sample = sample_of_work(task, instance, memory)
+        self.wait_until_quiet()
+        return first.calls, sample
 
 
 def sample_of_work(task: Time, instance: Instance, memory: CallMemory) -> Sample:

@@ -109,6 +109,7 @@ class GraphTimer:
         is_compute_bound = sample.calibration.bound == "compute"
         with turns.alone():
             monitor = self._device.monitor
+            self._device.wait_until_quiet()
             span, state = spans.median_span(prepare, graph.replay, monitor, is_compute_bound)
             if turns.is_shared() and not is_compute_bound and monitor.is_slowed(state):
                 # Other workers' preparations may have drawn the power.
