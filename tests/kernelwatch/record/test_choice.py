@@ -11,7 +11,7 @@ from kernelwatch.model.recording import Cost, RecordedCase, Recording, Refusal
 from kernelwatch.record.choice import Choice
 from kernelwatch.record.processes import mismatch
 from kernelwatch.worker.cuda.cupti import KernelActivity
-from kernelwatch.worker.recording import meter
+from kernelwatch.worker.recording import meter, tensors
 
 
 def recording(**seconds):
@@ -61,7 +61,8 @@ def gpu(monkeypatch):
     @contextlib.contextmanager
     def listening():
         assert not open_lists
-        open_lists.append([])
+        # Another thread has launched this, and it has not ended.
+        open_lists.append([KernelActivity(name=b"prefetch")])
         yield open_lists[0]
         open_lists.clear()
 
@@ -96,3 +97,15 @@ def test_nothing_waits_for_the_gpu_while_a_graph_is_captured(kit, record, gpu):
     found = record(lambda: kit.scale(torch.ones(1)))
     ((_, reason),) = found.refusals
     assert "CUDA graph" in reason
+
+
+def test_a_run_on_the_cpu_of_a_machine_with_a_gpu_is_replayed_on_the_cpu(kit, record, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    tensors.device_of.cache_clear()
+    try:
+        with torch.autocast("cpu"):
+            found = record(lambda: kit.scale(torch.randn(2)))
+    finally:
+        tensors.device_of.cache_clear()
+    (case,) = found.cases.values()
+    assert "DEVICE" not in str([case.setup, case.call]) and 'autocast("cpu"' in case.call[0]

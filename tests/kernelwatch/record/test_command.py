@@ -91,6 +91,7 @@ for x in torch.utils.data.DataLoader(torch.ones(8), num_workers=1):
 """
     output = project.run(*RECORD, "--", "-c", program)
     assert re.search(r"Left out Fussy_1_fp32_\w+, .*replay failed: AssertionError: not set", output)
+    assert "not set up (in fussy, __init__.py:" in output
     text = (project.root / "benchmarks/recorded.py").read_text()
     assert re.findall(r"class ([A-Za-z]+)", text) == ["Norm"]
 

@@ -11,7 +11,7 @@ from kernelwatch.model.recording import Cost, RecordedCase
 from kernelwatch.worker.recording.arguments import Setup
 from kernelwatch.worker.recording.meter import is_capturing
 from kernelwatch.worker.recording.targets import Target
-from kernelwatch.worker.recording.tensors import Unfit
+from kernelwatch.worker.recording.tensors import Unfit, device_of
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,9 @@ class Cases:
 def _contexts() -> list[str]:
     found = [] if torch.is_grad_enabled() else ["torch.no_grad()"]
     found = ["torch.inference_mode()"] if torch.is_inference_mode_enabled() else found
-    if torch.is_autocast_enabled(device := "cuda" if torch.cuda.is_initialized() else "cpu"):
-        found.append(f"torch.autocast(DEVICE, {torch.get_autocast_dtype(device)})")
+    for kind in filter(torch.is_autocast_enabled, ("cuda", "cpu")):
+        device = device_of(torch.device(kind))
+        found.append(f"torch.autocast({device}, {torch.get_autocast_dtype(kind)})")
     return found
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import torch
 
 from kernelwatch.model.recording import Cost
+from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda.call_work import busy_seconds
 from kernelwatch.worker.cuda.cupti import Cupti, KernelActivity
 from kernelwatch.worker.cuda.symbols import demangled
@@ -41,14 +42,20 @@ def _on_the_host(cost: Cost) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_the_gpu(cost: Cost) -> Iterator[None]:
-    torch.cuda.synchronize()
+    _wait()
     with _cupti().recording() as activities, _on_the_host(cost):
         yield
-        torch.cuda.synchronize()
-    cost.gpu_seconds += busy_seconds(activities)
-    cost.kernels |= {
-        demangled(a.name.decode()) for a in activities if isinstance(a, KernelActivity)
-    }
+        _wait()
+    # Work that has not ended by now is another thread's.
+    own = [each for each in activities if 0 < each.start <= each.end]
+    cost.gpu_seconds += busy_seconds(own)
+    cost.kernels |= {demangled(a.name.decode()) for a in own if isinstance(a, KernelActivity)}
+
+
+def _wait() -> None:
+    torch.cuda.synchronize()
+    # A model may be spread over several GPUs.
+    cuda_driver.synchronize()
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import faulthandler
 import json
 import runpy
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,9 @@ def main(file: str, answers: str, packages: str, *names: str) -> None:
         try:
             answer = [kernels_of(kinds[name], packages.split(",")) for _ in range(2)]
         except Exception as error:
+            last = traceback.extract_tb(error.__traceback__)[-1]
             answer = f"{type(error).__name__}: {error}".partition("\n")[0]
+            answer += f" (in {last.name}, {Path(last.filename).name}:{last.lineno})"
         with Path(answers).open("a") as stream:
             stream.write(json.dumps(answer) + "\n")
         if isinstance(answer, str):

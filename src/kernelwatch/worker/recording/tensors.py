@@ -1,5 +1,6 @@
 """Writes the expression that draws a tensor like a given one, without giving its values away."""
 
+import functools
 import math
 import re
 from collections.abc import Collection
@@ -34,8 +35,10 @@ def kind_of(tensor: Tensor) -> str:
     return f"dtype={tensor.dtype}, device={device_of(tensor.device)}"
 
 
+@functools.cache
 def device_of(device: torch.device) -> str:
-    return '"cpu"' if device.type == "cpu" and torch.cuda.is_initialized() else "DEVICE"
+    # Unlike `is_available`, counting leaves the program free to fork.
+    return '"cpu"' if device.type == "cpu" and torch.cuda.device_count() else "DEVICE"
 
 
 def drawn(like: Tensor, shape: tuple[int, ...], sizes: Collection[int], is_gradient: bool) -> str:
