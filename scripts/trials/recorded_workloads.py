@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import fcntl
 import json
+import math
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -50,7 +52,10 @@ def busy_seconds():
         step()
         on_gpu and torch.cuda.synchronize()
     events = profile.key_averages()
-    return sum(e.self_device_time_total if on_gpu else e.self_cpu_time_total for e in events) / 1e6
+    if not on_gpu:
+        return sum(e.self_cpu_time_total for e in events) / 1e6
+    kernels = (e for e in events if e.device_type == torch.autograd.DeviceType.CUDA)
+    return sum(e.self_device_time_total for e in kernels) / 1e6
 
 step()
 if sys.argv[1:] == ["--measure"]:
@@ -103,6 +108,7 @@ class Trial:
         (self.folder / "benchmarks").mkdir()
         (self.folder / "benchmarks/__init__.py").touch()
         self._environ = os.environ | {"PYTHONUNBUFFERED": "1", "KINETO_LOG_LEVEL": "6"}
+        self._environ |= {"PYTHONFAULTHANDLER": "1"}
         if cpu:
             self._environ |= {"CUDA_VISIBLE_DEVICES": ""}
             self._environ |= {"TRITON_INTERPRET": "1"} if package == "liger_kernel" else {}
@@ -111,8 +117,8 @@ class Trial:
         print(f"[{self._name} {time.monotonic() - STARTED:3.0f} s] {text}", flush=True)
 
     def start(self, *arguments: str, path: Path | None = None) -> subprocess.Popen[str]:
-        folders = filter(None, [str(path or ""), os.environ.get("PYTHONPATH")])
-        environ = self._environ | {"PYTHONPATH": os.pathsep.join(folders)}
+        folders = filter(None, [path, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+        environ = self._environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, folders))}
         streams = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
         errors = None if "--measure" in arguments else subprocess.STDOUT
         options = {"cwd": self.folder, "env": environ, "stderr": errors, "text": True}
@@ -120,6 +126,7 @@ class Trial:
 
     def kernelwatch(self, *arguments: str, path: Path | None = None) -> str:
         lines = []
+        self.say(f"kernelwatch {' '.join(arguments)}")
         with self.start("-m", "kernelwatch", *arguments, path=path) as process:
             for line in process.stdout:
                 self.say(line.rstrip())
@@ -127,12 +134,19 @@ class Trial:
         self.say(f"{arguments[0]}: exit {process.returncode}")
         return "".join(lines)
 
+    @contextlib.contextmanager
+    def going_on(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception:
+            self.say(f"RESULT {part} failed:\n{traceback.format_exc()}")
+
     def record(self, *arguments: str) -> float:
         """Returns the time that the kept cases took in the run."""
         command = "record", "--output", "benchmarks/recorded.py", *arguments
         output = self.kernelwatch(*command, path=self.folder / "src")
         if not (kept := re.search(r"^Kept .*?: ([\d.]+)(\w+)", output, re.M)):
-            raise RuntimeError(f"{self._name} recorded nothing")
+            raise RuntimeError("it recorded nothing")
         if results := os.environ.get("OUT"):
             shutil.copy(self.folder / "benchmarks/recorded.py", Path(results, f"{self._name}.py"))
         git = ["git", "-c", "user.name=Trial", "-c", "user.email=trial@example.com"]
@@ -143,7 +157,9 @@ class Trial:
     def gate(self) -> dict[str, Any]:
         report = self.folder / ".git/gate.json"
         self.kernelwatch("gate", "HEAD", "--always", "--verbose", "--json", str(report))
-        return json.loads(report.read_text())
+        found = json.loads(report.read_text())
+        self.say(f"its sums: {json.dumps(found.get('workloads'))}")
+        return found
 
 
 @contextlib.contextmanager
@@ -165,20 +181,24 @@ def step(trial: Trial, setup: str, slowdown: tuple[str, str, int], *options: str
     text = (slow / name).read_text()
     call = re.search(statement, text, re.S | re.M)[0]
     (slow / name).write_text(text.replace(call, repeats * call.replace("return ", "") + call, 1))
+    before = after = in_the_run = math.nan
     with lock("open", fcntl.LOCK_SH), contextlib.ExitStack() as stack:
         with lock("busy", fcntl.LOCK_SH):
             sides = [
                 stack.enter_context(trial.start("step.py", "--measure", path=each / "src"))
                 for each in (trial.folder, slow)
             ]
-            in_the_run = trial.record(*options, "--", "step.py")
+            with trial.going_on("recording"):
+                in_the_run = trial.record(*options, "--", "step.py")
             for side in sides:
                 while side.stdout.readline() not in ("ready\n", ""):
                     pass
-        with lock("busy", fcntl.LOCK_EX):
+        with lock("busy", fcntl.LOCK_EX), trial.going_on("measuring the step"):
             steps = [list(map(ask, sides)) for _ in range(trial.steps)]
-    before, after = map(statistics.median, zip(*steps, strict=True))
-    trial.say(f"torch.profiler's step: {before * 1e3:.4f} ms, slowed {after * 1e3:.4f} ms")
+            before, after = map(statistics.median, zip(*steps, strict=True))
+            trial.say(f"torch.profiler's step: {before * 1e3:.4f} ms, slowed {after * 1e3:.4f} ms")
+    if math.isnan(in_the_run):
+        return
     shutil.copy(slow / name, trial.folder / name)
     with lock("open", fcntl.LOCK_EX):
         (workload,) = trial.gate().get("workloads", [{"reason": "the gate gave none"}])
@@ -205,7 +225,8 @@ def fit_for_the_interpreter(file: Path) -> None:
 
 
 def ask(side: subprocess.Popen[str]) -> float:
-    print(file=side.stdin, flush=True)
+    # Text that a buffer kept for a process that has failed would raise again when it is closed.
+    os.write(side.stdin.fileno(), b"\n")
     return float(side.stdout.readline())
 
 
@@ -234,6 +255,10 @@ def main() -> None:
     def run(name: str) -> None:
         source = (PROJECT, "llm_kernels") if name == "decoding" else (args.liger, "liger_kernel")
         trial = Trial(name, Path(folder), *source, args.cpu)
+        with trial.going_on("the trial"):
+            carry_out(name, trial)
+
+    def carry_out(name: str, trial: Trial) -> None:
         if name == "training":
             for kernel in ("rms_norm", "swiglu") if args.cpu else ():
                 fit_for_the_interpreter(trial.folder / f"src/liger_kernel/ops/{kernel}.py")
