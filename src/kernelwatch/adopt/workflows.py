@@ -3,10 +3,10 @@
 import json
 import os
 import re
-from importlib import metadata
 from pathlib import Path
 
 from kernelwatch.adopt.configuration import Configuration
+from kernelwatch.model.release import installed
 from kernelwatch.worker import cuda_driver
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -72,7 +72,8 @@ def requirements(pins: list[str], of_project: list[str]) -> str:
 
 def own_source() -> str | None:
     """Says where pip got this kernelwatch, if another machine can get it there too."""
-    origin = json.loads(metadata.distribution("kernelwatch").read_text("direct_url.json") or "{}")
+    found = installed()
+    origin = json.loads((found and found.read_text("direct_url.json")) or "{}")
     url = origin.get("url", "file:")
     if url.startswith("file:"):
         return None

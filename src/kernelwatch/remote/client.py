@@ -49,7 +49,7 @@ def connected(command: str) -> Iterator[Link]:
     hello, version = None, messages.own_version()
     try:
         hello = link.receive()
-        if hello != Hello(version):
+        if not (isinstance(hello, Hello) and hello.version.split()[-1:] == version.split()[-1:]):
             raise UsageError(
                 f"`{command}` has kernelwatch {getattr(hello, 'version', '?')}, and this is "
                 f"{version}. Install the same on both machines"

@@ -1,11 +1,11 @@
 """What the two ends tell each other. Paths are the client's own, and absolute."""
 
-from importlib import metadata
 from pathlib import Path
 
 from msgspec import Struct
 
 from kernelwatch.model.hashes import short_hash
+from kernelwatch.model.release import release
 from kernelwatch.store.rechecks import Recheck
 
 # For each repository, objects that the server has, with all that they lead to.
@@ -70,6 +70,6 @@ Message = Hello | Closed | Request | Holdings | Update | Interrupt | Output | Ex
 
 
 def own_version() -> str:
-    """Two installs from git may differ under one number, so the code counts too."""
+    """Two installs from git may differ under one number, so the code is what counts."""
     code = [path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("[!.]*.py"))]
-    return f"{metadata.version('kernelwatch')} (code {short_hash(code)[:8]})"
+    return f"{release()} (code {short_hash(code)[:8]})"

@@ -138,3 +138,9 @@ def test_a_watch_in_a_terminal_sends_saves_until_the_client_is_killed(project, f
     until(lambda: not far.processes())
     os.close(ours)
     os.close(theirs)
+
+
+def test_the_same_code_serves_from_a_folder_of_source(project, far):
+    patch = "import importlib.metadata; importlib.metadata.distributions = lambda **_: []"
+    far.install(ECHO, f"{patch}; assert 'from source' in messages.own_version()")
+    assert main(["doctor", "--via", far.command]) == 1
