@@ -6,9 +6,9 @@ import json
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib import metadata
 
 from kernelwatch.errors import UsageError, drop_output
+from kernelwatch.model.release import release
 from kernelwatch.report.terminal import show, tolerate_encoding
 
 _COMMANDS = {
@@ -75,5 +75,5 @@ def _run(arguments: list[str]) -> int:
 
 class _ShowVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        show(f"kernelwatch {metadata.version('kernelwatch')}")
+        show(f"kernelwatch {release()}")
         parser.exit()
