@@ -17,7 +17,7 @@ os.environ["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
 
 import torch
 
-from llm_kernels import fused_add_rms_norm, grpo_loss, quantize_rowwise, rms_norm
+from llm_kernels import fused_add_rms_norm, grpo_loss, quantize_rowwise, rms_norm, rms_norm_quantize
 from llm_kernels.fp8._configs import CudaConfig
 from llm_kernels.fp8._dispatch import gemm_launcher
 from llm_kernels.fp8._problems import Gemm, Shape
@@ -54,6 +54,15 @@ def rmsnorm() -> int:
         # Copying them back is what makes initcheck look at every element.
         assert all(output.cpu().isfinite().all() for output in outputs)
     return 4 * len(DTYPES) * len(SHAPES)
+
+
+def norm_quantize() -> int:
+    for dtype, shape in itertools.product(DTYPES, SHAPES):
+        x, residual, weight = (torch.randn(s).to(dtype).cuda() for s in (shape, shape, shape[1]))
+        for given in (None, residual):
+            outputs = rms_norm_quantize(x, weight, residual=given, backend="cuda")
+            assert all(output.cpu().float().isfinite().all() for output in outputs)
+    return 2 * len(DTYPES) * len(SHAPES)
 
 
 def grpo() -> int:
@@ -95,7 +104,7 @@ def _products(shape: Shape, configs: list[CudaConfig]) -> int:
 
 
 if __name__ == "__main__":
-    workloads = {each.__name__: each for each in (rmsnorm, grpo, fp8)}
+    workloads = {each.__name__: each for each in (rmsnorm, norm_quantize, grpo, fp8)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=workloads)
     print(workloads[parser.parse_args().workload](), "launches")
