@@ -188,7 +188,7 @@ def test_a_backward_pass_raises_instead_of_dropping_the_gradient():
     *operands, bias = exact_operands(4, n=24, k=32)
     y = fp8_gemm(*operands, torch.nn.Parameter(bias))
     assert_exact(y.detach(), *operands, bias)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
+    with pytest.raises(RuntimeError, match="fp8_gemm is for inference"):
         y.sum().backward()
 
 
