@@ -25,8 +25,8 @@ PROBLEMS = [
     for rows, hidden in SHAPES
     for fused in (False, True)
 ]
-# Every fifth problem still has each dtype, both forms and each shape.
-QUANTIZED = [replace(each, quantized=True) for each in PROBLEMS[::5]]
+# Scalar access, a row too long for registers, short rows in fp32, and a crowded GPU.
+QUANTIZED = [replace(PROBLEMS[index], quantized=True) for index in (2, 21, 28, 23)]
 BACKWARD_PROBLEMS = [
     BackwardProblem(4096, hidden, dtype, torch.device("cuda", 0), 1e-6, hidden, hidden, 132)
     for dtype, sizes in {
@@ -47,6 +47,7 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / "llm_kernels"
 
 
+# Every fifth problem still has each dtype, both forms and each shape.
 @pytest.mark.parametrize(
     ("arch", "step"),
     [("sm_80", 5), pytest.param("sm_80", 1, marks=pytest.mark.slow), ("sm_90a", 1)],

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.xdist_group("models")
 
 INFERENCE = [pytest.param(name, marks=needs_fp8) for name in FP8]
 FP8_ERROR = 0.01
-NO_GRADIENT = r"is for inference, and has no gradient|requires?.grad"
+NO_GRADIENT = "is for inference, and has no gradient"
 
 
 def saved_and_loaded(model, name):

@@ -23,19 +23,22 @@ def quantize_rowwise(
 
     `scale` is fp32 `[...]`: a row's largest magnitude, held between 1e-12 and `scale_ub`, over 448.
     `xq` is `x / scale`, clamped to +-448. `scale_ub` is a number or a one-element fp32 tensor.
-    Neither result carries a gradient.
+    For inference: a backward pass through `scale` raises. A `Parameter` counts as frozen instead.
     """
     bounds, bound = (scale_ub, None) if isinstance(scale_ub, Tensor) else (None, scale_ub)
     way = route(x) if bounds is None else route(x, bounds)
-    # The results carry no gradient, so autograd has nothing to record.
-    if way == "direct" or way == "autograd":
+    if way == "direct":
         return _eager.quantize_rowwise(x, bounds, bound, backend)
     if way == "transform":
         raise unsupported_transform("FP8 quantisation")
-    check_quantize(x, bounds, bound, backend)
-    bounds = None if bounds is None else bounds.detach()
-    xq, scale = _ops.quantize_rowwise(x.detach(), bounds, bound, backend)
-    return xq, scale
+    if way == "autograd":
+        xq, scale = _eager.quantize_rowwise(x, bounds, bound, backend)
+    else:
+        check_quantize(x, bounds, bound, backend)
+        bounds = None if bounds is None else bounds.detach()
+        xq, scale = _ops.quantize_rowwise(x.detach(), bounds, bound, backend)
+    is_weight = isinstance(x, torch.nn.Parameter)
+    return xq, scale if is_weight else without_gradient(scale, "quantize_rowwise", x)
 
 
 def fp8_gemm(

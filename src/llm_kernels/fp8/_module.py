@@ -55,6 +55,9 @@ class FP8Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         xq, x_scale = _sharing.shared(x) or quantize_rowwise(x)
+        if x_scale.requires_grad:
+            # The layer refuses the gradient below, which keeps the product off the dispatcher.
+            x_scale = x_scale.detach()
         _sharing.share(x, xq, x_scale)
         # Reading them as attributes would cost the host more than the view does.
         buffers: dict[str, Any] = self._buffers
@@ -116,7 +119,7 @@ class FP8Linear(nn.Module):
                 f"{key} is in {weight.dtype}, but has a scale and only FP8's values: cast it "
                 f"back to {FP8}, or leave out {key}_scale if that does not apply"
             )
-        own = self.weight_bits
+        own, weight = self.weight_bits, weight.detach()
         return quantize_rowwise(weight if own.is_meta else weight.to(own.device))
 
 

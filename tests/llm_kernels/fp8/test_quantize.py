@@ -110,6 +110,13 @@ def test_a_parameter_gives_results_without_a_gradient(backend):
     assert_quantized(results, weight.detach())
 
 
+def test_a_skip_connection_does_not_hide_the_missing_gradient():
+    x = normal(4, 64).requires_grad_()
+    xq, scale = quantize_rowwise(x)
+    with pytest.raises(RuntimeError, match="quantize_rowwise is for inference"):
+        (x + xq.float() * scale[:, None]).sum().backward()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", KERNEL_BACKENDS)
 @pytest.mark.parametrize("shape", [(2**23 + 16, 256), (3000, 8192), (3000, 6656)])
