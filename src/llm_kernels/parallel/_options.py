@@ -12,6 +12,7 @@ from llm_kernels.parallel._run_training import MODELS, N_CTX_MEANING, Switches
 
 _SIZES = [Size(64, 1024, 1024, 1), Size(128, 128, 80, 50), Size(1024, 128, 128, 50)]
 _SWITCHES = ("tp", "norm", "flash")
+_DTYPE_HELP = "default: the first on a GPU, float32 on a CPU"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -24,32 +25,54 @@ def parser() -> argparse.ArgumentParser:
     inference = commands.add_parser("inference", help="layers of computation and a collective")
     forms = ["collective", "gemm_pair"]
     add = inference.add_argument
-    add("--form", nargs="+", choices=forms, default=forms)
-    add("--size", nargs="+", type=_size, default=_SIZES, metavar="BATCHxINPUTxHIDDENxLAYERS")
+    add("--form", nargs="+", choices=forms, default=forms, help="default: both")
+    add(
+        "--size",
+        nargs="+",
+        type=_size,
+        default=_SIZES,
+        metavar="BATCHxINPUTxHIDDENxLAYERS",
+        help=f"on each rank; default: {' '.join('x'.join(map(str, each)) for each in _SIZES)}",
+    )
     add("--mode", nargs="+", choices=["eager", "graph"], help="default: all that the ranks allow")
-    add("--computation", nargs="+", choices=COMPUTATIONS, default=["matmul"])
-    add("--collective", nargs="+", choices=COLLECTIVES, default=["all_reduce"])
-    add("--activation", nargs="+", choices=ACTIVATIONS, default=["relu"])
-    add("--alpha", type=_finite, default=1.0, help="of gemm_pair")
-    add("--beta", type=_finite, default=1.0, help="of gemm_pair")
-    add("--dtype", choices=["float16", "bfloat16", "float32"], help="default: the first on a GPU")
+    add(
+        "--computation", nargs="+", choices=COMPUTATIONS, default=["matmul"], help="default: matmul"
+    )
+    add(
+        "--collective",
+        nargs="+",
+        choices=COLLECTIVES,
+        default=["all_reduce"],
+        help="default: all_reduce",
+    )
+    add("--activation", nargs="+", choices=ACTIVATIONS, default=["relu"], help="default: relu")
+    add("--alpha", type=_finite, default=1.0, help="of gemm_pair; default: 1")
+    add("--beta", type=_finite, default=1.0, help="of gemm_pair; default: 1")
+    add("--dtype", choices=["float16", "bfloat16", "float32"], help=_DTYPE_HELP)
 
     training = commands.add_parser("training", help="the original model against the sharded one")
     add = training.add_argument
     add("--model", nargs="+", choices=MODELS, help="default: both on a GPU, small on a CPU")
     # With one token, the gradients of q and k are rounding noise, and cannot be compared.
-    add("--n-ctx", nargs="+", type=_at_least(2), help=N_CTX_MEANING)
-    add("--batch", type=_at_least(1), default=4)
+    add(
+        "--n-ctx",
+        nargs="+",
+        type=_at_least(2),
+        help=f"{N_CTX_MEANING}; default: powers of two from 256 to 4096, or to 512 on a CPU",
+    )
+    add("--batch", type=_at_least(1), default=4, help="default: 4")
     add(
         "--variant",
         nargs="+",
         type=_switches,
         default=[Switches(True, True, False), Switches(True, True, True)],
-        help="what to turn on, beside the original: any of tp, norm and flash, joined by +",
+        help="what to turn on, beside the original: any of tp, norm and flash, joined by +; "
+        "default: tp+norm tp+norm+flash",
     )
-    add("--dtype", choices=["bfloat16", "float32"], help="default: the first on a GPU")
+    add("--dtype", choices=["bfloat16", "float32"], help=_DTYPE_HELP)
 
     for command in (inference, training):
+        command.epilog = "Every combination of the flags' values runs."
         add = command.add_argument
         add("--steps", type=_at_least(1), help="timed steps for each result")
         add("--warm-up", type=_at_least(0), help="steps before those; default: a tenth as many")

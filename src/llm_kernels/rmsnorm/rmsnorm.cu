@@ -1,5 +1,9 @@
 // RMSNorm over rows, optionally after adding a residual in place, and before rounding to FP8.
 //
+// A row is read once, and stays in registers until its result is written. At typical sizes latency
+// matters more than bandwidth, so the weights are loaded together with the row, and the registers
+// are capped until about a thousand rows are resident at once.
+//
 // Defined by the launcher:
 //   ELEMENT   Half, Bfloat or Single
 //   HIDDEN    elements per row

@@ -12,7 +12,7 @@ trl = pytest.importorskip("trl", minversion="1.20")
 
 pytestmark = pytest.mark.slow
 
-MANUAL = Path(__file__).parents[3] / "docs" / "grpo.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "kernels" / "grpo.md"
 WORDS = ["<pad>", "<end>", *"abcdef"]
 # Each generation is used twice, so the ratios move away from 1.
 OFF_POLICY = {"beta": 0.3, "num_iterations": 2, "temperature": 0.8, "epsilon": 0.05}
