@@ -30,8 +30,8 @@ _STEERING = re.compile(
 _WITHOUT_EFFECT = "PYTHONHASHSEED"
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
-# PyArrow's allocator, which pandas and so transformers load. After a fork, it does without it.
-_DISPENSABLE_THREAD = b"jemalloc_bg_thd"
+# A fork does without those of NVML, and of PyArrow's allocator, which transformers loads.
+_DISPENSABLE_THREAD = re.compile(rb"cuda[0-9a-f]{11}|jemalloc_bg_thd")
 
 
 @dataclass(eq=False)
@@ -109,7 +109,7 @@ def sparing_cuda() -> Iterator[None]:
     finally:
         if not is_set:
             os.environ.pop(_ASK_NVML, None)
-        # torch leaves NVML open, and with it a thread. Each of its questions has counted once.
+        # torch leaves NVML open, once for each question. A worker should open its own.
         with contextlib.suppress(OSError):
             nvml = ctypes.CDLL("libnvidia-ml.so.1", os.RTLD_NOLOAD)
             while nvml.nvmlDeviceGetCount_v2(ctypes.byref(ctypes.c_uint())) == 0:
@@ -187,7 +187,7 @@ def _threads() -> set[str]:
     found = set()
     for task in Path("/proc/self/task").glob("*"):
         with contextlib.suppress(OSError):
-            if (task / "comm").read_bytes().strip() != _DISPENSABLE_THREAD:
+            if not _DISPENSABLE_THREAD.fullmatch((task / "comm").read_bytes().strip()):
                 found.add(task.name)
     return found
 
