@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kernelwatch.compare.pair import Comparison, Status
 from kernelwatch.gate.pairing import BASE, HEAD, LABELS, Pairing
+from kernelwatch.model.case import Case
 from kernelwatch.model.record import NOW_AND_THEN, WRONG_OUTPUT, Point, Record
 
 _RARELY_WRONG = f"{WRONG_OUTPUT}: {NOW_AND_THEN}"
@@ -21,8 +22,8 @@ def classify_status(comparison: Comparison, pairing: Pairing) -> Comparison:
         comparison = replace(comparison, status=_OF_A_NEW_CASE[after.status], before=Point())
     elif comparison.status == "failing" and _benchmark_is_at_fault(comparison, after, pairing):
         comparison = replace(comparison, status="missing")
-    elif comparison.status == "failing" and str(after.reason).startswith(_RARELY_WRONG):
-        return comparison.flaky(str(after.reason), is_new=True)
+    elif comparison.status == "failing" and (rare := _rarely_wrong(case, pairing)):
+        return comparison.flaky(rare, is_new=True)
     elif comparison.verdict:
         comparison = _with_suites(comparison, after, pairing)
     if (head := pairing.tally(HEAD, case)).is_flaky and comparison.series.metric == "value":
@@ -31,6 +32,12 @@ def classify_status(comparison: Comparison, pairing: Pairing) -> Comparison:
         there = "but never at BASE" if is_new else "and at BASE too"
         comparison = comparison.flaky(f"failed in {share}, {there}: {failures[-1].reason}", is_new)
     return comparison
+
+
+def _rarely_wrong(case: Case, pairing: Pairing) -> str | None:
+    """A process that meets the rare result at its first look cannot know that it is rare."""
+    reasons = (str(each.reason) for each in pairing.tally(HEAD, case).failures)
+    return next((each for each in reasons if each.startswith(_RARELY_WRONG)), None)
 
 
 def _benchmark_is_at_fault(comparison: Comparison, after: Record, pairing: Pairing) -> bool:

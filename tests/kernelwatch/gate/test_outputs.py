@@ -223,6 +223,19 @@ def test_a_rare_wrong_result_is_flaky(gate):
     assert gate(suite, CHEATS["one call in fifty"][0])[0] == "flaky"
 
 
+def test_it_stays_flaky_if_a_later_process_meets_it_at_once(gate, tmp_path):
+    kernel = f"""
+        import pathlib
+        if not calls:
+            memory["is_later"] = (mark := pathlib.Path({str(tmp_path / ".git/seen")!r})).exists()
+            mark.touch()
+        calls.append(1)
+        return x.cumsum(1) * (len(calls) % 50 > 0 and not memory["is_later"])
+    """
+    verdict, output = gate(STORED.replace("(64, 500)", "(64, 16)") + CHECK, kernel)
+    assert verdict == "flaky" and "now and then" in output
+
+
 INTEGERS = "calls.append(1)\ny = x.argsort(1)\nreturn {}"
 ORDER_CHECK = "\n    def check(self):\n        assert self.y.sum() == self.x.argsort(1).sum()\n"
 
