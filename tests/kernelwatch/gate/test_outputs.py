@@ -64,6 +64,12 @@ def test_zeros_differ_wherever_the_result_goes(gate, statement, name):
     assert 70 < float(re.search(rf"    {re.escape(name)} is off by (.*?)%", output)[1]) < 140
 
 
+def test_the_last_of_many_outputs_is_compared(gate):
+    rows = "[row.cumsum() for row in x.reshape(100, -1)]"
+    verdict, output = gate(STORED, f"ys = {rows}\nys[-1] *= 0\nreturn ys", f"return {rows}")
+    assert verdict == "differs" and "y[99] is off by" in output
+
+
 @pytest.mark.parametrize(
     ("kernel", "cause"),
     [

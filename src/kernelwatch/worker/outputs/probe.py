@@ -15,7 +15,7 @@ from kernelwatch.worker.suites.instance import Instance
 Summaries = dict[str, Output]  # the largest comes first
 Change = Callable[[Values], None]
 
-_MOST_SAVED_BYTES, _MOST_OUTPUTS = 8 * 2**30, 64
+_MOST_SAVED_BYTES = 8 * 2**30
 # What a kernel leaves in these is its own business.
 _SCRATCH = re.compile(r"(?i)workspace|scratch|(^|[_.])te?mp(_|$)")
 _WITHIN_AN_OBJECT = re.compile(r"\.(?!grad$)")
@@ -29,7 +29,7 @@ class Probe:
     """Make it before the instance is first called."""
 
     def __init__(self, instance: Instance, sums_up_all: bool = False) -> None:
-        self.most_outputs = _MOST_OUTPUTS if sums_up_all else 1
+        self.most_outputs = None if sums_up_all else 1
         self.instance, self._held = instance, held_arrays(instance)
         self._functions = with_helpers(instance.function)
         self._members = dict(reversed(instance.members()))
