@@ -12,11 +12,11 @@ from kernelwatch.errors import UsageError, drop_output
 from kernelwatch.report.terminal import show, tolerate_encoding
 
 _COMMANDS = {
-    "init": "set this git repository up: asv.conf.json, a starter benchmark and workflows",
+    "init": "set this git repository up: find its benchmarks, write settings and workflows",
     "record": "run a Python program once, and write its calls of the kernels as benchmarks",
     "gate": "measure two commits in alternation and say whether the second got worse",
     "explain": "show what changed in one case's kernels: times, resources and machine code",
-    "changes": "list the steps in a results folder",
+    "changes": "list the commits at which results changed",
     "bisect": "find the commit between two at which a case got worse",
     "triage": "mark a regression as accepted or as noise, or open it again",
     "alert": "keep one GitHub issue for each commit with a confirmed regression",
@@ -49,14 +49,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: list[str]) -> int:
     if arguments == ["--serve"]:
         return int(importlib.import_module("kernelwatch.remote.server").serve())
-    parser = argparse.ArgumentParser(prog="kernelwatch", description="GPU benchmarks on asv.")
+    about = "Say whether a change made GPU kernels slower or wrong. Each command has its --help."
+    parser = argparse.ArgumentParser(prog="kernelwatch", description=about)
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+        command = commands.add_parser(name, help=summary)
         # Only the chosen command pays for its imports.
         if arguments[:1] == [name]:
             module = importlib.import_module(f"kernelwatch.commands.{name.replace('-', '_')}")
+            command.description = module.__doc__
+            command.formatter_class = argparse.RawDescriptionHelpFormatter
             module.add_arguments(command)
             command.set_defaults(run=module.run, via=None, via_arrived=None)
         if name in _REMOTE_COMMANDS:

@@ -1,5 +1,8 @@
 """Keep one GitHub issue for each commit with a confirmed regression, and for a silent runner.
 
+It reads the results folder, so run `kernelwatch results fetch` first. It needs GITHUB_API_URL,
+GITHUB_REPOSITORY and GITHUB_TOKEN, except in a dry run, and links to KERNELWATCH_SITE_URL.
+
 Exit 0: the issues are up to date, whatever they say. 2: they could not be brought up to date.
 """
 

@@ -1,6 +1,12 @@
 """Find the commit between two at which a case got worse.
 
-Exit 0: the last line is the first bad commit. 1: BAD is not worse than GOOD. 2: no verdict.
+Exit 0: the last line is the first bad commit. 1: BAD is not worse than GOOD. 2: no verdict, and
+the output ends with the commits that remain. 130: interrupted; the same command goes on.
+
+The JSON has `format`, `exit_code`, `summary`, `seconds`, `good`, `bad`, `culprit`, the `remaining`
+commits, the `cases` from GOOD to BAD, and `findings`, oldest first. A finding has its `commits`,
+the commit `before` them, its `cases`, the findings `within` a merged branch, and a `kind`:
+`culprit`, `blocked` (by commits that cannot be measured), `spread`, `undecided` or `unsearched`.
 """
 
 import argparse
@@ -25,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("good", metavar="GOOD", help="a commit from before the regression")
     add("bad", metavar="BAD", help="a commit that has it")
-    add("--bench", "-b", metavar="CASE", action="append", required=True, help="the case")
+    add("--bench", "-b", metavar="CASE", action="append", required=True, help="the cases to follow")
     add("--json", metavar="FILE", type=Path, help="write the result as JSON")
     add_project_arguments(parser)
 

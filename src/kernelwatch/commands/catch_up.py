@@ -1,5 +1,9 @@
 """Measure the commits that have no result yet, newest first, then recheck and bisect steps.
 
+It follows the first parents of the configured branches, and deepens a shallow clone. A commit is
+measured again if its result is damaged, unfinished or from --quick, or lies at an edit of a
+benchmark. Steps get the last quarter of the budget. The next run resumes what is cut short.
+
 Exit 0: done, or nothing new. 1: a case failed; the others are saved. 2: it cannot measure.
 """
 

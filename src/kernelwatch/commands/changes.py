@@ -1,4 +1,16 @@
-"""List the commits at which a benchmark's results stepped."""
+"""List the commits at which results changed, newest first. It reads any asv results folder.
+
+Exit 0, whatever it finds. 2: there is nothing to read.
+
+The JSON has an object for each change and series, except for moves that are no commit's doing:
+  machine, environment, benchmark, params   name the series
+  before, after  the last commit without the change, and the first with it
+  ratio, worse   new level over old (null for a failure, other outputs or a step up from zero)
+  status         confirmed or suspected
+  state          open, accepted, noise or fixed; null if it is no regression
+  kind           failure, output or drift; a step has no such key
+  differences    a text for each output that changed
+"""
 
 import argparse
 from pathlib import Path

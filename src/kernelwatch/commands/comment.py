@@ -1,4 +1,8 @@
-"""Post the gate's reports on the pull request that a GitHub Actions event is about."""
+"""Post the gate's reports on the pull request that a GitHub Actions event is about.
+
+It needs GITHUB_TOKEN and a pull_request or workflow_run event. It keeps one comment up to date,
+shortened to GitHub's limit, and posts nothing if the pull request has moved on.
+"""
 
 import argparse
 import json

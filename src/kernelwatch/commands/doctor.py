@@ -1,4 +1,10 @@
-"""Say whether this machine can measure. Exit 0: it can, perhaps with warnings. 1: it cannot."""
+"""Say whether this machine can measure, and how to fix what is wrong.
+
+It checks the GPU, its driver, NVRTC, CUPTI, other processes, throttling, the noise, the disk and
+git. It also runs one case of each peer, which is missing if its skip says "not installed".
+
+Exit 0: it can, perhaps with warnings. 1: it cannot.
+"""
 
 import argparse
 import os

@@ -1,6 +1,8 @@
 """Show what changed in the kernels of one case between two sides.
 
 Exit 0: it looked, whatever it found. 2: it could not look.
+
+The JSON has `summary`, `notes`, both sides' `evidence`, the `launches` in pairs, and `kernels`.
 """
 
 import argparse

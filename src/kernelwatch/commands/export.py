@@ -1,4 +1,14 @@
-"""Write stored results as CSV."""
+"""Write stored results as CSV. Exit 2 if none matches.
+
+tidy has the columns machine, environment, commit, date, benchmark, metric, param_NAME for each
+parameter, status, value, unit, q25, q75 and version. A failed case has no value, and a skipped one
+no row. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+liger has Liger-Kernel's columns. metric_name and metric_unit are speed in ms or memory in MB of
+2^20 bytes. kernel_operation_mode is forward, backward or full, from a parameter or the benchmark's
+name. x_name, x_label and x_value describe --x, and extra_benchmark_config_str the other
+parameters. y_value_20 and y_value_80 are percentiles of the rounds. liger_version is the commit.
+"""
 
 import argparse
 import codecs

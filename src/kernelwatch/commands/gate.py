@@ -1,7 +1,16 @@
 """Measure two sides in alternation and say whether the second got worse.
 
-Exit 0: nothing got worse. 1: slower, wrong, newly failing or newly missing, or not faster although
-that was expected. 2: no verdict.
+Exit 0: nothing got worse. 1: slower, other outputs, newly failing or newly missing, or not faster
+although that was expected. 2: no verdict. 130: interrupted, after reporting what it knew.
+
+The JSON has `exit_code`, `summary`, `notes`, `base`, `head` (null for the working tree),
+`findings`, `cases` and, for recorded files, `workloads`. A finding has its `causes`, its `explain`
+command and the indices of its cases. A case has its `verdict`, `ratio`, `interval`, `evidence` and
+`differences`, whether it is `accepted` or `quarantined`, and in `own_suites` the sides that ran
+their own commit's benchmark. After one round, the ends of an interval are null, zero or huge.
+
+With --watch, the files are replaced at each save and each verdict, and the JSON gains `save` and
+`measuring`. To await an edit's verdict, read until `save` has risen and `measuring` is false.
 """
 
 import argparse
@@ -35,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_side_arguments(parser)
     add("--bench", "-b", metavar="CASE", action="append", default=[], help="only these cases")
-    about = "intended slowdowns or removals"
+    about = "these cases may get slower, give other outputs or go missing"
     add("--accept", metavar="CASE", action="append", default=[], help=about)
     add("--always", action="store_true", help="measure even if the two sides are identical")
     add("--watch", action="store_true", help="judge the working tree again after each save")

@@ -1,4 +1,11 @@
-"""`kernelwatch init`."""
+"""Set this git repository up: asv.conf.json, .gitignore, workflows, and a starter if need be.
+
+It reads each Python file that has "bench" or "perf" in its path or mentions a timer, and runs none.
+It replaces no file, so delete a workflow to get its newer version. The tracked branch is origin's
+default, or else a usual name such as main or master, or else the current one.
+
+Exit 0: done. 2: an argument or a setting is wrong, and nothing was written.
+"""
 
 import argparse
 import os

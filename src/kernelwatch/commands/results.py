@@ -1,4 +1,4 @@
-"""Keep results on a branch of origin. Every action merges; none drops a measurement."""
+"""Keep results on a branch of origin. Every action merges, and none forces a push."""
 
 import argparse
 import functools

@@ -1,4 +1,11 @@
-"""Accept a commit's regressions, call them noise, or open them again."""
+"""Accept a commit's regressions, call them noise, or open them again.
+
+Any commit that a step spans will do, and a commit of a merged branch stands for its merge. The
+latest decision counts, on every machine that shows the regression. An acceptance also follows a
+reworded or rebased commit, and covers machines and versions that show no larger regression later.
+
+Exit 0: the decision is written. 2: no regression matches, and nothing was written.
+"""
 
 import argparse
 import functools
