@@ -1,4 +1,4 @@
-# A pull request can edit this file. kernelwatch's docs/runner.md lists the settings that it
+# A pull request can edit this file. kernelwatch's docs/ci.md lists the settings that it
 # cannot edit.
 name: Kernelwatch gate
 

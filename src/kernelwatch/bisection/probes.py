@@ -1,4 +1,8 @@
-"""The measurements of a bisection. All of them share one host, whose fork servers stay warm."""
+"""The measurements of a bisection. All of them share one host, whose fork servers stay warm.
+
+A commit with the files of a judged one gets its answer. One that has a judged commit's signature
+and time, or its digest, in one process is presumed to be like it. Any other goes through the gate.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,8 @@
-"""Confirms a step from two neighbouring results, by their processes and a change of the code."""
+"""Confirms a step from two neighbouring results, by their processes and a change of the code.
+
+The move must pass the test of `asv compare` and exceed four times the series' noise. Without a new
+signature, or on the host's clock, it must also reach two thresholds and have no like spike nearby.
+"""
 
 import bisect
 import math

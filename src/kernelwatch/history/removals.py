@@ -1,4 +1,8 @@
-"""Tells whether a case has left a branch's suite."""
+"""Tells whether a case has left a branch's suite.
+
+It has once a later commit edits the suite and has a result from a suite without the case. A run
+with `--bench`, or without the full sweep that last measured the case, removes nothing.
+"""
 
 import itertools
 from collections.abc import Callable

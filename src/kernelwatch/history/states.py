@@ -1,4 +1,9 @@
-"""Decides whether a regression is open, accepted, noise or fixed."""
+"""Decides whether a regression is open, accepted, noise or fixed.
+
+A series is fixed once a later step, or three quarters of its latest results, bring it within its
+threshold of the old level and at least half of the way back. An accepted drift opens again when it
+has grown by another threshold. Accepted outputs are the right ones, so going back is a regression.
+"""
 
 import functools
 import math

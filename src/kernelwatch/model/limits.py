@@ -1,4 +1,4 @@
-"""The sizes past which input is refused or cut. docs/format.md states them."""
+"""The sizes past which input is refused or cut. docs/reference.md states them."""
 
 import re
 

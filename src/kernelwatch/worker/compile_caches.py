@@ -2,7 +2,7 @@
 
 A cache is shared where its key covers all that goes into the code. Where the key leaves something
 out, we add it. Where the key is only a name, each side gets a folder. JAX needs nothing: it keeps
-programs only when asked to, and knows each by its traced text. docs/sides.md has the table.
+programs only when asked to, and knows each by its traced text.
 """
 
 import functools

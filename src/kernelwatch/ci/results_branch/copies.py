@@ -1,4 +1,8 @@
-"""Compares and merges two copies of the results, each a folder, an archive or the branch."""
+"""Compares and merges two copies of the results, each a folder, an archive or the branch.
+
+Only files whose git ids differ are read, so the cost follows what is new. In a shallow clone, a
+store downloads only those, which needs partial clones and sets `remote.origin.promisor`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""Finds the steps in one series of results."""
+"""Finds the steps in one series of results.
+
+The noise comes from the differences between neighbours, and spikes of one or two results are set
+aside. The rest is fitted as a level that both wanders and steps, so that drift raises the bar for a
+step. A step is dropped if outliers explain it or if its whole interval lies below the threshold.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Writes the expression that draws a tensor like a given one, without giving its values away."""
+"""Writes the expression that draws a tensor like a given one, without giving its values away.
+
+Floats keep their scale and sign, and a mask its share of ones. Other integers are drawn below a
+bound that the call gives, stay sorted or unique, and keep their share of -1 or -100.
+"""
 
 import math
 import re
