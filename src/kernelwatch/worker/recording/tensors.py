@@ -4,6 +4,7 @@ Floats keep their scale and sign, and a mask its share of ones. Other integers a
 bound that the call gives, stay sorted or unique, and keep their share of -1 or -100.
 """
 
+import functools
 import math
 import re
 from collections.abc import Collection
@@ -38,8 +39,10 @@ def kind_of(tensor: Tensor) -> str:
     return f"dtype={tensor.dtype}, device={device_of(tensor.device)}"
 
 
+@functools.cache
 def device_of(device: torch.device) -> str:
-    return '"cpu"' if device.type == "cpu" and torch.cuda.is_initialized() else "DEVICE"
+    # Unlike `is_available`, counting leaves the program free to fork.
+    return '"cpu"' if device.type == "cpu" and torch.cuda.device_count() else "DEVICE"
 
 
 def drawn(like: Tensor, shape: tuple[int, ...], sizes: Collection[int], is_gradient: bool) -> str:
