@@ -1,13 +1,18 @@
-"""In the README and the manual, every link leads somewhere and every command has its flags."""
+"""The manual's links lead somewhere, its examples work, and its reference is complete."""
 
+import json
 import re
 from collections import Counter, defaultdict
+from dataclasses import fields
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
 
 from kernelwatch.cli import main
+from kernelwatch.config.settings import load_settings
+from kernelwatch.model.record import Record
+from kernelwatch.model.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -74,3 +79,30 @@ def test_a_command_has_the_flags_that_are_shown_and_refuses_others(command, flag
     assert flags <= set(re.findall(r"[\w-]+", capsys.readouterr().out))
     with pytest.raises(SystemExit, match=r"^2$"):
         main([*command.split(), "--no-such-flag"])
+
+
+def blocks(page, language):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.M | re.S)
+
+
+@pytest.mark.parametrize("page", ["benchmarks.md", "reference.md"])
+def test_the_settings_that_are_shown_are_valid(page):
+    config = json.loads("{" + blocks(page, "json")[0] + "}")
+    assert load_settings(config).packages == ["mykernels"]
+
+
+def test_the_class_that_is_shown_passes_its_check():
+    exec(*blocks("benchmarks.md", "python"), suite := {})
+    case = suite["Softmax"]()
+    case.setup(128)
+    case.time_forward(128)
+    case.check()
+    assert case.bytes_moved == case.x.nbytes + case.y.nbytes
+
+
+def test_the_reference_has_every_setting_and_every_key_of_the_evidence():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", text, re.M))
+    names = [each.name for each in (*fields(Settings), *fields(Record))]
+    assert [name for name in names if f"`{name}`" not in first_cells] == []
