@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.classify_status import classify_status
+from kernelwatch.gate.edited import edited_series, with_hidden
 from kernelwatch.gate.gains import gains, speeds
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
@@ -54,7 +55,14 @@ def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> 
     if not options.always and pair.is_identical:
         return _Gate(project.host, pair.described(project), options, progress).without_measuring()
     with on_the_gpu(project, pair, progress) as described:
-        return _Gate(project.host, described, options, progress).run()
+        outcome = _Gate(project.host, described, options, progress).run()
+        if options.only or not (edited := edited_series(outcome, described)):
+            return outcome
+        progress.say("Measuring the edited benchmarks as BASE has them")
+        checkout = replace(described.checkout, suite=described.base.suite)
+        unedited = replace(described, checkout=checkout)
+        again = replace(options, only=edited, expects_gain=False)
+        return with_hidden(outcome, _Gate(project.host, unedited, again, progress).run())
 
 
 @contextlib.contextmanager

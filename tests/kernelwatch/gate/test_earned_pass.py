@@ -71,6 +71,20 @@ def test_the_change_need_not_be_checked_out(project, files, verdict):
     assert verdicts(project.gate("HEAD", head, expect=1)) - {"same"} == {verdict}
 
 
+def test_a_benchmark_that_is_edited_to_do_less_hides_no_slowdown(project):
+    smaller = {BENCHMARKS: SUITE.replace("cost(size)", "cost(min(size, 64))")}
+    report = judged(project, smaller | {PACKAGE: KERNEL.format("(1 + (size > 64))")})
+    found = [(c["verdict"], c["before"], c["after"]) for c in report["cases"]]
+    assert found == [("slower", 128, 256), ("same", 1, 1)]
+    assert "The change edits b.K.track_cost" in report["output"]
+    project.gate("HEAD~1", "HEAD", "--accept", CASE)
+
+
+def test_a_benchmark_that_is_edited_to_do_more_is_no_slowdown(project):
+    report = judged(project, {BENCHMARKS: SUITE.replace("cost(size)", "cost(2 * size)")}, expect=0)
+    assert [(c["before"], c["after"]) for c in report["cases"]] == [(2, 2), (256, 256)]
+
+
 def test_a_benchmark_that_raises_is_a_removal_which_can_be_accepted(project):
     report = judged(project, {BENCHMARKS: SUITE.replace("toy.cost(size)", "1 / 0")})
     assert verdicts(report) == {"missing"} and "ZeroDivisionError" in report["output"]
