@@ -56,6 +56,8 @@ class Servers:
     def plain(self) -> ForkServer:
         """This one has only what was asked for. A rank has variables that libraries look for."""
         with self._turn:
+            if self._plain and self._plain.has_misled_a_worker:
+                self._refuse(Refusal("torch", "it reads a variable that the benchmarks set"))
             self._plain = self._plain or self._start(self._named)
             return self._plain
 
@@ -124,6 +126,11 @@ class Servers:
     def _refuse(self, refusal: Refusal) -> None:
         self._warn(f"Not preloading {refusal.package}: {refusal.reason}")
         package = refusal.package.partition(".")[0]
+        if package in self._named:
+            # The other libraries that are slow to import would bring torch along.
+            self._named, self._learns, self._wanted = [], False, Imports([], {}, [])
+            self._plain = self._usual = None
+            return
         # Many of a package's modules may import the one that is at fault.
         is_third = sum(each.startswith(f"{package}.") for each in self._blamed) >= 2
         self._refused += refusal.modules if refusal.modules and not is_third else [package]

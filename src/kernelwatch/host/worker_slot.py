@@ -93,7 +93,7 @@ class WorkerSlot:
         try:
             reply: Reply = self._worker.ask(task, benchmark.timeout)
         except WorkerLost as lost:
-            if not ranks and self._server and self._server.has_misled_a_worker:
+            if self._server and self._server.has_misled_a_worker:
                 self.retire()
                 return self._ask(spec, task, ranks)
             reply = Reply(Result(Failure(str(lost))), retire=True)

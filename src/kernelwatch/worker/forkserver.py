@@ -80,8 +80,8 @@ def _preload(modules: list[str], measured: list[str]) -> str | None:
     """Returns the first module that a fork cannot inherit, if any."""
     for module in modules:
         # A missing or broken library is for the cases that need it to report.
-        with contextlib.suppress(Exception), loads.sparing_cuda():
-            importlib.import_module(module)
+        with contextlib.suppress(Exception):
+            loads.import_named(module)
         _hash_triton()
         if cuda_driver.is_initialised() or any(package in sys.modules for package in measured):
             return module

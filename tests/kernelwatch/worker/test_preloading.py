@@ -102,3 +102,24 @@ def test_the_setting_overrides_it(run):
     suite = "def track_it():\n    import slow\n    return 1"
     _, imports, _ = run(suite, "", preload=["deeper"])
     assert (imports.count("slow"), imports.count("deeper")) == (3, 1)
+
+
+TORCH = """
+import os, types
+version = types.SimpleNamespace(hip=None, cuda=None)
+LEVEL = int(dict(os.environ).get("PYTORCH_LEVEL", os.environ.get("PYTORCH_LEVEL", 1)))
+"""
+
+
+@pytest.mark.parametrize("own_process", [False, True])
+def test_torch_sees_a_variable_that_a_commit_sets_before_importing_it(tmp_path, own_process):
+    project = WarmScratch(tmp_path, rounds=1)
+    project.write({"notes/torch.py": TORCH})
+    project.environ |= {"PYTHONPATH": str(project.root / "notes"), "UNRELATED": "1"}
+    suite = f"def track_it():\n    import toy\n    return toy.LEVEL\ntrack_it.{own_process=}"
+    package = "import os\nos.environ[{!r}] = '2'\nfrom torch import LEVEL"
+    for variable, level in ("UNRELATED", 1), ("PYTORCH_LEVEL", 2):
+        files = {"benchmarks/b.py": suite, "src/toy/__init__.py": package.format(variable)}
+        commit = project.commit("Change", files)
+        assert ("Not preloading torch" in project.asv("run")) == (level == 2)
+        assert list(project.values(commit).values()) == [level]

@@ -133,6 +133,15 @@ class _MeasuredPackages:
     exec_module = create_module
 
 
+def import_named(name: str) -> None:
+    """torch copies all variables, so only its own and the thread pools' count as read."""
+    LOADS.append(load := _Load(name))
+    with sparing_cuda(), _noting_reads(seen := _Load(name)):
+        importlib.import_module(name)
+    own = {each for each in seen.variables if each.startswith(("TORCH", "PYTORCH"))}
+    load.variables = (own - {_ASK_NVML}) | {"OMP_NUM_THREADS", "MKL_NUM_THREADS"}
+
+
 def refusal_over(variable: str) -> Refusal | None:
     for load in LOADS if variable != _WITHOUT_EFFECT else ():
         if load.minds(variable):
