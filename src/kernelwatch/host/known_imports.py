@@ -14,11 +14,9 @@ from kernelwatch.worker.messages import Imports
 class KnownImports:
     """It only saves time. Whether a library is fit to be preloaded is found out anew each time."""
 
-    def __init__(self, python: str, script: str | None) -> None:
+    def __init__(self, key: object) -> None:
         today = datetime.datetime.now(datetime.UTC).date()
-        self._file = (
-            cache_root() / "imports" / short_hash(python, str(Path.cwd()), script, str(today))
-        )
+        self._file = cache_root() / "imports" / short_hash(key, str(Path.cwd()), str(today))
         self.imports, self.refused = Imports([], {}, []), list[str]()
         with contextlib.suppress(OSError, ValueError, TypeError):
             imports, self.refused = json.loads(self._file.read_bytes())

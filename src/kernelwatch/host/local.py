@@ -22,7 +22,7 @@ from kernelwatch.host.ranks import place_ranks
 from kernelwatch.host.servers import Servers
 from kernelwatch.host.turns import Turns
 from kernelwatch.host.worker_slot import WorkerSlot
-from kernelwatch.model.build import Build, Environment
+from kernelwatch.model.build import Build, Environment, Tree
 from kernelwatch.model.case import Case
 from kernelwatch.model.record import Ranks, System
 from kernelwatch.model.sample import NoAnswer
@@ -36,6 +36,7 @@ from kernelwatch.worker.system import usable_cores
 _PROBE_TIMEOUT = 300
 # A worker that times keeps up to half of this for its rotations.
 _BYTES_PER_LANE = 18 * 2**30
+_MOST_SERVERS = 8
 _MOST_LANES, _MOST_UNTIMED_LANES = 8, 12
 
 
@@ -44,6 +45,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         self._settings, self._warn = settings, warn
         self._gpus_held: set[str | None] = set()
         self._servers: dict[tuple[Any, ...], Servers] = {}
+        self._first_libraries: dict[object, frozenset[str]] = {}
         self._systems: dict[Servers, System] = {}
         self._gpu_counts: dict[Servers, int] = {}
         self._slots: set[WorkerSlot] = set()
@@ -65,7 +67,9 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
     def run(
         self, build: Build, tasks: Iterable[Task], turns: Turns | None = None
     ) -> Generator[Result, None, None]:
-        with WorkerSlot(self._servers_of(build.environment), self._slots, turns) as slot:
+        with WorkerSlot(
+            self._servers_of(build.environment, build.tree), self._slots, turns
+        ) as slot:
             for task in tasks:
                 started = time.time()
                 if build.tree.failure:
@@ -126,7 +130,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
 
     def _describe(self, build: Build, task: Describe, turns: Turns | None) -> Any:
         """A commit is asked only once for the same benchmarks, as a watch's BASE would be."""
-        self._servers_of(build.environment).expect(task.script)
+        self._servers_of(build.environment, build.tree).expect(task.script, build.tree)
         with self._preparing:
             suite = self._spec(build, task.script).build.suite
         code = build.tree.identity, build.environment.python
@@ -139,7 +143,7 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
 
     def _run_case(self, build: Build, task: Time | Trace, slot: WorkerSlot) -> Result:
         benchmark = task.case.benchmark
-        self._servers_of(build.environment).expect(benchmark.script)
+        self._servers_of(build.environment, build.tree).expect(benchmark.script, build.tree)
 
         def call(what: Call, timeout: float) -> Any:
             # The slot's worker would be holding the GPU's memory.
@@ -190,7 +194,9 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
     ) -> Any:
         with self._preparing:
             spec = self._spec(build, script)
-        return call_once(self._servers_of(build.environment).usual, spec, call, timeout, turns)
+        return call_once(
+            self._servers_of(build.environment, build.tree).usual, spec, call, timeout, turns
+        )
 
     def _spec(self, build: Build, script: str | None, holds_kernel: bool = False) -> WorkerSpec:
         if not build.tree.identity:
@@ -209,11 +215,18 @@ class LocalHost(contextlib.AbstractContextManager["LocalHost"]):
         hardware = system.gpu or system.cpu
         return WorkerSpec(placed[holds_kernel], script, cache=self._cache, hardware=hardware)
 
-    def _servers_of(self, environment: Environment) -> Servers:
-        key = environment.python, tuple(sorted(environment.environ.items()))
-        if key not in self._servers:
-            self._servers[key] = Servers(environment, self._settings, self._warn)
-        return self._servers[key]
+    def _servers_of(self, environment: Environment, tree: Tree | None = None) -> Servers:
+        """A library may patch another, so commits that import different ones share no server."""
+        key: tuple[Any, ...] = environment.python, tuple(sorted(environment.environ.items()))
+        with self._preparing:
+            if tree and tree.pins:
+                first = self._first_libraries.setdefault(key, tree.libraries)
+                key += () if first == tree.libraries else (tree.libraries,)
+            servers = self._servers.pop(key, None)
+            self._servers[key] = servers or Servers(environment, self._settings, self._warn)
+            if len(self._servers) > _MOST_SERVERS:
+                self._servers.pop(next(iter(self._servers))).close()
+            return self._servers[key]
 
 
 def _to_send(build: Build) -> Build:

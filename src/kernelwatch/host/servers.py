@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.host.known_imports import KnownImports
 from kernelwatch.host.processes import ForkServer
-from kernelwatch.model.build import Environment
+from kernelwatch.model.build import Environment, Tree
 from kernelwatch.model.settings import Settings
 from kernelwatch.worker.messages import Imports, Refusal
 
@@ -39,11 +39,12 @@ class Servers:
         self._blamed: list[str] = []  # one for each refusal
         self._known: dict[str | None, KnownImports] = {}
 
-    def expect(self, script: str | None) -> None:
+    def expect(self, script: str | None, tree: Tree) -> None:
         """Has the usual server load what the script, or else the classes, imported last time."""
         with self._turn:
             if self._learns and script not in self._known:
-                known = self._known[script] = KnownImports(self._environment.python, script)
+                key = self._environment.python, script, sorted(tree.libraries)
+                known = self._known[script] = KnownImports(key)
                 self._wanted = self._wanted.joined(known.imports)
                 self._refused += [each for each in known.refused if each not in self._refused]
 

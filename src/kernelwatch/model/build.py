@@ -1,6 +1,7 @@
 """What is measured: a commit's code in an environment, under a suite of benchmarks."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from kernelwatch.model.case import Benchmark, Case, Series, all_series
 from kernelwatch.model.sample import Failure, NoAnswer
 from kernelwatch.model.scripts import Scripts
 from kernelwatch.model.settings import Settings
+
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from +(\w[\w.]*) +import\b|import +([\w., ]+))")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +74,16 @@ class Tree:
     ignored: frozenset[str] = frozenset()  # the paths in the checkout that belong to no commit
     identity: str = ""  # equal for equal files that were built and are run in one way
     failure: Failure | None = None  # of the build, which is then every case's result
+
+    @cached_property
+    def libraries(self) -> frozenset[str]:
+        """Names what its packages import, apart from themselves and the standard library."""
+        places = [Path(folder, name) for name, folder in self.pins.items()]
+        files = (f for each in places for f in (*each.rglob("*.py"), each.with_suffix(".py")))
+        texts = (file.read_text("latin-1") for file in files if file.is_file())
+        lists = (first or many for text in texts for first, many in _IMPORT.findall(text))
+        names = {name for each in lists for name in re.findall(r"(?:^|,)\s*(\w+)", each)}
+        return frozenset(names - self.pins.keys() - sys.stdlib_module_names)
 
 
 @dataclass(frozen=True, eq=False)

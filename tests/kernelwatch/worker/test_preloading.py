@@ -21,6 +21,7 @@ LIBRARIES = {
     "compiled": "import ctypes\nLEVEL = 2 if ctypes.CDLL(None).getenv(b'COMPILED_LEVEL') else 1",
     "steering": "os.environ['OMP_SCHEDULE'] = 'static'",
     "shadowed": "LEVEL = 1",
+    "patcher": "import shadowed\nshadowed.LEVEL = 3",
 }
 
 
@@ -123,3 +124,10 @@ def test_torch_sees_a_variable_that_a_commit_sets_before_importing_it(tmp_path, 
         commit = project.commit("Change", files)
         assert ("Not preloading torch" in project.asv("run")) == (level == 2)
         assert list(project.values(commit).values()) == [level]
+
+
+def test_a_library_that_patches_another_reaches_only_the_commits_that_import_it(run):
+    suite = "import toy\ndef track_it():\n    return toy.shadowed.LEVEL"
+    patched = "import os.path as p, shadowed, patcher  # It is quicker."
+    values, _, _ = run(suite, patched, "import shadowed", f"{patched}\n")
+    assert [set(each["b.track_it"]) for each in values] == [{3}, {1}, {3}]
