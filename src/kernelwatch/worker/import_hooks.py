@@ -15,7 +15,11 @@ def after_import(name: str, action: Action) -> None:
     if (module := sys.modules.get(name)) is not None:
         action(module)
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        after_each_import(name.__eq__, action)
+
+
+def after_each_import(is_wanted: Callable[[str], bool], action: Action) -> None:
+    sys.meta_path.insert(0, _Finder(is_wanted, action))
 
 
 def wrap(module: str, name: str, wrapper: Callable[..., Any], *first: Any) -> None:
@@ -35,12 +39,12 @@ def wrap(module: str, name: str, wrapper: Callable[..., Any], *first: Any) -> No
 
 
 class _Finder:
-    def __init__(self, name: str, action: Action) -> None:
-        self._name, self._action = name, action
+    def __init__(self, is_wanted: Callable[[str], bool], action: Action) -> None:
+        self._is_wanted, self._action = is_wanted, action
         self._is_searching = False
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if name != self._name or self._is_searching:
+        if self._is_searching or not self._is_wanted(name):
             return None
         self._is_searching = True
         try:

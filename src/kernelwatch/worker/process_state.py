@@ -16,6 +16,7 @@ from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda.memory_traffic import persisting_bytes
 from kernelwatch.worker.import_hooks import after_import
 from kernelwatch.worker.libraries import is_installed
+from kernelwatch.worker.package_settings import PackageSettings
 
 _OF_TORCH = (
     "is_grad_enabled", "is_inference_mode_enabled", "is_anomaly_enabled", "is_autocast_enabled",
@@ -67,7 +68,7 @@ class ProcessState:
     def __init__(self, measured: set[str]) -> None:
         self._known: dict[str, object] = {}
         self._variables: dict[str, str | None] = {}  # as they were before the project set them
-        self._measured = measured
+        self._measured, self._settings = measured, PackageSettings(measured)
         self._aside: int | None = None
         for name, read in _READERS.items():
             after_import(name, lambda it, n=name, r=read: self._known.update({n: r(it)}))  # type: ignore[misc]
@@ -80,7 +81,7 @@ class ProcessState:
         # A part of L2 that a kernel sets aside is lost to all that follow.
         was_aside = self._aside
         self._aside = persisting_bytes() if cuda_driver.is_in_use() else None
-        if was_aside not in (None, self._aside):
+        if self._settings.have_changed() or was_aside not in (None, self._aside):
             return True
         return before != self._known or any(os.environ.get(k) != v for k, v in variables.items())
 

@@ -64,3 +64,53 @@ def test_each_case_has_the_settings_that_it_would_have_alone(tmp_path):
         "b.track_settings": 33,
         "c.track_settings": 1,
     }
+
+
+PACKAGE = """
+from . import late
+FAST, OPTIONS, _backend, _table, calls = False, {"mode": "plain"}, "plain", None, 0
+late.READY = True
+
+class Config:
+    is_fast = False
+
+def set_backend(name):
+    global _backend
+    _backend = name
+
+def cost():
+    global _table, calls
+    if _table is None:
+        _table = [10]
+    calls += 1
+    is_plain = OPTIONS["mode"] == _backend == "plain" and not (FAST or Config.is_fast)
+    return _table[0] if is_plain else 1
+"""
+SETTERS = """
+import os
+
+def track_cost(change):
+    import toy
+    exec(change)
+    return toy.cost()
+
+def track_process(number):
+    import toy
+    return os.getpid() * bool(toy.cost())
+
+track_cost.params = [
+    "toy.FAST = True", "0", "toy.set_backend('x')", "1", "toy.OPTIONS['mode'] = 'x'", "2",
+    "toy.Config.is_fast = True", "3", "toy.cost = lambda: 1", "4",
+]
+track_process.params = [1, 2]
+"""
+
+
+def test_a_setting_of_the_package_does_not_reach_the_next_case_but_a_lazy_value_may(tmp_path):
+    project = WarmScratch(tmp_path, rounds=1)
+    project.hide_torch()
+    files = {"src/toy/__init__.py": PACKAGE, "src/toy/late.py": "READY = False"}
+    commit = project.commit("Start", files | {"benchmarks/b.py": SETTERS})
+    project.asv("run")
+    *costs, first, second = project.values(commit).values()
+    assert costs == [1, 10] * 5 and first == second

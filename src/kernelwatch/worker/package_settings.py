@@ -1,0 +1,97 @@
+"""Notices when a case leaves a setting of the measured packages changed, such as `toy.FAST`."""
+
+import ast
+import contextlib
+import enum
+import inspect
+import sys
+import traceback
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from kernelwatch.worker.import_hooks import after_each_import
+
+_WORDS = bool, str, enum.Enum
+_MOST_ENTRIES = 256
+
+_Settings = dict[tuple[str, object], object]  # by a global's name, and the key of an entry in it
+
+
+class PackageSettings:
+    """They are its modules' globals, and the flags and words within its own objects and dicts."""
+
+    def __init__(self, packages: Collection[str]) -> None:
+        self._packages = packages
+        self._known: dict[str, _Settings | None] = {}
+        after_each_import(self._is_measured, self._note)
+
+    def have_changed(self) -> bool:
+        """Says whether they have since this was last asked."""
+        changed = False
+        for name, before in list(self._known.items()):
+            now = self._known[name] = self._read(name)
+            changed |= any(
+                key is not None or not _manages_itself(sys.modules[name], variable)
+                for (variable, key), value in (before or {}).items()
+                if now.get((variable, key), value) != value
+            )
+        return changed
+
+    def _is_measured(self, module: object) -> bool:
+        return str(module).partition(".")[0] in self._packages
+
+    def _note(self, module: Any) -> None:
+        """Until the outermost import ends, the modules may still set each other up."""
+        self._known[module.__name__] = None
+        frames = (f for f, _ in traceback.walk_stack(None) if f.f_code.co_name == "<module>")
+        if not any(self._is_measured(each.f_globals.get("__name__")) for each in frames):
+            self._known |= {k: self._read(k) for k, v in self._known.items() if v is None}
+
+    def _read(self, module: str) -> _Settings:
+        found: _Settings = {}
+        for name, value in list(_attributes(sys.modules.get(module)).items()):
+            if name.startswith("__"):
+                continue
+            # Holding on to a value would keep a tensor alive.
+            found[name, None] = value if type(value) in (str, int) else id(value)
+            found |= {(name, key): word for key, word in self._words_in(value)}
+        return found
+
+    def _words_in(self, value: object) -> Iterator[tuple[str, object]]:
+        kind = value if issubclass(type(value), type) else type(value)
+        is_own = self._is_measured(getattr(kind, "__module__", None))
+        entries = value if type(value) is dict else _attributes(value) if is_own else {}
+        for key, each in list(entries.items()) if len(entries) <= _MOST_ENTRIES else ():
+            if type(key) is str and not key.startswith("_") and issubclass(type(each), _WORDS):
+                yield key, each
+
+
+def _attributes(value: object) -> Any:
+    """A lazy module or a proxy must not be asked."""
+    with contextlib.suppress(AttributeError):
+        return object.__getattribute__(value, "__dict__")
+    return {}
+
+
+def _manages_itself(module: Any, name: str) -> bool:
+    """A counter or a lazy value changes in every process, and says nothing about the case."""
+
+    def is_its_own(function: ast.AST) -> bool:
+        looks = (
+            node.target if isinstance(node, ast.AugAssign) else node.test
+            for node in ast.walk(function)
+            if isinstance(node, ast.If | ast.AugAssign)
+        )
+        return any(getattr(each, "id", None) == name for look in looks for each in ast.walk(look))
+
+    try:
+        tree = ast.parse(inspect.getsource(module))
+    except (OSError, TypeError, SyntaxError):
+        return False
+    writers = [
+        function
+        for function in ast.walk(tree)
+        if isinstance(function, ast.FunctionDef)
+        if any(isinstance(each, ast.Global) and name in each.names for each in function.body)
+    ]
+    return bool(writers) and all(map(is_its_own, writers))
