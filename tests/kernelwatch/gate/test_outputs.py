@@ -64,6 +64,12 @@ def test_zeros_differ_wherever_the_result_goes(gate, statement, name):
     assert 70 < float(re.search(rf"    {re.escape(name)} is off by (.*?)%", output)[1]) < 140
 
 
+def test_the_last_of_many_outputs_is_compared(gate):
+    rows = "[row.cumsum() for row in x.reshape(100, -1)]"
+    verdict, output = gate(STORED, f"ys = {rows}\nys[-1] *= 0\nreturn ys", f"return {rows}")
+    assert verdict == "differs" and "y[99] is off by" in output
+
+
 @pytest.mark.parametrize(
     ("kernel", "cause"),
     [
@@ -221,6 +227,19 @@ def test_a_kernel_that_replaces_the_clock_gets_no_time(tmp_path):
 def test_a_rare_wrong_result_is_flaky(gate):
     suite = STORED.replace("(64, 500)", "(64, 16)")
     assert gate(suite, CHEATS["one call in fifty"][0])[0] == "flaky"
+
+
+def test_it_stays_flaky_if_a_later_process_meets_it_at_once(gate, tmp_path):
+    kernel = f"""
+        import pathlib
+        if not calls:
+            memory["is_later"] = (mark := pathlib.Path({str(tmp_path / ".git/seen")!r})).exists()
+            mark.touch()
+        calls.append(1)
+        return x.cumsum(1) * (len(calls) % 50 > 0 and not memory["is_later"])
+    """
+    verdict, output = gate(STORED.replace("(64, 500)", "(64, 16)") + CHECK, kernel)
+    assert verdict == "flaky" and "now and then" in output
 
 
 INTEGERS = "calls.append(1)\ny = x.argsort(1)\nreturn {}"
