@@ -75,15 +75,6 @@ def _attributes(value: object) -> Any:
 
 def _manages_itself(module: Any, name: str) -> bool:
     """A counter or a lazy value changes in every process, and says nothing about the case."""
-
-    def is_its_own(function: ast.AST) -> bool:
-        looks = (
-            node.target if isinstance(node, ast.AugAssign) else node.test
-            for node in ast.walk(function)
-            if isinstance(node, ast.If | ast.AugAssign)
-        )
-        return any(getattr(each, "id", None) == name for look in looks for each in ast.walk(look))
-
     try:
         tree = ast.parse(inspect.getsource(module))
     except (OSError, TypeError, SyntaxError):
@@ -94,4 +85,19 @@ def _manages_itself(module: Any, name: str) -> bool:
         if isinstance(function, ast.FunctionDef)
         if any(isinstance(each, ast.Global) and name in each.names for each in function.body)
     ]
-    return bool(writers) and all(map(is_its_own, writers))
+    if len(writers) != 1:
+        return False
+    parameters = {each.arg for each in ast.walk(writers[0].args) if isinstance(each, ast.arg)}
+    looks_first = False
+    for node in ast.walk(writers[0]):
+        match node:
+            case ast.Assign([ast.Name(target)], value) if target == name:
+                if parameters & _names_in(value):
+                    return False
+            case ast.If(part) | ast.AugAssign(part):
+                looks_first |= name in _names_in(part)
+    return looks_first
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

@@ -76,7 +76,8 @@ class Config:
 
 def set_backend(name):
     global _backend
-    _backend = name
+    if name != _backend:
+        _backend = name
 
 def cost():
     global _table, calls
