@@ -1,12 +1,11 @@
 """Notices when a case leaves a setting of the measured packages changed, such as `toy.FAST`."""
 
 import ast
-import contextlib
 import enum
 import inspect
 import sys
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from kernelwatch.worker.import_hooks import after_each_import
@@ -54,23 +53,27 @@ class PackageSettings:
                 continue
             # Holding on to a value would keep a tensor alive.
             found[name, None] = value if type(value) in (str, int) else id(value)
-            found |= {(name, key): word for key, word in self._words_in(value)}
+            for key, each in list(self._entries(value, module).items()):
+                if issubclass(type(each), _WORDS) and type(key) is str and key[:1] != "_":
+                    found[name, key] = each
         return found
 
-    def _words_in(self, value: object) -> Iterator[tuple[str, object]]:
-        kind = value if issubclass(type(value), type) else type(value)
-        is_own = self._is_measured(getattr(kind, "__module__", None))
-        entries = value if type(value) is dict else _attributes(value) if is_own else {}
-        for key, each in list(entries.items()) if len(entries) <= _MOST_ENTRIES else ():
-            if type(key) is str and not key.startswith("_") and issubclass(type(each), _WORDS):
-                yield key, each
+    def _entries(self, value: Any, module: str) -> Any:
+        """A class is read only in the module that defines it."""
+        if (kind := type(value)) is dict:
+            return value if len(value) <= _MOST_ENTRIES else {}
+        if issubclass(kind, type):
+            return entries if (entries := _attributes(value)).get("__module__") == module else {}
+        is_own = kind.__module__ != "builtins" and self._is_measured(kind.__module__)
+        return _attributes(value) if is_own else {}
 
 
 def _attributes(value: object) -> Any:
     """A lazy module or a proxy must not be asked."""
-    with contextlib.suppress(AttributeError):
+    try:
         return object.__getattribute__(value, "__dict__")
-    return {}
+    except AttributeError:
+        return {}
 
 
 def _manages_itself(module: Any, name: str) -> bool:
