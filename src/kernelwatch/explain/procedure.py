@@ -1,6 +1,7 @@
 """From two builds and a case to an explanation. Each side runs the case as in the gate."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -33,11 +34,16 @@ def explained(
         if (gpu := host.system(pair.head.environment).gpu) is None:
             raise UsageError(f"{case.name} has no machine code to show, since torch finds no GPU")
         progress.say(f"Running {case.name} on both sides")
-        (pairing := Pairing(host, pair, progress)).first_round([case])
+        chosen, calls = case, case.benchmark.parts or {case.key: 1}
+        cases = [each for each in cases_of(pair.series) if each.key in calls]
+        (pairing := Pairing(host, pair, progress)).first_round(cases)
+        case = max(cases, key=lambda each: calls[each.key] * _move(pairing, each))
         before, after = (_observe(pairing, side, case) for side in (BASE, HEAD))
         if not (before.inspection.launches or after.inspection.launches):
             raise UsageError(f"{case.name} launches nothing on the GPU")
         found = Explanation(case, str(pair.base.commit), pair.head.commit, gpu, before, after)
+        if case != chosen:
+            found.notes.append(f"Of the cases in {chosen.name}, this one moves the sum most.")
         if differences := system_differences(before.record.system, after.record.system):
             found.notes.append(f"The two sides also differ in {', '.join(differences)}.")
         if outputs := output_differences(before.record, after.record):
@@ -57,7 +63,7 @@ def explained(
 
 def chosen_case(series: Sequence[Series], bench: CasePatterns) -> Case:
     """An exact name wins over what else it matches, and a timed case over its `track_` siblings."""
-    matching = cases_of(s for s in series if bench.matches(s) and not s.benchmark.parts)
+    matching = cases_of(s for s in series if bench.matches(s))
     named = [case for case in matching if case.name in bench.texts]
     cases = named or [case for case in matching if case.benchmark.is_timed] or matching
     if not cases:
@@ -66,6 +72,12 @@ def chosen_case(series: Sequence[Series], bench: CasePatterns) -> Case:
         names = listed(case.name for case in cases)
         raise UsageError(f"--bench must select one case, but matches {len(cases)}: {names}")
     return cases[0]
+
+
+def _move(pairing: Pairing, case: Case) -> float:
+    own = Series(case, case.benchmark)
+    old, new = (own.point(pairing.tally(side, case).record).value for side in (BASE, HEAD))
+    return abs(new - old) if old and new and math.isfinite(new - old) else 0.0
 
 
 def _observe(pairing: Pairing, side: int, case: Case) -> Observation:

@@ -90,6 +90,21 @@ def test_other_outputs_are_named(project):
     assert "The outputs differ: y is off by" in output
 
 
+def test_a_recorded_sum_is_explained_by_the_case_that_moves_it_most(project):
+    case = "class {0}:\n    recorded_calls = {1}\n    def time_call(self):\n"
+    case += "        return [('flip', 'plain', toy.KERNELS.get('{0}', 1e-5))]\n"
+    suite = "import toy\n" + case.format("Rare", 1) + case.format("Usual", 30)
+    project.commit("Record", {"benchmarks/recorded.py": suite})
+    project.change("Slower", {"Rare": 5e-5, "Usual": 1.2e-5})
+    bench = r"^recorded\.track_kernel_time$"
+    output = project.run("kernelwatch", "explain", "HEAD~1", "HEAD", "--bench", bench)
+    assert (
+        "recorded.Usual.time_call" in output
+        and "Rare" not in output
+        and "moves the sum most" in output
+    )
+
+
 def test_without_a_gpu_it_says_so(tmp_path):
     project = FakeScratch(tmp_path)
     project.commit("Base", {"benchmarks/b.py": "def time_it(): pass"})
