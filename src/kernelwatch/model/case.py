@@ -16,7 +16,8 @@ from kernelwatch.model.units import could_be_either, is_rate
 _UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 # The one parameter of a program's calls. Its values read "n=1024, provider='ours'".
 NAMED_VALUES = "named values"
-_PROVIDER = re.compile(r"\b\w*(?:provider|backend|impl|implementation)=([^,]*)|\bat=('\w*')$")
+_NAMED_VALUE = re.compile(r"([\w.]+)=(.*?)(?:, (?=[\w.]+=)|$)", re.DOTALL)
+_PROVIDER = re.compile(r"[\w.]*(provider|backend|impl|implementation)|at")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,16 @@ class Benchmark:
     def parts(self) -> dict[CaseKey, int]:
         return {(name, tuple(params)): calls for name, params, calls in self.terms}
 
+    def named(self, params: Params) -> dict[str, str]:
+        if self.param_names == (NAMED_VALUES,):
+            return dict(_NAMED_VALUE.findall(", ".join(params)))
+        return dict(zip(self.param_names, params, strict=False))
+
+    def is_provider(self, name: str) -> bool:
+        """A class says "provider". A program has words of its own."""
+        has_own_words = self.param_names == (NAMED_VALUES,)
+        return bool(_PROVIDER.fullmatch(name)) if has_own_words else name == "provider"
+
     @property
     def is_timed(self) -> bool:
         is_raw = self.name.rpartition(".")[2].lower().startswith("timeraw")
@@ -112,9 +123,8 @@ class Case:
 
     @cached_property
     def provider(self) -> str | None:
-        if found := _PROVIDER.search(self._named().get(NAMED_VALUES, "")):
-            return found[1] or found[2]
-        return self._named().get("provider")
+        named = self.benchmark.named(self.params)
+        return next((named[name] for name in named if self.benchmark.is_provider(name)), None)
 
     @property
     def is_peer(self) -> bool:
@@ -123,20 +133,15 @@ class Case:
     @cached_property
     def shape(self) -> Params:
         """These are the parameters but for the provider."""
-        named = itertools.zip_longest(self.params, self.benchmark.param_names[: len(self.params)])
-        return tuple(
-            _PROVIDER.sub("", value) if name == NAMED_VALUES else value
-            for value, name in named
-            if name != "provider"
-        )
+        if self.provider is None:
+            return self.params
+        named = self.benchmark.named(self.params)
+        return tuple(f"{k}={v}" for k, v in named.items() if not self.benchmark.is_provider(k))
 
     @property
     def world_size(self) -> int | None:
         size = self.benchmark.world_size
-        return int(self._named()["world_size"]) if size == "parameter" else size
-
-    def _named(self) -> dict[str, str]:
-        return dict(zip(self.benchmark.param_names, self.params, strict=False))
+        return int(self.benchmark.named(self.params)["world_size"]) if size == "parameter" else size
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """What a timeline has: its benchmarks, their parameters, metrics and tracks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelwatch.compare.thresholds import threshold_for
-from kernelwatch.model.case import Series
-from kernelwatch.model.record import Record
+from kernelwatch.model.case import Case, Series
+from kernelwatch.model.record import Params, Record
 from kernelwatch.model.settings import Settings
 from kernelwatch.site.tracks import Tracks
 from kernelwatch.store.families import Family, are_numbers, label
@@ -36,7 +36,7 @@ class Catalogue:
     def add(self, family: Family, files: Mapping[Track, int], latest: Sequence[Record]) -> None:
         """`files` gives each track's file of series, and `latest` the family's newest records."""
         own = family.benchmarks[0]
-        positions = [{value: at for at, value in enumerate(axis)} for axis in family.axes]
+        places = dict(_places(family))
         examples = {track.series.benchmark: track.series for track in family.tracks}
         self._benchmarks.append(
             {
@@ -56,16 +56,20 @@ class Catalogue:
                 "axes": [_axis(family, position) for position in range(len(family.axes))],
                 "providerAxis": family.provider_axis,
                 "sizeAxis": family.size_axis,
-                "peers": own.peers,
+                "isSum": bool(own.parts),
                 "skipped": self._skipped(family, latest),
                 "metrics": [self._metric(examples[each]) for each in family.benchmarks],
-                "tracks": [self._track(each, files[each], positions) for each in family.tracks],
+                "tracks": [
+                    self._track(each, files[each]) | places[each.series.case.params]
+                    for each in family.tracks
+                ],
             }
         )
 
-    def _track(self, track: Track, file: int, positions: list[dict[str, int]]) -> dict[str, Any]:
+    def _track(self, track: Track, file: int) -> dict[str, Any]:
         series, case = track.series, self._cases[track.series.case]
         rare = {
+            "isPeer": series.case.is_peer,
             "isQuarantined": self._settings.quarantined.matches(series),
             "threshold": self._settings.threshold_of(series),
             "openSize": self._open_sizes.get(series),
@@ -75,7 +79,6 @@ class Catalogue:
             "case": case.number,
             "file": file,
             "metric": series.metric,
-            "at": [axis[value] for axis, value in zip(positions, series.case.params, strict=True)],
             "presence": self._presence(track.present),
             **{name: value for name, value in rare.items() if value},
         }
@@ -105,16 +108,15 @@ class Catalogue:
             record.params: record.reason if record.status == "skipped" else None
             for record in records
             if self._settings.renames.current(record.benchmark) == family.source
-            and len(record.params) == len(family.axes)
+            and len(record.params) == len(family.tracks[0].series.case.params)
         }
         return [
             {
                 "labels": [
                     axis.get(value) or label(value)
-                    for axis, value in zip(family.axes, params, strict=True)
+                    for axis, value in zip(family.axes, family.values(params), strict=True)
                 ],
-                "isPeer": family.provider_axis is not None
-                and params[family.provider_axis] in family.benchmarks[0].peers,
+                "isPeer": Case(family.benchmarks[0], params).is_peer,
                 "reason": reason,
             }
             for params, reason in reasons.items()
@@ -122,13 +124,26 @@ class Catalogue:
         ]
 
 
+def _places(family: Family) -> Iterator[tuple[Params, dict[str, Any]]]:
+    """Gives each case's place on the axes, and what cannot be told from that."""
+    positions = [{value: at for at, value in enumerate(axis)} for axis in family.axes]
+    listed = [set(map(label, values)) for values in family.benchmarks[0].params]
+    for params, values in family.cases.items():
+        rare = {
+            "stored": values != params and params,
+            "isUnlisted": any(label(v) not in own for v, own in zip(params, listed, strict=False)),
+        }
+        at = [axis[value] for axis, value in zip(positions, values, strict=True)]
+        yield params, {"at": at, **{name: value for name, value in rare.items() if value}}
+
+
 def _axis(family: Family, position: int) -> dict[str, Any]:
-    axis, listed = family.axes[position], family.benchmarks[0].params
+    axis = family.axes[position]
     return {
         "name": family.param_names[position],
         "stored": list(axis),
         "labels": list(axis.values()),
-        "listed": [label(each) for each in listed[position]] if position < len(listed) else [],
+        "listed": list(map(label, dict.fromkeys(family.listed[position]))),
         "isNumeric": are_numbers(axis),
     }
 

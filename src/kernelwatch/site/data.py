@@ -43,7 +43,8 @@ class DataWriter:
         for index, values in enumerate(by_result(self._tracks.all)):
             data = {"values": values, "fromEvidence": self._tracks.from_evidence.pop(index, [])}
             self._write(f"commits/{index}", data)
-        families = families_of(replace(self._history, tracks=tuple(self._tracks.all)))
+        history = replace(self._history, tracks=tuple(self._tracks.all))
+        families = [each.for_charts() for each in families_of(history)]
         self._write_catalogue(commits, families)
         self._write_findings(families)
         return families

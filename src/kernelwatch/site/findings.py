@@ -66,6 +66,7 @@ class Findings:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, self._history = timeline, timeline.history
         self._unexplained = grouped(timeline.changes, lambda c: self._history.positions[c.after])
+        self._has_sums = any(track.series.benchmark.parts for track in self._history.tracks)
         # By identity: a change is slow to hash.
         self._causes: dict[int, list[str]] = {}
         self._kernels: dict[int, dict[str, Any] | None] = {}
@@ -140,6 +141,7 @@ class Findings:
     def _in_full(self, change: Change, families: Families) -> dict[str, Any]:
         case, benchmark = change.series.case, change.series.benchmark
         listed = zip(case.params, case.benchmark.params, strict=False)
+        ends = change.span if change.kind == "drift" else (change.before, change.after)
         is_assumed = benchmark.direction_is_assumed and change.is_move
         return {
             **self._with_its_case(change, families),
@@ -150,6 +152,7 @@ class Findings:
             "before": change.before.commit,
             "after": change.after.commit,
             "bounds": change.bounds,
+            "sumsAt": self._has_sums and [self._history.positions[each] for each in ends],
             "threshold": change.threshold,
             "decidedAt": finite(change.decided_at),
             "assumption": assumed_direction(benchmark) if is_assumed else None,

@@ -1,15 +1,16 @@
 """A history arranged as people read it: by benchmark, then by metric and case."""
 
 import ast
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from kernelwatch.model.case import Benchmark
+from kernelwatch.model.case import NAMED_VALUES, Benchmark
 from kernelwatch.model.grouping import grouped
 from kernelwatch.model.metrics import METRICS
 from kernelwatch.model.record import Params
@@ -17,6 +18,7 @@ from kernelwatch.model.units import counted
 from kernelwatch.store.history import History, Track
 
 PASSES = frozenset({"forward", "backward", "full"})
+_ABSENT = "-"  # of a value that only some of a program's cases have
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,40 @@ class Family:
     benchmarks: tuple[Benchmark, ...]  # one for each metric, the benchmark's own first
     tracks: tuple[Track, ...]
     is_current: bool  # benchmarks.json still lists it with these parameters
+    has_named_values: bool = False  # then each of their names is a parameter here
+
+    def values(self, params: Params) -> Params:
+        """Returns a case's value on each axis."""
+        if not self.has_named_values:
+            return params
+        named = self.benchmarks[0].named(params)
+        return tuple(named.get(name, _ABSENT) for name in self.param_names)
+
+    @cached_property
+    def cases(self) -> dict[Params, Params]:
+        return {each: self.values(each) for each in (t.series.case.params for t in self.tracks)}
+
+    @cached_property
+    def listed(self) -> list[Params]:
+        """Gives the values that benchmarks.json has for each axis."""
+        own = self.benchmarks[0].params
+        if self.has_named_values:
+            return list(zip(*(self.values((text,)) for text in own[0]), strict=True))
+        return [own[at] if at < len(own) else () for at in range(len(self.param_names))]
+
+    def for_charts(self) -> "Family":
+        """Drops a program's values that follow from others, since no line could run along them."""
+        family, fixed = self, (self.provider_axis, self.size_axis)
+        spare = [at for at, axis in enumerate(self.axes) if len(axis) > 1 and at not in fixed]
+        for at in sorted(spare, key=lambda at: are_numbers(self.axes[at])):
+            names = tuple(name for name in family.param_names if name != self.param_names[at])
+            if self.has_named_values and (fewer := replace(self, param_names=names)).are_distinct:
+                family = fewer
+        return family
+
+    @property
+    def are_distinct(self) -> bool:
+        return len(set(self.cases.values())) == len(self.cases)
 
     @property
     def source(self) -> str:
@@ -46,18 +82,26 @@ class Family:
     @cached_property
     def axes(self) -> list[dict[str, str]]:
         """Labels the stored values of each parameter, in the order to show them in."""
-        listed = self.benchmarks[0].params
         axes = []
-        for position in range(len(self.param_names)):
-            seen = dict.fromkeys(track.series.case.params[position] for track in self.tracks)
-            known = listed[position] if position < len(listed) else ()
+        for position, known in enumerate(self.listed):
+            seen = dict.fromkeys(values[position] for values in self.cases.values())
             values = list(dict.fromkeys([*(value for value in known if value in seen), *seen]))
             axes.append(_labels(sorted(values, key=float) if are_numbers(values) else values))
         return axes
 
-    @property
+    @cached_property
     def provider_axis(self) -> int | None:
-        return self.param_names.index("provider") if "provider" in self.param_names else None
+        """Unless its name tells, it is the parameter that sets the peers apart."""
+        are_peers = {track.series.case.params: track.series.case.is_peer for track in self.tracks}
+
+        def sets_peers_apart(at: int) -> bool:
+            kinds = {(self.cases[params][at], is_peer) for params, is_peer in are_peers.items()}
+            return len(kinds) == len(self.axes[at]) and len(set(are_peers.values())) > 1
+
+        named = (
+            i for i, name in enumerate(self.param_names) if self.benchmarks[0].is_provider(name)
+        )
+        return next(itertools.chain(named, filter(sets_peers_apart, range(len(self.axes)))), None)
 
     @cached_property
     def size_axis(self) -> int | None:
@@ -73,7 +117,7 @@ class Family:
         return max(others, key=likelihood, default=None)
 
     def labels(self, params: Params) -> dict[str, str]:
-        named = zip(self.param_names, self.axes, params, strict=True)
+        named = zip(self.param_names, self.axes, self.cases[params], strict=True)
         return {name: axis[value] for name, axis, value in named}
 
 
@@ -117,4 +161,9 @@ def _family(name: str, param_count: int, tracks: list[Track]) -> Family:
         names = tuple(f"param{position + 1}" for position in range(param_count))
     if is_listed and not fits:
         name = f"{name} (when it had {counted(param_count, 'parameter')})"
-    return Family(name, names, tuple(benchmarks), tuple(tracks), is_listed and fits)
+    family = Family(name, names, tuple(benchmarks), tuple(tracks), is_listed and fits)
+    if names != (NAMED_VALUES,):
+        return family
+    keys = {key for params in family.cases for key in benchmarks[0].named(params)}
+    spread = replace(family, param_names=tuple(sorted(keys)), has_named_values=True)
+    return spread if spread.are_distinct else family

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import statistics
 
 import pytest
@@ -10,6 +11,7 @@ from kernelwatch.compare.intervals import ratio_interval
 from kernelwatch.model.case import Benchmark
 from kernelwatch.model.record import Record
 from kernelwatch.model.workload import sum_of
+from tests.kernelwatch.site.browser import Tab
 from tests.kernelwatch.site.published import build, open_regressions
 from tests.kernelwatch.warm import FakeScratch
 
@@ -86,7 +88,7 @@ def test_new_counts_weigh_both_sides_of_a_gate(project):
     assert (workload["before"], workload["after"]) == pytest.approx((0.1, 0.1), rel=0.002)
 
 
-def test_the_sum_has_a_history(project, tmp_path):
+def test_the_sum_has_a_history(project, tmp_path, browser):
     commits = [
         project.commit(f"Step {n}", kernel(f"LOSS *= {1 + n // 3}; N = {n}")) for n in range(6)
     ]
@@ -96,6 +98,16 @@ def test_the_sum_has_a_history(project, tmp_path):
     assert "most in 1 launch of recorded.Loss.time_call" in project.run("kernelwatch", "changes")
     build(project.root, tmp_path / "html", charts=False)
     assert SUM in json.dumps(open_regressions(tmp_path / "html"))
+    tab = Tab(browser, f"{(tmp_path / 'html').as_uri()}/")
+    sides = {"before": commits[0], "after": commits[5]}
+    for page, query in ("regression", {"commit": commits[3]}), ("compare", sides):
+        said = tab.open(page, **query).text(".workload")
+        low, size, high = sorted(map(float, re.findall(r"\+([\d.]+)%", said)))
+        assert "kernel time: +2" in said and 24 < low <= size <= high < 26 and low < high
+        ((name, calls, *_, share),) = tab.rows("[id^=workload]")
+        assert (name, calls, share[:2]) == ("recorded.Loss.time_call", "1", "+2")
+    assert tab.faults == []
+    tab.context.close()
     project.run("kernelwatch", "triage", commits[3], "accept", "--bench", "Loss", "--note", "Known")
     build(project.root, tmp_path / "html", charts=False)
     assert open_regressions(tmp_path / "html") == []

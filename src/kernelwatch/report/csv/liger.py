@@ -55,7 +55,7 @@ def _row(selection: Selection, track: Track, index: int, x_name: str | None) -> 
     spread = factor * np.percentile(processes, [20, 80]) if processes else (None, None)
 
     labels = family.labels(track.series.case.params)
-    provider = labels.pop("provider", "")
+    provider = "" if (at := family.provider_axis) is None else labels.pop(family.param_names[at])
     kernel, mode = _kernel_and_mode(family, labels)
     if x_name is None or x_name not in labels:
         x_name = "" if family.size_axis is None else family.param_names[family.size_axis]

@@ -17,15 +17,8 @@ const shapeOf = (benchmark, track) =>
 const providerOf = (benchmark, track) => paramsOf(benchmark, track)[benchmark.providerAxis]?.[1];
 const versionAt = (benchmark, index) =>
   benchmark.versions.findLast((each) => each.at <= index)?.version;
-const isPeer = (benchmark, track) =>
-  benchmark.peers.includes(storedParams(benchmark, track)[benchmark.providerAxis]);
 /** Whether the suite still has the case. */
-const isListed = (benchmark, track) =>
-  benchmark.isCurrent &&
-  paramsOf(benchmark, track).every(([, label], axis) => {
-    const { listed, stored } = benchmark.axes[axis];
-    return listed.includes(label) || listed.includes(stored[track.at[axis]]);
-  });
+const isListed = (benchmark, track) => benchmark.isCurrent && !track.isUnlisted;
 
 const trackAddress = (view, benchmark, track, commit) =>
   caseAddress(

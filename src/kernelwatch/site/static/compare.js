@@ -114,6 +114,7 @@ async function comparePage(view) {
           remark("The package and the suite are the same at both commits.")),
       tabs(view, "show", lists, show),
     ),
+    await workloadSections(view, sides),
     section(
       "cases",
       null,
@@ -167,9 +168,9 @@ function whyNoneChanged(rows) {
 /** Ours before the peers, which are controls. */
 function worstFirst(rows) {
   const order = [...OUTCOMES.keys()];
-  return sortedBy(rows, ({ benchmark, track, outcome, values: [before, after] }) => {
+  return sortedBy(rows, ({ track, outcome, values: [before, after] }) => {
     const size = Math.abs(after - before) / Math.min(Math.abs(before), Math.abs(after));
-    const place = [order.indexOf(outcome), isPeer(benchmark, track), track.metric !== "value"];
+    const place = [order.indexOf(outcome), Boolean(track.isPeer), track.metric !== "value"];
     return [...place, -Math.min(size || 0, Number.MAX_VALUE)];
   });
 }

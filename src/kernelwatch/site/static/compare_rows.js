@@ -76,7 +76,7 @@ function comparisonRow(view, commits, sides, row, causes) {
         html("a", { href }, name),
         " ",
         caseName(paramsOf(benchmark, track)),
-        isPeer(benchmark, track) && muted(" (peer)"),
+        track.isPeer && muted(" (peer)"),
         track.isQuarantined && [" ", badge("muted", "quarantined")],
         row.differences && bullets(row.differences.slice(0, MOST_CAUSES), { class: "causes" }),
         causes,

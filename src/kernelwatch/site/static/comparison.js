@@ -96,8 +96,7 @@ function compareResults({ commits, benchmarks, launchChanges }, results, digests
   );
   // These share the chance of a false alarm, whichever of them the page shows.
   const tests = pairs.filter(
-    ({ benchmark, metric, track, stored }) =>
-      !metric.isRate && !isPeer(benchmark, track) && stored.includes(true),
+    ({ metric, track, stored }) => !metric.isRate && !track.isPeer && stored.includes(true),
   );
   const alpha = alphaAmong(tests.length);
   const isSameSource = haveSameSources(...results.map(({ index }) => commits[index]));

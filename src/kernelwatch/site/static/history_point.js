@@ -113,7 +113,8 @@ function pointSection(state, record) {
 }
 
 function evidenceOf({ benchmark, commits, point: { line, index } }, record) {
-  const measured = { method: benchmark.method, stored: storedParams(benchmark, line.track) };
+  const stored = line.track.stored ?? storedParams(benchmark, line.track);
+  const measured = { method: benchmark.method, stored };
   return [
     html("h3", {}, `Evidence for ${caseName(paramsOf(benchmark, line.track)) || line.name}`),
     evidenceTable(benchmark, [record]),

@@ -103,7 +103,7 @@ function linesOf(benchmark, tracks, ignoredAxis = null) {
     const name = nameOf(track, varying) || benchmark.method.split(".").at(-1);
     return {
       tracks: members,
-      name: name + (isPeer(benchmark, track) ? " (peer)" : ""),
+      name: name + (track.isPeer ? " (peer)" : ""),
       provider: providerOf(benchmark, track),
       variant: nameOf(track, others),
       look: byProvider

@@ -15,7 +15,10 @@ const PAGES = new Map(
     overview: { tab: "Overview", scripts: ["findings", "work"], build: (v) => overviewPage(v) },
     regression: {
       under: "overview",
-      scripts: ["findings", "work", "commands", "triage", "kernels"],
+      scripts: [
+        ...["cases", ...VERDICT_SCRIPTS, "workloads"],
+        ...["findings", "work", "commands", "triage", "kernels"],
+      ],
       build: (v) => regressionPage(v),
     },
     peers: {
@@ -44,7 +47,7 @@ const PAGES = new Map(
       scripts: [
         ...CASE_SCRIPTS,
         ...VERDICT_SCRIPTS,
-        ...["evidence", "marks", "digests", "compare_rows"],
+        ...["evidence", "marks", "digests", "compare_rows", "workloads"],
       ],
       build: (v) => comparePage(v),
     },

@@ -21,8 +21,10 @@ async function peersPage(view) {
   const { commits } = catalogue;
   const index = view.commit("commit", commits, commits.length - 1);
   const only = namedBenchmark(view, catalogue.benchmarks);
-  const isRated = ({ measuresSpeed, peers, metrics }) =>
-    measuresSpeed && (peers.length > 0 || metrics.some(({ key }) => key === "limit_share"));
+  const isRated = ({ measuresSpeed, tracks, skipped, metrics }) =>
+    measuresSpeed &&
+    ([...tracks, ...skipped].some(({ isPeer }) => isPeer) ||
+      metrics.some(({ key }) => key === "limit_share"));
   const benchmarks = catalogue.benchmarks.filter(isRated);
   if (!benchmarks.length || (only && !isRated(only))) {
     const subject = only ? `${only.name} has no` : "No benchmark here has";

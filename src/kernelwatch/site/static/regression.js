@@ -33,6 +33,7 @@ async function regressionPage(view) {
           ` This is the likeliest place; noise allows ${change.bounds.map(shortHash).join("..")}.`,
       ),
       findingSection(view, change, isSweeping),
+      change.sumsAt && (await workloadSections(view, change.sumsAt)),
       changes.length > 1 && casesSection(view, changes, change),
       change.rechecks.length > 0 && rechecksSection(site, change),
       commandsSection(change, await decisionCommands(view, change, changes)),

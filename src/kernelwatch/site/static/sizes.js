@@ -137,7 +137,7 @@ function troublesOf(benchmark, values, standings) {
   const failed = tracksOf(benchmark, benchmark.metrics[0]).filter(({ id }) => values[id] === null);
   const [ours, peers] = [false, true].map((ofPeers) =>
     failed
-      .filter((track) => isPeer(benchmark, track) === ofPeers)
+      .filter((track) => Boolean(track.isPeer) === ofPeers)
       .map((track) => ({ track, hasFailed: true })),
   );
   return [...ours, ...standings.filter(({ outcome }) => outcome === "behind"), ...peers];
@@ -153,7 +153,7 @@ function troubleList(view, benchmark, troubles, recordOf) {
       cells: [
         [
           html("a", { href, "data-reveal": "reading" }, caseName(paramsOf(benchmark, track))),
-          isPeer(benchmark, track) && muted(" (peer)"),
+          track.isPeer && muted(" (peer)"),
           hasFailed && html("div", { class: "reason" }, recordOf(track)?.reason),
         ],
         html(

@@ -14,7 +14,7 @@ function chooseBaseline(view, benchmark, present) {
     name,
     includes: (track) => track.at[providerAxis] === at,
   }));
-  const bestPeer = { key: "", name: "the best peer", includes: (each) => isPeer(benchmark, each) };
+  const bestPeer = { key: "", name: "the best peer", includes: (each) => each.isPeer };
   const options = [bestPeer, ...providers].filter(({ includes }) => tracks.some(includes));
   const usable = options.find(({ includes }) => present.some(includes));
   return [options, view.choose("baseline", options, ({ key }) => key, usable)];

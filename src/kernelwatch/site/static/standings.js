@@ -37,7 +37,7 @@ async function standingsAt(machine, benchmarks, indexOf) {
   const valueOf = (track) => resultOf(track).values[track.id];
 
   const rows = timed.flatMap((benchmark, at) => {
-    const peers = own[at].filter((track) => isPeer(benchmark, track));
+    const peers = own[at].filter((track) => track.isPeer);
     const failed = peers.filter((track) => valueOf(track) === null);
     const version = (track) => versionAt(benchmark, indices.get(track));
     return own[at]
