@@ -45,8 +45,8 @@ def _as_patterns(census: Census, folder: str, scripts: list[str], timers: list[s
     is_mixed = folder in left_out or len(list(census.home.glob(wildcard))) > 2 * len(scripts)
     if is_mixed or not folder:
         return scripts
-    fits = Scripts(census.home, (wildcard,), tuple(timers)).files() == sorted(scripts)
-    return [wildcard] if fits else scripts
+    files = Scripts.of(census.home, Settings(scripts=[wildcard], timers=timers)).files()
+    return [wildcard] if files == sorted(scripts) else scripts
 
 
 def _test_files(census: Census, folder: str) -> list[str]:

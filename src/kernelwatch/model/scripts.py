@@ -5,9 +5,9 @@ import itertools
 import posixpath
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from kernelwatch.model.case import Benchmark
@@ -88,6 +88,8 @@ class Scripts:
         names = {script: module_name(script) for script in self.programs}
         choices = (c for each in patterns for c in re.sub(r"\(.*?\)", "(", each).split("|"))
         found: set[str] = set()
+        words_in = cache(lambda file: as_name(self._text(file)))
+        mentions = cache(lambda file, word: word in words_in(file))
         for choice in choices if patterns else [""]:
             start = re.match(r"(?:[\^.]|\\[b.]|\w(?![*?{]))*", choice)
             words = re.findall(r"\w+", start[0].replace("\\b", ".") if start else "")
@@ -98,9 +100,9 @@ class Scripts:
                 continue
             words = [word for word in words if any(word in name for name in names.values())]
             for script, name in names.items():
-                lacking = [word for word in words if word not in name]
-                text = as_name(self._text_behind(self.programs[script].file)) if lacking else ""
-                found |= {script} if all(word in text for word in lacking) else set()
+                file, lacking = self.programs[script].file, (w for w in words if w not in name)
+                if all(any(mentions(f, word) for f in self._behind(file)) for word in lacking):
+                    found.add(script)
         return [script for script in names if script in found]
 
     def matching(self, entry: Entry) -> list[str]:
@@ -127,21 +129,23 @@ class Scripts:
             return [posixpath.normpath(pattern)]
         signs = *_SIGNS_OF_A_TIMER, *(name.rpartition(".")[2] for name in self.timers)
         texts = {name: self._text(name) for name in self._glob(pattern)}
+        has_a_sign = cache(lambda file: any(map(self._text(file).__contains__, signs)))
         imported = {each for name in texts for each in self._imports_of(name)}
 
         def is_a_program(name: str) -> bool:
             if name in imported and "__main__" not in texts[name]:
                 return "perf_report" in texts[name]
-            return any(map(self._text_behind(name).__contains__, signs))
+            return any(map(has_a_sign, self._behind(name)))
 
         return list(filter(is_a_program, texts))
 
-    def _text_behind(self, name: str) -> str:
-        """Joins the file's text and that of the project's modules which it leads to."""
-        names = [name]
+    def _behind(self, name: str) -> Iterator[str]:
+        """Yields the file, and the project's modules that it leads to, with the nearest first."""
+        names, seen = [name], {name}
         for each in names:
-            names += [other for other in self._imports_of(each) if other not in names]
-        return "\n".join(map(self._text, names))
+            yield each
+            names += (new := set(self._imports_of(each)) - seen)
+            seen |= new
 
     @cached_property
     def _imports(self) -> dict[str, list[str]]:
@@ -153,7 +157,8 @@ class Scripts:
             pairs = [(package, n) for package, last in found for n in re.findall(r"[\w.]+", last)]
             modules = {m.strip(".").replace(".", "/") for p, n in pairs for m in (p, f"{p}.{n}")}
             folders = dict.fromkeys([posixpath.dirname(name), ""])
-            paths = (posixpath.join(folder, f"{m}.py") for folder in folders for m in modules)
+            files = [f"{m}{end}" for m in modules if m for end in (".py", "/__init__.py")]
+            paths = (posixpath.join(folder, file) for folder in folders for file in files)
             self._imports[name] = [each for each in paths if (self.root / each).is_file()]
         return self._imports[name]
 

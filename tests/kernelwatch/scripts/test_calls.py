@@ -385,7 +385,16 @@ def clock(call):
 """
     text = "import mine\nassert mine.run(1) == 'real'\nmine.clock(lambda: mine.run(2))"
     made = Program(tmp_path, {"b.py": text, "mine.py": package}, packages=["mine"])
-    assert made.names() == ["call(call=mine_run)"]
+    assert made.names() == ["clock(call=mine_run)"]
+
+
+@pytest.mark.parametrize("body", ["abs(n)", "round(n, ndigits=2)"])
+def test_no_name_depends_on_the_body_of_a_lambda_in_a_measured_package(tmp_path, body):
+    package = f"def step(n):\n    return lambda: {body}\nKINDS = {{'a': lambda n: {body}}}"
+    text = f"{TOP}import mine\ndo_bench(mine.step(1))\n"
+    text += "for kind, f in mine.KINDS.items():\n    do_bench(lambda: f(2))"
+    made = Program(tmp_path, {"b.py": text, "mine.py": package}, packages=["mine"])
+    assert made.names() == ["step(default)", "f(f=call, kind='a', literals=(2))"]
 
 
 def test_arguments_modules_and_imports_from_the_root(tmp_path):
@@ -465,7 +474,7 @@ def test_a_program_reads_what_it_writes_and_the_repository_stays_as_it_is(tmp_pa
 
 def test_a_wildcard_takes_the_programs_and_bench_only_those_that_may_match(tmp_path):
     files = {
-        "b/harness.py": "import triton\ndef clock(f): return triton.testing.do_bench(f)",
+        "b/harness/__init__.py": "import triton\ndef clock(f): return triton.testing.do_bench(f)",
         "b/rms_norm.py": "from harness import clock",
         "b/softmax.py": "import os, harness",
         "b/all.py": "from b import harness\nplots = ['softmax']",

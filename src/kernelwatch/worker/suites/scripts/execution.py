@@ -20,7 +20,7 @@ from kernelwatch.worker.import_hooks import after_import
 from kernelwatch.worker.libraries import is_installed
 from kernelwatch.worker.outputs.seeds import seeded
 from kernelwatch.worker.suites.scripts.calls import Call
-from kernelwatch.worker.suites.scripts.names import Values
+from kernelwatch.worker.suites.scripts.names import Measured, Values
 from kernelwatch.worker.suites.scripts.steps import Step, steps_of
 from kernelwatch.worker.suites.scripts.timers import Given, OnCall, Timers
 from kernelwatch.worker.suites.scripts.writes import Writes
@@ -62,6 +62,7 @@ class Execution:
 
     def prepare(self) -> None:
         suite = self._build.suite
+        Measured.packages, Measured.but_for = self.packages, self.path.resolve()
         self._timers.install()
         after_import("triton.testing", self._intercept)
         after_import("matplotlib", lambda matplotlib: matplotlib.use("Agg"))

@@ -10,7 +10,8 @@ import functools
 import inspect
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from kernelwatch.model.hashes import short_hash
@@ -28,6 +29,18 @@ _ABOUT_TIMING = re.compile(
 )
 _PLACE_OF = operator.attrgetter("co_filename", "co_firstlineno", "co_qualname")
 _SMALLEST_ADDRESS, _MOST_CHARACTERS, _MOST_DEPTH = 2**40, 100, 3
+
+
+class Measured:
+    """What changes from one commit to the next. A process has one program, which sets this."""
+
+    packages: Collection[str] = ()
+    but_for: Path | None = None  # the program, which may lie in one of them
+
+    @classmethod
+    def holds(cls, function: Any) -> bool:
+        is_within = str(function.__module__).partition(".")[0] in cls.packages
+        return is_within and Path(function.__code__.co_filename).resolve() != cls.but_for
 
 
 def values_of(steps: Sequence[Step], first: Values, timed: object = None) -> Values:
@@ -178,7 +191,10 @@ def label_of(function: Any, body: ast.AST | None = None) -> tuple[str, Values]:
         function = function.func
     name = getattr(function, "__name__", type(function).__name__)
     if body is None and name == "<lambda>":
-        body = getattr(lambda_of(inspect.unwrap(function).__code__), "body", None)
+        if Measured.holds(function := inspect.unwrap(function)):
+            # An edit of its body must not rename the case, so it goes by where it is made.
+            return as_name(re.sub(r"<\w+>", "", function.__qualname__)) or "call", {}
+        body = getattr(lambda_of(function.__code__), "body", None)
     if body is None:
         return as_name(name), {}
     if (call := next((n for n in ast.walk(body) if isinstance(n, ast.Call)), None)) is None:
