@@ -92,7 +92,13 @@ GROWING = """import numpy as np
 x, out = np.ones(4), np.empty(4)
 return do_bench(lambda: (toy.work(n), np.add(x, 1, x), np.copyto(out, 5)))"""
 SWALLOWING = "try:\n    return do_bench(lambda: 1 / 0)\nexcept:\n    return 0"
+OVERRULED = """ms = do_bench(lambda: toy.work(n))
+if provider == "both":
+    ms = do_bench(lambda: toy.work(3 * n))
+do_bench(lambda: toy.work(7 * n))
+return ms"""
 FILES = {
+    "bench/overruled.py": script(OVERRULED, line_vals=["one", "both"], line_names=["1", "2"]),
     "bench/01-add.py": AT_IMPORT,
     "bench/helper.py": "import toy\nassert __name__ == 'helper'\nadd = toy.work",
     "bench/configs.py": CONFIGS,
@@ -158,6 +164,12 @@ def test_the_direction_is_the_formulas_even_if_the_label_is_wrong(project):
     assert (rate["unit"], rate["higher_is_better"]) == ("GB/s", True)
     assert (time["unit"], time["higher_is_better"]) == ("GB/s", False)
     assert entries["bench.configs.time_mm_fwd"]["bound"] == "compute"
+
+
+def test_of_several_closures_the_case_is_the_one_that_the_number_comes_from(project):
+    found = microseconds(project, "bench.overruled.time_p")
+    assert found == {("1000", "'one'"): 1000, ("1000", "'both'"): 3000}
+    assert project.found["bench.overruled.track_p_script", "1000", "'both'"] == pytest.approx(3)
 
 
 def test_gradients_are_dropped_before_each_call(project):

@@ -39,6 +39,8 @@ class Closures:
         self._execution, self._function, self._overrides = execution, function, overrides
         self._is_the_case = is_the_case
         self._unused: list[Instance] = []
+        self._heeded: int | None = None  # which call of the timer is the case, if there are several
+        self._calls = 0  # of the timer, when the function last ran to its end
         self._stream, self._surroundings = HomeStream(), Surroundings()
 
     @classmethod
@@ -82,6 +84,9 @@ class Closures:
         results: list[Result] = []
         faults: list[BaseException] = []
         timed: list[Given] = []
+        # The call that follows will say what is wrong.
+        with contextlib.suppress(Exception, SystemExit):
+            self._heeded = self._only_heeded()
 
         def answer(given: Given, caller: FrameType) -> float:
             if not timed:
@@ -112,7 +117,14 @@ class Closures:
             raise Skipped("the function calls no timer")
         return results[0], _as_metric(returned) if timed[0].hears_the_answer else None
 
-    def metric_at(self, milliseconds: float) -> float | None:
+    def _only_heeded(self) -> int | None:
+        """A function may call its timer several times, and make its number from just one answer."""
+        usual = self.metric_at(MADE_UP_MILLISECONDS)
+        positions = range(self._calls if self._calls > 1 and usual is not None else 0)
+        heeded = [at for at in positions if self.metric_at(2.0, at) not in (usual, None)]
+        return heeded[0] if len(heeded) == 1 else None
+
+    def metric_at(self, milliseconds: float, only: int | None = None) -> float | None:
         """Returns what the function makes of this time. Its closure is never called."""
 
         def answer(given: Given, caller: FrameType) -> float:
@@ -120,12 +132,18 @@ class Closures:
                 raise _Enough
             return milliseconds
 
-        return _as_metric(self._call(answer))
+        return _as_metric(self._call(answer, only))
 
-    def _call(self, on_call: OnCall) -> Any:
+    def _call(self, on_call: OnCall, only: int | None = None) -> Any:
+        def answer(given: Given, caller: FrameType) -> float:
+            return (
+                on_call(given, caller) if position in (None, next(calls)) else MADE_UP_MILLISECONDS
+            )
+
+        position, calls = self._heeded if only is None else only, itertools.count()
         self._stream, returned = HomeStream(), None
-        with self._execution.answering(on_call), contextlib.suppress(_Enough):
-            returned = self._function()
+        with self._execution.answering(answer), contextlib.suppress(_Enough):
+            returned, self._calls = self._function(), next(calls)
         self._stream.come_back()
         return returned
 
