@@ -41,6 +41,9 @@ class FixedRounds(StoppingRule):
                 return by_world_size(due)
         return []
 
+    def rounds_ahead(self) -> int:
+        return max((self._last or 0) - self.number, 0) + 1
+
     def _is_due(self, case: Case, samples: Samples) -> bool:
         wanted = max(min(self.number, case.benchmark.rounds), 1)
         return any(
