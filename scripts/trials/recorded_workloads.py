@@ -31,7 +31,7 @@ PROJECT, STARTED = Path(__file__).resolve().parents[2], time.monotonic()
 SECONDS = {"ns": 1e-9, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
 
 MODEL = """
-import sys, torch
+import runpy, sys, torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 on_gpu = torch.cuda.is_available()
@@ -46,7 +46,7 @@ torch.set_default_dtype(torch.bfloat16 if on_gpu else torch.float32)
 torch.set_default_device(None)
 torch.set_default_dtype(torch.float32)
 
-def busy_seconds():
+def busy_seconds(step=step):
     kind = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
     with torch.profiler.profile(activities=[kind]) as profile:
         step()
@@ -57,12 +57,25 @@ def busy_seconds():
     kernels = (e for e in events if e.device_type == torch.autograd.DeviceType.CUDA)
     return sum(e.self_device_time_total for e in kernels) / 1e6
 
+def replayed(is_cold):
+    total, filler = 0.0, torch.empty(2**28 if on_gpu else 1, dtype=torch.int8, device=ids.device)
+    for kind in runpy.run_path("benchmarks/recorded.py").values():
+        if hasattr(kind, "recorded_calls"):
+            times = []
+            for _ in range(3):
+                (case := kind()).setup()
+                is_cold and filler.max()
+                on_gpu and torch.cuda.synchronize()
+                times.append(busy_seconds(case.time_call))
+            total += kind.recorded_calls * sorted(times)[1]
+    return total
+
 step()
 if sys.argv[1:] == ["--measure"]:
     busy_seconds()
     print("ready", flush=True)
-    for _ in sys.stdin:
-        print(busy_seconds(), flush=True)
+    for line in sys.stdin:
+        print(replayed(line == "cold\\n") if line.strip() else busy_seconds(), flush=True)
 """
 TRAINING = """
 from liger_kernel.transformers import apply_liger_kernel_to_llama
@@ -98,7 +111,7 @@ class Trial:
 
     def __init__(self, name: str, folder: Path, source: Path, package: str, cpu: bool) -> None:
         self._name, self.folder = name, folder / name
-        self.steps = 2 if cpu else 10
+        self.steps = 2 if cpu else 5
         shutil.copytree(source / "src" / package, self.folder / "src" / package)
         conf = {"version": 1, "project": package, "repo": ".", "branches": ["main"]}
         conf |= {"plugins": [".kernelwatch.plugin"], "environment_type": "kernelwatch"}
@@ -108,13 +121,17 @@ class Trial:
         (self.folder / "benchmarks").mkdir()
         (self.folder / "benchmarks/__init__.py").touch()
         self._environ = os.environ | {"PYTHONUNBUFFERED": "1", "KINETO_LOG_LEVEL": "6"}
-        self._environ |= {"PYTHONFAULTHANDLER": "1"}
+        self._environ |= {"PYTHONFAULTHANDLER": "1", "PYTHONWARNINGS": "ignore::UserWarning"}
         if cpu:
             self._environ |= {"CUDA_VISIBLE_DEVICES": ""}
             self._environ |= {"TRITON_INTERPRET": "1"} if package == "liger_kernel" else {}
 
     def say(self, text: str) -> None:
         print(f"[{self._name} {time.monotonic() - STARTED:3.0f} s] {text}", flush=True)
+
+    def compare(self, what: str, ours: float, theirs: float) -> None:
+        times = f"{ours * 1e3:.4f} ms, {theirs * 1e3:.4f} ms"
+        self.say(f"RESULT {what}: {times} ({ours / theirs - 1:+.1%})")
 
     def start(self, *arguments: str, path: Path | None = None) -> subprocess.Popen[str]:
         folders = filter(None, [path, *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
@@ -154,21 +171,16 @@ class Trial:
             subprocess.run([*git, *step.split()], cwd=self.folder, check=True)
         return float(kept[1]) * SECONDS[kept[2]]
 
-    def gate(self) -> dict[str, Any]:
+    def gate(self, *options: str) -> dict[str, Any]:
         report = self.folder / ".git/gate.json"
-        self.kernelwatch("gate", "HEAD", "--always", "--verbose", "--json", str(report))
-        found = json.loads(report.read_text())
-        self.say(f"its sums: {json.dumps(found.get('workloads'))}")
-        return found
+        self.kernelwatch("gate", "HEAD", *options, "--verbose", "--json", str(report))
+        return json.loads(report.read_text())
 
 
 @contextlib.contextmanager
-def lock(name: str, mode: int) -> Iterator[None]:
-    """Whoever has the GPU open shares "open", and whoever gives it work shares "busy".
-
-    They are files, so trials that were started apart take turns too.
-    """
-    with Path(tempfile.gettempdir(), f"kernelwatch-{name}-{os.getuid()}.lock").open("w") as file:
+def lock(mode: int) -> Iterator[None]:
+    """Whoever has the GPU open shares it. As a file, it also holds for trials started apart."""
+    with Path(tempfile.gettempdir(), f"kernelwatch-open-{os.getuid()}.lock").open("w") as file:
         fcntl.flock(file, mode)
         yield
 
@@ -182,40 +194,35 @@ def step(trial: Trial, setup: str, slowdown: tuple[str, str, int], *options: str
     call = re.search(statement, text, re.S | re.M)[0]
     (slow / name).write_text(text.replace(call, repeats * call.replace("return ", "") + call, 1))
     before = after = in_the_run = math.nan
-    with lock("open", fcntl.LOCK_SH), contextlib.ExitStack() as stack:
-        with lock("busy", fcntl.LOCK_SH):
-            sides = [
-                stack.enter_context(trial.start("step.py", "--measure", path=each / "src"))
-                for each in (trial.folder, slow)
-            ]
-            with trial.going_on("recording"):
-                in_the_run = trial.record(*options, "--", "step.py")
-            for side in sides:
-                while side.stdout.readline() not in ("ready\n", ""):
-                    pass
-        with lock("busy", fcntl.LOCK_EX), trial.going_on("measuring the step"):
+    with lock(fcntl.LOCK_SH), contextlib.ExitStack() as stack:
+        sides = [
+            stack.enter_context(trial.start("step.py", "--measure", path=each / "src"))
+            for each in (trial.folder, slow)
+        ]
+        with trial.going_on("recording"):
+            in_the_run = trial.record(*options, "--", "step.py")
+        for side in sides:
+            while side.stdout.readline() not in ("ready\n", ""):
+                pass
+        # Another trial mostly imports meanwhile, and a median passes over its moments of work.
+        with trial.going_on("measuring the step"):
             steps = [list(map(ask, sides)) for _ in range(trial.steps)]
             before, after = map(statistics.median, zip(*steps, strict=True))
             trial.say(f"torch.profiler's step: {before * 1e3:.4f} ms, slowed {after * 1e3:.4f} ms")
+            for cache in "warm", "cold":
+                what = f"the cases' kernels by torch.profiler, {cache}, and in the run"
+                trial.compare(what, ask(sides[0], cache), in_the_run)
     if math.isnan(in_the_run):
         return
     shutil.copy(slow / name, trial.folder / name)
-    with lock("open", fcntl.LOCK_EX):
+    with lock(fcntl.LOCK_EX):
         (workload,) = trial.gate().get("workloads", [{"reason": "the gate gave none"}])
     if workload["reason"]:
         trial.say(f"RESULT no sum: {workload['reason']}")
         return
-    for what, ours, theirs in (
-        ("the recorded sum and its cases in the run", workload["before"], in_the_run),
-        (
-            "the predicted and the measured cost",
-            workload["after"] - workload["before"],
-            after - before,
-        ),
-    ):
-        trial.say(
-            f"RESULT {what}: {ours * 1e3:.4f} ms, {theirs * 1e3:.4f} ms ({ours / theirs - 1:+.1%})"
-        )
+    trial.compare("the recorded sum and its cases in the run", workload["before"], in_the_run)
+    predicted = workload["after"] - workload["before"]
+    trial.compare("the predicted and the measured cost", predicted, after - before)
 
 
 def fit_for_the_interpreter(file: Path) -> None:
@@ -224,9 +231,9 @@ def fit_for_the_interpreter(file: Path) -> None:
     file.write_text(text.replace("= rsqrt(", "= tl.rsqrt("))
 
 
-def ask(side: subprocess.Popen[str]) -> float:
+def ask(side: subprocess.Popen[str], question: str = "") -> float:
     # Text that a buffer kept for a process that has failed would raise again when it is closed.
-    os.write(side.stdin.fileno(), b"\n")
+    os.write(side.stdin.fileno(), f"{question}\n".encode())
     return float(side.stdout.readline())
 
 
@@ -235,12 +242,12 @@ def tests(trial: Trial, liger: Path) -> None:
     file = "test/transformers/test_softmax.py"
     for name in "test/__init__.py", "test/conftest.py", "test/utils.py", file:
         shutil.copy(liger / name, trial.folder / name)
-    with lock("open", fcntl.LOCK_SH), lock("busy", fcntl.LOCK_SH):
+    with lock(fcntl.LOCK_SH):
         trial.record(
             "--", "-m", "pytest", "-q", file, "-k", "test_liger_softmax and shape3 or shape4"
         )
-    with lock("open", fcntl.LOCK_EX):
-        trial.say(f"RESULT {trial.gate()['summary']}")
+    with lock(fcntl.LOCK_EX):
+        trial.say(f"RESULT {trial.gate('--always')['summary']}")
 
 
 def main() -> None:
