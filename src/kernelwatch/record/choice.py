@@ -20,8 +20,9 @@ class Choice:
         self._is_on_gpu = any(cost.gpu_seconds for each in costs for cost in each)
         self._seconds = {name: self._typical(case.costs) for name, case in cases.items()}
         self._refused = {key: sum(map(self._of, each.costs)) for key, each in refusals.items()}
-        lost = (self._refused[key] for key, each in refusals.items() if not each.has_cases)
-        self._total = sum(self._seconds.values()) + sum(lost)
+        # Most of this is other projects' work, such as the products in a model's layers.
+        self._aside = sum(self._refused[key] for key, each in refusals.items() if each.has_cases)
+        self._total = sum(self._seconds.values()) + sum(self._refused.values()) - self._aside
 
     @property
     def cases(self) -> list[RecordedCase]:
@@ -44,7 +45,9 @@ class Choice:
         ]:
             yield table(rows, ("Case", "Calls", f"{kind[0].upper()}{kind[1:]} in the run"))
             kept = self._amount(sum(self._seconds[case.name] for case in chosen))
-            yield f"\nKept {counted(len(chosen), 'case')}: {kept} of the packages' {kind}."
+            aside = format_value(self._aside, "seconds")
+            but = f", not counting {aside} in calls that it only looked inside" * bool(self._aside)
+            yield f"\nKept {counted(len(chosen), 'case')}: {kept} of the packages' {kind}{but}."
         if rest := cases.keys() - {case.name for case in chosen} - self.faults.keys():
             amount = self._amount(sum(self._seconds[name] for name in rest))
             functions = ", ".join(sorted({cases[name].function for name in rest}))

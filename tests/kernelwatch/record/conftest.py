@@ -80,6 +80,7 @@ class Layer(torch.nn.Module):
     def __init__(self, width, eps=1e-6):
         super().__init__()
         self.eps, self.parts = eps, torch.nn.Sequential(torch.nn.Linear(width, width))
+        self.modes = []
         self.register_buffer("shift", torch.zeros(width))
 
     def forward(self, x):

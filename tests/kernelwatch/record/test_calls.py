@@ -174,3 +174,40 @@ def test_a_llama_under_our_patch(record):
     found = record(lambda: model(ids, labels=ids).loss.backward(), ["llm_kernels"])
     assert found.counts == [("llm_kernels.rms_norm", 5)]
     assert [each.shape for each in found.run()[1][1]] == [(1, 5, 32), (32,)]
+
+
+def test_a_list_or_an_object_that_a_module_got_later_is_not_passed_over(kit, record):
+    def program():
+        layers = [kit.Layer(2) for _ in range(3)]
+        layers[0].modes.append(True)
+        layers[1].cache = object()
+        for layer in layers:
+            layer(torch.ones(2))
+
+    found = record(program)
+    assert ("kit.Layer", "cache is of the type object") in found.refusals
+    names = [name for name in found.cases if name.startswith("Layer")]
+    assert [found.run(name)[0].module.modes for name in names] == [[True], []]
+
+
+def test_kernels_that_the_program_launches_itself_are_named(kit, record, monkeypatch):
+    monkeypatch.setattr(torch._C._nn.gelu, "__module__", "kit._C")
+    scope = {"__name__": "triton.runtime.jit"}
+    exec("class JITFunction:\n    def run(self, x): x * 2", scope)
+    (kernel := scope["JITFunction"]()).fn = kit.scale
+
+    def program():
+        for _ in range(2):
+            kernel.run(torch._C._nn.gelu(torch.ones(2)))
+        kit.twice(torch.ones(2))
+
+    found = record(program)
+    counts = {function: len(each.costs) for (function, _), each in found.refusals.items()}
+    assert counts == {"kit._C.gelu": 2, "kit.scale": 2} and found.counts == [("kit.twice", 1)]
+
+
+def test_the_watch_pauses_while_a_slow_library_is_imported(kit, record, tmp_path, monkeypatch):
+    (tmp_path / "diffusers.py").write_text("import sys\nWATCHER = sys.getprofile()")
+    monkeypatch.syspath_prepend(tmp_path)
+    found = record(lambda: (__import__("diffusers"), kit.scale(torch.ones(2))))
+    assert sys.modules.pop("diffusers").WATCHER is None and found.counts == [("kit.scale", 1)]

@@ -109,3 +109,9 @@ def test_a_run_on_the_cpu_of_a_machine_with_a_gpu_is_replayed_on_the_cpu(kit, re
         tensors.device_of.cache_clear()
     (case,) = found.cases.values()
     assert "DEVICE" not in str([case.setup, case.call]) and 'autocast("cpu"' in case.call[0]
+
+
+def test_the_share_says_what_it_does_not_count():
+    recording = Recording({"Norm": RecordedCase("Norm", "kit.norm", [], [], [Cost(1, 6)])})
+    recording.refusals["kit.layer", "why"] = Refusal([Cost(1, 9)], has_cases=True)
+    assert "GPU time, not counting 9s in calls" in "".join(Choice(recording).report())

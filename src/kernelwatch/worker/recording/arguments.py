@@ -123,7 +123,7 @@ class Setup:
             key = path.rpartition(".")[2]
             if isinstance(value, Tensor):
                 self._tensor(value, key, variable + path)
-            elif path not in first or first[path] != value:
+            elif path not in first or not (first[path] is value or first[path] == value):
                 self._modules.append(f"{variable}{path} = {self.value(key, value)}")
         return variable
 
@@ -178,15 +178,20 @@ def _require_no_data(name: str, items: Iterable[object]) -> None:
 
 
 def settings_of(module: nn.Module) -> dict[str, Any]:
-    """Returns its tensors, plain attributes and classes, by the expressions that reach them."""
+    """Returns its tensors, attributes and classes, by the expressions that reach them."""
     found = {}
     for prefix, part in module.named_modules():
         held = {"__class__": type(part)} if prefix else {}
         for key, value in (held | vars(part) | part._parameters | part._buffers).items():
             is_plain = isinstance(value, Tensor | int | float | str | type | torch.dtype | None)
-            if is_plain and key != "training" and not key.startswith(("_is_", "_compiled_")):
+            # Anything private but plain values is torch's own, or likely to be a cache.
+            if key != "training" and not key.startswith(
+                ("_is_", "_compiled_") if is_plain else "_"
+            ):
                 path = f".{prefix}.{key}" if prefix else f".{key}"
-                found[re.sub(r"\.(\d+)\b", r"[\1]", path)] = value
+                found[re.sub(r"\.(\d+)\b", r"[\1]", path)] = (
+                    value.copy() if type(value) in (list, dict) else value
+                )
     return found
 
 

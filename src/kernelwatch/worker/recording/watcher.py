@@ -19,6 +19,7 @@ from torch._C._autograd import _get_sequence_nr
 
 from kernelwatch.model.recording import Cost, Recording, Refusal
 from kernelwatch.worker.arrays import arrays_in
+from kernelwatch.worker.import_hooks import wrap
 from kernelwatch.worker.recording import targets
 from kernelwatch.worker.recording.arguments import CONSTRUCTORS, FIRST_SETTINGS, Setup, settings_of
 from kernelwatch.worker.recording.cases import Call, Cases
@@ -33,8 +34,10 @@ _READERS = {
     ("torch._ops", "OpOverloadPacket.__call__"): targets.of_operator,
 }
 _COMPILED = "torch._dynamo.eval_frame", "compile_wrapper"
-_LIBRARIES = {_RECOMPUTING, _TUNING, _COMPILED[0], *(module for module, _ in _READERS)}
+_LAUNCH = "triton.runtime.jit", "run"
+_LIBRARIES = {_RECOMPUTING, _TUNING, *(module for module, _ in (*_READERS, _COMPILED, _LAUNCH))}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SLOW_TO_IMPORT = "torch", "transformers", "triton", "diffusers"
 
 
 @dataclass
@@ -45,6 +48,7 @@ class _Span:
     on_return: Callable[[Any], None] | None = None
     refusal: Refusal | None = None
     has_meter: bool = False
+    is_native: bool = False
 
 
 class _Thread(threading.local):
@@ -90,7 +94,15 @@ class Watcher:
         if event == "call":
             if (module := frame.f_globals.get("__name__")) in _LIBRARIES or self._is_ours(module):
                 self._called(frame, str(module))
-        elif event == "return":
+        elif event != "return":
+            # Such a function has no frame, and `result` is the function itself.
+            if self._is_ours(getattr(result, "__module__", None)):
+                spans = self._thread.spans
+                if event == "c_call":
+                    self._name_a_kernel(frame, result, is_native=True)
+                elif spans and spans[-1].is_native and spans[-1].frame is frame:
+                    self._leave()
+        else:
             while (spans := self._thread.spans) and spans[-1].frame is frame:
                 if on_return := self._leave().on_return:
                     on_return(result)
@@ -105,6 +117,9 @@ class Watcher:
         elif (module, code.co_name) == _COMPILED:
             self._enter(span := _Span(frame))
             self._refuse(span, "torch.compile", Unfit("only custom operators can be seen in it"))
+        elif (module, code.co_name) == _LAUNCH:
+            if self._is_ours((kernel := frame.f_locals["self"].fn).__module__):
+                self._name_a_kernel(frame, kernel)
         elif reader := _READERS.get((module, code.co_qualname)):
             self._consider(frame, reader(frame, self._packages))
         elif module not in _LIBRARIES and code.co_flags & inspect.CO_OPTIMIZED:
@@ -113,6 +128,13 @@ class Watcher:
                 self._note_constructor(frame, target)
             elif code.co_name != "__init__":
                 self._consider(frame, target)
+
+    def _name_a_kernel(self, frame: FrameType, kernel: Any, is_native: bool = False) -> None:
+        """Within another call, it is part of that call's work."""
+        if not (self._thread.spans or self._functions):
+            self._enter(span := _Span(frame, is_native=is_native))
+            reason = Unfit("it is no Python function, so call it through one")
+            self._refuse(span, f"{kernel.__module__}.{kernel.__name__}", reason)
 
     def _note_constructor(self, frame: FrameType, target: Target) -> None:
         def note_settings(_: None) -> None:
@@ -216,6 +238,21 @@ class Watcher:
             self._meter.charge(spans[-1].cost if spans else None)
             self._lock.release()
         return span
+
+
+def _load_unwatched(load: Callable[[Any], Any], spec: Any) -> Any:
+    """Watching would double the many seconds that these libraries take to import."""
+    watcher = getattr(watching := sys.getprofile(), "__self__", None)
+    if not (isinstance(watcher, Watcher) and is_within(spec.name, _SLOW_TO_IMPORT)):
+        return load(spec)
+    sys.setprofile(None)
+    try:
+        return load(spec)
+    finally:
+        sys.setprofile(watching)
+
+
+wrap("importlib._bootstrap", "_load_unlocked", _load_unwatched)
 
 
 def _has_returned(frame: FrameType) -> bool:
