@@ -185,6 +185,20 @@ def test_calls_that_cannot_be_told_apart_are_the_programs_error(program):
     )
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "multiprocessing.Process(target=bench, args=(2,)).start()",
+        "multiprocessing.pool.Pool(1).map(bench, [2])",
+        "concurrent.futures.ProcessPoolExecutor(1).submit(bench, 2)",
+    ],
+)
+def test_a_call_that_another_process_would_time_is_not_passed_over(program, start):
+    text = "import concurrent.futures, multiprocessing.pool\ndef bench(n): do_bench(print)\n"
+    first, whole = program(f"{text}bench(1)\n{start}").benchmarks()
+    assert first.params == (("n=1",),) and "bench times a call in another process" in whole.doc
+
+
 def inputs_of(make, loader):
     instances = [make() for _ in range(3)]
     addresses = {held_arrays(each)["x"].data_ptr() for each in instances}

@@ -16,8 +16,9 @@ from typing import Any
 
 from kernelwatch.model.build import Build
 from kernelwatch.model.scripts import module_name
-from kernelwatch.worker.import_hooks import after_import
+from kernelwatch.worker.import_hooks import after_import, wrap
 from kernelwatch.worker.libraries import is_installed
+from kernelwatch.worker.outputs.discarded import with_helpers
 from kernelwatch.worker.outputs.seeds import seeded
 from kernelwatch.worker.suites.scripts.calls import Call
 from kernelwatch.worker.suites.scripts.names import Measured, Values
@@ -30,6 +31,12 @@ _OF_THE_DISPLAY = ("diff_col", "save_precision")
 _TUNERS = re.compile(r"autotun|\b_inductor\b")
 _KEEP_CACHES = re.compile(
     r"triton|torch\._|cupy|numba|jax|kernelwatch(?!.*\.(scripts|import_hooks))"
+)
+_TO_OTHER_PROCESSES = (
+    ("multiprocessing.process", "BaseProcess.start"),
+    ("multiprocessing.pool", "Pool._map_async"),
+    ("multiprocessing.pool", "Pool.apply_async"),
+    ("concurrent.futures.process", "ProcessPoolExecutor.submit"),
 )
 
 # A function, one of its `triton.testing.Benchmark`s, and the extra arguments of `.run()`.
@@ -71,6 +78,8 @@ class Execution:
         after_import(
             "torch", lambda torch: torch.manual_seed(0) if hasattr(torch, "cuda") else None
         )
+        for module, name in _TO_OTHER_PROCESSES:
+            wrap(module, name, self._at_process)
         Writes(self._is_in_repository, self._is_writing).divert(suite.scripts.root, suite.origin)
         is_module = self.program.arguments[0] == "-m"
         sys.path.insert(0, str(suite.scripts.root if is_module else self.path.resolve().parent))
@@ -183,6 +192,15 @@ class Execution:
             if self._is_own(frame) or _module_of(frame).startswith(str(__package__)):
                 break
         return self._on_call
+
+    def _at_process(self, start: Callable[..., Any], owner: Any, *given: Any, **named: Any) -> Any:
+        """Its calls of a timer would be no cases, and nobody would know."""
+        handed = getattr(owner, "_target", None), *getattr(owner, "_args", ()), *given
+        for each in (f for one in filter(inspect.isfunction, handed) for f in with_helpers(one)):
+            is_timing = self._timers.names.intersection(each.__code__.co_names)
+            if is_timing and self._on_call and self._is_in_repository(Path(inspect.getfile(each))):
+                raise ValueError(f"{each.__name__} times a call in another process: call it here")
+        return start(owner, *given, **named)
 
     def _intercept(self, testing: Any) -> None:
         define = testing.Mark.__init__

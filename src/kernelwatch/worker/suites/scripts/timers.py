@@ -43,6 +43,7 @@ class Timers:
     ) -> None:
         """Where `listener` returns None for a caller, the timer does its own work."""
         self._further, self._listener = list(further), listener
+        self.names = {each.rpartition(".")[2] for each in (*KNOWN_TIMERS, *self._further)}
         self._ours: list[object] = []
         self._results: dict[object, Any] = {}
         self._is_in_one = False
