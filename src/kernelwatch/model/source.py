@@ -4,6 +4,7 @@ import ast
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 # Of Triton, Gluon, Numba, CuTe, Warp, Helion, TileLang, torch, CuPy and PyCUDA.
 _KERNEL_DECORATORS = {"jit", "kernel", "rawkernel", "prim_func", "custom_op", "triton_op"}
@@ -17,6 +18,14 @@ def parsed(path: Path) -> ast.Module:
             return ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError):
         return ast.Module([], [])
+
+
+def parsed_excerpt(text: str) -> ast.Module:
+    """It may be indented. Dedenting would fail on a comment or a string at the margin."""
+    if not text.startswith((" ", "\t")):
+        return ast.parse(text)
+    block: Any = ast.increment_lineno(ast.parse(f"if 1:\n{text}"), -1).body[0]
+    return ast.Module(block.body, [])
 
 
 def imported_packages(paths: Iterable[Path]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -36,6 +37,16 @@ def wrap(module: str, name: str, wrapper: Callable[..., Any], *first: Any) -> No
         setattr(owner, last, replacement)
 
     after_import(module, replace)
+
+
+def before_a_variable_is_set(note: Callable[[str, str | None], None]) -> None:
+    """`note` gets its name and its new value, which is None if it is being removed."""
+
+    def watched(change: Callable[..., None], key: Any, *value: Any) -> None:
+        note(os.fsdecode(key), os.fsdecode(value[0]) if value else None)
+        change(key, *value)
+
+    os.putenv, os.unsetenv = (functools.partial(watched, f) for f in (os.putenv, os.unsetenv))
 
 
 class _Finder:

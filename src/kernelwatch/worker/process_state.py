@@ -14,7 +14,7 @@ from typing import Any
 
 from kernelwatch.worker import cuda_driver
 from kernelwatch.worker.cuda.memory_traffic import persisting_bytes
-from kernelwatch.worker.import_hooks import after_import
+from kernelwatch.worker.import_hooks import after_import, before_a_variable_is_set
 from kernelwatch.worker.libraries import is_installed
 from kernelwatch.worker.package_settings import PackageSettings
 
@@ -72,7 +72,7 @@ class ProcessState:
         self._aside: int | None = None
         for name, read in _READERS.items():
             after_import(name, lambda it, n=name, r=read: self._known.update({n: r(it)}))  # type: ignore[misc]
-        os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
+        before_a_variable_is_set(self._note_variable)
 
     def has_changed(self) -> bool:
         """Says whether it has since this was last asked."""
@@ -85,17 +85,13 @@ class ProcessState:
             return True
         return before != self._known or any(os.environ.get(k) != v for k, v in variables.items())
 
-    def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
-        def watched(key: Any, *value: Any) -> None:
-            if self._is_the_projects_doing():
-                self._variables.setdefault(name := os.fsdecode(key), os.environ.get(name))
-            change(key, *value)
-
-        return watched
+    def _note_variable(self, name: str, _: str | None) -> None:
+        if self._is_the_projects_doing():
+            self._variables.setdefault(name, os.environ.get(name))
 
     def _is_the_projects_doing(self) -> bool:
         """Libraries set variables for themselves all the time."""
-        for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        for frame, _ in traceback.walk_stack(sys._getframe(2)):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
             if package not in sys.stdlib_module_names and frame.f_code.co_name != "watched":
                 is_own = package in self._measured or not is_installed(frame.f_code.co_filename)

@@ -15,6 +15,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from kernelwatch.model.source import parsed_excerpt
+
 # A name in builtins, since the copy must have the same free variables.
 _HOOK = "_kernelwatch_keep"
 
@@ -71,13 +73,12 @@ def _handing_over(code: CodeType, prefix: str) -> CodeType:
         # `inspect.getsource` would first resolve the path of every module in the process.
         first = code.co_firstlineno
         text = "".join(inspect.getblock(linecache.getlines(code.co_filename)[first - 1 :]))
-        definition = ast.parse(f"if 1:\n{text}" if text[0].isspace() else text).body[0]
+        definition = parsed_excerpt(text).body[0]
     except (OSError, SyntaxError, IndexError):
         return code
-    definition = definition.body[0] if isinstance(definition, ast.If) else definition
     if not isinstance(definition, ast.FunctionDef) or definition.name != code.co_name:
         return code
-    ast.increment_lineno(definition, first - 1 - text[0].isspace())
+    ast.increment_lineno(definition, first - 1)
     definition.decorator_list = []
     if not _add_hooks(definition, prefix):
         return code

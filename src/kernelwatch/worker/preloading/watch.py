@@ -7,11 +7,11 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from kernelwatch.worker.import_hooks import before_a_variable_is_set
 from kernelwatch.worker.libraries import file_of, is_installed
 from kernelwatch.worker.messages import Imports, Refusal, WorkerSpec
 from kernelwatch.worker.pinning import in_checkout
@@ -39,7 +39,7 @@ class ImportWatch:
         # Elsewhere, installing a commit may replace the libraries too.
         self._may_teach = bool(self._tree.pins) and spec.rank is None
         sys.meta_path.insert(0, self)
-        os.putenv, os.unsetenv = self._watched(os.putenv), self._watched(os.unsetenv)
+        before_a_variable_is_set(self._note_variable)
         if any("numpy/random" in file for load in LOADS for file in load.files):
             # Each process would have seeded it anew.
             sys.modules["numpy.random"].seed()
@@ -80,16 +80,11 @@ class ImportWatch:
             return False
         return is_installed(file) or not any(map(Path(file).is_relative_to, self._own_folders))
 
-    def _watched(self, change: Callable[..., None]) -> Callable[..., None]:
-        def watched(key: Any, *value: Any) -> None:
-            variable, new = os.fsdecode(key), os.fsdecode(value[0]) if value else None
-            if os.environ.get(variable) != new and not self._is_a_librarys_own_business():
-                self._variables.add(variable)
-                if refusal := refusal_over(variable):
-                    self._give_up(refusal)
-            change(key, *value)
-
-        return watched
+    def _note_variable(self, variable: str, new: str | None) -> None:
+        if os.environ.get(variable) != new and not self._is_a_librarys_own_business():
+            self._variables.add(variable)
+            if refusal := refusal_over(variable):
+                self._give_up(refusal)
 
     def _is_a_librarys_own_business(self) -> bool:
         """A library may set variables on import, and a compiler may say where its cache is."""

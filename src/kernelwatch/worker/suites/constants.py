@@ -14,6 +14,8 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
+from kernelwatch.model.source import parsed_excerpt
+
 Holder = ModuleType | type
 # They list the cases, and adding a case keeps the version.
 _OF_THE_CASES = ("params", "param_names", "peers")
@@ -82,8 +84,7 @@ def assignments(
 def _bindings(holder: Holder) -> dict[str, list[ast.expr | tuple[str, str]]]:
     """Maps each name to what is assigned to it, or to the module and name that it comes from."""
     try:
-        source = inspect.getsource(holder)
-        tree: Any = ast.parse(f"if 1:\n{source}" if source.startswith((" ", "\t")) else source)
+        tree = parsed_excerpt(inspect.getsource(holder))
     except (OSError, TypeError, SyntaxError):
         return {}
     classes = (each for each in ast.walk(tree) if isinstance(each, ast.ClassDef))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
+from kernelwatch.model.source import parsed_excerpt
 from kernelwatch.worker.suites.constants import Holder, assignments, is_about_cases, part_used, uses
 from kernelwatch.worker.suites.paths import as_in_checkout
 
@@ -132,13 +133,11 @@ def _parse(code: Any) -> ast.AST | None:
         source = inspect.getsource(code)
     except (OSError, TypeError):
         return None
-    # Not dedented when indented: a comment or string at the margin would defeat that.
-    text = f"if 1:\n{source}" if source[0].isspace() else textwrap.dedent(source)
     try:
-        tree = ast.parse(text).body[0]
+        # Dedenting also empties the blank lines in strings, which stored versions depend on.
+        tree = parsed_excerpt(source if source[0].isspace() else textwrap.dedent(source)).body[0]
     except SyntaxError:
         return ast.Constant(source)
-    tree = tree.body[0] if isinstance(tree, ast.If) else tree
     if isinstance(tree, ast.FunctionDef):
         # Decorators are where asv's marks and Triton's plots give parameters and time-outs.
         tree.decorator_list = [d for d in tree.decorator_list if not _is_mark(d, code)]
