@@ -25,6 +25,7 @@ from kernelwatch.host.host import Host
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.model.scripts import DOES_NOT_FAIL
 from kernelwatch.model.units import counted, listed
 from kernelwatch.project.pair import Pair
 from kernelwatch.project.project import Project
@@ -254,7 +255,12 @@ class _Gate:
         if any(self._pair.pythons) and not is_compared:
             reasons = (r.reason for c in comparisons if (r := c.before.record) and r.reason)
             return f"no case ran in both environments ({listed(dict.fromkeys(reasons))})"
-        unnamed = (c for c in comparisons if c.series.can_regress and not self._is_named(c.series))
+        unnamed = [c for c in comparisons if c.series.can_regress and not self._is_named(c.series)]
+        for each in (c for c in unnamed if c.series in self._pair.head.suite.series):
+            if (record := each.after.record) and str(record.reason).endswith(DOES_NOT_FAIL):
+                whole = self._pair.head.suite.own_case(each.series.case).benchmark
+                why = whole.doc or "it crashed or timed out"
+                return f"{whole.script} failed only while its cases were being listed ({why})"
         return doubt_of_environment(self._pair, unnamed)
 
     def _notes(self, comparisons: Sequence[Comparison], records: list[Record]) -> Iterator[str]:

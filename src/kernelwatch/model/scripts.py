@@ -22,6 +22,7 @@ _SIGNS_OF_A_TIMER = (
     "benchmarker.",
 )
 _WHOLE = "time_script"
+DOES_NOT_FAIL = "does not fail at this commit"
 _PYTEST = "-m", "pytest"
 _TAKES_A_VALUE = re.compile(r"-(?![qsvx]+$)[^=]*")
 

@@ -99,3 +99,12 @@ def test_a_program_is_judged_like_a_class_and_only_if_it_is_chosen(tmp_path):
     }
     # Neither the other program's file nor this one's is there.
     assert project.git("status", "--porcelain").split() == ["M", "src/toy/__init__.py"]
+
+
+def test_a_script_that_fails_only_while_it_is_listed_earns_no_pass(tmp_path):
+    project = scripted(tmp_path / "project")
+    fussy = "import traceback\n"
+    fussy += "assert 'describe' not in [each.name for each in traceback.extract_stack()], 'reset'\n"
+    project.commit("Base", {"bench/a.py": script(PLAIN), "bench/b.py": fussy + script(PLAIN)})
+    summary = project.gate("HEAD", "--always", expect=2)["summary"]
+    assert "b.py failed only while its cases were being listed (AssertionError: reset)" in summary

@@ -17,7 +17,7 @@ from kernelwatch.model.case import NAMED_VALUES, Benchmark, Case, case_name
 from kernelwatch.model.grouping import grouped
 from kernelwatch.model.metrics import SCRIPT
 from kernelwatch.model.sample import Sample
-from kernelwatch.model.scripts import is_stand_in, stand_in
+from kernelwatch.model.scripts import DOES_NOT_FAIL, is_stand_in, stand_in
 from kernelwatch.worker.import_hooks import wrap
 from kernelwatch.worker.repeated_calls import is_a_fault_of_the_gpu
 from kernelwatch.worker.suites.description import check_size
@@ -239,7 +239,7 @@ class ScriptLoader:
         if not self._has_cases:
             return f"{self._script} gives no call to a timer here"
         if is_stand_in(case.benchmark):
-            return f"{self._script} does not fail at this commit"
+            return f"{self._script} {DOES_NOT_FAIL}"
         return f"not in this commit: {self._script} does not get to this case"
 
     def _closures_of(self, plot: Plot, x: str, line: str) -> Closures:
