@@ -74,7 +74,8 @@ def script_advice(census: Census, settings: Settings, scripts: Scripts) -> Itera
     for key, values in more.items():
         if values:
             yield f'To track more, add to "kernelwatch.{key}": {json.dumps(values)}'
-    if missing := sorted({name for each in tracked for name in _not_installed(census, each)}):
+    lacking = {name for each in tracked for name in _not_installed(census, each)}
+    if missing := sorted(lacking.difference(settings.packages)):
         yield f"Some of them import what is not installed here: {listed(missing, 12)}."
     if not settings.peers and (peers := _peers(tracked, settings.packages)):
         pattern = json.dumps([f"'({'|'.join(peers)})'"])
@@ -86,7 +87,8 @@ def first_to_try(census: Census, scripts: Scripts, packages: Sequence[str]) -> s
 
     def effort(found: Finding) -> tuple[bool, bool, int]:
         is_unrelated = {name.partition(".")[0] for name in found.reach.names}.isdisjoint(packages)
-        return any(_not_installed(census, found)), is_unrelated, found.module.path.stat().st_size
+        lacks = set(_not_installed(census, found)).difference(packages)
+        return bool(lacks), is_unrelated, found.module.path.stat().st_size
 
     ready = (each for each in _tracked(census, scripts) if each.obstacle is None)
     best = min(ready, key=effort, default=None)

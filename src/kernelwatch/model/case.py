@@ -16,7 +16,7 @@ from kernelwatch.model.units import could_be_either, is_rate
 _UNIT_OF_PREFIX = {"time": "seconds", "timeraw": "seconds", "mem": "bytes", "peakmem": "bytes"}
 # The one parameter of a program's calls. Its values read "n=1024, provider='ours'".
 NAMED_VALUES = "named values"
-_NAMED_VALUE = re.compile(r"([\w.]+)=(.*?)(?:, (?=[\w.]+=)|$)", re.DOTALL)
+_NAMED_VALUE = re.compile(r"([\w.]+)=((?:'[^']*'|.)*?)(?:, (?=[\w.]+=)|$)", re.DOTALL)
 _PROVIDER = re.compile(r"[\w.]*(provider|backend|impl|implementation)|at")
 
 

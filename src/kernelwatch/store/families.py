@@ -18,7 +18,7 @@ from kernelwatch.model.units import counted
 from kernelwatch.store.history import History, Track
 
 PASSES = frozenset({"forward", "backward", "full"})
-_ABSENT = "-"  # of a value that only some of a program's cases have
+_ABSENT = "None"  # the name of a program's case leaves such a value out
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +53,15 @@ class Family:
 
     def for_charts(self) -> "Family":
         """Drops a program's values that follow from others, since no line could run along them."""
-        family, fixed = self, (self.provider_axis, self.size_axis)
-        spare = [at for at, axis in enumerate(self.axes) if len(axis) > 1 and at not in fixed]
-        for at in sorted(spare, key=lambda at: are_numbers(self.axes[at])):
-            names = tuple(name for name in family.param_names if name != self.param_names[at])
-            if self.has_named_values and (fewer := replace(self, param_names=names)).are_distinct:
-                family = fewer
-        return family
-
-    @property
-    def are_distinct(self) -> bool:
-        return len(set(self.cases.values())) == len(self.cases)
+        kept, fixed = set(range(len(self.axes))), (self.provider_axis, self.size_axis)
+        spare = [at for at in kept if self.has_named_values and at not in fixed]
+        for is_number, at in sorted((are_numbers(self.axes[at]), at) for at in spare):
+            # A peer that has another size is no rival.
+            others = kept - {at, self.provider_axis if is_number else at}
+            pairs = {(tuple(each[i] for i in others), each[at]) for each in self.cases.values()}
+            if len(self.axes[at]) > 1 and len(pairs) == len(dict(pairs)):
+                kept.remove(at)
+        return replace(self, param_names=tuple(self.param_names[at] for at in sorted(kept)))
 
     @property
     def source(self) -> str:
@@ -166,4 +164,4 @@ def _family(name: str, param_count: int, tracks: list[Track]) -> Family:
         return family
     keys = {key for params in family.cases for key in benchmarks[0].named(params)}
     spread = replace(family, param_names=tuple(sorted(keys)), has_named_values=True)
-    return spread if spread.are_distinct else family
+    return spread if len(set(spread.cases.values())) == len(family.cases) else family

@@ -34,3 +34,12 @@ def test_they_are_adopted_and_judge_the_other_repositorys_commits(tmp_path, by_a
     assert suite.values(newest) == {("b.track_cost",): 2}
     assert suite.git("status", "--porcelain") == code.git("status", "--porcelain") == ""
     assert not (suite.root / ".github").exists()
+
+
+def test_the_measured_package_is_not_said_to_be_missing(tmp_path):
+    Repository(tmp_path / "code").commit("One", {"toy/__init__.py": ""})
+    suite = FakeScratch(tmp_path / "suite")
+    shutil.rmtree(suite.root / "src")
+    text = "import nowhere, toy, triton\ntriton.testing.do_bench(toy.f)"
+    suite.commit("Suite", {"bench/b.py": text, "asv.conf.json": '{"repo": "../code"}'})
+    assert "not installed here: nowhere." in suite.run("kernelwatch", "init")
