@@ -7,7 +7,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from kernelwatch.config.file import configs_in
+from kernelwatch.config.file import configs_in, read_config
 from kernelwatch.errors import UsageError, writing
 from kernelwatch.model.recording import Recording
 from kernelwatch.project.config import check_file
@@ -34,7 +34,10 @@ def run(args: argparse.Namespace) -> int:
             "there is no asv.conf.json here to name the packages: run `kernelwatch init`"
         )
     packages = check_file(args.config)[0].packages
-    if output.suffix != ".py" or not output.stem.isidentifier() or not output.parent.is_dir():
+    config = args.config or configs_in(Path())[0]
+    suite = config.parent / read_config(config)[1].get("benchmark_dir", "benchmarks")
+    has_folder = output.parent.is_dir() or output.parent.resolve() == suite.resolve()
+    if output.suffix != ".py" or not output.stem.isidentifier() or not has_folder:
         raise UsageError(f"--output must be a Python module in a folder that exists, not {output}")
     earlier = earlier_methods(output)
     with tempfile.TemporaryDirectory() as folder:
@@ -52,10 +55,14 @@ def run(args: argparse.Namespace) -> int:
     # It may have been edited while the program ran.
     earlier_methods(output)
     with writing(output):
+        if not output.parent.is_dir():
+            write_atomically(output.with_name("__init__.py"), "")
         write_atomically(output, file_of(choice.cases, earlier).encode())
     if gone := sorted(earlier.keys() - {case.name for case in choice.cases}):
         show(f"No longer in the file, so the gate will miss them: {', '.join(gone)}.")
     show(f"Wrote {output}.")
+    if not (output.resolve().is_relative_to(suite.resolve()) and (suite / "__init__.py").exists()):
+        show(f"It is measured only once it lies in {suite}, beside an __init__.py.")
     return 0
 
 

@@ -41,6 +41,8 @@ def project(tmp_path):
 
 
 def test_a_run_of_pytest_becomes_a_file_to_gate_on(project):
+    # A project that has only scripts has no such folder yet.
+    project.git("rm", "-rq", "benchmarks")
     output = project.run(*RECORD, "--", "-u", "-m", "pytest", "-q", "test_toy.py")
     assert "3 passed" in output
     text = (project.root / "benchmarks/recorded.py").read_text()
