@@ -132,7 +132,8 @@ def _heading(timeline: Timeline, change: Change) -> str:
         if commit.hash != change.commit:
             parts.append(f"(since rewritten as {commit.hash[:8]})")
         if others := timeline.commits_between(change.since, change.commit):
-            parts.append(f"(or one of the {counted(others, 'commit')} before)")
+            earlier = f"one of the {others} commits" if others > 1 else "the commit"
+            parts.append(f"(or {earlier} before)")
     return "  ".join(part for part in parts if part)
 
 
