@@ -66,6 +66,33 @@ class PackageSettings:
                 yield key, each
 
 
+def switches(packages: Collection[str]) -> Iterator[tuple[Any, str, object]]:
+    """Yields the plain settings of the loaded modules, each with its owner and its value."""
+    for name, module in list(sys.modules.items()):
+        scope = _attributes(module) if name.partition(".")[0] in packages else {}
+        for variable, value in list(scope.items()):
+            kind = value if issubclass(type(value), type) else type(value)
+            is_own = str(getattr(kind, "__module__", "")).partition(".")[0] in packages
+            if value is None or issubclass(type(value), (*_WORDS, int, float)):
+                yield module, variable, value
+            elif is_own or type(value) is dict:
+                entries = list(_entries(value).items())
+                yield from ((value, k, v) for k, v in entries if issubclass(type(v), _WORDS))
+
+
+def put_back(owner: Any, name: str, value: object) -> bool:
+    """Says whether it had changed. A counter goes on."""
+    is_due = _entries(owner).get(name) is not value
+    if not is_due or (inspect.ismodule(owner) and _manages_itself(owner, name)):
+        return False
+    (dict.__setitem__ if type(owner) is dict else setattr)(owner, name, value)
+    return True
+
+
+def _entries(value: object) -> Any:
+    return value if type(value) is dict else _attributes(value)
+
+
 def _attributes(value: object) -> Any:
     """A lazy module or a proxy must not be asked."""
     with contextlib.suppress(AttributeError):

@@ -109,6 +109,30 @@ def test_the_blocks_around_do_bench_apply_to_every_call_and_to_no_set_up(at_do_b
     assert found == ({(torch.float32, True)}, {(torch.bfloat16, "fast")})
 
 
+SWITCHES = """
+    global FAST, CALLS
+    FAST = OPTIONS["fast"] = Config.fast = CONFIG.tiled = True
+    CALLS += 1
+    try:
+        read = lambda: (FAST, OPTIONS["fast"], Config.fast, CONFIG.tiled, CALLS)
+        return triton.testing.do_bench(read)
+    finally:
+        FAST = OPTIONS["fast"] = Config.fast = CONFIG.tiled = False
+class Config:
+    pass
+OPTIONS, CONFIG, CALLS = {}, Config(), 0
+"""
+
+
+def test_a_switch_that_a_block_turns_off_stays_on_for_the_timing(at_do_bench):
+    def use(make):
+        before = make().call()
+        return before, [make() for _ in range(3)][-1].call()
+
+    before, after = at_do_bench(with_blocks(SWITCHES), use)
+    assert after == (True, True, True, True, before[-1] + 3)
+
+
 def test_a_block_that_undoes_itself_for_the_timing_is_an_error(at_do_bench):
     blocks = BLOCKS.replace("try:", "try:\n        torch.backends.cudnn.benchmark = True")
     blocks += "        torch.backends.cudnn.benchmark = False\n"

@@ -39,7 +39,7 @@ class Closures:
         self._execution, self._function, self._overrides = execution, function, overrides
         self._is_the_case = is_the_case
         self._unused: list[Instance] = []
-        self._stream, self._surroundings = HomeStream(), Surroundings()
+        self._stream, self._surroundings = HomeStream(), Surroundings(execution.packages)
 
     @classmethod
     def like(
