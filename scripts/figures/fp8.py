@@ -1,4 +1,4 @@
-"""Prints the tracker's tables in docs/fp8.md from each case's last `asv run` at HEAD."""
+"""Prints tables for docs/figures.md from each case's last `asv run` at HEAD."""
 
 from collections import defaultdict
 from statistics import geometric_mean

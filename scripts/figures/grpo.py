@@ -1,4 +1,4 @@
-"""Prints the tables of docs/grpo.md from each case's last `asv run` at HEAD."""
+"""Prints tables for docs/figures.md from each case's last `asv run` at HEAD."""
 
 from statistics import geometric_mean
 from statistics import median as middle

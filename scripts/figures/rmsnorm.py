@@ -1,4 +1,4 @@
-"""Prints the tables of docs/rmsnorm.md from each case's last `asv run` at HEAD."""
+"""Prints tables for docs/figures.md from each case's last `asv run` at HEAD."""
 
 from collections import defaultdict
 from statistics import median as middle

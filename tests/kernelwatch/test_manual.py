@@ -48,6 +48,17 @@ def test_links_resolve(page):
     assert list(broken_links(page)) == []
 
 
+def test_the_pages_that_code_and_workflows_name_exist():
+    files = (
+        p for top in ("src", "scripts", "benchmarks", ".github") for p in (ROOT / top).rglob("*")
+    )
+    texts = (
+        p.read_text(encoding="utf-8") for p in files if p.suffix in (".py", ".js", ".yml", ".txt")
+    )
+    named = {name for text in texts for name in re.findall(r"docs/[\w/-]+\.md", text)}
+    assert named and [name for name in named if not (ROOT / name).is_file()] == []
+
+
 def test_a_missing_file_or_heading_is_noticed(tmp_path):
     (tmp_path / "other.md").write_text("## 1. The `asv run` table\n```sh\n# comment\n```\n")
     page = tmp_path / "page.md"
