@@ -5,7 +5,7 @@ import enum
 import inspect
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from kernelwatch.worker.import_hooks import after_each_import
@@ -48,24 +48,55 @@ class PackageSettings:
 
     def _read(self, module: str) -> _Settings:
         found: _Settings = {}
-        for name, value in list(_attributes(sys.modules.get(module)).items()):
-            if name.startswith("__"):
-                continue
+        for name, value, words in _globals_of(module, self._packages):
             # Holding on to a value would keep a tensor alive.
             found[name, None] = value if type(value) in (str, int) else id(value)
-            for key, each in list(self._entries(value, module).items()):
-                if issubclass(type(each), _WORDS) and type(key) is str and key[:1] != "_":
-                    found[name, key] = each
+            for key, word in words:
+                found[name, key] = word
         return found
 
-    def _entries(self, value: Any, module: str) -> Any:
-        """A class is read only in the module that defines it."""
+
+def switches(packages: Collection[str]) -> Iterator[tuple[Any, str, object]]:
+    """Yields the plain settings of the loaded modules, each with its owner and its value."""
+    for module in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        for name, value, words in _globals_of(module, packages):
+            if value is None or issubclass(type(value), (*_WORDS, int, float)):
+                yield sys.modules[module], name, value
+            yield from ((value, *each) for each in words)
+
+
+def _globals_of(
+    module: str, packages: Collection[str]
+) -> Iterator[tuple[str, object, list[tuple[str, object]]]]:
+    """Yields each with the words within it. A class has those only where it is defined."""
+    for name, value in list(_attributes(sys.modules.get(module)).items()):
         if (kind := type(value)) is dict:
-            return value if len(value) <= _MOST_ENTRIES else {}
-        if issubclass(kind, type):
-            return entries if (entries := _attributes(value)).get("__module__") == module else {}
-        is_own = kind.__module__ != "builtins" and self._is_measured(kind.__module__)
-        return _attributes(value) if is_own else {}
+            is_read = len(value) <= _MOST_ENTRIES
+        elif issubclass(kind, type):
+            is_read = _attributes(value).get("__module__") == module
+        else:
+            is_read = str(kind.__module__).partition(".")[0] in packages
+        entries = list(_entries(value).items()) if is_read else []
+        if not name.startswith("__"):
+            yield name, value, entries and list(filter(_is_a_word, entries))
+
+
+def _is_a_word(entry: tuple[object, object]) -> bool:
+    key, value = entry
+    return issubclass(type(value), _WORDS) and type(key) is str and not key.startswith("_")
+
+
+def put_back(owner: Any, name: str, value: object) -> bool:
+    """Says whether it had changed. A counter goes on."""
+    is_due = _entries(owner).get(name) is not value
+    if not is_due or (inspect.ismodule(owner) and _manages_itself(owner, name)):
+        return False
+    (dict.__setitem__ if type(owner) is dict else setattr)(owner, name, value)
+    return True
+
+
+def _entries(value: object) -> Any:
+    return value if type(value) is dict else _attributes(value)
 
 
 def _attributes(value: object) -> Any:

@@ -41,7 +41,7 @@ class Closures:
         self._unused: list[Instance] = []
         self._heeded: int | None = None  # which call of the timer is the case, if there are several
         self._calls = 0  # of the timer, when the function last ran to its end
-        self._stream, self._surroundings = HomeStream(), Surroundings()
+        self._stream, self._surroundings = HomeStream(), Surroundings(execution.packages)
 
     @classmethod
     def like(
