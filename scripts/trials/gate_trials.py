@@ -131,6 +131,7 @@ def slowdowns(clone: Clone, delays: list[int]) -> None:
             case = verdicts["'cuda'", str(residual), str(tokens)]
             changes = 100 * (new / old - 1), 100 * (case["ratio"] - 1)
             rows.append([cycles, residual, tokens, *changes, case["verdict"]])
+            print(*rows[-1], flush=True)
     rows.sort(key=lambda row: row[3])
     print(
         tabulate(

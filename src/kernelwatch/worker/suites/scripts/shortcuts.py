@@ -4,8 +4,10 @@ The program gets what an earlier call returned. Should that upset it, it runs ag
 """
 
 import ast
+import contextlib
 import gc
 import inspect
+import mmap
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -57,7 +59,15 @@ class Shortcuts:
         if self._is_wanted or not self.is_on or tensor.numel() < _MANY_WEIGHTS:
             return draw(*arguments, **keywords)
         self.were_taken = True
-        tensor.detach().zero_()
+        torch: Any = sys.modules["torch"]
+        if type(tensor) is torch.nn.Parameter and tensor.is_cpu and tensor.is_contiguous():
+            # Even writing zeros takes seconds. Pages that are only read all share one of zeros.
+            zeros = mmap.mmap(-1, tensor.nbytes, mmap.MAP_PRIVATE)
+            with contextlib.suppress(OSError):
+                zeros.madvise(mmap.MADV_HUGEPAGE)
+            tensor.data = torch.frombuffer(zeros, dtype=tensor.dtype).view(tensor.shape)
+        else:
+            tensor.detach().zero_()
         return tensor
 
     def turn_off(self) -> None:
