@@ -113,8 +113,8 @@ def _blame(lead: Occurrence) -> str:
     if lead.change.kind == "drift":
         return f"These cases have drifted since {lead.since}. That became clear at {named}."
     if others := lead.timeline.commits_between(lead.since, lead.commit):
-        before = counted(others, "commit")
-        return f"These cases got worse at {named}, or at one of the {before} before it."
+        before = f"one of the {others} commits" if others > 1 else "the commit"
+        return f"These cases got worse at {named}, or at {before} before it."
     return f"These cases got worse at {named}."
 
 

@@ -73,7 +73,7 @@ function culpritNote(site, { kind, since, others }) {
   if (kind === "drift") return "A slow drift from the best level, with no single culprit.";
   return (
     others > 0 && [
-      `Or one of the ${count(others, "commit")} before it, since `,
+      `Or ${others > 1 ? `one of the ${count(others, "commit")}` : "the commit"} before it, since `,
       commitLink(site, since),
       ".",
     ]
