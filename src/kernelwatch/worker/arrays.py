@@ -53,8 +53,11 @@ def arrays_in(
             seen.add(id(item))
             if not (enters_objects or isinstance(item, list | tuple | dict) or path == ""):
                 continue
-            parts = itertools.islice(_parts(item), min(_MOST_ITEMS, _MOST_VISITS - len(waiting)))
-            waiting += [((path + key).lstrip("."), part, depth + 1) for key, part in parts]
+            most = min(_MOST_ITEMS, _MOST_VISITS - len(waiting))
+            for index, (key, part) in enumerate(_parts(item)):
+                if index >= most and not is_array(part):
+                    break
+                waiting.append(((path + key).lstrip("."), part, depth + 1))
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:

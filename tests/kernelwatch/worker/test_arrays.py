@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from kernelwatch.worker.arrays import arrays_in
 from kernelwatch.worker.cuda.rotation import Rotation
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.outputs.values import Values
@@ -124,3 +125,9 @@ def test_an_offset_or_one_wrong_value_in_a_small_output_is_seen_at_about_its_siz
     for wrong in right + 0.01, *(right + 0.01 * np.eye(size)[: min(size, 8)]):
         error = Values(right).summary("y").error(Values(wrong).summary("y")).overall
         assert 0.6 < error / (np.linalg.norm(wrong - right) / np.linalg.norm(right)) < 1.5
+
+
+def test_every_array_of_a_long_list_is_found_and_other_items_end_the_search():
+    arrays = [np.zeros(1) for _ in range(3000)]
+    assert [path for path, _ in arrays_in({"y": arrays}, "")][-1] == "['y'][2999]"
+    assert not list(arrays_in([*range(3000), *arrays], "y"))
