@@ -1,7 +1,6 @@
 """Notices when a case leaves a setting of the measured packages changed, such as `toy.FAST`."""
 
 import ast
-import contextlib
 import enum
 import inspect
 import sys
@@ -49,41 +48,67 @@ class PackageSettings:
 
     def _read(self, module: str) -> _Settings:
         found: _Settings = {}
-        for name, value in list(_attributes(sys.modules.get(module)).items()):
-            if name.startswith("__"):
-                continue
+        for name, value, words in _globals_of(module, self._packages):
             # Holding on to a value would keep a tensor alive.
             found[name, None] = value if type(value) in (str, int) else id(value)
-            found |= {(name, key): word for key, word in self._words_in(value)}
+            for key, word in words:
+                found[name, key] = word
         return found
 
-    def _words_in(self, value: object) -> Iterator[tuple[str, object]]:
-        kind = value if issubclass(type(value), type) else type(value)
-        is_own = self._is_measured(getattr(kind, "__module__", None))
-        entries = value if type(value) is dict else _attributes(value) if is_own else {}
-        for key, each in list(entries.items()) if len(entries) <= _MOST_ENTRIES else ():
-            if type(key) is str and not key.startswith("_") and issubclass(type(each), _WORDS):
-                yield key, each
+
+def switches(packages: Collection[str]) -> Iterator[tuple[Any, str, object]]:
+    """Yields the plain settings of the loaded modules, each with its owner and its value."""
+    for module in [name for name in sys.modules if name.partition(".")[0] in packages]:
+        for name, value, words in _globals_of(module, packages):
+            if value is None or issubclass(type(value), (*_WORDS, int, float)):
+                yield sys.modules[module], name, value
+            yield from ((value, *each) for each in words)
+
+
+def _globals_of(
+    module: str, packages: Collection[str]
+) -> Iterator[tuple[str, object, list[tuple[str, object]]]]:
+    """Yields each with the words within it. A class has those only where it is defined."""
+    for name, value in list(_attributes(sys.modules.get(module)).items()):
+        if (kind := type(value)) is dict:
+            is_read = len(value) <= _MOST_ENTRIES
+        elif issubclass(kind, type):
+            is_read = _attributes(value).get("__module__") == module
+        else:
+            is_read = str(kind.__module__).partition(".")[0] in packages
+        entries = list(_entries(value).items()) if is_read else []
+        if not name.startswith("__"):
+            yield name, value, entries and list(filter(_is_a_word, entries))
+
+
+def _is_a_word(entry: tuple[object, object]) -> bool:
+    key, value = entry
+    return issubclass(type(value), _WORDS) and type(key) is str and not key.startswith("_")
+
+
+def put_back(owner: Any, name: str, value: object) -> bool:
+    """Says whether it had changed. A counter goes on."""
+    is_due = _entries(owner).get(name) is not value
+    if not is_due or (inspect.ismodule(owner) and _manages_itself(owner, name)):
+        return False
+    (dict.__setitem__ if type(owner) is dict else setattr)(owner, name, value)
+    return True
+
+
+def _entries(value: object) -> Any:
+    return value if type(value) is dict else _attributes(value)
 
 
 def _attributes(value: object) -> Any:
     """A lazy module or a proxy must not be asked."""
-    with contextlib.suppress(AttributeError):
+    try:
         return object.__getattribute__(value, "__dict__")
-    return {}
+    except AttributeError:
+        return {}
 
 
 def _manages_itself(module: Any, name: str) -> bool:
     """A counter or a lazy value changes in every process, and says nothing about the case."""
-
-    def is_its_own(function: ast.AST) -> bool:
-        looks = (
-            node.target if isinstance(node, ast.AugAssign) else node.test
-            for node in ast.walk(function)
-            if isinstance(node, ast.If | ast.AugAssign)
-        )
-        return any(getattr(each, "id", None) == name for look in looks for each in ast.walk(look))
-
     try:
         tree = ast.parse(inspect.getsource(module))
     except (OSError, TypeError, SyntaxError):
@@ -94,4 +119,19 @@ def _manages_itself(module: Any, name: str) -> bool:
         if isinstance(function, ast.FunctionDef)
         if any(isinstance(each, ast.Global) and name in each.names for each in function.body)
     ]
-    return bool(writers) and all(map(is_its_own, writers))
+    if len(writers) != 1:
+        return False
+    parameters = {each.arg for each in ast.walk(writers[0].args) if isinstance(each, ast.arg)}
+    looks_first = False
+    for node in ast.walk(writers[0]):
+        match node:
+            case ast.Assign([ast.Name(target)], value) if target == name:
+                if parameters & _names_in(value):
+                    return False
+            case ast.If(part) | ast.AugAssign(part):
+                looks_first |= name in _names_in(part)
+    return looks_first
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
