@@ -46,6 +46,7 @@ class Tiling(NamedTuple):
     fused: int
     streaming: int
     quantized: int
+    ahead: int
 
 
 def tiling(problem: Problem) -> Tiling:
@@ -57,7 +58,7 @@ def tiling(problem: Problem) -> Tiling:
     rows_each = problem.rows / problem.multiprocessors
     cluster = _blocks_per_row(problem, rows_each)
     share, rows_each = ceil_div(accesses, cluster), rows_each * cluster
-    threads = _threads_per_row(share, rows_each, problem.fused, cluster)
+    threads = _threads_per_row(share, rows_each, problem, cluster)
     rows = _SHORT_ROW_BLOCK // threads if threads <= _WARP else 1
     held = ceil_div(share, threads) if share <= _MOST_HELD_ACCESSES else 0
 
@@ -69,7 +70,9 @@ def tiling(problem: Problem) -> Tiling:
     row = ELEMENTS[problem.dtype], problem.hidden, problem.width
     is_small = problem.rows * problem.hidden * problem.dtype.itemsize <= _MOST_STREAMED_BYTES
     flags = int(problem.fused), int(is_small), int(problem.quantized)
-    return Tiling(*row, threads * cluster, rows, cluster, held, resident, *flags)
+    is_queued = problem.quantized and problem.width > 1 and 1 < resident < rows_each
+    ahead = resident * problem.multiprocessors if is_queued and not problem.fused else 0
+    return Tiling(*row, threads * cluster, rows, cluster, held, resident, *flags, ahead)
 
 
 def _blocks_per_row(problem: Problem, rows_each: float) -> int:
@@ -86,12 +89,15 @@ def _blocks_per_row(problem: Problem, rows_each: float) -> int:
     return 2 if row_bytes >= 2 * _BYTES_OF_A_SMALL_BLOCK and rows_each > _LONG_QUEUE else 1
 
 
-def _threads_per_row(accesses: int, rows_each: float, fused: bool, cluster: int) -> int:
+def _threads_per_row(accesses: int, rows_each: float, problem: Problem, cluster: int) -> int:
     if accesses <= _WARP:
         return 1 << (accesses - 1).bit_length()
-    per_thread = 2
+    per_thread, fused = 2, problem.fused
     is_crowded = fused and cluster == 1 and rows_each > 1
-    if cluster > 2 or (is_crowded and accesses > (512 if rows_each > _LONG_QUEUE else 640)):
+    if problem.quantized and rows_each > 2 and accesses >= 256:
+        # Every thread repeats the two reductions and the divisions, so fewer do less work.
+        per_thread = 4
+    elif cluster > 2 or (is_crowded and accesses > (512 if rows_each > _LONG_QUEUE else 640)):
         per_thread = 4
     elif is_crowded and accesses > 512 and rows_each > 2:
         # Only with four warps, each thread holding five accesses, do eight such rows fit at once.

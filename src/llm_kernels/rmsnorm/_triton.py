@@ -98,7 +98,9 @@ def rms_norm_held(
     if xq is not None:
         largest = tl.max(tl.where(columns < HIDDEN, magnitudes_of(norm), 0), 1, keep_dims=True)
         _, row_scale = limit_and_scale(largest.to(tl.float32, bitcast=True))
-        tl.store(xq + row * HIDDEN + columns, quantized(norm, row_scale, BY_HAND), mask)
+        # Wider stores would give the threads other columns, through shared memory.
+        places = tl.max_contiguous(row * HIDDEN + columns, [1, WIDTH])
+        tl.store(xq + places, quantized(norm, row_scale, BY_HAND), mask)
         tl.store(scales + row, row_scale, row < rows)
 
 
@@ -166,7 +168,8 @@ def specialisation(problem: Problem) -> tuple[Any, dict[str, int], int]:
         return rms_norm_streamed, {**constants, "BLOCK": _STREAMED_BLOCK}, 16
     rows = max(1, _SMALLEST_TILE_BYTES // row_bytes)
     # Two 16-byte accesses per thread; four in the fused form, whose rows then all fit at once.
-    warp_bytes = 2048 if problem.fused else 1024
+    is_crowded = problem.quantized and problem.rows > 2 * problem.multiprocessors
+    warp_bytes = 2048 if problem.fused or is_crowded else 1024
     warps = 2 ** round(math.log2(problem.hidden * problem.dtype.itemsize / warp_bytes))
     warps = 8 if rows > 1 else min(max(warps, 4), 32)
     # The extra arithmetic pays once rows queue for a multiprocessor.

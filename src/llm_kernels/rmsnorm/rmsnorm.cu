@@ -17,6 +17,8 @@
 //   STREAMING 1 marks the rows to leave the caches first, so that the weights stay
 //   QUANTIZED 1 quantises the rounded norm, and stores the norm itself only if `out` is not null;
 //             it takes sm_89, and a CLUSTER of 1
+//   AHEAD     each block fetches the row this far ahead into L2, so that memory stays busy while
+//             the resident rows are quantised; 0 for none
 
 #include "exchange.cuh"
 #include "overlap.cuh"
@@ -143,6 +145,33 @@ __device__ void for_each_load(int lane, Load load) {
   }
 }
 
+// A thread's part of the rounded norm: in its registers, or computed again for each visit.
+struct HeldNorm {
+  int lane;
+  const Packed* values;
+
+  template <typename Visit>
+  __device__ void for_each(Visit visit) const {
+    for_each_held(lane, [&](int slot, int access) { visit(access, values[slot]); });
+  }
+};
+
+struct StreamedNorm {
+  int lane;
+  const Access *row, *weight;
+  float scale;
+
+  // Each thread reads back only what it read or wrote itself, mostly from L2.
+  template <typename Visit>
+  __device__ void for_each(Visit visit) const {
+#pragma unroll 4
+    for (int access = lane; access < kAccesses; access += THREADS) {
+      const Packed value = packed(row[access]);
+      visit(access, normalised(value, packed(__ldca(weight + access)), scale));
+    }
+  }
+};
+
 extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER, 1, 1)
@@ -164,6 +193,13 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   Access* residual = arguments.residual + 1ULL * row * arguments.residual_stride;
   Access* out = arguments.out + 1ULL * row * (FUSED && !QUANTIZED ? arguments.x_stride : kAccesses);
   const bool stores_norm = !QUANTIZED || arguments.out;
+#if AHEAD
+  if (lane == 0 && row + AHEAD < arguments.rows) {
+    constexpr unsigned kBytes = kAccesses * sizeof(Access);
+    fetch_into_l2(x + 1ULL * AHEAD * arguments.x_stride, kBytes);
+    if (FUSED) fetch_into_l2(residual + 1ULL * AHEAD * arguments.residual_stride, kBytes);
+  }
+#endif
   float sum = 0.0f;
 
 #if HELD > 0
@@ -204,9 +240,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
     values[slot] = normalised(values[slot], weights[slot], scale);
     if (stores_norm) store_row(out + access, stored(values[slot]));
   });
-  const auto for_each_norm = [&](auto visit) {
-    for_each_held(lane, [&](int slot, int access) { visit(access, values[slot]); });
-  };
+  const HeldNorm norm{lane, values};
 #else
 #pragma unroll 4
   for (int access = lane; access < kAccesses; access += THREADS) {
@@ -218,24 +252,17 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
     sum += sum_of_squares(value);
   }
   const float scale = row_scale(sum, arguments.eps);
-  // Each thread reads back only what it read or wrote itself, mostly from L2.
-  const auto for_each_norm = [&](auto visit) {
-#pragma unroll 4
-    for (int access = lane; access < kAccesses; access += THREADS) {
-      const Packed value = packed(FUSED ? residual[access] : x[access]);
-      visit(access, normalised(value, packed(__ldca(arguments.weight + access)), scale));
-    }
-  };
-  if (stores_norm) for_each_norm([&](int access, Packed norm) { out[access] = stored(norm); });
+  const StreamedNorm norm{lane, FUSED ? residual : x, arguments.weight, scale};
+  if (stores_norm) norm.for_each([&](int access, Packed value) { out[access] = stored(value); });
 #endif
 
 #if QUANTIZED
   Largest largest;
-  for_each_norm([&](int, const Packed& norm) { largest.add(norm.words); });
+  norm.for_each([&](int, Packed value) { largest.add(value.words); });
   const Divider divide(largest.in_row());
   Rounded* xq = arguments.xq + 1ULL * row * kAccesses;
-  for_each_norm([&](int access, const Packed& norm) {
-    store_row(xq + access, quantized(norm.words, divide));
+  norm.for_each([&](int access, Packed value) {
+    store_row(xq + access, quantized(value.words, divide));
   });
   if (lane == 0) arguments.scales[row] = divide.scale;
 #endif
