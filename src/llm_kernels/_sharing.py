@@ -8,12 +8,15 @@ of a layer, and is made only if that call runs no code that could write to the a
 import dis
 import inspect
 import threading
+from types import MethodType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 from llm_kernels._own_forward import OwnForward
+from llm_kernels._torch_internals import constant_when_traced
 
 _KNOWN_CODE = (
     *("transformers.", "liger_kernel.", "llm_kernels.", "torch.nn.modules."),
@@ -79,21 +82,28 @@ def _runs_only_known_code(layer: nn.Module) -> bool:
 
 def _is_plain(module: nn.Module) -> bool:
     attributes = module.__dict__
+    if module._forward_pre_hooks or module._forward_hooks:
+        hooks = *module._forward_pre_hooks.values(), *module._forward_hooks.values()
+        # torch.compile cannot look into a hook that the traced code has just made.
+        if torch.compiler.is_compiling() or not all(map(_is_known, hooks)):
+            return False
     return (
         type(module).__module__.startswith(_KNOWN_CODE)
         and not attributes.get("inplace")
         and attributes.get("_compiled_call_impl") is None
         and _is_known(attributes.get("forward", type(module).forward))
-        and all(map(_is_known, module._forward_pre_hooks.values()))
-        and all(map(_is_known, module._forward_hooks.values()))
     )
 
 
 def _is_known(function: Any) -> bool:
+    if isinstance(function, MethodType):
+        function = function.__func__
+    return inspect.isfunction(function) and _comes_from_known_code(function)
+
+
+@constant_when_traced
+def _comes_from_known_code(function: Any) -> bool:
     """By its globals, since a wrapper copies the `__module__` of what it wraps."""
-    function = getattr(function, "__func__", function)
-    if not inspect.isfunction(function):
-        return False
     if not function.__globals__.get("__name__", "").startswith(_KNOWN_CODE):
         return False
     return not hasattr(function, "__wrapped__") or _is_known(function.__wrapped__)

@@ -3,7 +3,12 @@
 These are the builtins themselves: a wrapper would add host time to every launch.
 """
 
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import torch
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 TensorGuards = torch._C._dynamo.guards.TensorGuards
 dispatch_mode_count = torch._C._len_torch_dispatch_stack
@@ -15,3 +20,9 @@ saved_tensors_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 if torch.backends.cuda.is_built():
     current_device = torch._C._cuda_getDevice
     current_raw_stream = torch._C._cuda_getCurrentRawStream
+
+
+def constant_when_traced(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that importing Dynamo takes."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function

@@ -157,7 +157,9 @@ def test_an_edit_in_place_reaches_the_projections(edit, mode):
 @torch.no_grad()
 def test_compiled_it_quantises_once():
     model, oracle = with_oracle()
-    seen = []
+    mlp, seen = model.model.layers[0].mlp, []
+    # As Liger's patch binds its own.
+    vars(mlp)["forward"] = LlamaMLP.forward.__get__(mlp)
 
     def note_operators(graph, inputs):
         targets = [node.target for node in graph.graph.nodes]
@@ -170,7 +172,7 @@ def test_compiled_it_quantises_once():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("edit", ["a hook after the norm", "an adapter", "a forward on the class"])
+@pytest.mark.parametrize("edit", [each for each in EDITS if "global" not in each])
 @torch.no_grad()
 def test_compiled_an_edit_reaches_the_projections(edit, monkeypatch):
     # torch.compile itself loses an edit through `.data`.
