@@ -70,6 +70,7 @@ def tiling(problem: Problem) -> Tiling:
     row = ELEMENTS[problem.dtype], problem.hidden, problem.width
     is_small = problem.rows * problem.hidden * problem.dtype.itemsize <= _MOST_STREAMED_BYTES
     flags = int(problem.fused), int(is_small), int(problem.quantized)
+    # With a residual, memory is busy anyway, and fetching ahead was measured to cost up to 30%.
     is_queued = problem.quantized and problem.width > 1 and 1 < resident < rows_each
     ahead = resident * problem.multiprocessors if is_queued and not problem.fused else 0
     return Tiling(*row, threads * cluster, rows, cluster, held, resident, *flags, ahead)
