@@ -295,6 +295,26 @@ def test_large_weights_are_drawn_only_to_be_measured(program, set_ups):
     assert set_ups() == ["False", "True"]
 
 
+def test_listing_compiles_only_what_it_must(program, set_ups):
+    text = """
+        import contextlib, os
+        def backend(graph, _):
+            print(mode, file=open(os.environ["SET_UPS"], "a"), flush=True)
+            return graph
+        def kernel(x, mode):
+            assert torch.compiler.is_compiling() or mode != "large"
+            return x * len(mode)
+        def bench(mode):
+            y = torch.compile(kernel, backend=backend)(torch.ones(2), mode)
+            do_bench(lambda: y.cos())
+        for mode in "1st", "second", "large":
+            with contextlib.suppress(AssertionError):
+                bench(mode)
+        """
+    assert len(program(text).cases()) == 3
+    assert set_ups() == ["1st", "large"]
+
+
 def test_a_program_that_a_shortcut_upsets_runs_again_without(program):
     text = """
         def bench(n):

@@ -5,6 +5,7 @@ The program gets what an earlier call returned. Should that upset it, it runs ag
 
 import ast
 import contextlib
+import functools
 import gc
 import inspect
 import mmap
@@ -75,6 +76,16 @@ class Shortcuts:
         for function, code in self._originals.items():
             function.__code__ = code
 
+    def _quickly(self, call: Callable[[], Any], code: CodeType) -> Any:
+        """No name depends on `torch.compile`, which is slow, and may fail on a sweep's shapes."""
+        if not (self._is_wanted or code in self._irregular) and "torch._dynamo" in sys.modules:
+            count, stance = len(self._names), sys.modules["torch"].compiler.set_stance
+            # Uncompiled code may run out of memory, for which a harness would drop the case.
+            with contextlib.suppress(Exception), stance("force_eager"):
+                return call()
+            del self._names[count:]
+        return call()
+
     def _watch(self, steps: Sequence[Step]) -> None:
         code, definition = steps[0].code, steps[0].nodes[0]
         if not all(_branches_on_words(step.nodes[0]) for step in steps):
@@ -117,7 +128,8 @@ class Shortcuts:
             else:
                 count, self._is_in_one = len(self._names), True
                 try:
-                    result, names = real(*arguments, **keywords), self._names[count:]
+                    result = self._quickly(functools.partial(real, *arguments, **keywords), code)
+                    names = self._names[count:]
                 finally:
                     self._is_in_one = False
                 # One that timed nothing at this size may do so at the next.
