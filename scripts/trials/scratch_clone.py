@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +56,19 @@ class Clone:
         self, *arguments: str, **environ: str
     ) -> tuple[subprocess.CompletedProcess[str], float]:
         started = time.monotonic()
-        options = {"cwd": self.folder, "env": os.environ | environ, "capture_output": True}
-        done = subprocess.run([sys.executable, *arguments], text=True, check=False, **options)
+        command, log = [sys.executable, *arguments], []
+        streams = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
+        options = {
+            "cwd": self.folder,
+            "env": os.environ | {"PYTHONUNBUFFERED": "1"} | environ,
+            "text": True,
+            **streams,
+        }
+        with subprocess.Popen(command, **options) as process, ThreadPoolExecutor() as pool:
+            # A trial that is cut short should still show where its time went.
+            pool.submit(lambda: [log.append(_shown(line, started)) for line in process.stderr])
+            output = "".join(_shown(line, started) for line in process.stdout)
+        done = subprocess.CompletedProcess(command, process.returncode, output, "".join(log))
         return done, time.monotonic() - started
 
     def _commit(self, message: str, edits: Iterable[Edit]) -> str:
@@ -71,6 +84,12 @@ class Clone:
     def git(self, *arguments: str) -> str:
         command = ["git", "-c", "user.name=Trial", "-c", "user.email=trial@example.com", *arguments]
         return subprocess.check_output(command, cwd=self.folder, text=True).strip()
+
+
+def _shown(line: str, started: float) -> str:
+    if re.search(r"Round \d|machine code of \d|Not preloading", line):
+        print(f"    {time.monotonic() - started:5.1f} s  {line.strip()}", flush=True)
+    return line
 
 
 def print_findings(report: dict[str, Any]) -> None:
