@@ -56,6 +56,14 @@ class WithoutOverlap:
             llm_kernels.set_launch_overlap(True)
 
 
+def require_cute() -> None:
+    """Liger installs without the compiler of its CuTe kernels, which also need Hopper or newer."""
+    require_gpu("Liger")
+    import_peer("cutlass.cute")
+    if torch.cuda.get_device_capability() < (9, 0):
+        raise NotImplementedError("Liger's CuTe kernels need compute capability 9.0 or newer")
+
+
 def import_peer(module: str) -> ModuleType:
     """Skips the case if the peer is not installed. One that is installed but broken fails it."""
     package = module.partition(".")[0]

@@ -120,6 +120,26 @@ class Linear(_Loss):
         self.prepare(mode, self.hidden, self.weight)
 
 
+if FULL_SWEEP:
+
+    class LinearBesideCute(Linear):
+        """Linear's forward and backward pass, beside Liger's CuTe kernel for log-probabilities.
+
+        provider: our triton backend, our cuda backend at token level, or the peer.
+        """
+
+        peers = ("liger cute",)
+        params = [["cuda", "triton", *peers], ["full"], _LINEAR_BATCHES]
+
+        def setup(self, provider: str, mode: str, batch: str) -> None:
+            if provider in self.peers:
+                function = _providers.liger_cute(_batches.named(batch).level)
+                super().setup("triton", mode, batch)
+                self.function = function
+            else:
+                super().setup(provider, mode, batch)
+
+
 class Padded:
     """Linear's forward and backward pass outside a CUDA graph, where padding needs no products.
 

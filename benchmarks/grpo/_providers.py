@@ -9,7 +9,7 @@ from collections.abc import Callable
 from torch import Tensor
 from torch.nn import functional
 
-from .._common import import_peer, require_backend, require_gpu
+from .._common import import_peer, require_backend, require_cute, require_gpu
 from . import _policy
 from ._policy import BETA, EPS_HIGH, EPS_LOW, TEMPERATURE, Rollout
 
@@ -44,6 +44,20 @@ def on_hidden_states(provider: str, level: str) -> Loss:
 
     function = functools.partial(fused_linear_grpo_loss, backend=provider, **_options(level))
     return lambda hidden, weight, rollout: function(hidden, weight, *rollout)[0]
+
+
+def liger_cute(level: str) -> Loss:
+    """Liger's kernel gives each token's log-probability, and leaves the loss to the trainer."""
+    require_cute()
+    function = import_peer("liger_kernel.ops").LigerFusedLinearScaledCrossEntropyFunction
+
+    def loss(hidden: Tensor, weight: Tensor, rollout: Rollout) -> Tensor:
+        # It passes over the tokens that have this id.
+        ids = rollout.ids.masked_fill(rollout.mask == 0, -100)
+        lp = -function.apply(hidden.flatten(0, 1), weight, ids.flatten(), TEMPERATURE)
+        return _policy.loss(lp.view(ids.shape), rollout, level)
+
+    return loss
 
 
 def _options(level: str) -> dict[str, object]:

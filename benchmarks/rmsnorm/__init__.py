@@ -10,7 +10,12 @@ from . import _gradient_oracle, _oracle, _providers
 _EPS = 1e-5
 _MOST_CPU_ELEMENTS = 256 * 5120
 _PROVIDERS = ["triton", "cuda", "torch", "vllm", "F.rms_norm"]
-_FULL_PROVIDERS = [*_PROVIDERS, "liger", "torch.compile"]
+_CUTE_PEERS = ["liger cute", "quack"]
+# FlashInfer is the one peer that overlaps launches, so it is told when not to.
+_FULL_PROVIDERS, _PROVIDERS_WITHOUT_OVERLAP = (
+    [*_PROVIDERS, "liger", "torch.compile", *_CUTE_PEERS, flashinfer]
+    for flashinfer in ("flashinfer", "flashinfer alone")
+)
 
 _SHAPES = ["bf16 4096x4096"]
 _FULL_SHAPES = [
@@ -27,6 +32,7 @@ _DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
 class _RMSNorm:
     peers = ("vllm", "F.rms_norm", "liger", "torch.compile")
+    peers += (*_CUTE_PEERS, "flashinfer", "flashinfer alone")
 
     def prepare(self, provider: str, fused: bool, tokens: int, hidden: int, dtype: str) -> None:
         self.kernel: Callable[..., object] = _providers.load(provider, fused)
@@ -106,12 +112,12 @@ class Training:
     """
 
     param_names = ["provider", "hidden", "tokens"]
+    peers = ("liger", "torch.compile", "F.rms_norm", *_CUTE_PEERS)
     params = [
-        ["triton", "cuda", "torch", "liger", *(["torch.compile", "F.rms_norm"] * FULL_SWEEP)],
+        ["triton", "cuda", "torch", *(peers if FULL_SWEEP else ["liger"])],
         [4096, 5120, 8192] if FULL_SWEEP else [4096],
         [128, 1024, 4096, 16384] if FULL_SWEEP else [128, 4096, 16384],
     ]
-    peers = ("liger", "torch.compile", "F.rms_norm")
     # Liger writes x's gradient over it.
     mutates = ("upstream",)
 
@@ -181,7 +187,14 @@ if FULL_SWEEP:
                 target.copy_(source)
 
     class TokensWithoutOverlap(WithoutOverlap, Tokens):
-        """Tokens without programmatic dependent launch, which the peers do not use."""
+        """Tokens without programmatic dependent launch, for every provider."""
+
+        params = [_PROVIDERS_WITHOUT_OVERLAP, *Tokens.params[1:]]
 
     class ShapesWithoutOverlap(WithoutOverlap, Shapes):
-        """Shapes without programmatic dependent launch, which the peers do not use."""
+        """Shapes without programmatic dependent launch, for every provider."""
+
+        params = [_PROVIDERS_WITHOUT_OVERLAP, *Shapes.params[1:]]
+
+    class TrainingWithoutOverlap(WithoutOverlap, Training):
+        """Training without programmatic dependent launch, which the peers do not use."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .._common import import_peer, require_backend, require_gpu
+from .._common import import_peer, require_backend, require_cute, require_gpu
 
 Kernel = Callable[..., object]
 
@@ -54,6 +54,39 @@ def _liger(fused: bool) -> Kernel:
     return operators.LigerRMSNormFunction.apply
 
 
+def _liger_cute(fused: bool) -> Kernel:
+    require_cute()
+    functions = import_peer("liger_kernel.functional")
+    if fused:
+        return functools.partial(functions.fused_add_rms_norm, impl="nvidia-cutedsl")
+    # As in Liger's module, x's gradient takes the place of the upstream one.
+    return functools.partial(functions.rms_norm, in_place=True, impl="nvidia-cutedsl")
+
+
+def _quack(fused: bool) -> Kernel:
+    require_gpu("quack")
+    rmsnorm = import_peer("quack").rmsnorm
+
+    def plain(x: Tensor, weight: Tensor, eps: float) -> object:
+        return rmsnorm(x, weight, eps=eps)
+
+    def with_residual(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> object:
+        return rmsnorm(x, weight, residual=residual, eps=eps, prenorm=True)
+
+    return with_residual if fused else plain
+
+
+def _flashinfer(overlaps: bool, fused: bool) -> Kernel:
+    require_gpu("FlashInfer")
+    flashinfer = import_peer("flashinfer")
+
+    def with_residual(x: Tensor, residual: Tensor, weight: Tensor, eps: float) -> object:
+        flashinfer.fused_add_rmsnorm(x, residual, weight, eps, enable_pdl=overlaps)
+        return x, residual
+
+    return with_residual if fused else functools.partial(flashinfer.rmsnorm, enable_pdl=overlaps)
+
+
 def _aten_plain(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return functional.rms_norm(x, weight.shape, weight, eps)
 
@@ -85,4 +118,8 @@ _LOADERS: dict[str, Callable[[bool], Kernel]] = {
     "F.rms_norm": _aten,
     "liger": _liger,
     "torch.compile": _compiled,
+    "liger cute": _liger_cute,
+    "quack": _quack,
+    "flashinfer": functools.partial(_flashinfer, True),
+    "flashinfer alone": functools.partial(_flashinfer, False),
 }

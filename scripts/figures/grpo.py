@@ -74,6 +74,14 @@ def print_linear(cases: Cases, products: Cases) -> None:
     print_table("Linear, forward and backward, ms", rows, headers, 1)
 
 
+def print_beside_cute(cases: Cases) -> None:
+    providers, rows = ("cuda", "triton", "liger cute"), []
+    for batch in batches(cases):
+        times = [figure(cases, (name, "full", batch), 1e-3) for name in providers]
+        rows.append([batch, *times, ratio(times[2], times[0] or times[1])])
+    print_table("Beside Liger's CuTe kernel, ms", rows, ["Batch", *providers, "liger / ours"], 1)
+
+
 def print_padded(cases: Cases) -> None:
     rows = []
     for provider, masked, batch in cases:
@@ -90,5 +98,7 @@ if __name__ == "__main__":
         print_logits(logits)
     if linear := cases_of("Linear"):
         print_linear(linear, cases_of("Products"))
+    if beside := cases_of("LinearBesideCute"):
+        print_beside_cute(beside)
     if padded := cases_of("Padded"):
         print_padded(padded)

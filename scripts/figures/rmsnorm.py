@@ -9,7 +9,7 @@ from tabulate import tabulate
 from kernelwatch.model.record import Record
 
 OURS = ("cuda", "triton")
-PEERS = ("vllm", "liger", "torch.compile", "F.rms_norm")
+PEERS = ("vllm", "liger", "liger cute", "quack", "flashinfer", "torch.compile", "F.rms_norm")
 COPY = "Tensor.copy_"
 
 
@@ -23,46 +23,39 @@ def main() -> None:
 
 
 def print_training(records: list[Record]) -> None:
-    times, host_times = defaultdict(dict), defaultdict(list)
-    for record in records:
-        provider, hidden, tokens = params_of(record)
-        times[f"{tokens}x{hidden}"][provider] = median(record) * 1e6
-        host_times[provider].append(median(record, "host_time") * 1e6)
-    providers = [name for name in (*OURS, *PEERS) if name in host_times]
-    rows = []
-    for shape, by_provider in times.items():
-        best_peer = min(time for name, time in by_provider.items() if name in PEERS)
-        speed_ups = [best_peer / by_provider[name] for name in OURS]
-        rows.append([shape, *map(by_provider.get, providers), *speed_ups])
-    rows.append(["host time", *(middle(host_times[name]) for name in providers)])
     print("\nForward and backward. Microseconds.\n")
-    headers = ["Shape", *providers, *(f"best peer / {name}" for name in OURS)]
-    digits = [".2f"] * (1 + len(providers)) + [".3f"] * len(OURS)
-    print(tabulate(rows, headers, tablefmt="github", floatfmt=digits))
+    print_table([(f"{params_of(r)[2]}x{params_of(r)[1]}", r) for r in records])
 
 
 def print_forward(records: list[Record]) -> None:
-    times, host_times = defaultdict(dict), defaultdict(list)
-    for record in records:
-        provider, (_, residual, size) = provider_of(record), params_of(record)
-        times[residual, size][provider] = median(record) * 1e6
-        host_times[residual, provider].append(median(record, "host_time") * 1e6)
-
-    in_order = sorted(times.items(), key=lambda item: (isinstance(item[0][1], str), item[0][1]))
     for residual in (False, True):
-        names = ("cuda", ALONE, "triton", *PEERS, COPY)
-        providers = [name for name in names if host_times[residual, name]]
-        rows = []
-        for (form, size), each in in_order:
-            if form == residual and "cuda" in each:
-                best_peer = min(time for name, time in each.items() if name in PEERS)
-                leads = [best_peer / each[name] if name in each else None for name in names[:2]]
-                rows.append([size, *map(each.get, providers), *leads])
-        rows.append(["host time", *(middle(host_times[residual, name]) for name in providers)])
+        cases = [(params_of(r)[2], r) for r in records if params_of(r)[1] == residual]
         print(f"\nResidual: {residual}. Microseconds.\n")
-        headers = ["Shape", *providers, "best peer / cuda", f"best peer / {ALONE}"]
-        digits = [".2f"] * (1 + len(providers)) + [".3f"] * 2
-        print(tabulate(rows, headers, tablefmt="github", floatfmt=digits))
+        print_table(sorted(cases, key=lambda case: (isinstance(case[0], str), case[0])))
+
+
+def print_table(cases: list[tuple[object, Record]]) -> None:
+    """Prints a row for each shape. A speed-up compares times with the same launch overlap."""
+    times, host_times = defaultdict(dict), defaultdict(list)
+    for shape, record in cases:
+        times[shape][provider_of(record)] = median(record) * 1e6
+        host_times[provider_of(record)].append(median(record, "host_time") * 1e6)
+    names = ALONE, *OURS, *PEERS, "flashinfer alone", COPY
+    providers = [name for name in names if name in host_times]
+    rivals = {ALONE: [f"{name} alone" for name in PEERS], "cuda": PEERS}
+
+    def lead(each: dict[str, float], ours: str) -> float | None:
+        theirs = [each[name] for name in rivals[ours] if name in each]
+        return min(theirs) / each[ours] if theirs and ours in each else None
+
+    rows = [
+        [shape, *map(each.get, providers), *(lead(each, ours) for ours in rivals)]
+        for shape, each in times.items()
+    ]
+    rows.append(["host time", *(middle(host_times[name]) for name in providers)])
+    headers = ["Shape", *providers, *(f"best peer / {name}" for name in rivals)]
+    digits = [".2f"] * (1 + len(providers)) + [".3f"] * len(rivals)
+    print(tabulate(rows, headers, tablefmt="github", floatfmt=digits))
 
 
 if __name__ == "__main__":

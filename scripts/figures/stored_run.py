@@ -54,7 +54,7 @@ def latest_records(*benchmarks: str) -> list[Record]:
 
 
 def provider_of(record: Record) -> str:
-    provider = params_of(record)[0]
+    provider = params_of(record)[0].removesuffix(" alone")
     return f"{provider} alone" if _WITHOUT_OVERLAP in record.benchmark else provider
 
 
