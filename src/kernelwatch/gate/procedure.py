@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.errors import UsageError
 from kernelwatch.gate.classify_status import classify_status
+from kernelwatch.gate.edited import edited_series, with_hidden
 from kernelwatch.gate.gains import gains, speeds
 from kernelwatch.gate.notes import how_to_declare, suite_notes
 from kernelwatch.gate.outcome import Outcome
@@ -24,6 +25,7 @@ from kernelwatch.host.host import Host
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
 from kernelwatch.model.patterns import CasePatterns
 from kernelwatch.model.record import CaseKey, Record
+from kernelwatch.model.scripts import DOES_NOT_FAIL
 from kernelwatch.model.units import counted, listed
 from kernelwatch.project.pair import Pair
 from kernelwatch.project.project import Project
@@ -54,7 +56,14 @@ def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> 
     if not options.always and pair.is_identical:
         return _Gate(project.host, pair.described(project), options, progress).without_measuring()
     with on_the_gpu(project, pair, progress) as described:
-        return _Gate(project.host, described, options, progress).run()
+        outcome = _Gate(project.host, described, options, progress).run()
+        if options.only or not (edited := edited_series(outcome, described)):
+            return outcome
+        progress.say("Measuring the edited benchmarks as BASE has them")
+        checkout = replace(described.checkout, suite=described.base.suite)
+        unedited = replace(described, checkout=checkout)
+        again = replace(options, only=edited, expects_gain=False)
+        return with_hidden(outcome, _Gate(project.host, unedited, again, progress).run())
 
 
 @contextlib.contextmanager
@@ -246,7 +255,12 @@ class _Gate:
         if any(self._pair.pythons) and not is_compared:
             reasons = (r.reason for c in comparisons if (r := c.before.record) and r.reason)
             return f"no case ran in both environments ({listed(dict.fromkeys(reasons))})"
-        unnamed = (c for c in comparisons if c.series.can_regress and not self._is_named(c.series))
+        unnamed = [c for c in comparisons if c.series.can_regress and not self._is_named(c.series)]
+        for each in (c for c in unnamed if c.series in self._pair.head.suite.series):
+            if (record := each.after.record) and str(record.reason).endswith(DOES_NOT_FAIL):
+                whole = self._pair.head.suite.own_case(each.series.case).benchmark
+                why = whole.doc or "it crashed or timed out"
+                return f"{whole.script} failed only while its cases were being listed ({why})"
         return doubt_of_environment(self._pair, unnamed)
 
     def _notes(self, comparisons: Sequence[Comparison], records: list[Record]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kernelwatch.host.known_imports import KnownImports
 from kernelwatch.host.processes import ForkServer
-from kernelwatch.model.build import Environment
+from kernelwatch.model.build import Environment, Tree
 from kernelwatch.model.settings import Settings
 from kernelwatch.worker.messages import Imports, Refusal
 
@@ -39,11 +39,12 @@ class Servers:
         self._blamed: list[str] = []  # one for each refusal
         self._known: dict[str | None, KnownImports] = {}
 
-    def expect(self, script: str | None) -> None:
+    def expect(self, script: str | None, tree: Tree) -> None:
         """Has the usual server load what the script, or else the classes, imported last time."""
         with self._turn:
             if self._learns and script not in self._known:
-                known = self._known[script] = KnownImports(self._environment.python, script)
+                key = self._environment.python, script, sorted(tree.libraries)
+                known = self._known[script] = KnownImports(key)
                 self._wanted = self._wanted.joined(known.imports)
                 self._refused += [each for each in known.refused if each not in self._refused]
 
@@ -56,6 +57,8 @@ class Servers:
     def plain(self) -> ForkServer:
         """This one has only what was asked for. A rank has variables that libraries look for."""
         with self._turn:
+            if self._plain and self._plain.has_misled_a_worker:
+                self._refuse(Refusal("torch", "it reads a variable that the benchmarks set"))
             self._plain = self._plain or self._start(self._named)
             return self._plain
 
@@ -124,6 +127,11 @@ class Servers:
     def _refuse(self, refusal: Refusal) -> None:
         self._warn(f"Not preloading {refusal.package}: {refusal.reason}")
         package = refusal.package.partition(".")[0]
+        if package in self._named:
+            # The other libraries that are slow to import would bring torch along.
+            self._named, self._learns, self._wanted = [], False, Imports([], {}, [])
+            self._plain = self._usual = None
+            return
         # Many of a package's modules may import the one that is at fault.
         is_third = sum(each.startswith(f"{package}.") for each in self._blamed) >= 2
         self._refused += refusal.modules if refusal.modules and not is_third else [package]
