@@ -24,7 +24,7 @@ from llm_kernels.fp8._tuner import compiling
 from llm_kernels.fp8._tuner.stopwatch import Stopwatch
 from llm_kernels.fp8._tuner.trials import Trials, problem_for
 
-H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
+H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 3.35e12)
 
 
 class Row(NamedTuple):

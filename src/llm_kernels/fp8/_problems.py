@@ -51,6 +51,7 @@ class Gpu(NamedTuple):
     name: str
     capability: tuple[int, int]
     multiprocessors: int
+    bandwidth: float  # of its memory at the peak, in bytes per second
 
     def __str__(self) -> str:
         return f"{self.name} has {self.capability[0]}.{self.capability[1]}"
@@ -58,9 +59,11 @@ class Gpu(NamedTuple):
     @classmethod
     def of(cls, device: torch.device) -> "Gpu":
         if device.type != "cuda":
-            return cls("Triton interpreter", (0, 0), 4)
+            return cls("Triton interpreter", (0, 0), 4, 0)
         found = torch.cuda.get_device_properties(device)
-        return cls(found.name, (found.major, found.minor), found.multi_processor_count)
+        # Kilohertz and bits, with two transfers in a cycle.
+        bandwidth = 2e3 * found.memory_clock_rate * found.memory_bus_width / 8
+        return cls(found.name, (found.major, found.minor), found.multi_processor_count, bandwidth)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ _NARROWEST = 16
 # A tile with more sums than this for each thread spills, and takes four times as long.
 _MOST_SUMS_WITHOUT_SPILLS = 192
 _LONG_ROW = 3072
+# Longer fetches pay on an H100, but cost an H200 about 3%.
+_FAST_MEMORY = 4e12
 _CACHED_BYTES_OF_X = 14 * 2**20
 _FEWEST_ROWS_OF_A_GROUP = 1536
 MOST_DECODE_ROWS = 128
@@ -32,7 +34,7 @@ def most_clustered_blocks(gpu: Gpu) -> int:
 def even_tiles(shape: Shape, fast_accum: bool, gpu: Gpu) -> list[CudaConfig]:
     """For each height and kind of cluster, the widths whose last wave is nearly full."""
     found = (
-        _with_hints(shape, replace(layout, block_n=width).with_stages(_WANTED_STAGES))
+        _with_hints(shape, replace(layout, block_n=width).with_stages(_WANTED_STAGES), gpu)
         for layout in _layouts(shape, fast_accum)
         for width in _widths(shape, layout, fast_accum, gpu)
     )
@@ -65,7 +67,7 @@ def _layouts(shape: Shape, fast_accum: bool) -> Iterator[CudaConfig]:
             yield replace(tile, cluster_m=2)
 
 
-def _with_hints(shape: Shape, tile: CudaConfig) -> CudaConfig:
+def _with_hints(shape: Shape, tile: CudaConfig, gpu: Gpu) -> CudaConfig:
     """On how to read w, which for a short x is nearly all of the traffic."""
     if shape.m > MOST_DECODE_ROWS:
         return replace(tile, group=_group(shape, tile))
@@ -73,7 +75,8 @@ def _with_hints(shape: Shape, tile: CudaConfig) -> CudaConfig:
     reads_once = tile.tiles(shape)[0] == 1 and tile.cluster_k == 1
     # At a height of 32, these were measured to cost as much as they gain elsewhere.
     if reads_once and shape.k >= _LONG_ROW and tile.block_m != 32:
-        return replace(tile, evict_first=shape.m <= 16, fetch=256, stagger=True)
+        fetch = 256 if gpu.bandwidth < _FAST_MEMORY else 128
+        return replace(tile, evict_first=shape.m <= 16, fetch=fetch, stagger=True)
     return replace(tile, evict_first=shape.m <= tile.block_m)
 
 

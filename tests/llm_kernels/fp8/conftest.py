@@ -15,6 +15,7 @@ def pretend_gpu(monkeypatch):
         facts = SimpleNamespace(
             name=gpu.name, major=major, minor=minor, multi_processor_count=count
         )
+        facts.memory_clock_rate, facts.memory_bus_width = gpu.bandwidth / 1e6, 4000
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: facts)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: gpu.capability)
         monkeypatch.setattr(torch.version, "cuda", "13.0")

@@ -6,7 +6,7 @@ import torch
 from llm_kernels.fp8._configs import CudaConfig, TritonConfig
 from llm_kernels.fp8._problems import Gpu
 
-H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132)
+H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 3.35e12)
 FP8 = torch.float8_e4m3fn
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 NOT_HOPPER = DEVICE == "cuda" and torch.cuda.get_device_capability() != (9, 0)

@@ -46,6 +46,18 @@ def test_a_tall_cuda_entry_serves_only_as_many_rows_of_tiles_as_it_was_tuned_on(
     assert served("triton") == list(range(1025, 2049))
 
 
+@pytest.mark.parametrize(
+    ("kilohertz", "bits", "fetch"),
+    [(2619000, 5120, 256), (3201000, 6016, 128)],
+    ids=["H100", "H200"],
+)
+def test_long_fetches_are_for_the_slower_memory(pretend_gpu, kilohertz, bits, fetch):
+    device = pretend_gpu(H100._replace(name="Another GPU"))
+    facts = torch.cuda.get_device_properties(device)
+    facts.memory_clock_rate, facts.memory_bus_width = kilohertz, bits
+    assert explain_fp8_gemm(4, 28672, 4096, device=device)["config"]["fetch"] == fetch
+
+
 def test_a_cpu_has_nothing_to_choose():
     explained = explain_fp8_gemm(1, 2, 3, device="cpu")
     assert (explained["backend"], explained["config"], explained["source"]) == ("torch", {}, None)

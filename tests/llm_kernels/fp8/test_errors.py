@@ -80,7 +80,7 @@ def test_a_named_backend_never_falls_back():
 
 @pytest.mark.parametrize("choose", [_dispatch.gemm_backend, _dispatch.quantize_backend])
 def test_a_gpu_without_fp8(pretend_gpu, choose):
-    device = pretend_gpu(Gpu("NVIDIA A100", (8, 0), 108))
+    device = pretend_gpu(Gpu("NVIDIA A100", (8, 0), 108, 2e12))
     for backend in (None, "triton", "cuda"):
         with pytest.raises(ValueError, match=r"FP8 needs .* 8\.9 .* NVIDIA A100 has 8\.0"):
             choose(backend, device)
@@ -89,7 +89,7 @@ def test_a_gpu_without_fp8(pretend_gpu, choose):
 
 @pytest.mark.parametrize("capability", [(8, 9), (10, 0)])
 def test_other_fp8_gpus_get_the_triton_gemm(pretend_gpu, capability):
-    device = pretend_gpu(Gpu("Another GPU", capability, 142))
+    device = pretend_gpu(Gpu("Another GPU", capability, 142, 1e12))
     assert explain_fp8_gemm(16, 1280, 8192, device=device)["backend"] == "triton"
     with pytest.raises(ValueError, match=r"needs compute capability 9\.0"):
         explain_fp8_gemm(16, 1280, 8192, backend="cuda", device=device)
