@@ -23,7 +23,7 @@ def start() -> None:
 
 
 def _watch(folder: Path) -> None:
-    from kernelwatch.worker.recording.watcher import Watcher
+    from kernelwatch.worker.recording.watcher import Watcher, leave_large_imports_unwatched
 
     def save(recording: Recording) -> None:
         if recording.cases or recording.refusals or recording.was_cut_short:
@@ -40,5 +40,6 @@ def _watch(folder: Path) -> None:
         save(watcher.stop())
 
     packages, functions = json.loads((folder / "request.json").read_text())
+    leave_large_imports_unwatched()
     os.register_at_fork(after_in_child=begin)
     begin()

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from kernelwatch.worker.recording.watcher import Watcher
+from kernelwatch.worker.recording.watcher import Watcher, leave_large_imports_unwatched
 
 _MOST_SECONDS = 300
 
@@ -34,6 +34,7 @@ def kernels_of(kind: Any, packages: list[str]) -> list[str]:
 
 
 def main(file: str, answers: str, packages: str, *names: str) -> None:
+    leave_large_imports_unwatched()
     kinds = runpy.run_path(file)
     for name in names:
         faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)

@@ -240,19 +240,20 @@ class Watcher:
         return span
 
 
-def _load_unwatched(load: Callable[[Any], Any], spec: Any) -> Any:
+def leave_large_imports_unwatched() -> None:
     """Watching would double the many seconds that these libraries take to import."""
-    watcher = getattr(watching := sys.getprofile(), "__self__", None)
-    if not (isinstance(watcher, Watcher) and is_within(spec.name, _SLOW_TO_IMPORT)):
-        return load(spec)
-    sys.setprofile(None)
-    try:
-        return load(spec)
-    finally:
-        sys.setprofile(watching)
 
+    def load_unwatched(load: Callable[[Any], Any], spec: Any) -> Any:
+        watcher = getattr(watching := sys.getprofile(), "__self__", None)
+        if not (isinstance(watcher, Watcher) and is_within(spec.name, _SLOW_TO_IMPORT)):
+            return load(spec)
+        sys.setprofile(None)
+        try:
+            return load(spec)
+        finally:
+            sys.setprofile(watching)
 
-wrap("importlib._bootstrap", "_load_unlocked", _load_unwatched)
+    wrap("importlib._bootstrap", "_load_unlocked", load_unwatched)
 
 
 def _has_returned(frame: FrameType) -> bool:
