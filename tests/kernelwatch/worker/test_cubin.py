@@ -16,8 +16,8 @@ __device__ float offsets[2] = {5, 6};
 __device__ __noinline__ float helper(float x) { return x * x + 7; }
 extern "C" __global__ void neighbour(float* x) { x[0] = 8; }
 extern "C" __global__ void kernel(float* x, int n) {
-  volatile float held[40];
-  for (int i = 0; i < 40; ++i) held[i] = x[i];
+  volatile float held[400];
+  for (int i = 0; i < 400; ++i) held[i] = x[i];
   x[0] = helper(held[n]) * table[n & 3] + offsets[n & 1] - x[41] / 9 + (x[42] - x[43]);
 }
 """
@@ -81,7 +81,7 @@ def test_registers_and_stack_size_are_cuobjdumps(architecture, tmp_path):
     expected = re.findall(r"Function (\w+):\s+REG:(\d+) STACK:(\d+)", usage)
     cubin, names = Cubin(file.read_bytes()), [name for name, *_ in expected]
     assert [(n, str(cubin.registers(n)), str(cubin.stack_bytes(n))) for n in names] == expected
-    assert cubin.stack_bytes("kernel") >= 160 and not cubin.holds("kerne")
+    assert cubin.stack_bytes("kernel") >= 1600 and not cubin.holds("kerne")
 
 
 def test_what_is_no_cubin_is_refused():
