@@ -3,10 +3,13 @@
 import subprocess
 import sys
 import threading
+from importlib import _bootstrap
 
 import pytest
 import torch
 from torch.utils.checkpoint import checkpoint
+
+from kernelwatch.worker.recording.watcher import leave_large_imports_unwatched
 
 
 def test_only_outermost_calls_count_and_equal_ones_are_one_case(kit, record):
@@ -209,5 +212,8 @@ def test_kernels_that_the_program_launches_itself_are_named(kit, record, monkeyp
 def test_the_watch_pauses_while_a_slow_library_is_imported(kit, record, tmp_path, monkeypatch):
     (tmp_path / "diffusers.py").write_text("import sys\nWATCHER = sys.getprofile()")
     monkeypatch.syspath_prepend(tmp_path)
+    # So that it is put back afterwards.
+    monkeypatch.setattr(_bootstrap, "_load_unlocked", _bootstrap._load_unlocked)
+    leave_large_imports_unwatched()
     found = record(lambda: (__import__("diffusers"), kit.scale(torch.ones(2))))
     assert sys.modules.pop("diffusers").WATCHER is None and found.counts == [("kit.scale", 1)]
