@@ -42,7 +42,8 @@ class FixedRounds(StoppingRule):
         return []
 
     def rounds_ahead(self) -> int:
-        return max((self._last or 0) - self.number, 0) + 1
+        """The second round follows from the first, and takes the long look at the outputs."""
+        return max((self._last or 0) - self.number, 0) + 1 if self.number > 1 else 1
 
     def _is_due(self, case: Case, samples: Samples) -> bool:
         wanted = max(min(self.number, case.benchmark.rounds), 1)

@@ -190,3 +190,12 @@ def test_a_wrong_output_beside_other_processes_counts_although_the_next_process_
     host.lane_count = 2
     samples = Runner(host).measure([BASE, HEAD], [racy], FixedRounds(last=1))
     assert samples.tally(HEAD, racy).is_flaky
+
+
+@pytest.mark.parametrize("lanes", [1, 6])
+def test_the_second_process_takes_its_long_look_however_much_room_there_is(lanes):
+    host = FakeHost(lambda *_: ONE)
+    host.lane_count = lanes
+    Runner(host).measure([HEAD], [case()], FixedRounds(last=3))
+    looks = [task.seconds_of_repeats for _, tasks in host.processes for task in tasks]
+    assert len(looks) == 3 and looks[:2] == [0.03, 1.0]
