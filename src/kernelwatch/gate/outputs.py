@@ -25,7 +25,7 @@ class _Judgement:
     differences: Sequence[str] = ()
     allowed: Sequence[str] = ()  # differences that BASE's check passes
     unknown: str | None = None
-    failure: str | None = None  # of BASE's check, which the change has edited
+    failure: str | None = None  # of BASE's benchmark, which the change has edited
 
 
 class Oracle:
@@ -41,7 +41,8 @@ class Oracle:
             c for c in sides if not at_base.lacks(c) and at_base.own_case(c).benchmark.has_check
         ]
         ignored = [case for case, (before, _) in sides.items() if before.unknown == IGNORED]
-        crossed = pairing.under_bases_suite([*dict.fromkeys(checked + ignored)])
+        edited = [case for case in sides if pairing.is_edited(case)]
+        crossed = pairing.under_bases_suite([*dict.fromkeys(checked + ignored + edited)])
         suspects = {case: both for case, both in sides.items() if _is_suspect(*both)}
         if suspects:
             self._progress.expect(0, f"Comparing the outputs of {counted(len(suspects), 'case')}")
@@ -55,13 +56,21 @@ class Oracle:
                 (old,) = pairing.runner.outputs_of(pairing.own[BASE], [case], {}).values()
                 found = _Judgement(value_differences(old, tally.outputs), unknown=old.unknown)
             # Any other failure is only an old benchmark's way of calling new code.
-            if tally and tally.last and tally.last.is_wrong and case in checked:
-                found = _Judgement(failure=f"by BASE's check, {tally.last.reason}")
+            wrong = tally.last.reason if tally and tally.last and tally.last.is_wrong else None
+            if wrong and case in checked:
+                found = _Judgement(failure=f"by BASE's check, {wrong}")
+            elif wrong and case in edited and self._is_right_at_base(case):
+                found = _Judgement(failure=f"by BASE's version, {wrong}")
             elif (
                 tally and tally.is_ok and case in checked and not conduct_differences(before, after)
             ):
                 found = _Judgement(allowed=found.differences)
             self._judged[case] = found
+
+    def _is_right_at_base(self, case: Case) -> bool:
+        """An edit may mend a benchmark that BASE's own code fails."""
+        base = self._pairing.own[BASE]
+        return bool(self._pairing.runner.outputs_of(base, [case], {})[case].arrays)
 
     def time_what_is_slow_outside_a_graph(self, cases: Sequence[Case]) -> None:
         """Both sides then get the `cupti` timer, which calls them as they are."""

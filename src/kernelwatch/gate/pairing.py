@@ -86,6 +86,12 @@ class Pairing(Observer):
     def has_one_suite(self, case: Case) -> bool:
         return len({build.suite.identity for build in self.builds_of(case)}) == 1
 
+    def is_edited(self, case: Case) -> bool:
+        """Says whether HEAD runs the case in another version than BASE's commit has."""
+        old, new = self.own[BASE].suite, self.builds_of(case)[HEAD].suite
+        versions = {suite.own_case(case).benchmark.version for suite in (old, new)}
+        return self._suite_is_edited and not old.lacks(case) and len(versions) > 1
+
     def under_bases_suite(self, cases: Sequence[Case]) -> dict[Case, Tally]:
         """Runs HEAD's code under the benchmarks that BASE has, unless it just did."""
         base, head = self.own

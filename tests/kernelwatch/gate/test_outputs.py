@@ -224,6 +224,20 @@ def test_a_kernel_that_replaces_the_clock_gets_no_time(tmp_path):
     assert "not timed: the case replaces timeit.default_timer" in project.asv("run", expect=2)
 
 
+ONLY_WHEN_LARGE = "calls.append(1)\nreturn x.cumsum(1) * (len(x) < 64 or len(calls) == 1)"
+SMALLER = {"benchmarks/b.py": STORED.replace("(64, 500)", "(8, 500)")}
+
+
+def test_an_edited_benchmark_does_not_hide_a_wrong_output(gate):
+    verdict, output = gate(STORED, ONLY_WHEN_LARGE, edits=SMALLER)
+    assert verdict == "failing" and "by BASE's version, wrong output" in output
+
+
+def test_it_may_mend_one_that_base_had_too(gate):
+    verdict, _ = gate(STORED, ONLY_WHEN_LARGE, ONLY_WHEN_LARGE, edits=SMALLER, expect=0)
+    assert verdict == "same"
+
+
 def test_a_rare_wrong_result_is_flaky(gate):
     suite = STORED.replace("(64, 500)", "(64, 16)")
     assert gate(suite, CHEATS["one call in fifty"][0])[0] == "flaky"
