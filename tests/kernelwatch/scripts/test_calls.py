@@ -378,6 +378,23 @@ def test_a_projects_own_timer_runs_once_and_passes_its_arguments_on(program):
         assert made.serve(made.cases(), lambda make, _: make().call()) == [-1, -2]
 
 
+def test_a_helper_that_calls_a_projects_own_timer_only_at_some_sizes(program):
+    text = """
+        from t import clock
+        def measure(x):
+            if len(x) > 3:
+                clock(lambda: x.cos())
+        def bench(n):
+            x = torch.ones(n)
+            clock(lambda: x.sin())
+            measure(x)
+        for n in range(1, 6):
+            bench(n)
+        """
+    made = program(text, timers=["t.clock"], t="def clock(call):\n    return 1.5\n")
+    assert sum("cos" in name for name in made.names()) == 2
+
+
 FLASHINFER = """
 def bench_gpu_time(fn, dry_run_iters=None, input_args=(), input_kwargs=None):
     raise AssertionError

@@ -61,7 +61,7 @@ class Execution:
             self._folders += [each / root.relative_to(place) for each in self._repository]
         self._process = os.getpid()
         self._own_files: dict[str, bool] = {}
-        self._timers = Timers(build.settings.timers, self._listener)
+        self.timers = Timers(build.settings.timers, self._listener)
         self._seeds = contextlib.ExitStack()
         self._test: tuple[str, Values] | None = None
         self._defined: list[Any] = []
@@ -70,7 +70,7 @@ class Execution:
     def prepare(self) -> None:
         suite = self._build.suite
         Measured.packages, Measured.but_for = self.packages, self.path.resolve()
-        self._timers.install()
+        self.timers.install()
         after_import("triton.testing", self._intercept)
         after_import("matplotlib", lambda matplotlib: matplotlib.use("Agg"))
         after_import("numpy", lambda _: self.reseed({}))
@@ -106,7 +106,7 @@ class Execution:
             else:
                 main = sys.modules["__main__"] = ModuleType("__main__")
                 tree = ast.parse(self.path.read_bytes(), self.path)
-                vars(main).update(self._timers.decorate_those_in(tree, self.path))
+                vars(main).update(self.timers.decorate_those_in(tree, self.path))
                 main.__file__ = str(self.path)
                 exec(compile(tree, self.path, "exec", dont_inherit=True), vars(main))
         except SystemExit as ending:
@@ -197,7 +197,7 @@ class Execution:
         """Its calls of a timer would be no cases, and nobody would know."""
         handed = getattr(owner, "_target", None), *getattr(owner, "_args", ()), *given
         for each in (f for one in filter(inspect.isfunction, handed) for f in with_helpers(one)):
-            is_timing = self._timers.names.intersection(each.__code__.co_names)
+            is_timing = self.timers.names.intersection(each.__code__.co_names)
             if is_timing and self._on_call and self._is_in_repository(Path(inspect.getfile(each))):
                 raise ValueError(f"{each.__name__} times a call in another process: call it here")
         return start(owner, *given, **named)

@@ -15,14 +15,12 @@ from dataclasses import replace
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from kernelwatch.model.known_timers import KNOWN_TIMERS
 from kernelwatch.worker.outputs.discarded import with_helpers
 from kernelwatch.worker.suites.scripts.calls import Call, Name
 from kernelwatch.worker.suites.scripts.execution import Execution
 from kernelwatch.worker.suites.scripts.names import Values, is_a_repeat, values_of
 from kernelwatch.worker.suites.scripts.steps import SHORTCUT, Step, names_in, tree_of
 
-_TIMERS = {name.rpartition(".")[2] for name in KNOWN_TIMERS}
 _MANY_WEIGHTS = 2**24
 
 
@@ -97,7 +95,8 @@ class Shortcuts:
             return
         for function in (each for each in gc.get_referrers(code) if type(each) is FunctionType):
             if function.__code__ is code and function not in self._copies:
-                if not all(map(_times_regularly, with_helpers(function))):
+                timers = self._execution.timers.names
+                if not all(_times_regularly(each, timers) for each in with_helpers(function)):
                     self._irregular.add(code)
                 self._originals[function] = code
                 function.__code__ = _calling(self._in_place_of(function, definition), code)
@@ -167,9 +166,9 @@ def _branches_on_words(definition: ast.AST) -> bool:
     return all(map(is_regular, ast.walk(definition)))
 
 
-def _times_regularly(function: FunctionType) -> bool:
+def _times_regularly(function: FunctionType, timers: set[str]) -> bool:
     code = function.__code__
-    nodes = () if _TIMERS.isdisjoint(code.co_names) else ast.walk(tree_of(code.co_filename))
+    nodes = () if timers.isdisjoint(code.co_names) else ast.walk(tree_of(code.co_filename))
     definitions = (n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == code.co_name)
     return all(map(_branches_on_words, definitions))
 
