@@ -70,6 +70,8 @@ def _globals_of(
 ) -> Iterator[tuple[str, object, list[tuple[str, object]]]]:
     """Yields each with the words within it. A class has those only where it is defined."""
     for name, value in list(_attributes(sys.modules.get(module)).items()):
+        if name.startswith("__"):
+            continue
         if (kind := type(value)) is dict:
             is_read = len(value) <= _MOST_ENTRIES
         elif issubclass(kind, type):
@@ -77,8 +79,7 @@ def _globals_of(
         else:
             is_read = str(kind.__module__).partition(".")[0] in packages
         entries = list(_entries(value).items()) if is_read else []
-        if not name.startswith("__"):
-            yield name, value, entries and list(filter(_is_a_word, entries))
+        yield name, value, list(filter(_is_a_word, entries))
 
 
 def _is_a_word(entry: tuple[object, object]) -> bool:
