@@ -78,6 +78,7 @@ class Tree:
     @cached_property
     def libraries(self) -> frozenset[str]:
         """Names what its packages import, apart from themselves and the standard library."""
+        # `imported_packages` would parse every file, which takes seconds in a large package.
         places = [Path(folder, name) for name, folder in self.pins.items()]
         files = (f for each in places for f in (*each.rglob("*.py"), each.with_suffix(".py")))
         texts = (file.read_text("latin-1") for file in files if file.is_file())

@@ -1,9 +1,7 @@
 """Carries the working tree's edits over to the folder of its last build, to build on from there.
 
 Build tools go by file times, miss headers and leave the outputs of deleted files. So the contents
-decide here what is out of date, and an edit whose effects are not plain gets a clean build.
-
-Contents decide what is out of date, and an edited header touches all that include it. A clean build
+decide here what is out of date, and an edited header touches all that include it. A clean build
 follows an added or deleted source, an edit to anything but sources, Python and prose, and a command
 that rewrote no library or failed with anything but a compiler's error in the edited source.
 """
