@@ -195,9 +195,7 @@ extern "C" __global__ void __launch_bounds__(kBlockThreads, RESIDENT)
   const bool stores_norm = !QUANTIZED || arguments.out;
 #if AHEAD
   if (lane == 0 && row + AHEAD < arguments.rows) {
-    constexpr unsigned kBytes = kAccesses * sizeof(Access);
-    fetch_into_l2(x + 1ULL * AHEAD * arguments.x_stride, kBytes);
-    if (FUSED) fetch_into_l2(residual + 1ULL * AHEAD * arguments.residual_stride, kBytes);
+    fetch_into_l2(x + 1ULL * AHEAD * arguments.x_stride, kAccesses * sizeof(Access));
   }
 #endif
   float sum = 0.0f;
