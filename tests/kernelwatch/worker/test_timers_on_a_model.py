@@ -15,6 +15,7 @@ from kernelwatch.model.sample import Calibration
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda import bursts, call_work, spans
+from kernelwatch.worker.cuda.activations import activations_of
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
 from kernelwatch.worker.suites.instance import Roles
@@ -48,6 +49,9 @@ class Gpu:
         ends = (self.free_at.get(each, 0) for each in streams or self.free_at)
         self.now = max([self.now, *ends]) + 3
 
+    def sleep(self, seconds):
+        self.now += round(1e6 * seconds)
+
     @contextlib.contextmanager
     def recording(self):
         self.records, found = [], []
@@ -62,7 +66,8 @@ def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "synchronize", gpu.wait)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
     for module in spans, bursts:
-        monkeypatch.setattr(module, "time", SimpleNamespace(perf_counter=lambda: gpu.now / 1e6))
+        clock = SimpleNamespace(perf_counter=lambda: gpu.now / 1e6, sleep=gpu.sleep)
+        monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(accelerators, "gpu_wait", lambda: gpu.wait)
     monkeypatch.setattr(activities, "flush_cache", lambda: gpu.launch(CURRENT, 20))
     monkeypatch.setattr(device, "watch_call", lambda call: call() or CallMemory(0, 0, ()))
@@ -168,14 +173,54 @@ def test_a_call_that_cannot_be_captured_is_timed_without_the_hosts_waits(gpu):
     assert found == Unsuitable("cupti", spoiled_the_process=True)
 
 
+def test_a_driver_that_is_slow_after_each_call_does_not_cost_a_process(gpu, monkeypatch):
+    def slow_after_a_launch():
+        gpu.wait()
+        gpu.now += 300 * bool(gpu.records)
+        gpu.records = []
+
+    monkeypatch.setattr(graph, "_has_cupti", lambda: False)
+    monkeypatch.setattr(torch.cuda, "synchronize", slow_after_a_launch)
+    assert spans.outlasts_the_stream(lambda: gpu.launch(CURRENT, 400))
+    found = graph.GraphTimer(gpu.device).measure(factory(gpu, (CURRENT, 400)), task())
+    assert found.instead == "events", "it went on to the capture, which fails in this model"
+    found = graph.GraphTimer(gpu.device).measure(factory(gpu, (1, 400)), task())
+    assert found.instead == "cupti"
+
+
 def test_a_slow_wait_for_the_gpu_does_not_cost_a_case_its_graph(gpu, monkeypatch):
     monkeypatch.setattr(graph, "_has_cupti", lambda: False)
+    monkeypatch.setattr(spans, "surely_outlasts_the_stream", lambda _: True)
     monkeypatch.setattr(spans, "outlasts_the_stream", lambda call: call() or gpu.wait() or True)
     timer = graph.GraphTimer(gpu.device)
     found = timer.measure(factory(gpu, (CURRENT, 400)), task())
     assert found == Unsuitable("graph", spoiled_the_process=True)
     again = timer.measure(factory(gpu, (CURRENT, 400)), task(timer="graph"))
     assert again.instead == "events", "it went on to the capture, which fails in this model"
+
+
+def test_a_recorded_call_finds_its_activations_written_after_the_flush(gpu, monkeypatch):
+    order = []
+    monkeypatch.setattr(activities, "flush_cache", lambda: order.append("flush"))
+    monkeypatch.setattr(
+        activities, "rewrite_activations", lambda _: order.append("write") or gpu.launch(CURRENT, 9)
+    )
+    timer = activities.CuptiTimer(gpu.device)
+    assert timer.measure(factory(gpu, (CURRENT, 4000)), task()).cache == "cold"
+    assert set(order) == {"flush"}
+    order.clear()
+    recorded = Time(Case(Benchmark("b.time_it", recorded_calls=("b", 3))), task().calibration)
+    sample = timer.measure(factory(gpu, (CURRENT, 4000)), recorded)
+    assert (sample.cache, sample.values["value"]) == ("mixed", pytest.approx(4e-3))
+    assert order == ["flush", "write"] * 6
+
+
+def test_weights_and_caches_are_no_activations():
+    x, up, rest = torch.ones(2), torch.ones(3), torch.ones(4)
+    members = {"x": x, "upstream": [up], "module": torch.nn.BatchNorm1d(2), "eps": 1e-6}
+    members |= {"gain": torch.nn.Parameter(rest), "wq": rest, "w_scale": rest, "k_cache": rest}
+    found = activations_of(SimpleNamespace(members=members.items))
+    assert list(map(id, found)) == [id(x), id(up)]
 
 
 def test_the_wait_for_jax_is_not_part_of_the_time(gpu, monkeypatch):

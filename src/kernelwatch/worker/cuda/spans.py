@@ -1,6 +1,7 @@
 """Device time between events on torch's current stream."""
 
 import time
+from collections.abc import Callable
 
 import torch
 
@@ -47,17 +48,31 @@ def span_seconds(timed: Action) -> float:
 
 def outlasts_the_stream(call: Action) -> bool:
     """Says whether the GPU seems still at work once the current stream has finished the call."""
+    return _wait_after_the_stream(call) > _CLEARLY_BUSY_SECONDS
+
+
+def surely_outlasts_the_stream(ready_call: Callable[[], Action]) -> bool:
+    """After a long call the driver itself can be slow to answer, but only work ends by waiting."""
+    seconds = _wait_after_the_stream(ready_call())
+    if seconds > _CLEARLY_BUSY_SECONDS:
+        seconds -= _wait_after_the_stream(ready_call(), pause=2 * seconds)
+    return seconds > _CLEARLY_BUSY_SECONDS
+
+
+def _wait_after_the_stream(call: Action, pause: float = 0.0) -> float:
     stream = torch.cuda.current_stream()
     # The call may read its inputs on another stream than the one that made them.
     torch.cuda.synchronize()
     call()
     stream.synchronize()
+    if pause:
+        time.sleep(pause)
     waits = []
     for _ in range(2):
         started = time.perf_counter()
         torch.cuda.synchronize()
         waits.append(time.perf_counter() - started)
-    return waits[0] - waits[1] > _CLEARLY_BUSY_SECONDS
+    return waits[0] - waits[1]
 
 
 def median_span(

@@ -154,8 +154,10 @@ def _seems_to_leave_work_behind(first: FirstCalls) -> bool:
     if not first.outlasted_the_stream:
         return False
     with turns.alone():
-        calls = (first.calls.ready().call for _ in range(_CONFIRMATIONS))
-        return all(map(spans.outlasts_the_stream, calls))
+        return all(
+            spans.surely_outlasts_the_stream(lambda: first.calls.ready().call)
+            for _ in range(_CONFIRMATIONS)
+        )
 
 
 def _has_cupti() -> bool:
