@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from kernelwatch.host.host import Host, answers_together
 from kernelwatch.model.build import Build
-from kernelwatch.model.case import Case, by_world_size
+from kernelwatch.model.case import Case
 from kernelwatch.model.record import WRONG_OUTPUT
 from kernelwatch.model.sample import Calibration, Failure, Sample, Skip
 from kernelwatch.model.tasks import Result, Task, Time
+from kernelwatch.runner.shares import shares_of
 from kernelwatch.runner.signing import Signer
 
 # Each process pays for its own CUDA context and imports.
@@ -47,14 +48,12 @@ class Sharing:
             yield from self._measured(shares, min(rounds, room), can_trace=room > rounds)
 
     def _shares(self, due: Mapping[Build, Sequence[Case]], lanes: int) -> list[_Share]:
-        """Neighbours take about as long, so dealing them out keeps the processes in step."""
         shares = []
         for build, cases in due.items():
             count = min(lanes // len(due), -(-len(cases) // _CASES_PER_PROCESS))
             # After a case with the `cupti` timer, any other would need a new process.
             is_last = {c: self._task(build, c).calibration.timer == "cupti" for c in cases}
-            ordered = sorted(by_world_size(cases), key=is_last.__getitem__)
-            shares += [(build, ordered[first::count]) for first in range(count)]
+            shares += [(build, sorted(s, key=is_last.__getitem__)) for s in shares_of(cases, count)]
         return shares
 
     def _measured(

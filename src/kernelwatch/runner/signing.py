@@ -1,7 +1,6 @@
 """Traces cases to take their signatures. Several processes do so side by side."""
 
 import contextlib
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,11 +8,13 @@ from dataclasses import dataclass, field, replace
 from kernelwatch.host.host import Host, answers, answers_together
 from kernelwatch.model.build import Build
 from kernelwatch.model.case import Case, by_world_size
+from kernelwatch.model.grouping import grouped
 from kernelwatch.model.inspection import UNTIMED_LAUNCHES, Inspection, signed
 from kernelwatch.model.sample import NoAnswer
 from kernelwatch.model.tasks import Detail, Result, Trace
 from kernelwatch.runner.observer import Observer
 from kernelwatch.runner.samples import Samples
+from kernelwatch.runner.shares import shares_of
 from kernelwatch.worker.system import usable_cores
 
 # Each process pays for its own CUDA context and imports, and needs its own GPU memory.
@@ -167,9 +168,5 @@ def _needs_the_others_timer(build: Build, case: Case, samples: Samples) -> bool:
 
 
 def _shares(cases: Sequence[Case], most: int) -> Iterator[list[Case]]:
-    """Neighbours stay together, since they load the same libraries and kernels."""
-    for _, group in itertools.groupby(by_world_size(cases), lambda case: case.world_size):
-        members = list(group)
-        count = min(-(-len(members) // _CASES_PER_PROCESS), most)
-        bounds = [len(members) * index // count for index in range(count + 1)]
-        yield from (members[start:end] for start, end in itertools.pairwise(bounds))
+    for group in grouped(by_world_size(cases), lambda case: case.world_size).values():
+        yield from shares_of(group, min(-(-len(group) // _CASES_PER_PROCESS), most))
