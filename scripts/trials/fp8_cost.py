@@ -24,12 +24,11 @@ from llm_kernels.fp8._tuner import compiling
 from llm_kernels.fp8._tuner.stopwatch import Stopwatch
 from llm_kernels.fp8._tuner.trials import Trials, problem_for
 
-H100 = Gpu("NVIDIA H100 80GB HBM3", (9, 0), 132, 3.35e12)
-
 
 class Row(NamedTuple):
     shape: Shape
     fast_accum: bool
+    gpu: Gpu
     tiles: dict[CudaConfig, float]  # seconds
 
 
@@ -37,36 +36,35 @@ def measure(file: Path) -> None:
     # The model is of a kernel that runs alone.
     set_launch_overlap(False)
     device, stopwatch, chance = torch.device("cuda", 0), Stopwatch(), random.Random(0)
+    gpu = Gpu.of(device)
     shapes = [(shape, i % 10 != 9) for i, shape in enumerate(fp8_shapes.for_fitting())]
     variants = compiling.distinct(
         (problem_for(Key("cuda", fast, shape), device), tile)
         for shape, fast in shapes
-        for tile in _tiles.even_tiles(shape, fast, H100)
+        for tile in _tiles.even_tiles(shape, fast, gpu)
     )
     list(compiling.compile_all(variants, jobs=16))
     with file.open("w") as lines:
         for shape, fast in shapes:
             trials = Trials(Key("cuda", fast, shape), device, stopwatch)
-            tiles = _tiles.even_tiles(shape, fast, H100)
+            tiles = _tiles.even_tiles(shape, fast, gpu)
             # Whichever goes first meets a cooler GPU.
             chance.shuffle(tiles)
             times = [[to_data(tile), trials.seconds(tile)] for tile in tiles]
-            print(
-                json.dumps({"shape": shape, "fast": fast, "times": times}), file=lines, flush=True
-            )
+            print(json.dumps([shape, fast, gpu, times]), file=lines, flush=True)
 
 
 def read(file: Path) -> list[Row]:
     return [
-        Row(Shape(*row["shape"]), row["fast"], {CudaConfig(**c): t for c, t in row["times"]})
-        for row in map(json.loads, file.read_text().splitlines())
+        Row(Shape(*shape), fast, Gpu(*gpu), {CudaConfig(**c): t for c, t in times})
+        for shape, fast, gpu, times in map(json.loads, file.read_text().splitlines())
     ]
 
 
 def fit(file: Path) -> None:
     """The fit aims above all to choose well, and then to predict the times."""
     rows = read(file)
-    amounts = [_cost.work_of(r.shape, tile, r.fast_accum, H100) for r in rows for tile in r.tiles]
+    amounts = [_cost.work_of(r.shape, tile, r.fast_accum, r.gpu) for r in rows for tile in r.tiles]
     work = _cost.Work(*np.array(amounts, dtype=float).T)
     true = np.log([1e6 * seconds for row in rows for seconds in row.tiles.values()])
     shape_of = np.repeat(range(len(rows)), [len(row.tiles) for row in rows])
