@@ -49,6 +49,7 @@ class Benchmark:
     script: str | None = None  # its program: a file relative to asv.conf.json, and any options
     holds_kernel: bool = False  # what it times is in the script, not in a measured package
     bound: Bound | None = None  # if that is known without measuring the GPU's limits
+    recorded_calls: tuple[str, int] | None = None  # its file, and how often the run called it
     terms: tuple[tuple[str, Params, int], ...] = ()  # of a sum: each case, and its calls
     pretty_name: str | None = None
     doc: str | None = None

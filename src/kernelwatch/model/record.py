@@ -129,7 +129,7 @@ class Record:
     method: TimerName | None = None
     timer_revision: int | None = None
     calls: int | None = None
-    cache: Literal["cold", "warm"] | None = None
+    cache: Literal["cold", "warm", "mixed"] | None = None
     load: Literal["burst"] | None = None
     bound: Bound | None = None
     bytes_moved: float | None = None

@@ -24,7 +24,7 @@ class Sample:
     launches: tuple[Launch, ...] | None = None
     choices: tuple[Choice, ...] | None = None
     gpu_state: GpuState | None = None
-    cache: Literal["cold", "warm"] | None = None
+    cache: Literal["cold", "warm", "mixed"] | None = None
     work: dict[str, float] = field(default_factory=dict)  # such as "flops", as it declares them
     restored: tuple[str, ...] | None = None  # inputs that each call changes, without `mutates`
     outputs: Outputs | None = None

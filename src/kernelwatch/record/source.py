@@ -1,7 +1,9 @@
 """The text of a recorded file, and whether anyone has edited one."""
 
 import ast
+import math
 import re
+import statistics
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
@@ -12,6 +14,8 @@ from kernelwatch.model.hashes import short_hash
 from kernelwatch.model.recording import RecordedCase
 
 _WIDTH, _INDENT = 88, "    "
+# Recorded calls are timed one by one, on a clock that ticks every 32 ns.
+_TWO_TICKS = 64e-9
 _STAMP = "# `kernelwatch record` replaces this file only while it is unedited: {}\n"
 _TOP = '''"""The calls of one recorded run, on random values at the recorded scale."""
 
@@ -23,7 +27,7 @@ _CLASS = '''class {name}:
     """Calls `{function}`{more}."""
 
     recorded_calls = {calls}
-
+{threshold}
 '''
 
 
@@ -60,12 +64,21 @@ def _parts(text: str) -> list[str]:
 
 def _class_of(case: RecordedCase, earlier: Mapping[str, str]) -> str:
     more = " and its backward pass" if "autograd.grad(" in "".join(case.call) else ""
-    head = _CLASS.format(name=case.name, function=case.function, more=more, calls=len(case.costs))
+    facts = {"more": more, "calls": len(case.costs), "threshold": _threshold(case)}
+    head = _CLASS.format(name=case.name, function=case.function, **facts)
     methods = (
         "\n".join([f"{_INDENT}def {name}(self):", *(w for x in lines for w in _wrapped(x))])
         for name, lines in (("setup", case.setup), ("time_call", case.call))
     )
     return head + (earlier.get(case.name) or "\n\n".join(methods))
+
+
+def _threshold(case: RecordedCase) -> str:
+    seconds = statistics.median_low([c.gpu_seconds for c in case.costs if c.is_known] or [0])
+    if not 0 < seconds < 100 * _TWO_TICKS:
+        return ""
+    share = math.ceil(100 * _TWO_TICKS / seconds) / 100
+    return f"{_INDENT}threshold = {share}  # two ticks of the GPU's clock\n"
 
 
 def _wrapped(line: str, depth: int = 2, end: str = "") -> Iterator[str]:

@@ -303,8 +303,9 @@ class _Worker:
             with turns.alone():
                 return HostTimer(synchronize=None).measure(make, task)
         first = task.calibration.timer or next(iter(self._gpu_timers))
-        if first == "graph" and self._loader.shares_inputs:
-            # A graph would find them in the cache. This timer flushes it before each call.
+        if first == "graph" and (self._loader.shares_inputs or benchmark.recorded_calls):
+            # Only this timer sets the cache up for each call. A graph would find shared inputs
+            # there, and would let calls overlap that did not in the recorded run.
             first, self._has_loaded_cupti = "cupti", True
         elif first != "cupti" and self._has_loaded_cupti:
             raise TooLate

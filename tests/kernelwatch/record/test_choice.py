@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernelwatch.model.recording import Cost, RecordedCase, Recording, Refusal
 from kernelwatch.record.choice import Choice
 from kernelwatch.record.processes import mismatch
+from kernelwatch.record.source import file_of
 from kernelwatch.worker.cuda.cupti import KernelActivity
 from kernelwatch.worker.recording import meter, tensors
 
@@ -27,6 +28,13 @@ def test_it_keeps_95_percent_by_gpu_time_without_the_first_calls_compiling():
     report = "\n".join(choice.report())
     assert "Kept 2 cases: 96s (96.0%) of the packages' GPU time." in report
     assert "Left out 3 smaller cases: 4s (4.0%), in kit.host, kit.small, kit.tuned." in report
+
+
+@pytest.mark.parametrize(("seconds", "threshold"), [(1.3e-6, 0.05), (4e-6, 0.02), (7e-6, None)])
+def test_a_change_of_one_tick_of_the_clock_is_below_the_threshold(seconds, threshold):
+    case = RecordedCase("Short", "kit.f", ["pass"], ["pass"], [Cost(9, seconds)])
+    exec(file_of([case], {}), scope := {})
+    assert getattr(scope["Short"], "threshold", None) == threshold
 
 
 def test_it_keeps_at_most_50():

@@ -1,12 +1,14 @@
 """Times single calls from CUPTI's records of all streams, whichever library launched the work."""
 
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
 from kernelwatch.model.sample import Sample
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker.cuda import bursts
+from kernelwatch.worker.cuda.activations import rewrite_activations
 from kernelwatch.worker.cuda.call_work import busy_seconds, work_of
 from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
@@ -35,7 +37,10 @@ class CuptiTimer:
     @without_collection()
     def measure(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable:
         calls, sample = self._device.checked_case(make, task)
-        seconds = sample and self._seconds(calls, sample.calibration.bound == "compute")
+        is_recorded = task.case.benchmark.recorded_calls is not None
+        seconds = sample and self._seconds(
+            calls, sample.calibration.bound == "compute", is_recorded
+        )
         if not (sample and seconds):
             if task.calibration.timer == "cupti":
                 raise NotTimeable("most calls gave the GPU no work, although an earlier one did")
@@ -44,15 +49,18 @@ class CuptiTimer:
         state = self._device.monitor.state()
         # With CUPTI loaded, as it is for every later case of the process.
         host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
-        return timed_alone(sample, "cupti", seconds, host_seconds, state)
+        sample = timed_alone(sample, "cupti", seconds, host_seconds, state)
+        return replace(sample, cache="mixed") if is_recorded else sample
 
-    def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool) -> float:
+    def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool, is_recorded: bool) -> float:
         def time_one_call(pause: float = 0.0) -> float:
-            call = calls.ready().call
+            instance = calls.ready()
             if pause:
                 time.sleep(pause)
             flush_cache()
-            return busy_seconds(work_of(self._cupti, call)[0])
+            if is_recorded:
+                rewrite_activations(instance)
+            return busy_seconds(work_of(self._cupti, instance.call)[0])
 
         try:
             if not (estimate := time_one_call() or time_one_call()):
