@@ -175,12 +175,11 @@ class Worker(Processes):
         """The time that it waits for its turns does not count."""
         self._seconds = 0.0
         answer = self._exchange(message, timeout)
-        begins_a_case = isinstance(message, Time) and message.case.benchmark.is_timed
         while answer is Turn.BEGIN and self._turns:
-            with self._turns.turn(begins_a_case):
+            with self._turns.turn():
                 self.on_turn()
                 self._exchange(None, timeout)
-            answer, begins_a_case = self._exchange(None, timeout), False
+            answer = self._exchange(None, timeout)
         return answer
 
     def _exchange(self, message: object, timeout: float) -> Any:

@@ -2,9 +2,6 @@
 
 A turn begins once every lane waits for one or has ended. Those that wait are served one after the
 other, and then all go on together.
-
-A case takes several turns, and the slowest preparation between two of them holds up every lane.
-So the lanes begin their cases in step, and their long preparations coincide.
 """
 
 import contextlib
@@ -23,15 +20,11 @@ class Turns:
         self._changed = threading.Condition()
         self._busy, self._is_given_up = lanes, False
         self._waiting: deque[object] = deque()
-        self._beginning: list[object] = []  # these wait until no lane is within a case
         self._served: list[object] = []
 
     def leave(self) -> None:
         with self._changed:
             self._busy -= 1
-            if not (self._busy or self._waiting):
-                self._waiting.extend(self._beginning)
-                self._beginning.clear()
             self._changed.notify_all()
 
     def give_up(self) -> None:
@@ -44,9 +37,9 @@ class Turns:
             raise GivenUp
 
     @contextlib.contextmanager
-    def turn(self, begins_a_case: bool = False) -> Iterator[None]:
+    def turn(self) -> Iterator[None]:
         with self._changed:
-            (self._beginning if begins_a_case else self._waiting).append(ticket := object())
+            self._waiting.append(ticket := object())
             self.leave()
             self._changed.wait_for(
                 lambda: self._is_given_up or (not self._busy and self._waiting[0] is ticket)

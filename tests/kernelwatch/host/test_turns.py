@@ -27,8 +27,8 @@ def test_nothing_else_runs_during_a_turn_and_every_result_arrives(seed):
     def run(job, tasks, turns):
         for count in tasks:
             work(job, False)
-            for turn in range(count):
-                with turns.turn(begins_a_case=turn == 0 and job % 2):
+            for _ in range(count):
+                with turns.turn():
                     work(job, True)
                 work(job, False)
             yield count
@@ -36,20 +36,6 @@ def test_nothing_else_runs_during_a_turn_and_every_result_arrives(seed):
     results = list(in_lanes(run, jobs, 4))
     assert [[r for index, r in results if index == job] for job, _ in jobs] == [t for _, t in jobs]
     assert not any(overlaps) and 1 < most[0] <= 4
-
-
-def test_a_lane_with_a_short_case_waits_to_begin_its_next_with_the_others():
-    served = []
-
-    def run(job, tasks, turns):
-        for case, count in enumerate(tasks):
-            for turn in range(count):
-                with turns.turn(begins_a_case=turn == 0):
-                    served.append((case, turn))
-            yield count
-
-    list(in_lanes(run, [("a", [1, 3, 3]), ("b", [3, 3, 2]), ("c", [2, 3, 3])], 3))
-    assert len(served) == 23 and served == sorted(served)
 
 
 def test_an_error_or_an_interrupt_ends_every_lane():
