@@ -37,7 +37,7 @@ class Work(NamedTuple):
 
 
 # Microseconds for one of each, from `scripts/trials/fp8_cost.py fit`. The last three were fitted
-# on an H200, which has the same multiprocessors.
+# on an H200, which has the same multiprocessors. Fitting them all there chooses no better.
 RATES = Work(
     products=1.77e-05,
     loaded_rows=0.000758,

@@ -16,8 +16,9 @@ _NARROWEST = 16
 # A tile with more sums than this for each thread spills, and takes four times as long.
 _MOST_SUMS_WITHOUT_SPILLS = 192
 _LONG_ROW = 3072
-# Longer fetches pay on an H100, but cost an H200 about 3%.
+# On an H200, the hints cost up to 3% once x or w is larger than these.
 _FAST_MEMORY = 4e12
+_SHORT_X, _SMALL_W, _MEDIUM_W = 32, 2e7, 7e7
 _CACHED_BYTES_OF_X = 14 * 2**20
 _FEWEST_ROWS_OF_A_GROUP = 1536
 MOST_DECODE_ROWS = 128
@@ -71,12 +72,15 @@ def _with_hints(shape: Shape, tile: CudaConfig, gpu: Gpu) -> CudaConfig:
     """On how to read w, which for a short x is nearly all of the traffic."""
     if shape.m > MOST_DECODE_ROWS:
         return replace(tile, group=_group(shape, tile))
+    if gpu.bandwidth >= _FAST_MEMORY:
+        is_short, size = shape.m <= _SHORT_X, shape.n * shape.k
+        evict_first, stagger = (is_short and size < most for most in (_SMALL_W, _MEDIUM_W))
+        return replace(tile, evict_first=evict_first, stagger=stagger)
     # Staggered tiles that share rows of w would each read them from memory.
     reads_once = tile.tiles(shape)[0] == 1 and tile.cluster_k == 1
     # At a height of 32, these were measured to cost as much as they gain elsewhere.
     if reads_once and shape.k >= _LONG_ROW and tile.block_m != 32:
-        fetch = 256 if gpu.bandwidth < _FAST_MEMORY else 128
-        return replace(tile, evict_first=shape.m <= 16, fetch=fetch, stagger=True)
+        return replace(tile, evict_first=shape.m <= 16, fetch=256, stagger=True)
     return replace(tile, evict_first=shape.m <= tile.block_m)
 
 

@@ -47,15 +47,16 @@ def test_a_tall_cuda_entry_serves_only_as_many_rows_of_tiles_as_it_was_tuned_on(
 
 
 @pytest.mark.parametrize(
-    ("kilohertz", "bits", "fetch"),
-    [(2619000, 5120, 256), (3201000, 6016, 128)],
+    ("kilohertz", "bits", "hints"),
+    [(2619000, 5120, (256, True, True)), (3201000, 6016, (128, False, False))],
     ids=["H100", "H200"],
 )
-def test_long_fetches_are_for_the_slower_memory(pretend_gpu, kilohertz, bits, fetch):
+def test_hints_on_a_large_weight_are_for_the_slower_memory(pretend_gpu, kilohertz, bits, hints):
     device = pretend_gpu(H100._replace(name="Another GPU"))
     facts = torch.cuda.get_device_properties(device)
     facts.memory_clock_rate, facts.memory_bus_width = kilohertz, bits
-    assert explain_fp8_gemm(4, 28672, 4096, device=device)["config"]["fetch"] == fetch
+    config = explain_fp8_gemm(4, 28672, 4096, device=device)["config"]
+    assert (config["fetch"], config["evict_first"], config["stagger"]) == hints
 
 
 def test_a_cpu_has_nothing_to_choose():
@@ -94,8 +95,9 @@ def test_the_rules_give_every_shape_a_kernel_that_can_run(
         assert config.cluster * math.prod(config.tiles(shape)) <= multiprocessors
 
 
-def test_the_h100_table_is_as_the_tuner_writes_it_and_covers_llama(tmp_path):
-    path = _tables.path_for(H100.name)
+@pytest.mark.parametrize("card", [H100.name, "NVIDIA H200"])
+def test_a_table_is_as_the_tuner_writes_it_and_covers_llama(tmp_path, card):
+    path = _tables.path_for(card)
     table = _tables.read(path)
     assert {Key("cuda", fast, s) for fast in (True, False) for s in tune._LLAMA} <= set(table)
     _tables.write(tmp_path / "again.json", table)
