@@ -48,6 +48,13 @@ class RepeatedCalls:
             return None
 
 
+def past_one_off_work(make: InstanceFactory) -> RepeatedCalls:
+    calls = RepeatedCalls(make)
+    calls.instance.call()
+    calls.second_call(lambda call: call())
+    return calls
+
+
 def _restorer(instance: Instance) -> Callable[[], None] | None:
     """Returns None if only another `setup` gives the inputs back."""
     if not mutated_arrays(instance):

@@ -24,9 +24,14 @@ def samples_needed(calls_in_each: int) -> int:
     return _PARTS * math.ceil(_CALLS_IN_A_PART / calls_in_each)
 
 
-def median_with_stalls(times: Sequence[float]) -> float:
+def mean_of_the_middle(times: Sequence[float]) -> float:
+    """Unlike a median, it does not move by whole ticks of the clock."""
+    return statistics.fmean(sorted(times)[len(times) // 4 : len(times) - len(times) // 4])
+
+
+def median_with_stalls(times: Sequence[float], middle: float | None = None) -> float:
     """This is for a GPU's times, which vary with its clock and so count only long stalls."""
-    usual = statistics.median(times)
+    usual = middle or statistics.median(times)
     return usual + stall_per_call(times, usual, 0.0, _LONG_STALL_MULTIPLE)
 
 

@@ -14,7 +14,7 @@ from kernelwatch.model.record import GpuState
 from kernelwatch.model.sample import Calibration
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker import accelerators
-from kernelwatch.worker.cuda import bursts, call_work, spans
+from kernelwatch.worker.cuda import allocations, bursts, call_work, spans
 from kernelwatch.worker.cuda.activations import activations_of
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
@@ -213,6 +213,22 @@ def test_a_recorded_call_finds_its_activations_written_after_the_flush(gpu, monk
     sample = timer.measure(factory(gpu, (CURRENT, 4000)), recorded)
     assert (sample.cache, sample.values["value"]) == ("mixed", pytest.approx(4e-3))
     assert order == ["flush", "write"] * 6
+
+
+@pytest.mark.parametrize(("size", "instances"), [(2**10, 25), (2**27, 3)])
+def test_a_short_recorded_call_is_timed_on_several_instances(gpu, monkeypatch, size, instances):
+    made = []
+
+    def make():
+        # The first one happens to lie badly.
+        made.append(factory(gpu, (CURRENT, 3 if made else 9))())
+        return made[-1]
+
+    monkeypatch.setattr(allocations, "requested_bytes", lambda: size * len(made))
+    monkeypatch.setattr(activities, "rewrite_activations", lambda _: None)
+    recorded = Time(Case(Benchmark("b.time_it", recorded_calls=("b", 3))), task().calibration)
+    seconds = activities.CuptiTimer(gpu.device).measure(make, recorded).values["value"]
+    assert len(made) == instances and 3e-6 <= round(seconds, 9) < 4e-6
 
 
 def test_weights_and_caches_are_no_activations():
