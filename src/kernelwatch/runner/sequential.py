@@ -199,6 +199,7 @@ class Sequential(StoppingRule):
         has_cause = any(_is_known_to_differ(case, samples) for case in suspects)
         with_controls = bool(suspects and not has_cause) or (
             self.rounds < _FEWEST_ROUNDS
+            and any(all(r and r.values for r in samples.records(case)) for case in self._cases)
             and not any(r and r.signature for case in self._cases for r in samples.records(case))
         )
         noun = "case" if self._screenings < _FEWEST_ROUNDS else "undecided case"

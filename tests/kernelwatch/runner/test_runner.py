@@ -199,3 +199,13 @@ def test_the_second_process_takes_its_long_look_however_much_room_there_is(lanes
     Runner(host).measure([HEAD], [case()], FixedRounds(last=3))
     looks = [task.seconds_of_repeats for _, tasks in host.processes for task in tasks]
     assert len(looks) == 3 and looks[:2] == [0.03, 1.0]
+
+
+def test_no_peer_runs_when_there_is_no_time_for_it_to_control():
+    benchmark = Benchmark("b.time_it", param_names=("provider",), peers=("peer",))
+    ours, peer = Case(benchmark, ("ours",)), Case(benchmark, ("peer",))
+    runner = Runner(host := FakeHost(lambda build, _: WRONG if build is HEAD else ONE))
+    runner.measure(BUILDS, [ours], FixedRounds(last=1))
+    rule = Sequential([Series(c, benchmark) for c in (ours, peer)], judged, 12, lambda *_: None)
+    runner.measure(BUILDS, [ours], rule)
+    assert {task.case for _, task in asked(host)} == {ours}
