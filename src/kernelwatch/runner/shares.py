@@ -1,5 +1,6 @@
 """Divides cases among the processes that work side by side."""
 
+import math
 from collections.abc import Iterable
 
 from kernelwatch.model.case import Case, by_world_size
@@ -9,24 +10,23 @@ from kernelwatch.model.grouping import grouped
 _WEIGHT_OF_TIMED = 4
 
 
-def shares_of(cases: Iterable[Case], count: int) -> list[list[Case]]:
-    """Returns up to `count` runs of neighbours, of about equal work.
+def shares_of(cases: Iterable[Case], most: int, worth_a_process: int = 1) -> list[list[Case]]:
+    """Returns up to `most` runs of neighbours, of about equal work.
 
     All processes wait while one imports a library or computes a reference. Neighbours need the
-    same ones, and so do the cases of one peer, so that only one process has to.
+    same ones, and so do the cases of one peer, so that only one process has to. A process pays
+    for its CUDA context and imports, which takes `worth_a_process` cases to repay.
     """
     ordered = by_world_size(sorted(cases, key=_peer_of))
-    total, before = sum(map(_weight, ordered)), 0
-    places = {}
+    sizes = {case: worth_a_process if case.benchmark.own_process else 1 for case in ordered}
+    weights = {c: sizes[c] * (_WEIGHT_OF_TIMED if c.benchmark.is_timed else 1) for c in ordered}
+    count = min(most, math.ceil(sum(sizes.values()) / worth_a_process))
+    total, before, places = sum(weights.values()), 0, {}
     for case in ordered:
         places[case] = before * count // total
-        before += _weight(case)
+        before += weights[case]
     return list(grouped(ordered, places.__getitem__).values())
 
 
 def _peer_of(case: Case) -> str:
     return (case.provider or "peer") if case.is_peer else ""
-
-
-def _weight(case: Case) -> int:
-    return _WEIGHT_OF_TIMED if case.benchmark.is_timed else 1

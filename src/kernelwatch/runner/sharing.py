@@ -15,7 +15,6 @@ from kernelwatch.model.tasks import Result, Task, Time
 from kernelwatch.runner.shares import shares_of
 from kernelwatch.runner.signing import Signer
 
-# Each process pays for its own CUDA context and imports.
 _CASES_PER_PROCESS = 16
 _OF_MEMORY = re.compile(r"(?i)memory|no room|alloc")
 
@@ -50,10 +49,10 @@ class Sharing:
     def _shares(self, due: Mapping[Build, Sequence[Case]], lanes: int) -> list[_Share]:
         shares = []
         for build, cases in due.items():
-            count = min(lanes // len(due), -(-len(cases) // _CASES_PER_PROCESS))
+            own = shares_of(cases, lanes // len(due), _CASES_PER_PROCESS)
             # After a case with the `cupti` timer, any other would need a new process.
             is_last = {c: self._task(build, c).calibration.timer == "cupti" for c in cases}
-            shares += [(build, sorted(s, key=is_last.__getitem__)) for s in shares_of(cases, count)]
+            shares += [(build, sorted(s, key=is_last.__getitem__)) for s in own]
         return shares
 
     def _measured(

@@ -17,7 +17,7 @@ from kernelwatch.runner.samples import Samples
 from kernelwatch.runner.shares import shares_of
 from kernelwatch.worker.system import usable_cores
 
-# Each process pays for its own CUDA context and imports, and needs its own GPU memory.
+# Each process needs its own GPU memory.
 _CASES_PER_PROCESS, _MOST_PROCESSES = 72, 8
 _TIMES = frozenset[Detail]({"times"})
 
@@ -169,4 +169,4 @@ def _needs_the_others_timer(build: Build, case: Case, samples: Samples) -> bool:
 
 def _shares(cases: Sequence[Case], most: int) -> Iterator[list[Case]]:
     for group in grouped(by_world_size(cases), lambda case: case.world_size).values():
-        yield from shares_of(group, min(-(-len(group) // _CASES_PER_PROCESS), most))
+        yield from shares_of(group, most, _CASES_PER_PROCESS)

@@ -23,4 +23,12 @@ def test_every_case_is_in_one_share_and_no_share_has_much_more_work(kinds, count
     shares = shares_of(cases, count)
     assert [each for share in shares for each in share] == cases and len(shares) <= count
     work = [sum(4 if each.benchmark.is_timed else 1 for each in share) for share in shares]
-    assert all(each < sum(work) / count + 4 for each in work)
+    assert all(each < sum(work) / min(count, len(cases)) + 4 for each in work)
+
+
+def test_cases_that_need_a_process_each_start_side_by_side():
+    def lengths(**options):
+        cases = [Case(Benchmark("a.time_it", **options), (str(size),)) for size in range(5)]
+        return list(map(len, shares_of(cases, 8, worth_a_process=16)))
+
+    assert (lengths(), lengths(own_process=True)) == ([5], [1] * 5)
