@@ -8,7 +8,7 @@ from kernelwatch.model.tasks import Trace
 from kernelwatch.worker import accelerators, cuda_driver, turns
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
 from kernelwatch.worker.cuda.tracing import TracedCall, Tracer
-from kernelwatch.worker.repeated_calls import past_one_off_work
+from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.suites.instance import InstanceFactory, one_at_a_time
 
 # Two show whether every call launches the same. More steady the times.
@@ -72,7 +72,7 @@ class Inspector:
             return [first if is_done else self._tracer.trace(make().call)]
         # All ranks must make the same number of calls. They are timed with a warm cache.
         is_cold = with_times and task.case.world_size is None
-        calls, traces, seconds = past_one_off_work(make), [], 0.0
+        calls, traces, seconds = _past_one_off_work(make), [], 0.0
         if with_times:
             turns.take()
         for _ in range(_MOST_CALLS if is_cold else _FEWEST_CALLS):
@@ -94,12 +94,19 @@ class Inspector:
 
 def call_for_profiler(make: InstanceFactory) -> Inspection:
     """Marks one call for the profiler that this process runs under."""
-    call = past_one_off_work(make).ready().call
+    call = _past_one_off_work(make).ready().call
     cuda_driver.call_in_each_context("cuProfilerStart")
     call()
     accelerators.gpu_wait()()
     cuda_driver.call_in_each_context("cuProfilerStop")
     return Inspection()
+
+
+def _past_one_off_work(make: InstanceFactory) -> RepeatedCalls:
+    calls = RepeatedCalls(make)
+    calls.instance.call()
+    calls.second_call(lambda call: call())
+    return calls
 
 
 def _multiprocessor() -> Multiprocessor:

@@ -21,6 +21,11 @@ class RepeatedCalls:
         # A call may read its inputs on another stream than the one that wrote them.
         self._wait()
 
+    @property
+    def can_follow(self) -> bool:
+        """Says whether one call may follow another with nothing restored in between."""
+        return self._restore is not None and not mutated_arrays(self.instance)
+
     def restore(self) -> None:
         """This is enough for a call that keeps to the current stream."""
         if self._restore is None:
@@ -46,13 +51,6 @@ class RepeatedCalls:
             # Legal in asv, which runs `setup` before every call.
             self._restore = None
             return None
-
-
-def past_one_off_work(make: InstanceFactory) -> RepeatedCalls:
-    calls = RepeatedCalls(make)
-    calls.instance.call()
-    calls.second_call(lambda call: call())
-    return calls
 
 
 def _restorer(instance: Instance) -> Callable[[], None] | None:

@@ -14,10 +14,11 @@ from kernelwatch.model.record import GpuState
 from kernelwatch.model.sample import Calibration
 from kernelwatch.model.tasks import Time
 from kernelwatch.worker import accelerators
-from kernelwatch.worker.cuda import allocations, bursts, call_work, spans
+from kernelwatch.worker.cuda import bursts, call_work, spans
 from kernelwatch.worker.cuda.activations import activations_of
 from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
+from kernelwatch.worker.stalls import mean_of_the_middle
 from kernelwatch.worker.suites.instance import Roles
 from kernelwatch.worker.timers import activities, device, graph
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
@@ -215,20 +216,19 @@ def test_a_recorded_call_finds_its_activations_written_after_the_flush(gpu, monk
     assert order == ["flush", "write"] * 6
 
 
-@pytest.mark.parametrize(("size", "instances"), [(2**10, 25), (2**27, 3)])
-def test_a_short_recorded_call_is_timed_on_several_instances(gpu, monkeypatch, size, instances):
-    made = []
-
-    def make():
-        # The first one happens to lie badly.
-        made.append(factory(gpu, (CURRENT, 3 if made else 9))())
-        return made[-1]
-
-    monkeypatch.setattr(allocations, "requested_bytes", lambda: size * len(made))
+@pytest.mark.parametrize(("only_once", "batch"), [(False, 25), (True, 1)])
+def test_the_host_makes_recorded_calls_in_a_row_if_they_allow_it(
+    gpu, monkeypatch, only_once, batch
+):
     monkeypatch.setattr(activities, "rewrite_activations", lambda _: None)
+    monkeypatch.setattr(bursts, "host_seconds_per_call", lambda ready: len(ready()))
     recorded = Time(Case(Benchmark("b.time_it", recorded_calls=("b", 3))), task().calibration)
-    seconds = activities.CuptiTimer(gpu.device).measure(make, recorded).values["value"]
-    assert len(made) == instances and 3e-6 <= round(seconds, 9) < 4e-6
+    make = factory(gpu, (CURRENT, 3), only_once=only_once)
+    assert activities.CuptiTimer(gpu.device).measure(make, recorded).values["host_time"] == batch
+
+
+def test_the_mean_of_the_middle_lies_between_two_ticks_and_ignores_an_outlier():
+    assert mean_of_the_middle([32, 64, 32, 64, 32, 64, 32, 900]) == 48
 
 
 def test_weights_and_caches_are_no_activations():

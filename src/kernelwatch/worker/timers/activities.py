@@ -1,6 +1,5 @@
 """Times single calls from CUPTI's records of all streams, whichever library launched the work."""
 
-import itertools
 import time
 from dataclasses import replace
 from functools import cached_property
@@ -14,12 +13,10 @@ from kernelwatch.worker.cuda.call_work import busy_seconds, work_of
 from kernelwatch.worker.cuda.cupti import Cupti, CuptiError
 from kernelwatch.worker.cuda.memory_traffic import flush_cache
 from kernelwatch.worker.cuda.nvml import GpuMonitor
-from kernelwatch.worker.repeated_calls import RepeatedCalls, past_one_off_work
+from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.stalls import mean_of_the_middle, median_with_stalls
 from kernelwatch.worker.suites.instance import InstanceFactory
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable, timed_alone, without_collection
-
-_ENOUGH_BYTES = 2**28
 
 
 class AnyDevice(Protocol):
@@ -41,23 +38,24 @@ class CuptiTimer:
     def measure(self, make: InstanceFactory, task: Time) -> Sample | Unsuitable:
         calls, sample = self._device.checked_case(make, task)
         is_recorded = task.case.benchmark.recorded_calls is not None
-        is_compute_bound = bool(sample and sample.calibration.bound == "compute")
-        seconds = sample and self._seconds(calls, make, is_compute_bound, is_recorded)
+        seconds = sample and self._seconds(
+            calls, sample.calibration.bound == "compute", is_recorded
+        )
         if not (sample and seconds):
             if task.calibration.timer == "cupti":
                 raise NotTimeable("most calls gave the GPU no work, although an earlier one did")
             calls.instance.teardown()
             return Unsuitable(instead="host")
         state = self._device.monitor.state()
+        # A model's calls follow one another, and a lone one would also time the host's waking up.
+        batch = max(bursts.repetitions(seconds)[0], 1) if is_recorded and calls.can_follow else 1
         # With CUPTI loaded, as it is for every later case of the process.
-        host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call])
+        host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call] * batch)
         sample = timed_alone(sample, "cupti", seconds, host_seconds, state)
         return replace(sample, cache="mixed") if is_recorded else sample
 
-    def _seconds(
-        self, first: RepeatedCalls, make: InstanceFactory, is_compute_bound: bool, is_recorded: bool
-    ) -> float:
-        def time_one_call(calls: RepeatedCalls, pause: float = 0.0) -> float:
+    def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool, is_recorded: bool) -> float:
+        def time_one_call(pause: float = 0.0) -> float:
             instance = calls.ready()
             if pause:
                 time.sleep(pause)
@@ -67,15 +65,14 @@ class CuptiTimer:
             return busy_seconds(work_of(self._cupti, instance.call)[0])
 
         try:
-            if not (estimate := time_one_call(first) or time_one_call(first)):
+            if not (estimate := time_one_call() or time_one_call()):
                 return 0.0
             warm, count = bursts.repetitions(estimate)
-            rotation = itertools.cycle([first, *_others(first, make, warm if is_recorded else 0)])
             pause = 0.0
             if is_compute_bound:
                 bursts.rest()
                 pause = bursts.pause_before_each(estimate)
-            times = [time_one_call(next(rotation), pause) for _ in range(warm + count)][warm:]
+            times = [time_one_call(pause) for _ in range(warm + count)][warm:]
             return median_with_stalls(times, mean_of_the_middle(times) if is_recorded else None)
         except CuptiError as error:
             raise NotTimeable(
@@ -85,15 +82,3 @@ class CuptiTimer:
     @cached_property
     def _cupti(self) -> Cupti:
         return Cupti(on_callback=lambda *_: None)
-
-
-def _others(first: RepeatedCalls, make: InstanceFactory, most: int) -> list[RepeatedCalls]:
-    """Makes up to `most` instances in all, since a short kernel feels where its tensors lie."""
-    if most < 2 or first.instance.attribute("teardown") is not None:
-        return []
-    from kernelwatch.worker.cuda.allocations import requested_bytes
-
-    others, before = list[RepeatedCalls](), requested_bytes()
-    while len(others) + 1 < most and requested_bytes() - before < _ENOUGH_BYTES:
-        others.append(past_one_off_work(make))
-    return others
