@@ -235,6 +235,7 @@ def test_weights_and_caches_are_no_activations():
     x, up, rest = torch.ones(2), torch.ones(3), torch.ones(4)
     members = {"x": x, "upstream": [up], "module": torch.nn.BatchNorm1d(2), "eps": 1e-6}
     members |= {"gain": torch.nn.Parameter(rest), "wq": rest, "w_scale": rest, "k_cache": rest}
+    members |= {"adjacency": rest.to_sparse()}
     found = activations_of(SimpleNamespace(members=members.items))
     assert list(map(id, found)) == [id(x), id(up)]
 

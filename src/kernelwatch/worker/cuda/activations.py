@@ -13,12 +13,14 @@ _LASTING = re.compile(r"(?i)weight|cache|bias|^wq?(_|$)")
 
 def activations_of(instance: Instance) -> list[Any]:
     """Lists the tensors that `setup` made, but for parameters and those within modules."""
+    torch: Any = sys.modules.get("torch")
     return [
         array
         for name, value in instance.members()
         if not (name.startswith("__") or _LASTING.search(name))
         for _, array in arrays_in(value, name, enters_objects=False)
-        if library_of(array) == "torch" and not isinstance(array, sys.modules["torch"].nn.Parameter)
+        if library_of(array) == "torch" and not isinstance(array, torch.nn.Parameter)
+        if array.layout == torch.strided
     ]
 
 
