@@ -4,15 +4,13 @@ training  A step of a small Llama under Liger's patch, with a slowdown planted i
 decoding  A decode step under our patch, likewise.
 tests     One of Liger's test files, and the gate on the result.
 
-The trials record at the same time, and then take turns at the gate, which needs an idle GPU.
+They run one after the other, since other work on the GPU would disturb short kernels.
 With --cpu, Liger runs in Triton's interpreter, which the gate calls once and refuses to time.
 """
 
 import argparse
 import contextlib
-import fcntl
 import json
-import math
 import os
 import re
 import shutil
@@ -21,9 +19,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +26,7 @@ PROJECT, STARTED = Path(__file__).resolve().parents[2], time.monotonic()
 SECONDS = {"ns": 1e-9, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
 
 MODEL = """
-import runpy, sys, torch
+import sys, torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 on_gpu = torch.cuda.is_available()
@@ -46,36 +41,23 @@ torch.set_default_dtype(torch.bfloat16 if on_gpu else torch.float32)
 torch.set_default_device(None)
 torch.set_default_dtype(torch.float32)
 
-def busy_seconds(step=step):
+def busy_seconds(name=""):
     kind = torch.profiler.ProfilerActivity.CUDA if on_gpu else torch.profiler.ProfilerActivity.CPU
     with torch.profiler.profile(activities=[kind]) as profile:
         step()
         on_gpu and torch.cuda.synchronize()
-    events = profile.key_averages()
+    events = [e for e in profile.key_averages() if name in e.key]
     if not on_gpu:
         return sum(e.self_cpu_time_total for e in events) / 1e6
     kernels = (e for e in events if e.device_type == torch.autograd.DeviceType.CUDA)
     return sum(e.self_device_time_total for e in kernels) / 1e6
-
-def replayed(is_cold):
-    total, filler = 0.0, torch.empty(2**28 if on_gpu else 1, dtype=torch.int8, device=ids.device)
-    for kind in runpy.run_path("benchmarks/recorded.py").values():
-        if hasattr(kind, "recorded_calls"):
-            times = []
-            for _ in range(3):
-                (case := kind()).setup()
-                is_cold and filler.max()
-                on_gpu and torch.cuda.synchronize()
-                times.append(busy_seconds(case.time_call))
-            total += kind.recorded_calls * sorted(times)[1]
-    return total
 
 step()
 if sys.argv[1:] == ["--measure"]:
     busy_seconds()
     print("ready", flush=True)
     for line in sys.stdin:
-        print(replayed(line == "cold\\n") if line.strip() else busy_seconds(), flush=True)
+        print(busy_seconds(line.strip()), flush=True)
 """
 TRAINING = """
 from liger_kernel.transformers import apply_liger_kernel_to_llama
@@ -151,21 +133,12 @@ class Trial:
         self.say(f"{arguments[0]}: exit {process.returncode}")
         return "".join(lines)
 
-    @contextlib.contextmanager
-    def going_on(self, part: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception:
-            self.say(f"RESULT {part} failed:\n{traceback.format_exc()}")
-
     def record(self, *arguments: str) -> float:
         """Returns the time that the kept cases took in the run."""
         command = "record", "--output", "benchmarks/recorded.py", *arguments
         output = self.kernelwatch(*command, path=self.folder / "src")
         if not (kept := re.search(r"^Kept .*?: ([\d.]+)(\w+)", output, re.M)):
             raise RuntimeError("it recorded nothing")
-        if results := os.environ.get("OUT"):
-            shutil.copy(self.folder / "benchmarks/recorded.py", Path(results, f"{self._name}.py"))
         git = ["git", "-c", "user.name=Trial", "-c", "user.email=trial@example.com"]
         for step in "init -q -b main", "add --all", "commit -qm Record":
             subprocess.run([*git, *step.split()], cwd=self.folder, check=True)
@@ -177,15 +150,8 @@ class Trial:
         return json.loads(report.read_text())
 
 
-@contextlib.contextmanager
-def lock(mode: int) -> Iterator[None]:
-    """Whoever has the GPU open shares it. As a file, it also holds for trials started apart."""
-    with Path(tempfile.gettempdir(), f"kernelwatch-open-{os.getuid()}.lock").open("w") as file:
-        fcntl.flock(file, mode)
-        yield
-
-
-def step(trial: Trial, setup: str, slowdown: tuple[str, str, int], *options: str) -> None:
+def step(trial: Trial, setup: str, slowdown: tuple[str, str, int], function: str = "") -> None:
+    """With `function`, it records only that one, whose kernel must have its name."""
     (trial.folder / "step.py").write_text(MODEL.format(setup=setup))
     name, statement, repeats = slowdown
     slow = trial.folder.with_suffix(".slow")
@@ -193,34 +159,27 @@ def step(trial: Trial, setup: str, slowdown: tuple[str, str, int], *options: str
     text = (slow / name).read_text()
     call = re.search(statement, text, re.S | re.M)[0]
     (slow / name).write_text(text.replace(call, repeats * call.replace("return ", "") + call, 1))
-    before = after = in_the_run = math.nan
-    with lock(fcntl.LOCK_SH), contextlib.ExitStack() as stack:
+    in_the_run = trial.record(*["--function", function] * bool(function), "--", "step.py")
+    kernel = function.rpartition(".")[2]
+    with contextlib.ExitStack() as stack:
         sides = [
             stack.enter_context(trial.start("step.py", "--measure", path=each / "src"))
             for each in (trial.folder, slow)
         ]
-        with trial.going_on("recording"):
-            in_the_run = trial.record(*options, "--", "step.py")
         for side in sides:
             while side.stdout.readline() not in ("ready\n", ""):
                 pass
-        # Another trial mostly imports meanwhile, and a median passes over its moments of work.
-        with trial.going_on("measuring the step"):
-            steps = [list(map(ask, sides)) for _ in range(trial.steps)]
-            before, after = map(statistics.median, zip(*steps, strict=True))
-            trial.say(f"torch.profiler's step: {before * 1e3:.4f} ms, slowed {after * 1e3:.4f} ms")
-            for cache in "warm", "cold":
-                what = f"the cases' kernels by torch.profiler, {cache}, and in the run"
-                trial.compare(what, ask(sides[0], cache), in_the_run)
-    if math.isnan(in_the_run):
-        return
+        steps = [[*map(ask, sides), ask(sides[0], kernel)] for _ in range(trial.steps)]
+    before, after, named = map(statistics.median, zip(*steps, strict=True))
+    trial.say(f"torch.profiler's step: {before * 1e3:.4f} ms, slowed {after * 1e3:.4f} ms")
     shutil.copy(slow / name, trial.folder / name)
-    with lock(fcntl.LOCK_EX):
-        (workload,) = trial.gate().get("workloads", [{"reason": "the gate gave none"}])
+    (workload,) = trial.gate().get("workloads", [{"reason": "the gate gave none"}])
     if workload["reason"]:
         trial.say(f"RESULT no sum: {workload['reason']}")
         return
     trial.compare("the recorded sum and its cases in the run", workload["before"], in_the_run)
+    if kernel and named:
+        trial.compare("the recorded sum and its kernels in later steps", workload["before"], named)
     predicted = workload["after"] - workload["before"]
     trial.compare("the predicted and the measured cost", predicted, after - before)
 
@@ -242,12 +201,8 @@ def tests(trial: Trial, liger: Path) -> None:
     file = "test/transformers/test_softmax.py"
     for name in "test/__init__.py", "test/conftest.py", "test/utils.py", file:
         shutil.copy(liger / name, trial.folder / name)
-    with lock(fcntl.LOCK_SH):
-        trial.record(
-            "--", "-m", "pytest", "-q", file, "-k", "test_liger_softmax and shape3 or shape4"
-        )
-    with lock(fcntl.LOCK_EX):
-        trial.say(f"RESULT {trial.gate('--always')['summary']}")
+    trial.record("--", "-m", "pytest", "-q", file, "-k", "test_liger_softmax and shape3 or shape4")
+    trial.say(f"RESULT {trial.gate('--always')['summary']}")
 
 
 def main() -> None:
@@ -259,26 +214,19 @@ def main() -> None:
     if args.liger is None and set(args.trials) != {"decoding"}:
         parser.error("training and tests need --liger")
 
-    def run(name: str) -> None:
+    for name in args.trials:
         source = (PROJECT, "llm_kernels") if name == "decoding" else (args.liger, "liger_kernel")
-        trial = Trial(name, Path(folder), *source, args.cpu)
-        with trial.going_on("the trial"):
-            carry_out(name, trial)
-
-    def carry_out(name: str, trial: Trial) -> None:
-        if name == "training":
-            for kernel in ("rms_norm", "swiglu") if args.cpu else ():
-                fit_for_the_interpreter(trial.folder / f"src/liger_kernel/ops/{kernel}.py")
-            step(trial, TRAINING, SWIGLU)
-        elif name == "decoding":
-            # `patch` itself tries each norm on the CPU, which is no part of the step.
-            step(trial, DECODING, NORM, "--function", "llm_kernels.rms_norm")
-        else:
-            tests(trial, args.liger)
-
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
-        for each in [pool.submit(run, name) for name in args.trials]:
-            each.result()
+        with tempfile.TemporaryDirectory() as folder:
+            trial = Trial(name, Path(folder), *source, args.cpu)
+            if name == "training":
+                for kernel in ("rms_norm", "swiglu") if args.cpu else ():
+                    fit_for_the_interpreter(trial.folder / f"src/liger_kernel/ops/{kernel}.py")
+                step(trial, TRAINING, SWIGLU)
+            elif name == "decoding":
+                # `patch` itself tries each norm on the CPU, which is no part of the step.
+                step(trial, DECODING, NORM, "llm_kernels.rms_norm")
+            else:
+                tests(trial, args.liger)
 
 
 if __name__ == "__main__":
