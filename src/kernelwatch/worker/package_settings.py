@@ -56,15 +56,6 @@ class PackageSettings:
         return found
 
 
-def switches(packages: Collection[str]) -> Iterator[tuple[Any, str, object]]:
-    """Yields the plain settings of the loaded modules, each with its owner and its value."""
-    for module in [name for name in sys.modules if name.partition(".")[0] in packages]:
-        for name, value, words in _globals_of(module, packages):
-            if value is None or issubclass(type(value), (*_WORDS, int, float)):
-                yield sys.modules[module], name, value
-            yield from ((value, *each) for each in words)
-
-
 def _globals_of(
     module: str, packages: Collection[str]
 ) -> Iterator[tuple[str, object, list[tuple[str, object]]]]:
@@ -85,15 +76,6 @@ def _globals_of(
 def _is_a_word(entry: tuple[object, object]) -> bool:
     key, value = entry
     return issubclass(type(value), _WORDS) and type(key) is str and not key.startswith("_")
-
-
-def put_back(owner: Any, name: str, value: object) -> bool:
-    """Says whether it had changed. A counter goes on."""
-    is_due = _entries(owner).get(name) is not value
-    if not is_due or (inspect.ismodule(owner) and _manages_itself(owner, name)):
-        return False
-    (dict.__setitem__ if type(owner) is dict else setattr)(owner, name, value)
-    return True
 
 
 def _entries(value: object) -> Any:

@@ -85,59 +85,77 @@ def test_every_instance_has_inputs_of_its_own_until_its_teardown(at_do_bench):
 
 BLOCKS = """
     y = x @ x.T
-    try:
-        os.environ["SCRIPT_MODE"] = "fast"
-        with torch.inference_mode(), torch.autocast("cpu"):
-            return triton.testing.do_bench(lambda: ((x @ x.T).dtype, os.environ["SCRIPT_MODE"]))
-    finally:
-        os.environ.pop("SCRIPT_MODE", None)
+    with torch.inference_mode(), torch.autocast("cpu"):
+        return triton.testing.do_bench(lambda: (x @ x.T).dtype)
 """
 
 
 def with_blocks(blocks):
     start, end = SCRIPT.index("    with torch.no_grad"), SCRIPT.index("bench.run()")
-    return f"import os{SCRIPT[:start]}{blocks}{SCRIPT[end:]}"
+    return f"import contextlib, decimal, os{SCRIPT[:start]}{blocks}{SCRIPT[end:]}"
 
 
-def test_the_blocks_around_do_bench_apply_to_every_call_and_to_no_set_up(at_do_bench):
+def test_torchs_blocks_around_do_bench_apply_to_every_call_and_to_no_set_up(at_do_bench):
     def use(make):
         instances = [make() for _ in range(3)]
         made = [dict(each.members())["y"] for each in instances]
-        return {(y.dtype, y.requires_grad) for y in made}, {each.call() for each in instances}
+        kinds = {(y.dtype, y.requires_grad) for y in made}
+        return len({y.data_ptr() for y in made}), kinds, {each.call() for each in instances}
 
     found = at_do_bench(with_blocks(BLOCKS), use)
-    assert found == ({(torch.float32, True)}, {(torch.bfloat16, "fast")})
+    assert found == (3, {(torch.float32, True)}, {torch.bfloat16})
 
 
-SWITCHES = """
-    global FAST, CALLS
-    FAST = OPTIONS["fast"] = Config.fast = CONFIG.tiled = True
-    CALLS += 1
+# Each is turned on, read, and turned off.
+SWITCHES = {
+    "a variable": ("os.environ['ON'] = '1'", "'ON' in os.environ", "os.environ.pop('ON', None)"),
+    "a helper's": ("shapes.ON = True", "shapes.ON", "shapes.ON = False"),
+    "torch's": tuple(f"torch.backends.cudnn.benchmark{end}" for end in (" = True", "", " = False")),
+    "a library's": tuple(f"decimal.getcontext().prec {end}" for end in ("= 5", "== 5", "= 28")),
+}
+CLEANUPS = {
+    "finally": """
+    {on}
     try:
-        read = lambda: (FAST, OPTIONS["fast"], Config.fast, CONFIG.tiled, CALLS)
-        return triton.testing.do_bench(read)
+        return triton.testing.do_bench(lambda: {read})
     finally:
-        FAST = OPTIONS["fast"] = Config.fast = CONFIG.tiled = False
-class Config:
-    pass
-OPTIONS, CONFIG, CALLS = {}, Config(), 0
-"""
+        {off}
+""",
+    "with": """
+    with fast():
+        return triton.testing.do_bench(lambda: {read})
+@contextlib.contextmanager
+def fast():
+    {on}
+    try:
+        yield
+    finally:
+        {off}
+""",
+    "except": """
+    {on}
+    try:
+        ms = triton.testing.do_bench(lambda: {read})
+    except:
+        ms = 0
+    {off}
+    return ms
+""",
+}
 
 
-def test_a_switch_that_a_block_turns_off_stays_on_for_the_timing(at_do_bench):
-    def use(make):
-        before = make().call()
-        return before, [make() for _ in range(3)][-1].call()
+@pytest.mark.parametrize("switch", SWITCHES)
+@pytest.mark.parametrize("cleanup", CLEANUPS)
+def test_a_switch_that_a_block_turns_off_stays_on_for_the_timing(tmp_path, cleanup, switch):
+    on, read, off = SWITCHES[switch]
+    script = with_blocks(CLEANUPS[cleanup].format(on=on, read=read, off=off))
+    program = Program(tmp_path, {"s.py": script, "shapes.py": SHAPES})
 
-    before, after = at_do_bench(with_blocks(SWITCHES), use)
-    assert after == (True, True, True, True, before[-1] + 3)
+    def use(make, loader):
+        return [make() for _ in range(3)][-1].call(), loader.shares_inputs
 
-
-def test_a_block_that_undoes_itself_for_the_timing_is_an_error(at_do_bench):
-    blocks = BLOCKS.replace("try:", "try:\n        torch.backends.cudnn.benchmark = True")
-    blocks += "        torch.backends.cudnn.benchmark = False\n"
-    error = at_do_bench(with_blocks(blocks), lambda make: (make(), make()))
-    assert "must put back the value that it found" in str(error)
+    # Shared inputs get the timer that flushes the cache before each call.
+    assert program.serve(program.cases(), use) == [(True, True)]
 
 
 @pytest.mark.parametrize(

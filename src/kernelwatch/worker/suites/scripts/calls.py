@@ -101,10 +101,7 @@ class Call:
         steps = self.steps[self.origin :]
         if not (self.origin or self.test) or not steps or not self.arrays:
             return None
-        # Leaving a block would undo what it has set for the call that is waiting.
-        blocks = (n for step in steps for n in step.nodes if isinstance(n, ast.With | ast.Try))
-        is_plain = not any(step.loops or step.code.co_flags & _SUSPENDS for step in steps)
-        is_plain &= not any(getattr(node, "finalbody", True) for node in blocks)
+        is_plain = not any(s.loops or s.cleanups or s.code.co_flags & _SUSPENDS for s in steps)
         is_plain &= bool(steps[0].code.co_flags & inspect.CO_NEWLOCALS)
         # Any helper may read a global array, which all sets of inputs would share.
         scopes = (_public(step.scope) for step in steps)

@@ -17,8 +17,9 @@ from kernelwatch.worker.suites.asv_classes import run_on_host
 from kernelwatch.worker.suites.instance import Action, Instance, Result, Roles, Skipped
 from kernelwatch.worker.suites.scripts.calls import Call, reached_by
 from kernelwatch.worker.suites.scripts.execution import Execution
+from kernelwatch.worker.suites.scripts.steps import steps_of
 from kernelwatch.worker.suites.scripts.streams import HomeStream
-from kernelwatch.worker.suites.scripts.surroundings import Surroundings
+from kernelwatch.worker.suites.scripts.surroundings import Surroundings, can_be_left
 from kernelwatch.worker.suites.scripts.timers import MADE_UP_MILLISECONDS, Given, OnCall
 
 
@@ -41,7 +42,8 @@ class Closures:
         self._unused: list[Instance] = []
         self._heeded: int | None = None  # which call of the timer is the case, if there are several
         self._calls = 0  # of the timer, when the function last ran to its end
-        self._stream, self._surroundings = HomeStream(), Surroundings(execution.packages)
+        self._stream, self._surroundings = HomeStream(), Surroundings()
+        self.only: OneClosure | None = None  # if another call could undo the waiting one's settings
 
     @classmethod
     def like(
@@ -70,6 +72,8 @@ class Closures:
                 self._unused.append(self._instance(given, caller))
             raise _Enough
 
+        if self.only:
+            return self.only.make()
         if not self._unused:
             with self._surroundings.for_another_call():
                 self._call(take)
@@ -92,7 +96,10 @@ class Closures:
             if not timed:
                 timed.append(given)
                 try:
-                    self._unused.append(self._instance(given, caller))
+                    if can_be_left(steps_of(reversed(_frames_up_from(caller)))):
+                        self._unused.append(self._instance(given, caller))
+                    else:
+                        self.only = OneClosure(self._execution.call(given, caller), self._overrides)
                     with self._execution.answering(None):
                         results.append(work())
                 except (Exception, SystemExit) as error:
@@ -149,12 +156,7 @@ class Closures:
 
     def _instance(self, given: Given, caller: FrameType) -> Instance:
         # A closure may know a tensor by its address alone, so all variables must stay alive.
-        frames = (frame for frame, _ in traceback.walk_stack(caller))
-        ours = globals(), Call.make_again.__globals__
-        theirs = itertools.takewhile(
-            lambda f: all(f.f_globals is not each for each in ours), frames
-        )
-        variables = [item for frame in theirs for item in frame.f_locals.items()]
+        variables = [item for frame in _frames_up_from(caller) for item in frame.f_locals.items()]
         instance = _Closure(given, variables, self._overrides)
         instance.call = self._stream.joined(instance.call)
         return instance
@@ -184,6 +186,13 @@ class OneClosure:
     def restore(self) -> None:
         for array, original in self._originals.values():
             array.assign(original)
+
+
+def _frames_up_from(caller: FrameType) -> list[FrameType]:
+    """Goes as far as the function that we have called."""
+    frames = (frame for frame, _ in traceback.walk_stack(caller))
+    ours = globals(), Call.make_again.__globals__
+    return list(itertools.takewhile(lambda f: all(f.f_globals is not o for o in ours), frames))
 
 
 def _is_a_copy(again: Call, call: Call) -> bool:

@@ -56,7 +56,7 @@ class ScriptLoader:
 
     @property
     def shares_inputs(self) -> bool:
-        return isinstance(self._closures, OneClosure)
+        return isinstance(getattr(self._closures, "only", None) or self._closures, OneClosure)
 
     def describe(self) -> list[Benchmark]:
         of_plots: dict[str, list[Benchmark]] = {}

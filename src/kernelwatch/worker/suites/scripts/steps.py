@@ -58,6 +58,17 @@ class Step:
         return found
 
     @property
+    def cleanups(self) -> list[ast.AST]:
+        """Lists what would run, and might undo a setting, if the call were left by an exception."""
+        found: list[ast.AST] = []
+        for node in self.nodes:
+            if isinstance(node, ast.With):
+                found += [item.context_expr for item in node.items]
+            elif isinstance(node, ast.Try | ast.TryStar):
+                found += [*node.finalbody, *filter(_catches_all, node.handlers)]
+        return found
+
+    @property
     def sweeps(self) -> list[ast.expr]:
         return [each for loop in self.loops for each in sweeps_in(getattr(loop, "iter", loop))]
 
@@ -65,6 +76,10 @@ class Step:
         with contextlib.suppress(Exception):
             return eval(ast.unparse(node), self.scope, self.variables)
         return None
+
+
+def _catches_all(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or "BaseException" in names_in(handler.type)
 
 
 def steps_of(frames: Iterable[FrameType]) -> list[Step]:
