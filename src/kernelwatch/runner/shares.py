@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from kernelwatch.model.case import Case, by_world_size
 from kernelwatch.model.grouping import grouped
 
-# A timed case takes about as many more turns on the GPU than one that reports its own number.
+# A timed case takes several turns on the GPU, and one that reports its own number takes one.
 _WEIGHT_OF_TIMED = 4
 
 

@@ -109,6 +109,7 @@ def test_torchs_blocks_around_do_bench_apply_to_every_call_and_to_no_set_up(at_d
 # Each is turned on, read, and turned off.
 SWITCHES = {
     "a variable": ("os.environ['ON'] = '1'", "'ON' in os.environ", "os.environ.pop('ON', None)"),
+    "its own": ("global FAST; FAST = True", "FAST", "FAST = False"),
     "a helper's": ("shapes.ON = True", "shapes.ON", "shapes.ON = False"),
     "torch's": tuple(f"torch.backends.cudnn.benchmark{end}" for end in (" = True", "", " = False")),
     "a library's": tuple(f"decimal.getcontext().prec {end}" for end in ("= 5", "== 5", "= 28")),

@@ -43,7 +43,11 @@ class Closures:
         self._heeded: int | None = None  # which call of the timer is the case, if there are several
         self._calls = 0  # of the timer, when the function last ran to its end
         self._stream, self._surroundings = HomeStream(), Surroundings()
-        self.only: OneClosure | None = None  # if another call could undo the waiting one's settings
+        self._only: OneClosure | None = None  # if another call could undo this one's settings
+
+    @property
+    def shares_inputs(self) -> bool:
+        return self._only is not None
 
     @classmethod
     def like(
@@ -72,8 +76,8 @@ class Closures:
                 self._unused.append(self._instance(given, caller))
             raise _Enough
 
-        if self.only:
-            return self.only.make()
+        if self._only:
+            return self._only.make()
         if not self._unused:
             with self._surroundings.for_another_call():
                 self._call(take)
@@ -99,7 +103,9 @@ class Closures:
                     if can_be_left(steps_of(reversed(_frames_up_from(caller)))):
                         self._unused.append(self._instance(given, caller))
                     else:
-                        self.only = OneClosure(self._execution.call(given, caller), self._overrides)
+                        self._only = OneClosure(
+                            self._execution.call(given, caller), self._overrides
+                        )
                     with self._execution.answering(None):
                         results.append(work())
                 except (Exception, SystemExit) as error:
@@ -164,6 +170,8 @@ class Closures:
 
 class OneClosure:
     """The instances of a case whose inputs cannot be made again. They all have the same."""
+
+    shares_inputs = True
 
     def __init__(self, call: Call, overrides: Mapping[str, Any]) -> None:
         self._given, self._overrides = call.given, overrides

@@ -56,7 +56,7 @@ class ScriptLoader:
 
     @property
     def shares_inputs(self) -> bool:
-        return isinstance(getattr(self._closures, "only", None) or self._closures, OneClosure)
+        return self._closures is not None and self._closures.shares_inputs
 
     def describe(self) -> list[Benchmark]:
         of_plots: dict[str, list[Benchmark]] = {}
