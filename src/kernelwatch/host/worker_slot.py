@@ -24,6 +24,7 @@ class WorkerSlot:
         self._server: ForkServer | None = None  # of the worker
         self._serves: tuple[object, ...] = ()
         self._bound_to = ""
+        self._crowded_out: dict[tuple[str, str | None], Result] = {}  # by benchmark and provider
 
     def __enter__(self) -> Self:
         self._open_slots.add(self)
@@ -36,6 +37,9 @@ class WorkerSlot:
     def run(self, spec: WorkerSpec, task: Time | Trace, ranks: Ranks | None) -> Result:
         benchmark = task.case.benchmark
         wants_own_process = benchmark.own_process or benchmark.measures_its_process
+        if result := self._crowded_out.get(kind := (benchmark.name, task.case.provider)):
+            # Each try would cost a new worker, for which all the other lanes wait.
+            return result
         while True:
             # CUPTI slows every launch of its process, so the other timers must not come after it.
             loads_cupti = isinstance(task, Time) and task.calibration.timer == "cupti"
@@ -61,6 +65,8 @@ class WorkerSlot:
                 for slot in self._idle:
                     slot.retire()
             else:
+                if reply.out_of_memory and self.turns:
+                    self._crowded_out[kind] = reply.result
                 return replace(_without_processes(reply.result, len(self._idle)), ranks=ranks)
 
     def retire(self) -> None:

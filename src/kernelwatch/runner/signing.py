@@ -38,7 +38,7 @@ class Signer:
     def tasks_ahead(self, build: Build, cases: Iterable[Case]) -> list[tuple[Case, Trace]]:
         """A process takes seconds to start, so where there is room it traces beside the timers."""
         due = (c for c in cases if c in self.expected and not self._samples.record(build, c))
-        return [(c, self._task(build, c, _Wanted())) for c in due if self._can_trace(build, c)]
+        return self._tasks(build, (c for c in due if self._can_trace(build, c)), _Wanted())
 
     def keep(self, build: Build, case: Case, result: Result) -> None:
         self._kept[build, case] = _inspection(result)
@@ -93,7 +93,7 @@ class Signer:
 
     def _alone(self, build: Build, cases: Iterable[Case], wanted: _Wanted) -> _Found:
         traceable = (case for case in by_world_size(cases) if self._can_trace(build, case))
-        tasks = ((case, self._task(build, case, wanted)) for case in traceable)
+        tasks = self._tasks(build, traceable, wanted)
         found = {case: _inspection(result) for case, result in answers(self._host, build, tasks)}
         for case, inspection in found.items():
             self._apply(build, case, inspection)
@@ -112,13 +112,21 @@ class Signer:
     def _side_by_side(self, work: dict[Build, list[Case]], wanted: _Wanted) -> dict[Build, _Found]:
         found = {build: self._traced_ahead(build, cases, wanted) for build, cases in work.items()}
         most = max(min(usable_cores(), _MOST_PROCESSES) // max(len(work), 1), 1)
-        jobs = [
-            (build, [(case, self._task(build, case, wanted)) for case in share])
+        shares = [
+            (build, sorted(share, key=lambda case: case.benchmark.is_timed))
             for build, cases in work.items()
             for share in _shares([case for case in cases if case not in found[build]], most)
         ]
+        ahead = [_warm_ups(share) if wanted and len(shares) > 1 else [] for _, share in shares]
+        jobs = [
+            (build, self._tasks(build, first, _Wanted()) + self._tasks(build, share, wanted))
+            for (build, share), first in zip(shares, ahead, strict=True)
+        ]
         with contextlib.closing(answers_together(self._host, jobs)) as results:
             for index, case, result in results:
+                if ahead[index]:
+                    ahead[index].pop()
+                    continue
                 build = jobs[index][0]
                 found[build][case] = _inspection(result)
                 self._apply(build, case, found[build][case])
@@ -133,6 +141,11 @@ class Signer:
                 found[case] = kept
                 self._apply(build, case, kept)
         return found
+
+    def _tasks(
+        self, build: Build, cases: Iterable[Case], wanted: _Wanted
+    ) -> list[tuple[Case, Trace]]:
+        return [(case, self._task(build, case, wanted)) for case in cases]
 
     def _task(self, build: Build, case: Case, wanted: _Wanted) -> Trace:
         record = self._samples.record(build, case)
@@ -170,3 +183,14 @@ def _needs_the_others_timer(build: Build, case: Case, samples: Samples) -> bool:
 def _shares(cases: Sequence[Case], most: int) -> Iterator[list[Case]]:
     for group in grouped(by_world_size(cases), lambda case: case.world_size).values():
         yield from shares_of(group, most, _CASES_PER_PROCESS)
+
+
+def _warm_ups(share: Sequence[Case]) -> list[Case]:
+    """Picks a case of each provider, to trace without times before any process takes a turn.
+
+    All processes then import and compile at once, where later each would hold up the others.
+    """
+    # A script, or a case with a process of its own, would start afresh.
+    kept = (c for c in share if not (c.benchmark.script or c.benchmark.own_process))
+    alike = grouped((c for c in kept if c.benchmark.is_timed), lambda c: (c.benchmark, c.provider))
+    return [cases[0] for cases in alike.values()]

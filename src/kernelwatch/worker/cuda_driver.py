@@ -40,7 +40,11 @@ def release() -> int:
 
 
 def is_in_use() -> bool:
-    return is_initialised() and any(True for _ in _contexts(_loaded()))
+    if not is_initialised():
+        return False
+    # Listing the contexts waits for the driver's lock, which other processes may hold.
+    _loaded().cuCtxGetCurrent(ctypes.byref(current := ctypes.c_void_p()))
+    return bool(current) or any(True for _ in _contexts(_loaded()))
 
 
 def synchronize() -> None:

@@ -118,3 +118,32 @@ def test_the_gate_gives_the_same_verdicts_from_workers_that_take_turns(tmp_path)
     )
     assert words == ("begin", "end") * (len(words) // 2) and workers[::2] == workers[1::2]
     assert len(set(workers[:4])) == 2
+
+
+GREEDY = """
+import os, pathlib
+from kernelwatch.worker import turns
+
+NOTES = pathlib.Path(os.environ["ASV_CONF_DIR"], "notes")
+
+class OutOfMemoryError(Exception):
+    pass
+
+def track_it(provider, size):
+    if provider == "greedy" and turns.is_shared():
+        (NOTES / f"crowded-{size}").touch()
+        raise OutOfMemoryError("CUDA out of memory")
+    return size
+
+track_it.params, track_it.param_names = [["greedy", "lean"], [*range(1, 11)]], ["provider", "size"]
+"""
+
+
+def test_a_provider_that_runs_out_of_memory_beside_others_is_left_to_run_alone(tmp_path):
+    project = WarmScratch(tmp_path, rounds=1)
+    project.host = Roomy
+    project.hide_torch()
+    commit = project.commit("Base", {"benchmarks/b.py": GREEDY})
+    project.asv("run")
+    assert [each.name for each in tmp_path.glob("notes/crowded-*")] == ["crowded-1"]
+    assert sorted(project.values(commit).values()) == sorted(2 * [*range(1, 11)])

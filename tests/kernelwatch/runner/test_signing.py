@@ -2,7 +2,7 @@
 
 import pytest
 
-from kernelwatch.model.case import Benchmark, cases_of
+from kernelwatch.model.case import Benchmark, Case, cases_of
 from kernelwatch.model.inspection import Inspection
 from kernelwatch.model.record import Launch
 from kernelwatch.model.sample import Calibration, Failure, Sample
@@ -45,3 +45,21 @@ def test_an_early_trace_stands_only_if_a_later_one_would_do_the_same(
     runner.signer.sign(samples := runner.measure(BUILDS, cases, FixedRounds(last=1)))
     assert list(asked.values()) == [traces, traces]
     assert [record.launches[0].code for record in samples.records(*cases)] == ["base", "head"]
+
+
+def test_each_process_warms_its_providers_up_before_it_times_any_launch(monkeypatch):
+    def answer(build, task):
+        if not isinstance(task, Trace):
+            return Sample({"value": 1.0}, Calibration("graph"), launches=(Launch("k"),))
+        # Like an autotuner's, the first call is no guide.
+        return Inspection((Launch("k", code="timed" if task.wanted else "cold", seconds=1e-6),))
+
+    monkeypatch.setattr("kernelwatch.runner.signing.usable_cores", lambda: 2)
+    benchmark = Benchmark("b.time_it", "seconds", type="time", param_names=("provider", "n"))
+    cases = [Case(benchmark, (provider, str(n))) for provider in "abcd" for n in range(20)]
+    runner = Runner(host := FakeHost(answer, GPU), for_storage=True)
+    samples = runner.measure(BUILDS[:1], cases, FixedRounds(last=1))
+    traced = [tasks for _, tasks in host.processes if isinstance(tasks[0], Trace)]
+    assert [[t.case.provider for t in tasks[:2]] for tasks in traced] == [["a", "b"], ["c", "d"]]
+    assert all([bool(t.wanted) for t in tasks] == 2 * [False] + 40 * [True] for tasks in traced)
+    assert {samples.record(BUILDS[0], case).launches[0].code for case in cases} == {"timed"}

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import textwrap
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
@@ -15,6 +16,8 @@ from kernelwatch.worker.suites.constants import Holder, assignments, is_about_ca
 from kernelwatch.worker.suites.paths import as_in_checkout
 
 CONSTANTS = (bool, int, float, str, bytes)
+# Many benchmarks share a helper, whose end takes long to find. A closure may hold tensors.
+_SOURCES = weakref.WeakKeyDictionary[Any, str]()
 
 
 class Reach(Protocol):
@@ -130,7 +133,7 @@ def _parse(code: Any) -> ast.AST | None:
     if isinstance(code, ast.AST):
         return code
     try:
-        source = inspect.getsource(code)
+        source = _SOURCES[code] = _SOURCES.get(code) or inspect.getsource(code)
     except (OSError, TypeError):
         return None
     try:
