@@ -1,4 +1,4 @@
-"""Gates changes to an autotuned kernel on a GPU: autotuned.py FLA_CHECKOUT
+"""Gates changes to an autotuned kernel on a GPU: autotuned.py FLA_CHECKOUT [COMMENTS]
 
 It works on a clone of flash-linear-attention, with the benchmark script of its `l2norm` as it is.
 """
@@ -43,7 +43,7 @@ def gate(clone: Path, title: str, old: str, new: str) -> dict[str, Any]:
     done = subprocess.run(command, cwd=clone, capture_output=True, text=True, check=False)
     file.write_text(before)
     found: dict[str, Any] = json.loads(report.read_text())
-    print(f"{title}: exit {done.returncode} in {time.monotonic() - started:.0f} s")
+    print(f"{title}: exit {done.returncode} in {time.monotonic() - started:.1f} s")
     for case in (each for each in found["cases"] if each["evidence"]):
         sides = [
             (each.get("signature"), [choice["config"] for choice in each.get("choices", ())])
@@ -55,7 +55,7 @@ def gate(clone: Path, title: str, old: str, new: str) -> dict[str, Any]:
     return found
 
 
-def main(checkout: str) -> None:
+def main(checkout: str, comments: str = "10") -> None:
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "fla")
         subprocess.run(["git", "clone", "--quiet", checkout, clone], check=True)
@@ -63,7 +63,7 @@ def main(checkout: str) -> None:
         identity = "-c", "user.name=Trial", "-c", "user.email=trial@example.com"
         for command in ["add", "--all"], [*identity, "commit", "--quiet", "-m", "Set up"]:
             subprocess.run(["git", *command], cwd=clone, check=True)
-        for number in range(1, 11):
+        for number in range(1, int(comments) + 1):
             found = gate(
                 clone, f"comment {number}", "BT_LIST =", "# A comment\n" * number + "BT_LIST ="
             )
@@ -86,4 +86,4 @@ def main(checkout: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

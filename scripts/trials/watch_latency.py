@@ -20,18 +20,20 @@ from scratch_clone import TRITON, Clone
 CASE = "rmsnorm.Tokens.time_forward('triton', False, 1024)"
 SCALE = "    scale = tl.rsqrt(tl.sum(squares, 1, keep_dims=True) * (1.0 / HIDDEN) + eps)\n"
 # It changes no bit of the result, which the compiler cannot know.
-DELAY = "    for _ in range(300):\n        scale = tl.maximum(scale, tl.sin(scale) - 2.0)\n"
+DELAY = "    for _ in range({}):\n        scale = tl.maximum(scale, tl.sin(scale) - 2.0)\n"
 # Each follows the line that computes the scale, and has the exit code that it should get.
 EDITS = [
     ("a comment", "    # One for each row.\n", 0),
-    ("a slowdown", DELAY, 1),
+    ("a slowdown", DELAY.format(2), 1),
+    ("a huge one", DELAY.format(300), 1),
     ("the comment again", "    # One for each row.\n", 0),
-    ("the slowdown again", DELAY, 1),
+    ("the slowdown again", DELAY.format(2), 1),
+    ("the huge one again", DELAY.format(300), 1),
     ("a wrong kernel", "    scale *= 1.5\n", 1),
     ("an illegal address", "    out += 2**44\n", 1),
     ("a syntax error", "    scale = (\n", 1),
 ]
-MOST_SECONDS = 68
+MOST_SECONDS = 120
 
 
 def main() -> int:

@@ -5,10 +5,13 @@ comment     the gate on a comment in the same file
 docs        the gate on a change to the README
 catch-up    catch-up on a commit that changes the Triton RMSNorm, after one round of its parent.
             Then 18 of that commit's cases are timed again, together and each on its own.
+
+With --release, another version of the tracker runs the same commands on today's suite.
 """
 
 import argparse
 import contextlib
+import os
 import re
 import tempfile
 from collections import Counter
@@ -36,7 +39,8 @@ MORE_WARPS = TRITON, "min(max(warps, 4), 32)", "32"
 EIGHTEEN = r"Tokens.time_forward\('(triton|cuda|vllm)', \w+, (128|512|1024)\)"
 
 
-def catch_up(clone: Clone) -> None:
+def catch_up(clone: Clone) -> tuple[str, dict[object, Record]]:
+    """Returns the commit, and its records."""
     # A history of two commits, so that there is no backlog.
     clone.git("checkout", "--quiet", "--detach", clone.base)
     clone.base = clone.git("commit-tree", "-m", "The parent", "HEAD^{tree}")
@@ -59,7 +63,7 @@ def catch_up(clone: Clone) -> None:
         f"{signed} of {len(records)} cases signed, {with_times} of {len(timed)} with launch times"
     )
     print(f"evidence: {path.stat().st_size:,} bytes", flush=True)
-    independence(clone, head, {record.key: record for record in records})
+    return head, {record.key: record for record in records}
 
 
 def independence(clone: Clone, commit: str, in_suite: dict[object, Record]) -> None:
@@ -90,12 +94,17 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("trials", nargs="+", choices=[*GATES, "catch-up"])
+    parser.add_argument("--release", type=Path, help="the `src` folder of that version")
     args = parser.parse_args()
+    if args.release:
+        os.environ["PYTHONPATH"] = str(args.release.resolve())
     for trial in args.trials:
         with tempfile.TemporaryDirectory() as scratch:
             clone = Clone(Path(scratch, "clone"), {})
             if trial == "catch-up":
-                catch_up(clone)
+                measured = catch_up(clone)
+                if not args.release:
+                    independence(clone, *measured)
                 continue
             report = clone.gate(clone.branch(trial, GATES[trial]))
             print(report["log"])
