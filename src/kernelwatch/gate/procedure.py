@@ -1,8 +1,10 @@
 """From two builds to an outcome. Every case that ran at BASE is compared, or let go by name."""
 
 import contextlib
+import importlib
 import re
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from kernelwatch.compare.pair import Comparison
@@ -53,6 +55,10 @@ class Options:
 
 def gate(project: Project, pair: Pair, options: Options, progress: Progress) -> Outcome:
     project.wanted = (*(name for name, _ in options.only), *options.bench.texts)
+    with ThreadPoolExecutor() as pool:
+        # The verdict would wait for it, and now the host only waits for a fork server.
+        pool.submit(importlib.import_module, "scipy.special")
+        project.host.system(pair.head.environment)
     if not options.always and pair.is_identical:
         return _Gate(project.host, pair.described(project), options, progress).without_measuring()
     with on_the_gpu(project, pair, progress) as described:
