@@ -2,7 +2,8 @@
 
 comment     a change to a comment, many times over: verdicts and wall time
 slowdowns   small delays in the kernel, sized with CUPTI, and how many the gate catches
-same-code   slowdowns that leave the machine code as it is: an argument, a table and host time
+same-code   slowdowns that leave the machine code as it is: an argument and a table
+host-work   more Python before a launch. It is alone, since a failed gate lets host times go.
 """
 
 import argparse
@@ -145,29 +146,32 @@ def slowdowns(clone: Clone, delays: list[int]) -> None:
 
 def same_code(clone: Clone) -> None:
     walk = "src/llm_kernels/_walk.py"
-    edits = [
-        (walk, "TURNS = 1000", "TURNS = 1020"),
-        (walk, "[1000] * 8", "[1020] * 8"),
-        before_launch("sum(range(300))"),
-    ]
-    report = clone.gate(
-        clone.branch("Do more work", *edits), r"Walk|Tokens.time_forward\('cuda', False, 1024\)"
-    )
+    edits = (walk, "TURNS = 1000", "TURNS = 1020"), (walk, "[1000] * 8", "[1020] * 8")
+    print_cases(clone.gate(clone.branch("Do more work", *edits), "Walk"))
+
+
+def host_work(clone: Clone) -> None:
+    head = clone.branch("Do more on the host", before_launch("sum(range(600))"))
+    print_cases(clone.gate(head, r"Tokens.time_forward\('cuda', False, 1024\)"))
+
+
+def print_cases(report: dict[str, Any]) -> None:
     print_findings(report)
     rows = []
     for case in (case for case in report["cases"] if not case["peer"]):
         if evidence := case["evidence"]:
             signatures = {str(side.get("signature")) for side in evidence.values()}
             print(case["benchmark"], *case["params"], "has the signatures", *signatures)
-        rows.append([case["benchmark"], *case["params"][-1:], case["ratio"], case["verdict"]])
-    print(tabulate(rows, ["series", "case", "ratio", "verdict"], floatfmt=".3f"))
+        facts = (case[name] for name in ("before", "ratio", "verdict"))
+        rows.append([case["benchmark"], *case["params"][-1:], *facts])
+    print(tabulate(rows, ["series", "case", "before", "ratio", "verdict"], floatfmt=".4g"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("trial", choices=["comment", "slowdowns", "same-code"])
+    parser.add_argument("trial", choices=["comment", "slowdowns", "same-code", "host-work"])
     parser.add_argument("--runs", type=int, default=20, help="of the comment trial")
     parser.add_argument("--cycles", type=int, nargs="+", default=[100, 400], help="the delays")
     args = parser.parse_args()
@@ -178,8 +182,10 @@ def main() -> None:
             comment(clone, args.runs)
         elif args.trial == "slowdowns":
             slowdowns(clone, args.cycles)
-        else:
+        elif args.trial == "same-code":
             same_code(clone)
+        else:
+            host_work(clone)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 PROJECT = Path(__file__).resolve().parents[2]
+# The `src` folder of another release, whose tracker then runs the commands.
+RELEASE = {"PYTHONPATH": path} if (path := os.environ.get("TRIAL_RELEASE")) else {}
 KERNEL, TILING, EAGER, TRITON = (
     f"src/llm_kernels/rmsnorm/{n}" for n in ("rmsnorm.cu", "_cuda.py", "_eager.py", "_triton.py")
 )
@@ -60,7 +62,7 @@ class Clone:
         streams = dict.fromkeys(["stdout", "stderr"], subprocess.PIPE)
         options = {
             "cwd": self.folder,
-            "env": os.environ | {"PYTHONUNBUFFERED": "1"} | environ,
+            "env": os.environ | {"PYTHONUNBUFFERED": "1"} | RELEASE | environ,
             "text": True,
             **streams,
         }

@@ -6,18 +6,17 @@ docs        the gate on a change to the README
 catch-up    catch-up on a commit that changes the Triton RMSNorm, after one round of its parent.
             Then 18 of that commit's cases are timed again, together and each on its own.
 
-With --release, another version of the tracker runs the same commands on today's suite.
+To run the same commands with another release, name its `src` folder in TRIAL_RELEASE.
 """
 
 import argparse
 import contextlib
-import os
 import re
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-from scratch_clone import COMMENT, REGISTER_CAP, TRITON, Clone
+from scratch_clone import COMMENT, REGISTER_CAP, RELEASE, TRITON, Clone
 from tabulate import tabulate
 
 from kernelwatch.model.case import Case, all_series, cases_of
@@ -94,16 +93,13 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("trials", nargs="+", choices=[*GATES, "catch-up"])
-    parser.add_argument("--release", type=Path, help="the `src` folder of that version")
     args = parser.parse_args()
-    if args.release:
-        os.environ["PYTHONPATH"] = str(args.release.resolve())
     for trial in args.trials:
         with tempfile.TemporaryDirectory() as scratch:
             clone = Clone(Path(scratch, "clone"), {})
             if trial == "catch-up":
                 measured = catch_up(clone)
-                if not args.release:
+                if not RELEASE:
                     independence(clone, *measured)
                 continue
             report = clone.gate(clone.branch(trial, GATES[trial]))
