@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 
@@ -63,8 +63,6 @@ class Sharing:
         timing: list[tuple[Build, Sequence[tuple[Case, Task]]]] = [*now, *later * (rounds - 1)]
         traces = ((build, self._signer.tasks_ahead(build, cases)) for build, cases in shares)
         jobs = timing + [(build, tasks) for build, tasks in traces if tasks and can_trace]
-        awaited = Counter(case for _, cases in shares for case in cases)
-        arrived = defaultdict[Case, list[tuple[Build, Result]]](list)
         with contextlib.closing(answers_together(self._host, jobs)) as results:
             for index, case, result in results:
                 build = jobs[index][0]
@@ -72,31 +70,18 @@ class Sharing:
                     self._signer.keep(build, case, result)
                 elif index >= len(shares):
                     self._ahead[build, case].append(result)
-                else:
-                    arrived[case].append((build, result))
-                    if len(arrived[case]) == awaited[case]:
-                        yield from self._standing(case, arrived.pop(case))
-
-    def _standing(
-        self, case: Case, results: list[tuple[Build, Result]]
-    ) -> Generator[tuple[Build, Case, Result], None, None]:
-        """The first sets the calls of all graphs. A far slower build has planned the fewest."""
-        for build, result in sorted(results, key=lambda each: _calibration(each[1]).calls or 0):
-            if self._stands(build, case, result):
-                yield build, case, result
+                elif self._stands(build, case, result):
+                    yield build, case, result
 
     def _stands(self, build: Build, case: Case, result: Result) -> bool:
         if _may_be_crowded_out(result):
             self._solitary.add(case)
             return False
-        own, due = _calibration(result), self._task(build, case).calibration
+        own = result.answer.calibration if isinstance(result.answer, Sample) else Calibration()
+        due = self._task(build, case).calibration
         # Two builds that plan a graph at once may choose different numbers of calls.
         has_its_calls = own.timer != "graph" or due.calls in (None, own.calls)
         return has_its_calls and (own.timer is None or due.timer in (None, own.timer))
-
-
-def _calibration(result: Result) -> Calibration:
-    return result.answer.calibration if isinstance(result.answer, Sample) else Calibration()
 
 
 def _may_be_crowded_out(result: Result) -> bool:

@@ -178,7 +178,7 @@ def test_what_goes_wrong_beside_other_processes_is_measured_alone_and_not_held_a
     host.lane_count = 2
     samples = Runner(host).measure([BASE, HEAD], [crowded, planned], FixedRounds(last=1))
     assert all(each.is_ok and not each.failures for each in samples.tallies(crowded))
-    assert [(r.calls, r.processes) for r in samples.records(planned)] == [(32, 1)] * 2
+    assert [(r.calls, r.processes) for r in samples.records(planned)] == [(64, 1)] * 2
 
 
 def test_a_wrong_output_beside_other_processes_counts_although_the_next_process_is_right():
