@@ -151,7 +151,7 @@ def same_code(clone: Clone) -> None:
 
 
 def host_work(clone: Clone) -> None:
-    head = clone.branch("Do more on the host", before_launch("sum(range(600))"))
+    head = clone.branch("Do more on the host", before_launch("sum(range(300))"))
     print_cases(clone.gate(head, r"Tokens.time_forward\('cuda', False, 1024\)"))
 
 
