@@ -79,12 +79,15 @@ print(json.dumps([seconds(case) for case in json.loads(sys.argv[1])]))
 
 
 def cupti_seconds(clone: Clone) -> list[float]:
-    """Of the checked-out kernel, over the sweep."""
+    """Of the checked-out kernel, over the sweep. One process can be several percent off."""
     paths = os.pathsep.join(str(clone.folder / name) for name in ("src", "scripts/figures"))
-    done, _ = clone.python("-c", SIZING, json.dumps(SWEEP), PYTHONPATH=paths)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return json.loads(done.stdout.splitlines()[-1])
+    processes = []
+    for _ in range(3):
+        done, _ = clone.python("-c", SIZING, json.dumps(SWEEP), PYTHONPATH=paths)
+        if done.returncode:
+            sys.exit(done.stderr)
+        processes.append(json.loads(done.stdout.splitlines()[-1]))
+    return [statistics.median(each) for each in zip(*processes, strict=True)]
 
 
 def time_verdicts(report: dict[str, Any]) -> dict[tuple[str, ...], Any]:
