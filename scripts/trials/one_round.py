@@ -18,7 +18,7 @@ from kernelwatch.gate.outcome import Outcome
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.kernelwatch.runner.simulated import simulated_gate
 
-# The timer, the metric, its threshold, and deviations between processes that an H100 has shown.
+# The timer, the metric, its threshold, and deviations between processes that GPU hosts have shown.
 CLOCKS = [
     ("graph", "value", 0.01, 0.001),
     ("graph", "value", 0.01, 0.003),
@@ -26,6 +26,8 @@ CLOCKS = [
     ("steps", "value", 0.1, 0.05),
     ("graph", "host_time", 0.1, 0.03),
     ("graph", "host_time", 0.1, 0.05),
+    ("graph", "host_time", 0.1, 0.1),
+    ("graph", "host_time", 0.1, 0.2),
 ]
 THRESHOLDS = [0, 1.5, 2, 3]
 CHANCE = random.Random(0)

@@ -15,7 +15,9 @@ from kernelwatch.model.record import Origin, Record
 
 # How much worse one process a side may be, in thresholds, and the slowdown that is then to be as
 # surely caught after any other number of processes. The host's clock is far noisier.
-ON_THE_DEVICE, ON_THE_HOST, CLOSELY = (0.5, 1.5), (0.75, 2.0), (0.05, 1.25)
+ON_THE_DEVICE, ON_THE_HOST, _CLOSELY = (0.5, 1.5), (0.75, 2.0), (0.05, 1.25)
+# At a usual noise between processes, the two numbers of a pair lie so many deviations apart.
+_DEVIATIONS = 2.5
 
 
 def ran_the_same_code(before: Record | None, after: Record | None) -> bool:
@@ -42,6 +44,15 @@ def agree(
     processes = 2 / (1 / len(before) + 1 / len(after))
     allowed = min(to_catch - (to_catch - at_first) / math.sqrt(processes), 1)
     return 1 / (1 + verdict.threshold) < cost < 1 + allowed * verdict.threshold
+
+
+def agree_closely(before: Sequence[float], after: Sequence[float], verdict: Verdict) -> bool:
+    """On a busy host, medians often agree by chance, so the limit narrows with the noise seen."""
+    sides = [each for each in (before, after) if len(each) > 1 and min(each) > 0]
+    noise = statistics.fmean([statistics.stdev(map(math.log, each)) for each in sides] or [0])
+    at_first, to_catch = _CLOSELY
+    at_first = min(at_first, to_catch - _DEVIATIONS * noise / verdict.threshold)
+    return agree(before, after, verdict, (at_first, to_catch))
 
 
 def is_a_shorter_tail(series: Series, verdict: Verdict | None) -> bool:

@@ -22,6 +22,7 @@ class _Suspect:
     alpha: float  # of each look
     is_early: bool
     rounds: int = 0
+    earlier: int = 0  # how many processes of each side had a part in picking it
 
 
 class Confirmations:
@@ -31,6 +32,7 @@ class Confirmations:
         self._flagged: set[Series] = set()
         self.open: dict[Series, _Suspect] = {}
         self.confirmed: set[Series] = set()
+        self._unproven: dict[Series, _Suspect] = {}
 
     def flag(self, series: Iterable[Series], is_early: bool = False) -> None:
         """A series is flagged once, apart from an early flag on the word of a single process."""
@@ -39,7 +41,8 @@ class Confirmations:
             self._alpha /= 2
             planned = (*(_EARLY_LOOKS if is_early else _LOOKS), self._most_rounds)
             looks = sorted({min(each, self._most_rounds) for each in planned})
-            alpha = self._alpha / len(suspects) / len(looks)
+            # Unless it can be flagged again, a suspect keeps a share for `last_look`.
+            alpha = self._alpha / len(suspects) / (len(looks) + (not is_early))
             self.open |= {each: _Suspect(looks, alpha, is_early) for each in suspects}
 
     def can_flag(self, series: Series) -> bool:
@@ -58,10 +61,22 @@ class Confirmations:
             has_faded = self._kind == "faster" and comparison.status != "faster"
             has_faded &= series not in self._keeps_faded
             is_look = suspect.rounds in suspect.looks
-            if has_faded or (is_look and self._is_over(comparison, suspect)):
+            if has_faded or (is_look and self._look(comparison, suspect)):
                 del self.open[series]
-                if suspect.is_early and series not in self.confirmed:
+                if series in self.confirmed:
+                    continue
+                if suspect.is_early:
                     self._flagged.remove(series)
+                else:
+                    suspect.earlier = min(map(len, _sides(comparison))) - suspect.rounds
+                    self._unproven[series] = suspect
+
+    def last_look(self, judged: Iterable[Comparison]) -> None:
+        """Judges the former suspects once more, by all their processes since they were flagged."""
+        for comparison in judged:
+            if suspect := self._unproven.pop(comparison.series, None):
+                suspect.rounds = min(map(len, _sides(comparison))) - suspect.earlier
+                self._look(comparison, suspect)
 
     def held_to(self, comparison: Comparison) -> Comparison:
         """A series is undecided where all processes together and the fresh ones alone disagree."""
@@ -70,19 +85,21 @@ class Confirmations:
             return comparison
         return comparison.overruled("undecided")
 
-    def _is_over(self, comparison: Comparison, suspect: _Suspect) -> bool:
+    def _look(self, comparison: Comparison, suspect: _Suspect) -> bool:
+        """Confirms the suspect if it can, and says whether its rounds are over."""
         series = comparison.series
         if (pooled := comparison.verdict) is None or not (
             pooled.is_open or pooled.kind == self._kind
         ):
             return True
-        before, after = (
-            process_values(point.record, series.metric)[-suspect.rounds :]
-            for point in (comparison.before, comparison.after)
-            if point.record
-        )
+        before, after = (values[-suspect.rounds :] for values in _sides(comparison))
         fresh = judge(before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha)
         if fresh.kind == pooled.kind == self._kind:
             self.confirmed.add(series)
             return True
         return suspect.rounds == suspect.looks[-1] or (suspect.is_early and not fresh.is_large)
+
+
+def _sides(comparison: Comparison) -> list[list[float]]:
+    records = comparison.before.record, comparison.after.record
+    return [process_values(each, comparison.series.metric) if each else [] for each in records]

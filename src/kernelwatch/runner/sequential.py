@@ -11,8 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from kernelwatch.compare.agreement import (
-    CLOSELY,
-    agree,
+    agree_closely,
     is_a_shorter_tail,
     is_host_timed,
     ran_the_same_code,
@@ -87,6 +86,8 @@ class Sequential(StoppingRule):
         else:
             confirmations.review(judged)
             gains.review(judged)
+            if not self._overtime:
+                confirmations.last_look(judged)
         # Further processes can put a confirmed slowdown in doubt again.
         slower = {each.series for each in judged if _looks_slower(each)} & confirmations.confirmed
         self._has_failed = self._is_wrong or not all(map(self._is_accepted, slower))
@@ -101,8 +102,7 @@ class Sequential(StoppingRule):
         if self._has_failed:
             gains.open.clear()
         if not (screened or confirmations.open or gains.open):
-            held = map(self._held, judged)
-            screened = cases_of(each.series for each in held if each.blocks or self._may_gain(each))
+            screened = cases_of(each.series for each in judged if self._needs_overtime(each))
             if self._has_failed or not (screened and self._overtime):
                 return []
             self._overtime -= 1
@@ -161,6 +161,12 @@ class Sequential(StoppingRule):
         series, after = comparison.series, comparison.after.record
         is_gain = comparison.status == "faster" and not comparison.quarantined
         return is_gain and (is_host_timed(series, after) or series in self._hoped_for)
+
+    def _needs_overtime(self, comparison: Comparison) -> bool:
+        """A slowdown that only its fresh processes leave in doubt gets more of them."""
+        is_unproven = _looks_slower(comparison) and not self._is_accepted(comparison.series)
+        held = self._held(comparison)
+        return is_unproven or held.blocks or self._may_gain(held)
 
     def _may_gain(self, comparison: Comparison) -> bool:
         """Says whether an undecided series that looks faster could still supply the first gain."""
@@ -224,7 +230,7 @@ class Sequential(StoppingRule):
         if verdict.is_settled:
             old, new = (process_values(each, series.metric) for each in (before, after))
             is_strict = len(self._cases) <= _FEW_CASES and _is_typical_host_time(series, after)
-            is_settled = not is_strict or agree(old, new, verdict, CLOSELY)
+            is_settled = not is_strict or agree_closely(old, new, verdict)
             return replace(comparison, verdict=replace(verdict, is_settled=is_settled))
         if min(before.processes, after.processes) < 2:
             comparison = comparison.overruled("undecided")

@@ -127,6 +127,26 @@ def test_host_time_that_is_slower_by_one_and_a_half_thresholds_is_never_the_same
     assert set().union(*statuses) <= {"slower", "undecided"} and exits.count(1) >= 0.8 * runs
 
 
+def test_a_busy_host_seldom_passes_a_slowdown_by_chance():
+    def exits(factor):
+        sides = ((noisy(s, 0.12), noisy(s + 1000, 0.12, factor)) for s in range(1, 61))
+        return Counter(host_times(*each, 1)[1] for each in sides)
+
+    assert exits(1.22)[1] >= 48
+    assert exits(1) == {0: 60}
+
+
+@pytest.mark.parametrize(("later", "exit_code"), [(1.2, 1), (1.0, 0)])
+def test_a_suspect_whose_fresh_processes_were_too_noisy_is_judged_again_by_more(later, exit_code):
+    def side(factor, afterwards):
+        # Three rounds raise the suspicion, and the next twelve scatter widely.
+        scatter = [*(1, 1.001, 1.002), *(0.7, 1, 1.4) * 4]
+        values = iter([factor * each for each in scatter] + [afterwards, 1.01 * afterwards] * 12)
+        return lambda key, process: next(values)
+
+    assert host_times(side(1, 1), side(1.2, later), 1)[1] == exit_code
+
+
 def test_a_large_suite_measures_few_host_times_again():
     _, exit_code, log = host_times(noisy(1, 0.03), noisy(2, 0.03), 100)
     assert exit_code == 0 and sum(len(cases) for _, cases in log) < 2 * 120
