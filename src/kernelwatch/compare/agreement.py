@@ -16,8 +16,7 @@ from kernelwatch.model.record import Origin, Record
 # How much worse one process a side may be, in thresholds, and the slowdown that is then to be as
 # surely caught after any other number of processes. The host's clock is far noisier.
 ON_THE_DEVICE, ON_THE_HOST, _CLOSELY = (0.5, 1.5), (0.75, 2.0), (0.05, 1.25)
-# At a usual noise between processes, the two numbers of a pair lie so many deviations apart.
-_DEVIATIONS = 2.5
+_MOST_NOISE = 0.75  # between processes, in thresholds
 
 
 def ran_the_same_code(before: Record | None, after: Record | None) -> bool:
@@ -47,12 +46,10 @@ def agree(
 
 
 def agree_closely(before: Sequence[float], after: Sequence[float], verdict: Verdict) -> bool:
-    """On a busy host, medians often agree by chance, so the limit narrows with the noise seen."""
+    """On a busy host, medians agree by chance too often to settle anything."""
     sides = [each for each in (before, after) if len(each) > 1 and min(each) > 0]
     noise = statistics.fmean([statistics.stdev(map(math.log, each)) for each in sides] or [0])
-    at_first, to_catch = _CLOSELY
-    at_first = min(at_first, to_catch - _DEVIATIONS * noise / verdict.threshold)
-    return agree(before, after, verdict, (at_first, to_catch))
+    return noise < _MOST_NOISE * verdict.threshold and agree(before, after, verdict, _CLOSELY)
 
 
 def is_a_shorter_tail(series: Series, verdict: Verdict | None) -> bool:

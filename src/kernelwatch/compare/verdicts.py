@@ -54,11 +54,12 @@ def judge(
     threshold: float,
     higher_is_better: bool = False,
     alpha: float = CASE_ALPHA,
+    paired: bool = False,
 ) -> Verdict:
     """A change must be certain at `alpha` and reach the threshold. "same" must rule one out."""
-    change = ratio_interval(before, after, CASE_ALPHA)
+    change = ratio_interval(before, after, CASE_ALPHA, paired)
     shown = Verdict("undecided", change, threshold, higher_is_better)
-    strict = change if alpha == CASE_ALPHA else ratio_interval(before, after, alpha)
+    strict = change if alpha == CASE_ALPHA else ratio_interval(before, after, alpha, paired)
     cost = replace(shown, change=strict).cost
     is_certain = not cost.low <= 1 <= cost.high or _lie_apart(before, after, threshold)
     if is_certain and shown.is_large:

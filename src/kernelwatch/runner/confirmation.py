@@ -7,6 +7,7 @@ and however often screening looked.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from kernelwatch.compare.agreement import is_host_timed
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.compare.verdicts import SUITE_ALPHA, Kind, judge
 from kernelwatch.model.case import Series
@@ -93,7 +94,10 @@ class Confirmations:
         ):
             return True
         before, after = (values[-suspect.rounds :] for values in _sides(comparison))
-        fresh = judge(before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha)
+        paired = is_host_timed(series, comparison.after.record)
+        fresh = judge(
+            before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha, paired
+        )
         if fresh.kind == pooled.kind == self._kind:
             self.confirmed.add(series)
             return True

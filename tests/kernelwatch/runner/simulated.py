@@ -18,7 +18,7 @@ BUILDS = Build("base"), Build("head")
 
 
 def judged(series, before, after):
-    return compare(series, series.point(before), series.point(after), Settings())
+    return compare(series, series.point(before), series.point(after), Settings(), in_turns=True)
 
 
 def simulated_gate(

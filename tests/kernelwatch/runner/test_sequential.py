@@ -136,15 +136,27 @@ def test_a_busy_host_seldom_passes_a_slowdown_by_chance():
     assert exits(1) == {0: 60}
 
 
+def test_noise_that_both_sides_share_in_each_round_hides_no_slowdown():
+    def side(seed, own_seed, factor):
+        host, own = random.Random(seed), noisy(own_seed, 0.02, factor)
+        return lambda key, process: host.uniform(1, 3) * own(key, process)
+
+    def exits(factor):
+        return [host_times(side(s, s, 1), side(s, -s, factor), 1)[1] for s in range(1, 21)]
+
+    assert set(exits(1.2)) == {1} and set(exits(1)) == {0}
+
+
 @pytest.mark.parametrize(("later", "exit_code"), [(1.2, 1), (1.0, 0)])
 def test_a_suspect_whose_fresh_processes_were_too_noisy_is_judged_again_by_more(later, exit_code):
-    def side(factor, afterwards):
+    def side(factor, noise, afterwards):
         # Three rounds raise the suspicion, and the next twelve scatter widely.
-        scatter = [*(1, 1.001, 1.002), *(0.7, 1, 1.4) * 4]
+        scatter = [1, 1.001, 1.002, *noise * 4]
         values = iter([factor * each for each in scatter] + [afterwards, 1.01 * afterwards] * 12)
         return lambda key, process: next(values)
 
-    assert host_times(side(1, 1), side(1.2, later), 1)[1] == exit_code
+    base, head = side(1, (0.7, 1, 1.4), 1), side(1.2, (1.4, 1, 0.7), later)
+    assert host_times(base, head, 1)[1] == exit_code
 
 
 def test_a_large_suite_measures_few_host_times_again():
