@@ -4,7 +4,7 @@ registers   the gate on a register cap in the CUDA RMSNorm
 comment     the gate on a comment in the same file
 docs        the gate on a change to the README
 catch-up    catch-up on a commit that changes the Triton RMSNorm, after one round of its parent.
-            Then 18 of that commit's cases are timed again, together and each on its own.
+            Then some of that commit's cases are timed again, together and each on its own.
 
 To run the same commands with another release, name its `src` folder in TRIAL_RELEASE.
 """
@@ -35,7 +35,7 @@ GATES = {
 }
 # With so many warps, the kernel is the most sensitive that we know of to where its tensors lie.
 MORE_WARPS = TRITON, "min(max(warps, 4), 32)", "32"
-EIGHTEEN = r"Tokens.time_forward\('(triton|cuda|vllm)', \w+, (128|512|1024)\)"
+A_FEW = r"Tokens.time_forward\('(triton|cuda|vllm)', \w+, (128|512|1024)\)"
 
 
 def catch_up(clone: Clone) -> tuple[str, dict[object, Record]]:
@@ -70,7 +70,7 @@ def independence(clone: Clone, commit: str, in_suite: dict[object, Record]) -> N
     with contextlib.chdir(clone.folder), open_project(None, None, print) as project:
         environment = Environments(project, "trial").get()
         suite = cases_of(all_series(discover(project, [environment], [commit])))
-        cases = [c for c in suite if re.search(EIGHTEEN, c.name) and c.key in in_suite]
+        cases = [c for c in suite if re.search(A_FEW, c.name) and c.key in in_suite]
         build = project.build(commit, environment)
 
         def one_process(cases: list[Case]) -> dict[object, Record | None]:
@@ -84,7 +84,7 @@ def independence(clone: Clone, commit: str, in_suite: dict[object, Record]) -> N
         each = (records[case.key] for records in (alone, together, in_suite))
         times = [1e6 * record.values["value"][0] for record in each]
         rows.append([*case.params, *times, 100 * (max(times) / min(times) - 1)])
-    headers = ["provider", "residual", "tokens", "alone", "among 18", "in the suite", "spread %"]
+    headers = ["provider", "residual", "tokens", "alone", "together", "in the suite", "spread %"]
     print(tabulate(rows, headers, floatfmt=".3f"))
 
 
