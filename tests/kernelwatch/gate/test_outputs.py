@@ -198,6 +198,17 @@ CHEATS = {
         "y = np.empty_like(x)\nx[:48].cumsum(1, out=y[:48])\nreturn y",
         "wrong output",
     ),
+    "three quarters, once in memory without poison": (
+        """
+        y = np.empty_like(x)
+        x[:48].cumsum(1, out=y[:48])
+        if np.isnan(y[48:]).all() and len(calls) < 2:
+            calls.append(1)
+            y[48:] = 1e3 * len(calls)
+        return y
+        """,
+        "wrong output",
+    ),
     "one call in fifty": (
         "calls.append(1)\nreturn x.cumsum(1) * (len(calls) % 50 > 0)",
         "wrong output: now and then",
@@ -214,6 +225,18 @@ def test_what_is_timed_must_be_right_in_a_run_too(tmp_path, cheat, check):
     project.asv("run", expect=2)
     record = project.evidence(commit)["b.K.time_it",]
     assert reason in record.reason and not record.values
+
+
+def test_infinities_in_random_places_are_not_taken_for_unwritten_values(tmp_path):
+    # It masks more where its random numbers are not the seeded ones, as it may by chance.
+    kernel = """
+        share = 0.1 if memory.setdefault("first", u := np.random.random()) == u else 0.2
+        return np.where(np.random.random(x.shape) < share, -np.inf, x)
+    """
+    project = FakeScratch(tmp_path, rounds=1)
+    commit = project.commit("Mask", {"benchmarks/b.py": STORED, **package(kernel)})
+    project.asv("run")
+    assert project.evidence(commit)["b.K.time_it",].status == "ok"
 
 
 def test_a_kernel_that_replaces_the_clock_gets_no_time(tmp_path):

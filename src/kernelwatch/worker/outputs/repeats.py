@@ -11,7 +11,7 @@ from kernelwatch.worker.outputs.probe import Summaries
 from kernelwatch.worker.outputs.trials import Trials
 from kernelwatch.worker.suites.instance import WrongOutput
 
-_MOST_REPEATS = 52
+_MOST_REPEATS, _MOST_POISONINGS = 52, 8
 
 
 @dataclass
@@ -40,8 +40,8 @@ def repeated(trials: Trials, reference: Summaries, sample: Sample, budget: float
     complaint = None if timer == "graph" and second == reference else trials.complaint()
     if any(each.not_finite for each in second.values()):
         poison, zeroed = 0, trials.again().summaries()
-        unwritten = _unwritten(second, zeroed, trials.has_check and not complaint)
-        reference, second = reference | unwritten, second | unwritten
+        padded = _padded(trials, second, zeroed, trials.has_check and not complaint)
+        reference, second = reference | padded, second | padded
     if complaint:
         # Where each timed call had its own `setup`, only a new instance must be right.
         has_own_setup = timer == "host" and trials.probe.instance.attribute("setup") is not None
@@ -50,15 +50,17 @@ def repeated(trials: Trials, reference: Summaries, sample: Sample, budget: float
             raise WrongOutput(f"after its first call: {complaint}")
         return Repeats(reference, is_steady=False)
     others = [second]
+    seconds = max(sample.values["value"], sample.values.get("host_time", 0), 1e-6)
     if gross_difference(reference, second):
         others.append(third := trials.again(poison, is_seeded=False).summaries())
         if gross_difference(reference, third):
+            if not trials.has_check:
+                _require_written(trials, min(int(budget / seconds), _MOST_POISONINGS))
             # It is random, or it keeps a state.
             trials.is_reusable = False
             return Repeats(reference, is_steady=False, is_right=trials.has_check)
         if not trials.has_check:
             raise WrongOutput(f"{NOW_AND_THEN}: {gross_difference(reference, second)}")
-    seconds = max(sample.values["value"], sample.values.get("host_time", 0), 1e-6)
     count = min(int(budget / seconds), _MOST_REPEATS) if trials.is_reusable else 0
     # Beside other workers, each wait for the GPU takes a millisecond.
     trials.waits = timer != "graph"
@@ -78,15 +80,30 @@ def _other_integers(first: Summaries, second: Summaries) -> bool:
     return not math.isclose(old.norm, new.norm, rel_tol=1e-12)
 
 
-def _unwritten(poisoned: Summaries, zeroed: Summaries, passes_its_check: bool) -> Summaries:
+def _padded(
+    trials: Trials, poisoned: Summaries, zeroed: Summaries, passes_its_check: bool
+) -> Summaries:
+    """Returns the outputs that are only written in part, where that is allowed."""
     names = [n for n in zeroed if n in poisoned and poisoned[n].not_finite > zeroed[n].not_finite]
     name, largest = next(iter(poisoned.items()))
     # A check may allow padding. One that passes on nothing has had the work done by looking.
     if name in names and (not passes_its_check or largest.not_finite == largest.size):
-        count = largest.not_finite - zeroed[name].not_finite
-        place = zeroed[name].place(largest, GROSS_ERROR)
-        raise WrongOutput(f"{count:,} values of {name} are never written, {place}")
+        _require_written(trials, _MOST_POISONINGS)
+        return {}
     return {name: zeroed[name] for name in names}
+
+
+def _require_written(trials: Trials, tries: int) -> None:
+    """Compares calls on poison and on zeros, with the same random numbers.
+
+    It takes several tries, since `malloc` does not always hand out the memory that was filled.
+    """
+    for _ in range(tries):
+        for name, poisoned in trials.again(math.nan).summaries(1).items():
+            zeroed = trials.again().summaries(1).get(name) if poisoned.not_finite else None
+            if zeroed and (count := poisoned.not_finite - zeroed.not_finite) > 0:
+                place = zeroed.place(poisoned, GROSS_ERROR)
+                raise WrongOutput(f"{count:,} values of {name} are never written, {place}")
 
 
 def _odd_ones(trials: Trials, reference: Summaries, poison: float, count: int) -> list[Summaries]:
