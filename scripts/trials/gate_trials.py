@@ -3,7 +3,7 @@
 comment     a change to a comment, many times over: verdicts and wall time
 slowdowns   small delays in the kernel, sized with CUPTI, and how many the gate catches
 same-code   slowdowns that leave the machine code as it is: an argument and a table
-host-work   more Python before a launch. It is alone, since a failed gate lets host times go.
+host-work   more Python before a launch, and an edit that adds no work, many times over
 """
 
 import argparse
@@ -153,9 +153,22 @@ def same_code(clone: Clone) -> None:
     print_cases(clone.gate(clone.branch("Do more work", *edits), "Walk"))
 
 
-def host_work(clone: Clone) -> None:
-    head = clone.branch("Do more on the host", before_launch("sum(range(300))"))
-    print_cases(clone.gate(head, r"Tokens.time_forward\('cuda', False, 1024\)"))
+def host_work(clone: Clone, runs: int) -> None:
+    """The case is alone, since a failed gate lets host times go."""
+    statements = "sum(range(300))", "pass"
+    heads = {each: clone.branch(f"Add {each}", before_launch(each)) for each in statements}
+    for statement, head in [*heads.items()] * runs:
+        report = clone.gate(head, r"Tokens.time_forward\('cuda', False, 1024\)")
+        own = [case for case in report["cases"] if not case["peer"]]
+        (case,) = (each for each in own if each["benchmark"].endswith("host_time"))
+        (evidence,) = (each["evidence"] for each in own if each["evidence"])
+        times = [1e6 * each for each in evidence["before"]["values"]["host_time"]]
+        print(
+            f"{statement}: exit {report['exit_code']}, {case['verdict']} at {case['ratio']:.3f};",
+            f"{report['rounds']} rounds, {report['seconds']:.1f} s;",
+            f"BASE's processes took {min(times):.1f} to {max(times):.1f} µs",
+            flush=True,
+        )
 
 
 def print_cases(report: dict[str, Any]) -> None:
@@ -175,7 +188,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("trial", choices=["comment", "slowdowns", "same-code", "host-work"])
-    parser.add_argument("--runs", type=int, default=20, help="of the comment trial")
+    parser.add_argument("--runs", type=int, default=20, help="of comment and host-work")
     parser.add_argument("--cycles", type=int, nargs="+", default=[100, 400], help="the delays")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -188,7 +201,7 @@ def main() -> None:
         elif args.trial == "same-code":
             same_code(clone)
         else:
-            host_work(clone)
+            host_work(clone, args.runs)
 
 
 if __name__ == "__main__":

@@ -19,24 +19,34 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tests.kernelwatch.runner.simulated import simulated_gate
 
 # The timer, the metric, its threshold, and deviations between processes that GPU hosts have shown.
+# The last number is how much a neighbour can slow a process, beyond that.
 CLOCKS = [
-    ("graph", "value", 0.01, 0.001),
-    ("graph", "value", 0.01, 0.003),
-    ("steps", "value", 0.1, 0.03),
-    ("steps", "value", 0.1, 0.05),
-    ("graph", "host_time", 0.1, 0.03),
-    ("graph", "host_time", 0.1, 0.05),
-    ("graph", "host_time", 0.1, 0.1),
-    ("graph", "host_time", 0.1, 0.2),
+    ("graph", "value", 0.01, 0.001, 0),
+    ("graph", "value", 0.01, 0.003, 0),
+    ("graph", "host_time", 0.1, 0.03, 0),
+    ("graph", "host_time", 0.1, 0.05, 0),
+    ("graph", "host_time", 0.1, 0.05, 1),
+    ("steps", "value", 0.1, 0.05, 0),
+    ("steps", "value", 0.1, 0.1, 0),
+    ("steps", "value", 0.1, 0.2, 0),
 ]
 THRESHOLDS = [0, 1.5, 2, 3]
 CHANCE = random.Random(0)
 
 
-def gate(noise: float, slowdown: Callable[[Any], float], **options: Any) -> dict[str, Any]:
+def gate(
+    noise: float, slowdown: Callable[[Any], float], busy: float = 0, **options: Any
+) -> dict[str, Any]:
+    def process(factor: float) -> float | dict[str, float]:
+        seconds = factor * CHANCE.gauss(1, noise)
+        if options["metric"] != "host_time":
+            return seconds
+        pace = CHANCE.uniform(1, 1 + busy)
+        return {"value": 1.0, "host_time": seconds * pace, "host_pace": pace}
+
     comparisons, processes = simulated_gate(
-        lambda *_: CHANCE.gauss(1, noise),
-        lambda case, _: (1 + slowdown(case)) * CHANCE.gauss(1, noise),
+        lambda *_: process(1),
+        lambda case, _: process(1 + slowdown(case)),
         signatures="aa",
         **options,
     )
@@ -59,17 +69,18 @@ def mean(gates: Iterable[dict[str, Any]], key: str) -> float:
 
 def one_case(count: int) -> None:
     rows = []
-    for timer, metric, threshold, noise in CLOCKS:
-        options = {"cases": 1, "method": timer, "metric": metric}
+    for timer, metric, threshold, noise, busy in CLOCKS:
+        options = {"cases": 1, "method": timer, "metric": metric, "busy": busy}
         by_size = [
             [gate(noise, lambda _, by=size * threshold: by, **options) for _ in range(count)]
             for size in THRESHOLDS
         ]
         caught = [share(each, "last", "slower") for each in by_size]
         rounds, missed = mean(by_size[0], "rounds"), share(by_size[1], "last", "same")
-        rows.append([timer, metric, f"{noise:.1%}", rounds, *caught, missed])
+        rows.append([timer, metric, f"{noise:.1%}", f"{busy:.0%}", rounds, *caught, missed])
     slower = (f"slower at {size}" for size in THRESHOLDS)
-    print(tabulate(rows, ["timer", "metric", "noise", "rounds at 0", *slower, "same at 1.5"]))
+    clock = "timer", "metric", "noise", "neighbours"
+    print(tabulate(rows, [*clock, "rounds at 0", *slower, "same at 1.5"]))
 
 
 def suite(count: int) -> None:

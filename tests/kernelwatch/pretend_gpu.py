@@ -71,6 +71,8 @@ class Timer:
         seconds = sum(each[2] for each in found) + gap or 1.0
         seconds *= random.SystemRandom().gauss(1, 1e-4)
         values = {"value": seconds, "host_time": instance.attribute("host_seconds") or 1e-5}
+        if task.wants_pace:
+            values["host_pace"] = 6e-6
         if least := instance.attribute("limit_seconds"):
             values["limit_time"] = least
         launches = tuple(each[0] for each in found) if is_graph else None

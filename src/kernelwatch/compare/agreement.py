@@ -46,10 +46,19 @@ def agree(
 
 
 def agree_closely(before: Sequence[float], after: Sequence[float], verdict: Verdict) -> bool:
+    return are_steady(before, after, verdict) and agree(before, after, verdict, _CLOSELY)
+
+
+def are_steady(before: Sequence[float], after: Sequence[float], verdict: Verdict) -> bool:
     """On a busy host, medians agree by chance too often to settle anything."""
+    return noise_of(before, after) < _MOST_NOISE * verdict.threshold
+
+
+def noise_of(before: Sequence[float], after: Sequence[float]) -> float:
+    """Returns the relative deviation between one side's processes, or zero if none shows it."""
     sides = [each for each in (before, after) if len(each) > 1 and min(each) > 0]
-    noise = statistics.fmean([statistics.stdev(map(math.log, each)) for each in sides] or [0])
-    return noise < _MOST_NOISE * verdict.threshold and agree(before, after, verdict, _CLOSELY)
+    variances = [statistics.variance(map(math.log, each)) for each in sides]
+    return math.sqrt(statistics.fmean(variances or [0]))
 
 
 def is_a_shorter_tail(series: Series, verdict: Verdict | None) -> bool:

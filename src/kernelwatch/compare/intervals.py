@@ -12,10 +12,6 @@ _TRIMMED_SHARE = 0.2
 # Values form two modes when the gap between them is this many times the spread within them.
 _MODE_GAP = 10
 _SAME_MODE_SHARES_P = 0.01
-# Pairs count only if there are this many, and they divide the variance by this much.
-_FEWEST_PAIRS, _GAIN_OF_PAIRS = 10, 2
-# Picking the smaller of two variances would otherwise double the false alarms.
-_ALPHA_SHARE_OF_PAIRS = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,20 +37,11 @@ def is_within(ratio: float, tolerance: float) -> bool:
     return 1 / (1 + tolerance) < ratio < 1 + tolerance
 
 
-def ratio_interval(
-    before: Sequence[float], after: Sequence[float], alpha: float, paired: bool = False
-) -> Interval:
-    """Computes Welch's interval on logarithms, or Yuen's trimmed form given enough processes.
-
-    `paired` says that the two values of each index may share their noise.
-    """
+def ratio_interval(before: Sequence[float], after: Sequence[float], alpha: float) -> Interval:
+    """Computes Welch's interval on logarithms, or Yuen's trimmed form given enough processes."""
     if min(*before, *after) > 0:
         old, new = sorted(map(math.log, before)), sorted(map(math.log, after))
         difference = _within_modes(old, new) or _difference(old, new)
-        if paired and len(before) == len(after) >= _FEWEST_PAIRS:
-            pairs = _centre(sorted(math.log(b / a) for a, b in zip(before, after, strict=True)))
-            if _GAIN_OF_PAIRS * pairs.variance < difference.variance:
-                difference, alpha = pairs, _ALPHA_SHARE_OF_PAIRS * alpha
         return Interval(*(math.exp(min(bound, 700)) for bound in _bounds(difference, alpha)))
     # Zero and negative values have no logarithm: take the change relative to the old size.
     scale = abs(statistics.median(before))

@@ -90,9 +90,7 @@ def compare(
     alpha: float = CASE_ALPHA,
     most_threshold: float = math.inf,
     sources_differ: bool | None = None,
-    in_turns: bool = False,
 ) -> Comparison:
-    """`in_turns` says that each round timed both sides, one just after the other."""
     if (before.status, after.status) != ("ok", "ok"):
         lacks_metric = any(
             each.status == "skipped" and each.record and each.record.status == "ok"
@@ -108,12 +106,9 @@ def compare(
         process_values(p.record, judged.metric) if p.record else [] for p in (before, after)
     )
     if _shows_its_processes(before.record, old) and _shows_its_processes(after.record, new):
-        on_the_host = is_host_timed(series, after.record)
-        # A busy host slows both processes of a round alike.
-        paired = in_turns and on_the_host
-        verdict = judge(old, new, threshold, judged.benchmark.higher_is_better, alpha, paired)
+        verdict = judge(old, new, threshold, judged.benchmark.higher_is_better, alpha)
         if ran_the_same_code(before.record, after.record):
-            verdict = _by_agreement(verdict, old, new, on_the_host)
+            verdict = _by_agreement(verdict, old, new, is_host_timed(series, after.record))
         if min(len(old), len(new)) == 1:
             verdict = _of_a_lone_process(verdict)
         if judged != series and series.benchmark.higher_is_better:

@@ -45,7 +45,10 @@ class Verdict:
 
     @property
     def blocks(self) -> bool:
-        return self.is_open and self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
+        """A slowdown that all processes together show, but that was not confirmed, is no pass."""
+        is_unconfirmed = self.is_large and self.cost.low > 1
+        could_be_far = self.cost.high >= 1 + BLOCKING_MULTIPLE * self.threshold
+        return self.is_open and (is_unconfirmed or could_be_far)
 
 
 def judge(
@@ -54,12 +57,11 @@ def judge(
     threshold: float,
     higher_is_better: bool = False,
     alpha: float = CASE_ALPHA,
-    paired: bool = False,
 ) -> Verdict:
     """A change must be certain at `alpha` and reach the threshold. "same" must rule one out."""
-    change = ratio_interval(before, after, CASE_ALPHA, paired)
+    change = ratio_interval(before, after, CASE_ALPHA)
     shown = Verdict("undecided", change, threshold, higher_is_better)
-    strict = change if alpha == CASE_ALPHA else ratio_interval(before, after, alpha, paired)
+    strict = change if alpha == CASE_ALPHA else ratio_interval(before, after, alpha)
     cost = replace(shown, change=strict).cost
     is_certain = not cost.low <= 1 <= cost.high or _lie_apart(before, after, threshold)
     if is_certain and shown.is_large:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from kernelwatch.host.host import GpuBusy, Host
 from kernelwatch.model.build import Build
@@ -22,7 +23,9 @@ LABELS = "BASE", "HEAD"
 
 class Pairing(Observer):
     def __init__(self, host: Host, pair: Pair, progress: Progress) -> None:
-        self.runner = Runner(host, observer=self)
+        # Two builds of Python need different times for the same work.
+        pythons = {Path(each.environment.python).resolve() for each in (pair.base, pair.head)}
+        self.runner = Runner(host, observer=self, wants_pace=len(pythons) == 1)
         self._pair, self._progress = pair, progress
         self.own, checkout = (pair.base, pair.head), pair.checkout
         # The two builds of a side are one if its commit's suite is the checkout's.

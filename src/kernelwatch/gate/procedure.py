@@ -205,8 +205,9 @@ class _Gate:
         self._sign(cases, with_times=True)
 
         def with_new_records(comparison: Comparison) -> Comparison:
-            series = comparison.series
-            before, after = map(series.point, self._pairing.samples(cases).records(series.case))
+            old, new = self._pairing.samples(cases).records(comparison.series.case)
+            before = replace(comparison.before, record=old)
+            after = replace(comparison.after, record=new)
             return replace(comparison, before=before, after=after)
 
         return [with_new_records(c) if c.series.case in cases else c for c in comparisons]

@@ -40,8 +40,7 @@ class Rules:
     def compare(self, series: Series, before: Record | None, after: Record | None) -> Comparison:
         points = series.point(before), series.point(after)
         most = self._most_threshold(series, before or after)
-        settings = self._pair.checkout.settings
-        comparison = compare(series, *points, settings, most_threshold=most, in_turns=True)
+        comparison = compare(series, *points, self._pair.checkout.settings, most_threshold=most)
         is_quarantined = self._has_quarantine and self._is_quarantined(series)
         return replace(comparison, quarantined=is_quarantined)
 

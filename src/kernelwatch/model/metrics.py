@@ -21,6 +21,8 @@ class Metric:
 
 # The default threshold of whatever the host's clock times.
 HOST_TIMED = 0.10
+# The seconds that a fixed piece of work took on the host, between the calls. It is no series.
+HOST_PACE = "host_pace"
 
 # The number that a script's function makes of the time. Its unit and direction are the script's.
 SCRIPT = "script"

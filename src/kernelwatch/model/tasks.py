@@ -28,6 +28,7 @@ class Time:
     is_rehearsal: bool = False  # ranks only call and check the case, to be ready for timing it
     restored: tuple[str, ...] = ()  # as an earlier process found
     wants_outputs: bool = False  # their summaries, which take a few more calls
+    wants_pace: bool = False  # of the host, beside its time for a call
     seconds_of_repeats: float = 0.03  # to look for a rare wrong result in
     handover: str | None = None  # a file of inputs, to store if it is absent, and to use
     cache_folder: str | None = None  # of its `setup_cache`; the host fills this in

@@ -7,7 +7,6 @@ and however often screening looked.
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from kernelwatch.compare.agreement import is_host_timed
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.compare.verdicts import SUITE_ALPHA, Kind, judge
 from kernelwatch.model.case import Series
@@ -42,8 +41,8 @@ class Confirmations:
             self._alpha /= 2
             planned = (*(_EARLY_LOOKS if is_early else _LOOKS), self._most_rounds)
             looks = sorted({min(each, self._most_rounds) for each in planned})
-            # Unless it can be flagged again, a suspect keeps a share for `last_look`.
-            alpha = self._alpha / len(suspects) / (len(looks) + (not is_early))
+            has_last_look = self._kind == "slower" and not is_early
+            alpha = self._alpha / len(suspects) / (len(looks) + has_last_look)
             self.open |= {each: _Suspect(looks, alpha, is_early) for each in suspects}
 
     def can_flag(self, series: Series) -> bool:
@@ -94,10 +93,7 @@ class Confirmations:
         ):
             return True
         before, after = (values[-suspect.rounds :] for values in _sides(comparison))
-        paired = is_host_timed(series, comparison.after.record)
-        fresh = judge(
-            before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha, paired
-        )
+        fresh = judge(before, after, pooled.threshold, pooled.higher_is_better, suspect.alpha)
         if fresh.kind == pooled.kind == self._kind:
             self.confirmed.add(series)
             return True

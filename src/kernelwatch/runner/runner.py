@@ -29,7 +29,11 @@ class Runner:
     """Its samples grow from call to call, and outlast an interrupt."""
 
     def __init__(
-        self, host: Host, observer: Observer | None = None, for_storage: bool = False
+        self,
+        host: Host,
+        observer: Observer | None = None,
+        for_storage: bool = False,
+        wants_pace: bool = False,
     ) -> None:
         """Results for storage get three things that a comparison can do without.
 
@@ -37,7 +41,7 @@ class Runner:
         its first round, and one wrong output is final, so that a wrong kernel gets no time.
         """
         self.samples = Samples()
-        self._host, self._for_storage = host, for_storage
+        self._host, self._for_storage, self._wants_pace = host, for_storage, wants_pace
         self._observer = observer or Observer()
         self.signer = Signer(host, self.samples, self._observer, self.time_again)
         self._is_reversed = False
@@ -140,7 +144,8 @@ class Runner:
             calibration = replace(calibration, bound=own.benchmark.bound)
         tally = self.samples.tally(build, case)
         restored = (tally.passed and tally.passed.restored) or ()
-        task = Time(own, calibration, restored=restored, wants_outputs=tally.outputs is None)
+        task = Time(own, calibration, restored=restored, wants_pace=self._wants_pace)
+        task = replace(task, wants_outputs=tally.outputs is None)
         # Only a case that may have changed gets a second process at the gate.
         return (
             replace(task, seconds_of_repeats=_LONG_LOOK_SECONDS) if tally.processes == 1 else task

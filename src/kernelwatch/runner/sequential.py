@@ -12,14 +12,16 @@ from dataclasses import replace
 
 from kernelwatch.compare.agreement import (
     agree_closely,
+    are_steady,
     is_a_shorter_tail,
     is_host_timed,
     ran_the_same_code,
 )
+from kernelwatch.compare.pace import at_one_pace, had_a_slower_host
 from kernelwatch.compare.pair import Comparison
 from kernelwatch.compare.verdicts import BLOCKING_MULTIPLE, Verdict
 from kernelwatch.model.case import Case, Series, by_world_size, cases_of
-from kernelwatch.model.metrics import process_values
+from kernelwatch.model.metrics import HOST_PACE, process_values
 from kernelwatch.model.record import DEVICE_TIMERS, Record
 from kernelwatch.model.units import counted
 from kernelwatch.runner.confirmation import Confirmations
@@ -220,6 +222,8 @@ class Sequential(StoppingRule):
         return [self._compare(each, *samples.records(each.case)) for each in series]
 
     def _compare(self, series: Series, before: Record | None, after: Record | None) -> Comparison:
+        if before and after and series.metric == "host_time":
+            before, after = at_one_pace(before, after)
         comparison = self._compare_records(series, before, after)
         if not (before and after and (verdict := comparison.verdict)):
             return comparison
@@ -228,9 +232,7 @@ class Sequential(StoppingRule):
             settled = replace(verdict, kind="same", is_settled=True)
             return replace(comparison, status="same", verdict=settled)
         if verdict.is_settled:
-            old, new = (process_values(each, series.metric) for each in (before, after))
-            is_strict = len(self._cases) <= _FEW_CASES and _is_typical_host_time(series, after)
-            is_settled = not is_strict or agree_closely(old, new, verdict)
+            is_settled = self._stays_settled(series, before, after, verdict)
             return replace(comparison, verdict=replace(verdict, is_settled=is_settled))
         if min(before.processes, after.processes) < 2:
             comparison = comparison.overruled("undecided")
@@ -238,6 +240,17 @@ class Sequential(StoppingRule):
         if verdict and ran_the_same_code(before, after) and is_a_shorter_tail(series, verdict):
             return replace(comparison, verdict=replace(verdict, is_settled=True))
         return comparison
+
+    def _stays_settled(
+        self, series: Series, before: Record, after: Record, verdict: Verdict
+    ) -> bool:
+        old, new = (process_values(each, series.metric) for each in (before, after))
+        is_paced = series.metric == "host_time" and HOST_PACE in after.values
+        # The pace explains most of a neighbour's effect, and the rest could hide a slowdown.
+        if is_paced and (had_a_slower_host(before, after) or not are_steady(old, new, verdict)):
+            return False
+        is_strict = len(self._cases) <= _FEW_CASES and _is_typical_host_time(series, after)
+        return not is_strict or agree_closely(old, new, verdict)
 
 
 def _is_typical_host_time(series: Series, record: Record) -> bool:

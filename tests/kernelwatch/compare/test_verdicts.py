@@ -34,14 +34,6 @@ def test_the_interval_covers_the_truth(count):
     assert sum(each.low <= 1.05 <= each.high for each in intervals) >= 980
 
 
-@pytest.mark.parametrize("shared", [0, 0.2, 0.6])
-def test_the_interval_of_pairs_covers_the_truth_however_much_noise_they_share(shared):
-    chance = np.random.default_rng(0)
-    rounds = chance.lognormal(0, shared, (2000, 1, 12)) * chance.lognormal(0, 0.2, (2000, 2, 12))
-    intervals = [ratio_interval(list(a), list(1.2 * b), 0.005, paired=True) for a, b in rounds]
-    assert sum(each.low <= 1.2 <= each.high for each in intervals) >= 1970
-
-
 @given(values, values)
 def test_swapping_sides_or_direction_swaps_the_verdict(before, after):
     opposite = {"slower": "faster", "faster": "slower"}

@@ -20,6 +20,7 @@ def test_a_comment_costs_one_process_a_side_and_every_case_is_still_timed(projec
     assert report["rounds"] == 1 and {case["verdict"] for case in report["cases"]} == {"same"}
     before, after = next(c["evidence"] for c in report["cases"] if c["evidence"]).values()
     assert before["signature"] == after["signature"] and before["values"] != after["values"]
+    assert len(before["values"]["host_pace"]) == len(after["values"]["host_pace"]) == 1
     assert "one process each" in report["output"] and "inf" not in report["output"]
 
 

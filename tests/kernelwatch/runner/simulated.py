@@ -18,7 +18,7 @@ BUILDS = Build("base"), Build("head")
 
 
 def judged(series, before, after):
-    return compare(series, series.point(before), series.point(after), Settings(), in_turns=True)
+    return compare(series, series.point(before), series.point(after), Settings())
 
 
 def simulated_gate(

@@ -136,15 +136,62 @@ def test_a_busy_host_seldom_passes_a_slowdown_by_chance():
     assert exits(1) == {0: 60}
 
 
-def test_noise_that_both_sides_share_in_each_round_hides_no_slowdown():
-    def side(seed, own_seed, factor):
-        host, own = random.Random(seed), noisy(own_seed, 0.02, factor)
-        return lambda key, process: host.uniform(1, 3) * own(key, process)
+def among_neighbours(seed, factor=1.0, paces=(1, 1.5, 2), waits=False):
+    """Each process meets one of these paces, which slows it too unless it waits for the GPU."""
+    chance = random.Random(seed)
 
-    def exits(factor):
-        return [host_times(side(s, s, 1), side(s, -s, factor), 1)[1] for s in range(1, 21)]
+    def process(key, number):
+        pace = chance.choice(paces) * chance.gauss(1, 0.02)
+        seconds = factor * chance.gauss(1, 0.01 if waits else 0.04) * (1 if waits else pace)
+        return {"value": 1.0, "host_time": seconds, "host_pace": pace}
 
-    assert set(exits(1.2)) == {1} and set(exits(1)) == {0}
+    return process
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_neighbours_on_the_host_neither_hide_a_slowdown_nor_cause_one(waits):
+    def gates(factor):
+        for seed in range(1, 41):
+            base = among_neighbours(seed, waits=waits)
+            yield host_times(base, among_neighbours(-seed, factor, waits=waits), 1)
+
+    assert {exit_code for _, exit_code, _ in gates(1.2)} == {1}
+    _, exits, logs = zip(*gates(1), strict=True)
+    assert set(exits) == {0} and sum(map(len, logs)) / len(logs) / 2 < 5
+
+
+def test_a_change_that_slows_the_host_itself_is_not_excused_by_the_pace():
+    base, head = among_neighbours(1, paces=[1]), among_neighbours(2, paces=[1.4])
+    assert host_times(base, head, 1)[:2] == (["slower"], 1)
+
+
+def test_a_large_suite_is_not_settled_by_a_base_that_met_a_slower_host():
+    def base(key, number):
+        seconds, pace = (1.8, 1.5) if number <= 2 else (1, 1)
+        return {"value": 1.0, "host_time": seconds, "host_pace": pace}
+
+    def head(key, number):
+        return {"value": 1.0, "host_time": 1.2, "host_pace": 1}
+
+    assert host_times(base, head, 20)[:2] == (["slower"] * 20, 1)
+
+
+def test_the_evidence_keeps_the_times_that_were_measured():
+    base, head = among_neighbours(1, paces=[1, 2]), among_neighbours(2, 1.5, paces=[1, 2])
+    own, on_the_host = gate(base, head, 1, signatures="aa", metric="host_time")[0].comparisons
+    measured = own.before.record.values["host_time"]
+    assert max(measured) > 1.7 * min(measured)
+    assert on_the_host.after.value / on_the_host.before.value == pytest.approx(1.5, rel=0.07)
+
+
+def test_a_slowdown_that_fresh_processes_cannot_confirm_is_no_pass():
+    outcomes = [gate(noisy(s, 0.015), noisy(s + 1000, 0.015, 1.011), 1)[0] for s in range(1, 41)]
+    shown = [
+        each.conclusion[0]
+        for each in outcomes
+        if (cost := each.comparisons[0].verdict.cost).low > 1 and cost.ratio >= 1.01
+    ]
+    assert set(shown) == {1, 2}
 
 
 @pytest.mark.parametrize(("later", "exit_code"), [(1.2, 1), (1.0, 0)])

@@ -20,7 +20,7 @@ from kernelwatch.worker.cuda.allocations import CallMemory
 from kernelwatch.worker.cuda.cupti import CuptiError
 from kernelwatch.worker.stalls import mean_of_the_middle
 from kernelwatch.worker.suites.instance import Roles
-from kernelwatch.worker.timers import activities, device, graph
+from kernelwatch.worker.timers import activities, device, graph, host_time
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable
 
 CURRENT = 0
@@ -66,7 +66,7 @@ def gpu(monkeypatch):
     stream = SimpleNamespace(synchronize=lambda: gpu.wait(CURRENT))
     monkeypatch.setattr(torch.cuda, "synchronize", gpu.wait)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
-    for module in spans, bursts:
+    for module in spans, bursts, host_time:
         clock = SimpleNamespace(perf_counter=lambda: gpu.now / 1e6, sleep=gpu.sleep)
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(accelerators, "gpu_wait", lambda: gpu.wait)
@@ -221,10 +221,24 @@ def test_the_host_makes_recorded_calls_in_a_row_if_they_allow_it(
     gpu, monkeypatch, only_once, batch
 ):
     monkeypatch.setattr(activities, "rewrite_activations", lambda _: None)
-    monkeypatch.setattr(bursts, "host_seconds_per_call", lambda ready: len(ready()))
+    monkeypatch.setattr(activities, "host_values", lambda ready, _: {"host_time": len(ready())})
     recorded = Time(Case(Benchmark("b.time_it", recorded_calls=("b", 3))), task().calibration)
     make = factory(gpu, (CURRENT, 3), only_once=only_once)
     assert activities.CuptiTimer(gpu.device).measure(make, recorded).values["host_time"] == batch
+
+
+@pytest.mark.parametrize("microseconds", [10, 900])
+@pytest.mark.parametrize("busy_from", [0, 700, 1300, 8000, 10**9])
+def test_the_host_time_in_paces_is_the_same_whenever_a_neighbour_comes(
+    gpu, monkeypatch, microseconds, busy_from
+):
+    def work(length):
+        gpu.now += length * (2 if gpu.now > busy_from else 1)
+
+    monkeypatch.setattr(host_time, "_PATTERN", SimpleNamespace(match=lambda _: work(5)))
+    values = host_time.host_values(lambda: [lambda: work(microseconds)] * 4, with_pace=True)
+    assert round(1e6 * values["host_time"] / microseconds, 6) in (1, 1.5, 2)
+    assert values["host_time"] / values["host_pace"] == pytest.approx(microseconds / 5)
 
 
 def test_the_mean_of_the_middle_lies_between_two_ticks_and_ignores_an_outlier():

@@ -1,9 +1,8 @@
-"""How often a case is called, and the host's time per eager call."""
+"""How often a case is called."""
 
 import math
-import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from kernelwatch.worker import accelerators
@@ -15,7 +14,6 @@ _WARM_SECONDS = 0.003
 TIMED_SECONDS = 0.012
 FEWEST_REPETITIONS, _MOST_REPETITIONS = 5, 25
 REST_SECONDS, _REST_MULTIPLE = 0.1, 3
-_HOST_CALLS, _HOST_BATCH, _HOST_SECONDS = 192, 64, 0.015
 
 
 def rest(multiple: int = 1) -> None:
@@ -35,16 +33,3 @@ def repetitions(estimate: float) -> tuple[int, int]:
     warm = min(int(_WARM_SECONDS / estimate), _MOST_REPETITIONS)
     count = min(max(math.ceil(TIMED_SECONDS / estimate), FEWEST_REPETITIONS), _MOST_REPETITIONS)
     return warm, count
-
-
-def host_seconds_per_call(ready_calls: Callable[[], Sequence[Action]]) -> float:
-    """Its batches are too short to fill the launch queue, so the host never waits."""
-    wait, times = accelerators.gpu_wait(), list[float]()
-    deadline = time.perf_counter() + _HOST_SECONDS
-    while len(times) < _HOST_CALLS and (len(times) < 3 or time.perf_counter() < deadline):
-        for call in ready_calls()[:_HOST_BATCH]:
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-        wait()
-    return statistics.median(times)

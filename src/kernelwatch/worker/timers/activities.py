@@ -16,6 +16,7 @@ from kernelwatch.worker.cuda.nvml import GpuMonitor
 from kernelwatch.worker.repeated_calls import RepeatedCalls
 from kernelwatch.worker.stalls import mean_of_the_middle, median_with_stalls
 from kernelwatch.worker.suites.instance import InstanceFactory
+from kernelwatch.worker.timers.host_time import host_values
 from kernelwatch.worker.timers.timer import NotTimeable, Unsuitable, timed_alone, without_collection
 
 
@@ -50,8 +51,8 @@ class CuptiTimer:
         # A model's calls follow one another, and a lone one would also time the host's waking up.
         batch = max(bursts.repetitions(seconds)[0], 1) if is_recorded and calls.can_follow else 1
         # With CUPTI loaded, as it is for every later case of the process.
-        host_seconds = bursts.host_seconds_per_call(lambda: [calls.ready().call] * batch)
-        sample = timed_alone(sample, "cupti", seconds, host_seconds, state)
+        on_the_host = host_values(lambda: [calls.ready().call] * batch, task.wants_pace)
+        sample = timed_alone(sample, "cupti", seconds, on_the_host, state)
         return replace(sample, cache="mixed") if is_recorded else sample
 
     def _seconds(self, calls: RepeatedCalls, is_compute_bound: bool, is_recorded: bool) -> float:

@@ -23,6 +23,7 @@ from kernelwatch.worker.outputs.replays import audit_replay
 from kernelwatch.worker.repeated_calls import RepeatedCalls, is_a_fault_of_the_gpu
 from kernelwatch.worker.suites.instance import Instance, InstanceFactory, WrongOutput
 from kernelwatch.worker.timers.device import Device, FirstCalls, sample_of_work
+from kernelwatch.worker.timers.host_time import host_values
 from kernelwatch.worker.timers.timer import Unsuitable, without_collection
 
 # A rotation this much larger than L2 evicts its own start; a smaller one needs a flush.
@@ -132,16 +133,16 @@ class GraphTimer:
         def eager_seconds() -> float:
             restore()
             self._device.flush()
-            spans.hold_stream(2 * host_seconds + 2e-4)
+            spans.hold_stream(2 * on_the_host["host_time"] + 2e-4)
             return spans.span_seconds(rotation.instances[0].call)
 
         looks = 0 if not task.wants_outputs else 1 if span / calls > _LONG_SECONDS else 3
         with turns.alone():
-            host_seconds = bursts.host_seconds_per_call(restored_calls)
+            on_the_host = host_values(restored_calls, task.wants_pace)
             eager = min((eager_seconds() for _ in range(looks)), default=None)
         return replace(
             sample,
-            values={"value": span / calls, "host_time": host_seconds, **sample.values},
+            values={"value": span / calls, **on_the_host, **sample.values},
             calibration=Calibration("graph", calls, sample.calibration.bound),
             cache="warm" if warm else "cold",
             gpu_state=state,

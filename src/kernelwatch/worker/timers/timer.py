@@ -38,10 +38,10 @@ def declared_work(instance: Instance, *names: str) -> dict[str, float]:
 
 
 def timed_alone(
-    work: Sample, timer: TimerName, seconds: float, host_seconds: float, state: GpuState
+    work: Sample, timer: TimerName, seconds: float, on_the_host: dict[str, float], state: GpuState
 ) -> Sample:
     """Completes the sample of a timer that times single calls, each after a flush."""
-    values = {"value": seconds, "host_time": host_seconds, **work.values}
+    values = {"value": seconds, **on_the_host, **work.values}
     calibration = Calibration(timer, 1, work.calibration.bound)
     return replace(work, values=values, calibration=calibration, cache="cold", gpu_state=state)
 
