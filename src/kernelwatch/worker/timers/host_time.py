@@ -10,7 +10,7 @@ from kernelwatch.worker import accelerators
 from kernelwatch.worker.cuda.bursts import Action
 
 _CALLS, _BATCH, _SECONDS = 192, 64, 0.015
-# A core keeps its speed for a millisecond or more.
+# A core mostly keeps its speed for a millisecond or more.
 _SECONDS_BETWEEN_PACES = 2e-4
 # A busy neighbour slows this match as much as it slows a launch, and a tight loop far more.
 _PATTERN = re.compile(r"(?:(\w+)=(\d+|'[^']*')|\s|[,;]|([A-Z]\w*?)\b)*$")
