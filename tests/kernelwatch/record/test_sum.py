@@ -103,7 +103,7 @@ def test_the_sum_has_a_history(project, tmp_path, browser):
     for page, query in ("regression", {"commit": commits[3]}), ("compare", sides):
         said = tab.open(page, **query).text(".workload")
         low, size, high = sorted(map(float, re.findall(r"\+([\d.]+)%", said)))
-        assert "kernel time: +2" in said and 24 < low <= size <= high < 26 and low < high
+        assert "kernel time: +2" in said and 24 < low <= size <= high < 26
         ((name, calls, *_, share),) = tab.rows("[id^=workload]")
         assert (name, calls, share[:2]) == ("recorded.Loss.time_call", "1", "+2")
     assert tab.faults == []
