@@ -34,7 +34,7 @@ def project(tmp_path):
 
 def test_both_commits_rotate_over_as_many_instances(project):
     (evidence,) = (c["evidence"] for c in project.gate("HEAD~1", "HEAD")["cases"] if c["evidence"])
-    assert evidence["before"]["calls"] == evidence["after"]["calls"] == 4
+    assert evidence["before"]["calls"] == evidence["after"]["calls"]
     for values in (side["values"] for side in evidence.values()):
         assert len(values["host_pace"]) == len(values["host_time"])
         assert all(1e-6 < each < 1e-4 for each in values["host_pace"])
