@@ -2,7 +2,6 @@
 
 registers   the gate on a register cap in the CUDA RMSNorm
 comment     the gate on a comment in the same file
-no-work     the gate on a `pass` before a launch, for which all host times must be judged
 docs        the gate on a change to the README
 catch-up    catch-up on a commit that changes the Triton RMSNorm, after one round of its parent.
             Then some of that commit's cases are timed again, together and each on its own.
@@ -17,7 +16,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from scratch_clone import COMMENT, REGISTER_CAP, RELEASE, TRITON, Clone, before_launch
+from scratch_clone import COMMENT, REGISTER_CAP, RELEASE, TRITON, Clone
 from tabulate import tabulate
 
 from kernelwatch.model.case import Case, all_series, cases_of
@@ -32,7 +31,6 @@ from kernelwatch.store.evidence import Evidence
 GATES = {
     "registers": REGISTER_CAP,
     "comment": COMMENT,
-    "no-work": before_launch("pass"),
     "docs": ("README.md", "kernelwatch", "Kernelwatch"),
 }
 # With so many warps, the kernel is the most sensitive that we know of to where its tensors lie.
