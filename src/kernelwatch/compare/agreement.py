@@ -15,7 +15,7 @@ from kernelwatch.model.record import Origin, Record
 
 # How much worse one process a side may be, in thresholds, and the slowdown that is then to be as
 # surely caught after any other number of processes. The host's clock is far noisier.
-ON_THE_DEVICE, ON_THE_HOST, _CLOSELY = (0.5, 1.5), (0.75, 2.0), (0.05, 1.25)
+ON_THE_DEVICE, ON_THE_HOST, CLOSELY = (0.5, 1.5), (0.75, 2.0), (0.05, 1.25)
 _MOST_NOISE = 0.75  # between processes, in thresholds
 
 
@@ -43,10 +43,6 @@ def agree(
     processes = 2 / (1 / len(before) + 1 / len(after))
     allowed = min(to_catch - (to_catch - at_first) / math.sqrt(processes), 1)
     return 1 / (1 + verdict.threshold) < cost < 1 + allowed * verdict.threshold
-
-
-def agree_closely(before: Sequence[float], after: Sequence[float], verdict: Verdict) -> bool:
-    return are_steady(before, after, verdict) and agree(before, after, verdict, _CLOSELY)
 
 
 def are_steady(before: Sequence[float], after: Sequence[float], verdict: Verdict) -> bool:

@@ -144,8 +144,13 @@ class Runner:
             calibration = replace(calibration, bound=own.benchmark.bound)
         tally = self.samples.tally(build, case)
         restored = (tally.passed and tally.passed.restored) or ()
-        task = Time(own, calibration, restored=restored, wants_pace=self._wants_pace)
-        task = replace(task, wants_outputs=tally.outputs is None)
+        task = Time(
+            own,
+            calibration,
+            restored=restored,
+            wants_outputs=tally.outputs is None,
+            wants_pace=self._wants_pace,
+        )
         # Only a case that may have changed gets a second process at the gate.
         return (
             replace(task, seconds_of_repeats=_LONG_LOOK_SECONDS) if tally.processes == 1 else task

@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from kernelwatch.compare.agreement import (
-    agree_closely,
+    CLOSELY,
+    agree,
     are_steady,
     is_a_shorter_tail,
     is_host_timed,
@@ -246,11 +247,13 @@ class Sequential(StoppingRule):
     ) -> bool:
         old, new = (process_values(each, series.metric) for each in (before, after))
         is_paced = series.metric == "host_time" and HOST_PACE in after.values
-        # The pace explains most of a neighbour's effect, and the rest could hide a slowdown.
-        if is_paced and (had_a_slower_host(before, after) or not are_steady(old, new, verdict)):
-            return False
         is_strict = len(self._cases) <= _FEW_CASES and _is_typical_host_time(series, after)
-        return not is_strict or agree_closely(old, new, verdict)
+        if (is_paced or is_strict) and not are_steady(old, new, verdict):
+            return False
+        # The pace explains most of a neighbour's effect, and the rest could hide a slowdown.
+        if is_paced and had_a_slower_host(before, after):
+            return False
+        return not is_strict or agree(old, new, verdict, CLOSELY)
 
 
 def _is_typical_host_time(series: Series, record: Record) -> bool:
