@@ -28,13 +28,13 @@ class {0}:
             raise NotImplementedError("not here")
 
     def time_call(self):
-        toy.clock += toy.{2} * random.SystemRandom().gauss(1, 0.0005)
+        toy.clock += toy.{2} * random.SystemRandom().gauss(1, {3})
         return toy.ANSWER
 """
 
 
-def suite(norms=30):
-    cases = CASE.format("Norm", norms, "NORM") + CASE.format("Loss", 1, "LOSS")
+def suite(norms=30, noise=0.0005):
+    cases = CASE.format("Norm", norms, "NORM", noise) + CASE.format("Loss", 1, "LOSS", noise)
     return {"benchmarks/recorded.py": f"import random\nimport toy\n{cases}"}
 
 
@@ -89,6 +89,8 @@ def test_new_counts_weigh_both_sides_of_a_gate(project):
 
 
 def test_the_sum_has_a_history(project, tmp_path, browser):
+    # With less, the interval's ends can round to one number.
+    project.write(suite(noise=0.001))
     commits = [
         project.commit(f"Step {n}", kernel(f"LOSS *= {1 + n // 3}; N = {n}")) for n in range(6)
     ]
@@ -103,7 +105,7 @@ def test_the_sum_has_a_history(project, tmp_path, browser):
     for page, query in ("regression", {"commit": commits[3]}), ("compare", sides):
         said = tab.open(page, **query).text(".workload")
         low, size, high = sorted(map(float, re.findall(r"\+([\d.]+)%", said)))
-        assert "kernel time: +2" in said and 24 < low <= size <= high < 26
+        assert "kernel time: +2" in said and 24 < low <= size <= high < 26 and low < high
         ((name, calls, *_, share),) = tab.rows("[id^=workload]")
         assert (name, calls, share[:2]) == ("recorded.Loss.time_call", "1", "+2")
     assert tab.faults == []
